@@ -1,0 +1,16 @@
+"""Your own settings. `python train.py` starts from these; `--config` and flags override them.
+
+`python train.py --help` lists every setting. None means "choose for me".
+"""
+
+from pairtune import Config
+
+config = Config(
+    data_dir=None,
+    model=None,
+    epochs=None,
+    batch_size=32,
+    learning_rate=None,
+    max_length=None,
+    seed=42,
+)

@@ -1,0 +1,103 @@
+"""The command line: `pairtune COMMAND`, `python -m pairtune COMMAND`, train.py and evaluate.py."""
+
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import tyro
+
+import pairtune
+from pairtune import _commands
+from pairtune.config import Config
+from pairtune.utils._console import say
+from pairtune.utils._errors import Interrupted, PairtuneError
+from pairtune.utils._toml import with_file
+
+__all__ = ["main"]
+
+_COMMANDS: dict[str, type] = {
+    "train": Config,
+    "evaluate": _commands.Evaluate,
+    "check": _commands.Check,
+    "predict": _commands.Predict,
+    "compare": _commands.Compare,
+    "export": _commands.Export,
+    "suspects": _commands.Suspects,
+}
+_JSON_HELP = "--json prints the result as JSON."
+_CONFIG_HELP = "--config FILE.toml reads settings from a file; flags override it."
+
+
+def main(argv: Sequence[str] | None = None, config: Config | None = None) -> int:
+    """Run a command and return its exit status. `config` is where `train` starts from."""
+    args = list(sys.argv[1:] if argv is None else argv)
+    if args == ["--version"]:
+        say(f"pairtune {pairtune.__version__}")
+        return 0
+    if not args or args[0] in ("-h", "--help"):
+        say(_overview())
+        return 0
+    try:
+        _run(args[0], args[1:], config)
+    except PairtuneError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        return 2
+    except Interrupted as stop:
+        return 128 + stop.signal
+    except KeyboardInterrupt:
+        print("Stopped.", file=sys.stderr)
+        return 128 + signal.SIGINT
+    except BrokenPipeError:
+        # The reader, such as `head`, has what it wanted. Keep Python's last flush from failing.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    return 0
+
+
+def _overview() -> str:
+    lines = [f"  {name:10}{kind.__doc__}" for name, kind in _COMMANDS.items()]
+    return "\n".join(
+        ["usage: pairtune COMMAND [FLAGS]", "", *lines, "", "`pairtune COMMAND --help` says more."]
+    )
+
+
+def _run(command: str, args: list[str], config: Config | None) -> None:
+    if command not in _COMMANDS:
+        raise PairtuneError(f"There is no command {command!r}.\n\n{_overview()}")
+    kind = _COMMANDS[command]
+    as_json = "--json" in args
+    args = [arg for arg in args if arg != "--json"]
+    description, start = f"{kind.__doc__} {_JSON_HELP}", {}
+    if issubclass(kind, Config):
+        description += f" {_CONFIG_HELP}"
+        base = kind(**asdict(config or Config()))
+        file = _take_value(args, "--config")
+        start["default"] = with_file(base, Path(file)) if file else base
+    options: Any = tyro.cli(
+        kind,
+        args=args,
+        prog=f"pairtune {command}",
+        description=description,
+        use_underscores=True,
+        **start,
+    )
+    values = asdict(options)
+    positional = values.pop("checkpoints", ())
+    result = getattr(pairtune, command)(*positional, **values)
+    result._print(as_json)
+
+
+def _take_value(args: list[str], flag: str) -> str | None:
+    """Remove `--flag VALUE` or `--flag=VALUE` from args, and return the value."""
+    for at, arg in enumerate(args):
+        if arg.startswith(f"{flag}="):
+            return args.pop(at).partition("=")[2]
+        if arg == flag:
+            if at + 1 == len(args):
+                raise PairtuneError(f"{flag} needs a value.")
+            del args[at]
+            return args.pop(at)
+    return None

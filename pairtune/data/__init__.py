@@ -1,0 +1,1 @@
+"""File -> table -> pairs -> tokens -> batches. Reading a file never imports torch."""

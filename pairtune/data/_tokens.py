@@ -1,0 +1,43 @@
+"""Token ids for a split, laid end to end without padding."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Limits:
+    """How texts become sequences."""
+
+    max_length: int
+    """The most tokens in a sequence, special ones included. The longer text is cut first."""
+    max_length_a: int | None = None
+    """The most tokens of the first text, special ones not counted."""
+    max_length_b: int | None = None
+    apart: bool = False
+    """Encode the two texts as two sequences, for a bi-encoder."""
+
+
+@dataclass(frozen=True, eq=False)
+class Tokens:
+    ids: np.ndarray
+    """(tokens,) int32."""
+    segments: np.ndarray
+    """(tokens,) uint8; all zero if the tokenizer gives its model no segment ids."""
+    offsets: np.ndarray
+    """(sequences + 1,) int64; sequence i is offsets[i]:offsets[i + 1]."""
+    per_row: int = 1
+    """Sequences in a row. With 2, row i's texts are sequences 2i and 2i + 1."""
+    cut: int = 0
+    """Rows that lost tokens to a limit."""
+    unknown: int = 0
+    """Tokens that are the tokenizer's unknown token."""
+
+    def __len__(self) -> int:
+        return (len(self.offsets) - 1) // self.per_row
+
+    @cached_property
+    def lengths(self) -> np.ndarray:
+        """(rows, per_row)."""
+        return np.diff(self.offsets).reshape(-1, self.per_row)

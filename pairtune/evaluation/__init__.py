@@ -1,0 +1,1 @@
+"""Tasks, metrics, comparison, predictions and the report."""

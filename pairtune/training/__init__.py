@@ -1,0 +1,1 @@
+"""The loop, the engine, the optimizer, and the state that lets a run resume."""

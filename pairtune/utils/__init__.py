@@ -1,0 +1,1 @@
+"""Errors, messages, memory, time and safe file writes."""
