@@ -1,0 +1,72 @@
+"""What labels mean: which spellings are the same, their order, and which class is the positive."""
+
+import math
+import re
+from collections.abc import Iterable, Sequence
+from decimal import Decimal
+from typing import Literal
+
+# Stricter than float(), which also takes "nan", "infinity" and "1_000".
+_NUMBER = re.compile(r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]{1,3})?")
+_POSITIVE = re.compile(
+    r"yes|y|true|t|pos(itive)?|(is )?dup(licate)?s?|entail(s|ed|ment)?|paraphrases?|equivalent"
+    r"|match(es|ed|ing)?|same|similar|relevant|related|correct|是|相似|匹配|はい|да|oui|ja|s[ií]"
+)
+_NEGATIVE = re.compile(
+    r"no|n|false|f|neg(ative)?|diff(erent)?|distinct|contradiction|neutral|wrong|nein|нет|いいえ|否"
+    r"|(not|no|не) .*|(non|un|dis|ir|in|mis|不|非).*"
+)
+
+
+def label_number(label: str) -> float | None:
+    """The label's value, if it is a finite number."""
+    if not _NUMBER.fullmatch(label := label.strip()):
+        return None
+    return value if math.isfinite(value := float(label)) else None
+
+
+def label_key(label: str) -> str:
+    """Equal for the spellings of one label: 1 and 1.0, "Yes " and "yes"."""
+    value = label_number(label)
+    if value is None:
+        return " ".join(label.split()).casefold()
+    if not value.is_integer():
+        return repr(value)
+    # Decimal keeps apart long class codes that one float would merge.
+    return str(round(Decimal(label.strip()))) if abs(value) > 2**53 else str(int(value))
+
+
+def order_labels(labels: Iterable[str | None]) -> tuple[str, ...]:
+    """The distinct labels: numbers by value, then words in alphabetical order."""
+    spellings: dict[str, str] = {}
+    for label in dict.fromkeys(labels):
+        if label is not None:
+            spellings.setdefault(label_key(label), label)
+
+    def rank(key: str) -> tuple[float, str]:
+        value = label_number(key)
+        return (math.inf if value is None else value, key)
+
+    return tuple(spellings[key] for key in sorted(spellings, key=rank))
+
+
+def guess_task(labels: Iterable[str | None]) -> Literal["classification", "regression"]:
+    """Regression if the labels are numbers, and not all whole ones."""
+    values = [label_number(label) for label in set(labels) if label is not None]
+    numbers = [value for value in values if value is not None]
+    # A stray word among many scores is a fault in a regression, not one class of hundreds.
+    numeric = len(numbers) >= 0.9 * len(values)
+    fractions = any(not value.is_integer() for value in numbers)
+    return "regression" if numeric and fractions else "classification"
+
+
+def positive_label(labels: Sequence[str]) -> str:
+    """Of two classes, the one that F1 and a threshold are about."""
+
+    def lean(label: str) -> tuple[bool, bool, float]:
+        words = re.sub(r"[\s_-]+", " ", label_key(label))
+        value = label_number(label)
+        says_yes, says_no = _POSITIVE.fullmatch(words), _NEGATIVE.fullmatch(words)
+        return bool(says_yes), not says_no, -math.inf if value is None else value
+
+    return max(reversed(labels), key=lean)
