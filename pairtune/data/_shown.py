@@ -1,0 +1,27 @@
+"""Users' text and counts, made fit for a line in a terminal."""
+
+
+def printable(text: str) -> str:
+    """The text with control and other invisible characters written as escapes."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def excerpt(text: str, most: int = 100) -> str:
+    """Both ends of a long text, since a misread shows at its edges."""
+    if len(text) <= most:
+        return text
+    return f"{text[: most * 2 // 3]} ... {text[-(most // 3 - 5) :]}"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def share(part: int, whole: int) -> str:
+    """A percentage that never rounds some to none, or most to all."""
+    fraction = part / max(whole, 1)
+    if 0 < fraction < 0.001:
+        return "under 0.1%"
+    return "over 99.9%" if 0.999 < fraction < 1 else f"{fraction:.1%}"
