@@ -1,0 +1,183 @@
+"""Every metric, written as a formula over sums.
+
+Rows (for ranking, queries) are dealt into blocks, and each block keeps a few sums. The total gives
+the metric, and a weighted total gives it for a resample. So thousands of resamples cost one matrix
+product, however many rows there are.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+_MOST_AUC_CLASSES = 100
+
+Values = dict[str, np.ndarray]
+
+
+@dataclass(frozen=True, eq=False)
+class Tally:
+    sums: np.ndarray
+    """(blocks, columns)."""
+    formula: Callable[[np.ndarray], Values]
+    """Totals (resamples, columns) -> a (resamples,) array for each metric."""
+    doubts: np.ndarray | None = None
+    """(rows, columns): imagined rows, some right and some wrong, that resamples take in lightly.
+    Without them, five right answers out of five would give an interval of no width."""
+
+    def read(self, totals: np.ndarray) -> Values:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return self.formula(totals)
+
+    def values(self) -> dict[str, float]:
+        read = self.read(self.sums.sum(axis=0, keepdims=True))
+        return {name: float(value[0]) for name, value in read.items()}
+
+
+def deal(units: int, most_blocks: int) -> np.ndarray:
+    """A block for each unit: at random, but the same on every call with the same numbers."""
+    blocks = np.arange(units) % most_blocks
+    return np.random.default_rng(0).permutation(blocks) if 1 < most_blocks < units else blocks
+
+
+def _block_sums(blocks: np.ndarray, *columns: np.ndarray) -> np.ndarray:
+    return np.stack([np.bincount(blocks, column, minlength=1) for column in columns], axis=1)
+
+
+def means(blocks: np.ndarray, **columns: np.ndarray) -> Tally:
+    """Metrics that are the mean of a value for each unit; units whose value is NaN are left out."""
+    counted = ~np.isnan(next(iter(columns.values())))
+    names = list(columns)
+    return Tally(
+        _block_sums(blocks, counted, *(np.where(counted, each, 0) for each in columns.values())),
+        lambda totals: {name: totals[:, at] / totals[:, 0] for at, name in enumerate(names, 1)},
+    )
+
+
+def fractions(blocks: np.ndarray, columns: Values) -> Tally:
+    """Means of values that lie between 0 and 1."""
+    worst_and_best = np.array([[1] + [0] * len(columns), [1] + [1] * len(columns)])
+    return replace(means(blocks, **columns), doubts=worst_and_best)
+
+
+def agreement(
+    blocks: np.ndarray, truth: np.ndarray, guess: np.ndarray, classes: int, positive: int | None
+) -> Tally:
+    """accuracy, f1, macro_f1 and mcc. `f1` is the positive class's, or else the macro average."""
+    size = (int(blocks.max(initial=0)) + 1) * classes
+    counts = [
+        np.bincount(blocks * classes + which, weights, size).reshape(-1, classes)
+        for which, weights in ((truth, truth == guess), (truth, None), (guess, None))
+    ]
+
+    def formula(totals: np.ndarray) -> Values:
+        right, actual, guessed = np.split(totals, 3, axis=1)
+        rows, seen = actual.sum(axis=1), actual + guessed
+        f1 = np.where(seen > 0, 2 * right / seen, 0)
+        macro = f1.sum(axis=1) / (seen > 0).sum(axis=1)
+        spread = (rows**2 - (actual**2).sum(axis=1)) * (rows**2 - (guessed**2).sum(axis=1))
+        covariance = right.sum(axis=1) * rows - (actual * guessed).sum(axis=1)
+        return {
+            "accuracy": right.sum(axis=1) / rows,
+            "f1": macro if positive is None else f1[:, positive],
+            "macro_f1": macro,
+            "mcc": np.where(spread > 0, covariance / np.sqrt(spread), 0),
+        }
+
+    # A few classes stand for all: one imagined hit each, and one mix-up with the next.
+    doubted = np.arange(2) if classes == 2 else np.union1d(truth, guess)[:_MOST_AUC_CLASSES]
+    one = (doubted[:, None] == np.arange(classes)).astype(float)
+    doubts = np.block([[one, one, one], [0 * one, one, np.roll(one, 1, axis=0)]])
+    return Tally(np.hstack(counts).astype(float), formula, doubts)
+
+
+def _sum_below(values: np.ndarray, *weights: np.ndarray) -> list[np.ndarray]:
+    """For each value, the weight of the smaller ones plus half the weight of the equal ones."""
+    level = np.unique(values, return_inverse=True)[1]
+    at_level = [np.bincount(level, each) for each in weights]
+    return [(np.cumsum(each) - each / 2)[level] for each in at_level]
+
+
+def auc(blocks: np.ndarray, truth: np.ndarray, scores: np.ndarray) -> Tally:
+    """The area under the ROC curve: each class against the rest, averaged over those present.
+
+    scores: (rows, classes). Resamples follow DeLong: a row keeps the share of the other side
+    that it beats, so nothing is sorted again.
+    """
+    present = np.unique(truth)
+    if not 2 <= len(present) <= _MOST_AUC_CLASSES:
+        return means(blocks, auc=np.full(len(truth), np.nan))
+    sums, halves = [], []
+    for each in present[-1:] if scores.shape[1] == 2 else present:
+        inside = truth == each
+        ours, others = _sum_below(scores[:, each], inside, ~inside)
+        beaten = np.where(inside, others / (~inside).sum(), 1 - ours / inside.sum())
+        halves.append(beaten[inside].mean() / 2)
+        share = beaten - halves[-1]
+        sums.append(_block_sums(blocks, inside, ~inside, share * inside, share * ~inside))
+
+    def formula(totals: np.ndarray) -> Values:
+        sides = totals.reshape(len(totals), -1, 2, 2)
+        return {"auc": (sides[:, :, 1] / sides[:, :, 0]).sum(axis=2).mean(axis=1).clip(0, 1)}
+
+    doubts = [[[1, 1, beaten - half, beaten - half] for half in halves] for beaten in (0, 1)]
+    return Tally(np.hstack(sums), formula, np.reshape(doubts, (2, -1)))
+
+
+def correlation(blocks: np.ndarray, name: str, x: np.ndarray, y: np.ndarray) -> Tally:
+    """pearson or spearman. Resamples add up each row's influence, on Fisher's z scale."""
+    ones = np.ones(len(x))
+    if len(x) < 2 or np.ptp(x) == 0 or np.ptp(y) == 0:
+        return means(blocks, **{name: ones * np.nan})
+    if name == "spearman":
+        x, y = (_sum_below(each, ones)[0] for each in (x, y))
+    zx, zy = (x - x.mean()) / x.std(), (y - y.mean()) / y.std()
+    r = float(np.clip(np.mean(zx * zy), -1, 1))
+    influence = zx * zy - r / 2 * (zx**2 + zy**2)
+    if name == "spearman":
+        # A row also shifts the rank of every row above it.
+        influence -= _sum_below(x, zy - r * zx)[0] / x.std()
+        influence -= _sum_below(y, zx - r * zy)[0] / y.std()
+
+    def formula(totals: np.ndarray) -> Values:
+        value, shift = totals[:, 1] / totals[:, 0], totals[:, 2] / totals[:, 0]
+        moved = np.tanh(np.arctanh(value) + shift / (1 - value**2))
+        return {name: np.where(np.abs(value) < 1 - 1e-9, moved, value)}
+
+    return Tally(_block_sums(blocks, ones, ones * r, influence - influence.mean()), formula)
+
+
+def per_query(groups: np.ndarray, gains: np.ndarray, scores: np.ndarray) -> Values:
+    """map, mrr and ndcg of each query; NaN for one that has no right answer.
+
+    groups: (rows,) query numbers from 0, without gaps
+    gains:  (rows,) above 0 for a right answer; only nDCG tells the grades apart
+
+    Row order never settles a tie. MAP and nDCG treat ties as scikit-learn does, and MRR puts a
+    right answer after the wrong ones that it ties with.
+    """
+    order = np.lexsort((gains, -scores, groups))
+    query, gain, score = groups[order], gains[order], scores[order]
+    right = gain > 0
+    first = np.searchsorted(query, query)
+    rank = np.arange(len(query)) - first + 1
+    tie = np.cumsum((rank == 1) | (score != np.roll(score, 1))) - 1
+    found = np.cumsum(right)
+    found = found - (found - right)[first]
+    precision = (found / rank)[np.searchsorted(tie, tie, side="right") - 1]
+    discount = 1 / np.log2(rank + 1)
+    shared_gain = (np.bincount(tie, gain) / np.bincount(tie))[tie]
+    best_gain = gains[np.lexsort((-gains, groups))]
+    answers = np.bincount(query, right)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return {
+            "map": np.bincount(query, precision * right) / answers,
+            "mrr": np.where(answers > 0, np.bincount(query, (right & (found == 1)) / rank), np.nan),
+            "ndcg": np.bincount(query, shared_gain * discount)
+            / np.bincount(query, best_gain * discount),
+        }
+
+
+def log_softmax(logits: np.ndarray) -> np.ndarray:
+    shifted = logits - logits.max(axis=1, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True))
