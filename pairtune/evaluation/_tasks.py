@@ -11,7 +11,7 @@ from pairtune.data._labels import guess_task, label_key, label_number, order_lab
 from pairtune.data._pairs import Pairs, Splits
 from pairtune.evaluation import _metrics
 from pairtune.evaluation._metrics import Tally
-from pairtune.evaluation._targets import grades, listed, numbers
+from pairtune.evaluation._targets import class_numbers, grades, listed, numbers
 from pairtune.models._spec import Spec, TaskName
 from pairtune.utils._console import note
 from pairtune.utils._errors import PairtuneError
@@ -93,7 +93,7 @@ class Classification(Task):
         return self.labels.index(positive_label(self.labels)) if self.outputs == 2 else None
 
     def targets(self, pairs: Pairs) -> np.ndarray:
-        return classnumbers(pairs, self.labels).astype(np.float32)
+        return class_numbers(pairs, self.labels).astype(np.float32)
 
     def loss(self, outputs: "Tensor", targets: "Tensor") -> "Tensor":
         from torch.nn import functional
@@ -175,7 +175,7 @@ class Ranking(Task):
         """0 for a wrong answer, and 1 for the best grade that training saw."""
         low, high = label_number(self.labels[0]), label_number(self.labels[-1])
         if low is None or high is None:
-            return classnumbers(pairs, self.labels) / (len(self.labels) - 1)
+            return class_numbers(pairs, self.labels) / (len(self.labels) - 1)
         # Beside grades above zero, a negative one is as wrong as zero is.
         low = 0 if low < 0 < high else low
         return np.maximum(numbers(pairs, self.name) - low, 0) / (high - low)
