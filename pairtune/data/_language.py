@@ -55,5 +55,6 @@ def detect_language(pairs: Pairs) -> Language:
     english = sum(counts[word] for word in _ENGLISH.split())
     signs = {*_FOREIGN.split(), *(word for word in counts if not word.isascii())}
     # One word, such as a brand or a city, may fill a column, and must not settle it alone.
-    foreign = sum(min(counts[word], 1 + 0.03 * total) for word in signs)
+    commonest, *rest = sorted((counts[word] for word in signs), reverse=True)
+    foreign = min(commonest, 0.03 * total) + sum(rest)
     return "other" if foreign > 0.06 * total and foreign > 0.5 * english else "english"

@@ -60,7 +60,8 @@ def view_tokens(splits: dict[str, Pairs], model: str, options: Check) -> TokenVi
         max_length_a=options.max_length_a,
         max_length_b=options.max_length_b,
     )
-    summaries, examples, warnings = {}, [], []
+    summaries, warnings = {}, []
+    examples: list[dict[str, Any]] = []
     for name, pairs in splits.items():
         tokens = cached_tokens(pairs, tokenizer, limits)
         summaries[name] = {

@@ -9,6 +9,7 @@ import copy
 import json
 import re
 from array import array
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -142,10 +143,11 @@ class Words:
         sizes = np.fromiter(map(len, runs), np.int64, len(runs)) // 4
         return np.frombuffer(b"".join(runs), np.int32), sizes
 
-    def _tokenize(self, texts: list[str]) -> list[list[int]]:
+    def _tokenize(self, texts: list[str]) -> Iterable[list[int]]:
         if not texts:
             return []
         if self._backend is None:
             return self.tokenizer(texts, add_special_tokens=False, verbose=False)["input_ids"]
         encodings = self._backend.encode_batch_fast(texts, add_special_tokens=False)
-        return [encoding.ids for encoding in encodings]
+        # One list at a time: thousands at once would set off the garbage collector.
+        return (encoding.ids for encoding in encodings)
