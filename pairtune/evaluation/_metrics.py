@@ -7,6 +7,7 @@ product, however many rows there are.
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -60,35 +61,39 @@ def fractions(blocks: np.ndarray, columns: Values) -> Tally:
     return replace(means(blocks, **columns), doubts=worst_and_best)
 
 
+def from_counts(totals: np.ndarray, positive: int | None) -> Values:
+    """accuracy, f1, macro_f1 and mcc. `f1` is the positive class's, or else the macro average.
+
+    totals: (resamples, 3 * classes): the rows that are right, labelled and predicted, by class
+    """
+    right, actual, guessed = np.split(totals, 3, axis=1)
+    rows, seen = actual.sum(axis=1), actual + guessed
+    f1 = np.where(seen > 0, 2 * right / seen, 0)
+    macro = f1.sum(axis=1) / (seen > 0).sum(axis=1)
+    spread = (rows**2 - (actual**2).sum(axis=1)) * (rows**2 - (guessed**2).sum(axis=1))
+    covariance = right.sum(axis=1) * rows - (actual * guessed).sum(axis=1)
+    return {
+        "accuracy": right.sum(axis=1) / rows,
+        "f1": macro if positive is None else f1[:, positive],
+        "macro_f1": macro,
+        "mcc": np.where(spread > 0, covariance / np.sqrt(spread), 0),
+    }
+
+
 def agreement(
     blocks: np.ndarray, truth: np.ndarray, guess: np.ndarray, classes: int, positive: int | None
 ) -> Tally:
-    """accuracy, f1, macro_f1 and mcc. `f1` is the positive class's, or else the macro average."""
     size = (int(blocks.max(initial=0)) + 1) * classes
     counts = [
         np.bincount(blocks * classes + which, weights, size).reshape(-1, classes)
         for which, weights in ((truth, truth == guess), (truth, None), (guess, None))
     ]
 
-    def formula(totals: np.ndarray) -> Values:
-        right, actual, guessed = np.split(totals, 3, axis=1)
-        rows, seen = actual.sum(axis=1), actual + guessed
-        f1 = np.where(seen > 0, 2 * right / seen, 0)
-        macro = f1.sum(axis=1) / (seen > 0).sum(axis=1)
-        spread = (rows**2 - (actual**2).sum(axis=1)) * (rows**2 - (guessed**2).sum(axis=1))
-        covariance = right.sum(axis=1) * rows - (actual * guessed).sum(axis=1)
-        return {
-            "accuracy": right.sum(axis=1) / rows,
-            "f1": macro if positive is None else f1[:, positive],
-            "macro_f1": macro,
-            "mcc": np.where(spread > 0, covariance / np.sqrt(spread), 0),
-        }
-
     # A few classes stand for all: one imagined hit each, and one mix-up with the next.
     doubted = np.arange(2) if classes == 2 else np.union1d(truth, guess)[:_MOST_AUC_CLASSES]
     one = (doubted[:, None] == np.arange(classes)).astype(float)
     doubts = np.block([[one, one, one], [0 * one, one, np.roll(one, 1, axis=0)]])
-    return Tally(np.hstack(counts).astype(float), formula, doubts)
+    return Tally(np.hstack(counts).astype(float), partial(from_counts, positive=positive), doubts)
 
 
 def _sum_below(values: np.ndarray, *weights: np.ndarray) -> list[np.ndarray]:

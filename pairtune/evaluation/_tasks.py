@@ -48,6 +48,10 @@ class Task(ABC):
         """(rows,): 1 where the model is right. None where there is no right and wrong."""
         return None
 
+    def units(self, pairs: Pairs) -> np.ndarray:
+        """A number for each row, shared by rows that must stay together in a sample."""
+        return np.arange(len(pairs))
+
     def row_weights(self, targets: np.ndarray) -> np.ndarray:
         """Weights with a mean of 1 that make every class count alike."""
         _, which, counts = np.unique(targets, return_inverse=True, return_counts=True)
@@ -69,11 +73,13 @@ class Task(ABC):
     ) -> list[Tally]:
         """The sums behind every metric. `outputs` is float64 and finite."""
 
-    def metrics(self, outputs: np.ndarray, pairs: Pairs) -> dict[str, float]:
+    def metrics(
+        self, outputs: np.ndarray, pairs: Pairs, threshold: float | None = None
+    ) -> dict[str, float]:
         """Each of `metric_names`; NaN where one is undefined."""
         values = dict.fromkeys(self.metric_names, math.nan)
         if len(pairs) and np.isfinite(outputs).all():
-            for tally in self.tallies(np.asarray(outputs, dtype=np.float64), pairs, 1):
+            for tally in self.tallies(np.asarray(outputs, dtype=np.float64), pairs, 1, threshold):
                 values |= tally.values()
         return values
 
@@ -191,6 +197,9 @@ class Ranking(Task):
     def hits(self, outputs: "Tensor", targets: "Tensor") -> "Tensor":
         return ((outputs[:, 0] > 0) == (targets >= 0.5)).float()
 
+    def units(self, pairs: Pairs) -> np.ndarray:
+        return pairs.groups
+
     def row_weights(self, targets: np.ndarray) -> np.ndarray:
         return super().row_weights(targets > 0)
 
@@ -214,9 +223,11 @@ class Ranking(Task):
         ]
 
 
+TASKS: dict[str, type[Task]] = {kind.name: kind for kind in (Classification, Regression, Ranking)}
+
+
 def task_of(spec: Spec) -> Task:
-    kinds = {"classification": Classification, "regression": Regression, "ranking": Ranking}
-    return kinds[spec.task](tuple(spec.labels))  # type: ignore[abstract]
+    return TASKS[spec.task](tuple(spec.labels))
 
 
 def choose_task(requested: str, splits: Splits) -> Task:
