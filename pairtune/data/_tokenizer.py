@@ -3,7 +3,8 @@
 import logging
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -24,13 +25,15 @@ _NO_LIMIT = 10**6
 def load_tokenizer(name: str | Path) -> Tokenizer:
     from transformers import AutoTokenizer
 
+    load = partial(AutoTokenizer.from_pretrained, str(name), trust_remote_code=False)
     with hub_errors(name):
-        tokenizer = AutoTokenizer.from_pretrained(str(name), trust_remote_code=False)
-    # Given a config and no vocabulary, transformers builds a tokenizer of the special tokens
-    # and at most a few more, which turns every word into the unknown token.
-    files = {"tokenizer.json", *tokenizer.vocab_files_names.values()}
-    has_file = any(Path(name, file).is_file() for file in files)
-    if tokenizer.vocab_size <= len(tokenizer.all_special_ids) + (0 if has_file else 8):
+        # A downloaded copy comes first. Otherwise transformers asks the Hub about each optional
+        # file, which is slow, and without a network can fail though all that matters is here.
+        with suppress(Exception):
+            if _has_vocabulary(tokenizer := load(local_files_only=True), name):
+                return tokenizer
+        tokenizer = load()
+    if not _has_vocabulary(tokenizer, name):
         raise PairtuneError(
             f"{name} has no tokenizer, or one with no vocabulary. Save the model's tokenizer "
             "into the same folder with tokenizer.save_pretrained(FOLDER)."
@@ -77,6 +80,13 @@ def hub_errors(name: str | Path) -> Iterator[None]:
         raise PairtuneError(_explain(name, error)) from error
     finally:
         retries.setLevel(level)
+
+
+def _has_vocabulary(tokenizer: Tokenizer, name: str | Path) -> bool:
+    """Given no files, transformers builds a tokenizer of little but the special tokens."""
+    files = {"tokenizer.json", *tokenizer.vocab_files_names.values()}
+    has_file = any(Path(name, file).is_file() for file in files)
+    return tokenizer.vocab_size > len(tokenizer.all_special_ids) + (0 if has_file else 8)
 
 
 def _check_path(name: str | Path) -> None:

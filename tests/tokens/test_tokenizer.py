@@ -1,4 +1,5 @@
 import json
+import socket
 from types import SimpleNamespace
 
 import huggingface_hub
@@ -51,6 +52,13 @@ def test_a_models_own_code_never_runs(tmp_path):
         with pytest.raises(PairtuneError, match="its own code"):
             load(tmp_path)
     assert not (tmp_path / "ran").exists()
+
+
+def test_a_downloaded_tokenizer_loads_without_the_network(monkeypatch):
+    expected = tokenizer_of(BERT).vocab_size
+    huggingface_hub.close_session()
+    monkeypatch.setattr(socket, "getaddrinfo", lambda *_: pytest.fail("used the network"))
+    assert load_tokenizer(BERT).vocab_size == expected
 
 
 def test_no_network(monkeypatch):
