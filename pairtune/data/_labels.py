@@ -14,8 +14,9 @@ _POSITIVE = re.compile(
 )
 _NEGATIVE = re.compile(
     r"no|n|false|f|neg(ative)?|diff(erent)?|distinct|contradiction|neutral|wrong|nein|нет|いいえ|否"
-    r"|(not|no|не) .*|(non|un|dis|ir|in|mis|不|非).*"
+    r"|contradictory"
 )
+_NEGATION = re.compile(r"(not|non|no|un|dis|ir|in|mis|не|不|非) ?")
 
 
 def label_number(label: str) -> float | None:
@@ -60,13 +61,24 @@ def guess_task(labels: Iterable[str | None]) -> Literal["classification", "regre
     return "regression" if numeric and fractions else "classification"
 
 
+def _words(label: str) -> str:
+    return re.sub(r"[\s_-]+", " ", label_key(label))
+
+
+def is_label_word(label: str) -> bool:
+    """Whether it is one of the usual answers about a pair, such as yes or not_entailment."""
+    words = _words(label)
+    negation = _NEGATION.match(words)
+    stem = words[negation.end() :] if negation else words
+    return bool(_NEGATIVE.fullmatch(words) or _POSITIVE.fullmatch(stem))
+
+
 def positive_label(labels: Sequence[str]) -> str:
     """Of two classes, the one that F1 and a threshold are about."""
 
     def lean(label: str) -> tuple[bool, bool, float]:
-        words = re.sub(r"[\s_-]+", " ", label_key(label))
-        value = label_number(label)
-        says_yes, says_no = _POSITIVE.fullmatch(words), _NEGATIVE.fullmatch(words)
-        return bool(says_yes), not says_no, -math.inf if value is None else value
+        words, value = _words(label), label_number(label)
+        says_no = _NEGATIVE.fullmatch(words) or _NEGATION.match(words)
+        return bool(_POSITIVE.fullmatch(words)), not says_no, -math.inf if value is None else value
 
     return max(reversed(labels), key=lean)

@@ -1,12 +1,22 @@
-"""A data set's train, dev and test splits."""
+"""A data set's train, dev and test splits, all read the same way."""
 
-from collections.abc import Collection
+import os
+from collections.abc import Collection, Mapping
+from dataclasses import fields, replace
 from pathlib import Path
 
 from pairtune.config import _Reading
+from pairtune.data import _hub
+from pairtune.data._folder import SPLITS, assign_files, choose_names, list_folder
 from pairtune.data._holdout import cut
-from pairtune.data._pairs import Splits
-from pairtune.data._read import Source, read_pairs
+from pairtune.data._pairs import Pairs, Splits
+from pairtune.data._read import Reader, Source, describe, first_rows, join, tell
+from pairtune.data._spellings import settle_labels
+from pairtune.data._table import counted
+from pairtune.utils._errors import PairtuneError
+
+_Parts = list[tuple[Source, str | None]]
+"""The files or tables of one split, with their names for messages."""
 
 
 def read_splits(
@@ -17,21 +27,121 @@ def read_splits(
     hold_out: bool = True,
     only: Collection[str] | None = None,
 ) -> Splits:
+    """Read a folder, one file or table, "hf:...", a mapping of splits, or (None) the sample.
+
+    With `hold_out`, the splits that training needs are cut from train if they are missing.
+    `only` names the splits to give back; their rows are the same as without it.
+    """
+    notes: list[str] = []
+    found = _locate(source, options.demo, notes)
+    lone = "" in found
+    found = {"train": found[""]} if lone else found
+    if hold_out and "train" not in found and (only is None or "train" in only):
+        place = source if isinstance(source, str | os.PathLike) else "The data"
+        raise PairtuneError(
+            f"{place} has no train split, only {' and '.join(found)}. Add "
+            f"{'train_demo.csv' if options.demo else 'train.csv'}, or give one file to be split."
+        )
+    cutting = hold_out and "train" in found
+    # Held-out rows are drawn from the whole file, so that no --max_rows moves one into train.
+    splits, said = _read_all(found, options, task, whole_train=cutting and "dev" not in found)
+    if cutting and "dev" in splits and not any(splits["dev"].labels):
+        if options.max_rows is not None:
+            splits, said = _read_all(found, options, task, whole_train=True)
+        said.append(f"{splits.pop('dev').source} has no labels, so it cannot serve as dev.")
+    notes += said
+    if cutting and "dev" not in splits:
+        splits |= _hold_out(splits["train"], ["dev", "test"] if lone else ["dev"], task, notes)
+    elif cutting and (only is None or "train" in only):
+        _require_labels(splits["train"])
+    tell(notes)
+    kept = {name: pairs for name, pairs in splits.items() if only is None or name in only}
+    kept = {name: first_rows(pairs, options.max_rows) for name, pairs in kept.items()}
+    return Splits(kept.get("train"), kept.get("dev"), kept.get("test"), notes)
+
+
+def _locate(source: Source, demo: bool, notes: list[str]) -> Mapping[str, _Parts]:
+    """The parts of each split. A single file or table has the key ""."""
     if source is None:
         from pairtune.data._sample import sample_folder
 
         source = sample_folder()
-    single = False
-    if isinstance(source, str | Path) and Path(source).is_dir():
-        source = {path.stem: path for path in Path(source).glob("*.csv")}
-    elif not isinstance(source, dict):
-        source, single = {"train": source}, True
-    train, dev, test = (
-        None if source.get(name) is None else read_pairs(source[name], options)
-        for name in ("train", "dev", "test")
-    )
-    if hold_out and train and single:
-        (train, dev, test), _ = cut(train, 2, task)
-    elif hold_out and train and dev is None:
-        (train, dev), _ = cut(train, 1, task)
-    return Splits(train, dev, test)
+    if _hub.is_hub(source):
+        return {split: [*parts] for split, parts in _hub.fetch(str(source), demo, notes).items()}
+    if isinstance(source, Mapping):
+        given = {str(key): part for key, part in source.items() if part is not None}
+        chosen = choose_names("The data", given, notes)
+        if not chosen:
+            raise PairtuneError(
+                f"The data has the keys {', '.join(given) or '(none)'}, but a dict must map train, "
+                "dev and test to files or DataFrames. For columns, make a DataFrame of them."
+            )
+        if unused := [key for key in given if key not in chosen.values()]:
+            notes.append(f"Not read, since it is not train, dev or test: {', '.join(unused)}.")
+        return {split: [(given[key], _name(given[key], key))] for split, key in chosen.items()}
+    if isinstance(source, str | os.PathLike):
+        folder = Path(os.path.expanduser(source))  # noqa: PTH111 (Path's raises on "~$book.xlsx")
+        if os.path.isdir(folder):  # noqa: PTH112 (Path's raises on a name that is too long)
+            files = assign_files(str(source), list_folder(folder), demo, notes)
+            return {split: [(folder / file, None) for file in files[split]] for split in files}
+    if demo:
+        raise PairtuneError("--demo reads train_demo.csv and its siblings, so it needs a folder.")
+    return {"": [(source, None)]}
+
+
+def _name(part: Source, key: str) -> str | None:
+    return None if isinstance(part, str | os.PathLike) else f"the {key} {type(part).__name__}"
+
+
+def _read_all(
+    found: Mapping[str, _Parts], options: _Reading, task: str, whole_train: bool
+) -> tuple[dict[str, Pairs], list[str]]:
+    notes: list[str] = []
+    readers: list[Reader] = []
+    ready: dict[str, Pairs] = {}
+    raw: dict[str, Pairs] = {}
+    settings = {each.name: getattr(options, each.name) for each in fields(_Reading)}
+    for split in filter(found.__contains__, SPLITS):
+        if isinstance(given := found[split][0][0], Pairs):
+            ready[split] = given
+            continue
+        limit = None if whole_train and split == "train" else options.max_rows
+        reading = _Reading(**settings | {"max_rows": limit})
+        shards: list[Pairs] = []
+        for source, name in found[split]:
+            if limit is None or sum(map(len, shards)) < limit:
+                like = readers[0] if readers else None
+                readers.append(Reader(source, reading, notes, name=name, like=like, task=task))
+                shards.append(readers[-1].read())
+        raw[split] = _join_shards(shards)
+    settled = settle_labels(list(raw.values()), options.minus_one, notes)
+    return ready | dict(zip(raw, settled, strict=True)), [*describe(readers), *notes]
+
+
+def _join_shards(shards: list[Pairs]) -> Pairs:
+    """Rows are counted on from one shard to the next."""
+    if len(shards) == 1:
+        return shards[0]
+    for at in range(1, len(shards)):
+        shards[at] = replace(shards[at], lines=shards[at].lines + shards[at - 1].lines[-1])
+    more = counted(len(shards) - 1, "more part")
+    return replace(join(shards), source=f"{shards[0].source} and {more}")
+
+
+def _require_labels(train: Pairs) -> None:
+    if not any(train.labels):
+        raise PairtuneError(
+            f"{train.source} has no labels to train on. Add a column named label, or name the "
+            "one that holds them with --label_column."
+        )
+
+
+def _hold_out(train: Pairs, names: list[str], task: str, notes: list[str]) -> dict[str, Pairs]:
+    _require_labels(train)
+    parts, how = cut(train, len(names), task)
+    sizes = [
+        f"{counted(len(part), 'row')} as {name}"
+        for name, part in zip(names, parts[1:], strict=True)
+    ]
+    notes.append(f"Held out {' and '.join(sizes)} from {train.source}, {how}.")
+    return dict(zip(["train", *names], parts, strict=True))

@@ -1,0 +1,97 @@
+"""The names that people give to columns. All are compared by `name_key`."""
+
+import re
+import unicodedata
+
+_STEMS = (
+    "text sentence sent question string s q t query sequence seq utterance phrase title document "
+    "doc input word satz texte frase texto 句子 文本 问题 問題 问句 语句 文 テキスト 質問 문장 "
+    "текст предложение вопрос"
+)
+_ENDINGS = [("a", "b"), ("1", "2"), ("0", "1"), ("left", "right"), ("one", "two"), ("一", "二")]
+_BEGINNINGS = [("1", "2"), ("first", "second"), ("left", "right")]
+
+PAIRS = [
+    *((stem + a, stem + b) for stem in _STEMS.split() for a, b in _ENDINGS),
+    *((a + stem, b + stem) for stem in _STEMS.split() for a, b in _BEGINNINGS),
+    ("premise", "hypothesis"),
+    ("text", "textpair"),
+    ("qtext", "atext"),
+    ("前提", "假设"),
+    ("前提", "仮説"),
+]
+"""Names that mean the two texts whatever the columns hold, best first."""
+HALVES = {name for pair in PAIRS for name in pair} - {"text"}
+
+
+def _words(text: str) -> list[str]:
+    return text.split()
+
+
+FIRST = _words(
+    "premise query querytext question questiontext anchor claim prompt original source headline "
+    "context text sentence 问题 質問 вопрос"
+)
+SECOND = _words(
+    "hypothesis passage passagetext document doc sentence answer answertext response reply "
+    "candidate evidence paraphrase positive target paragraph context body text 答案 回答 ответ"
+)
+"""Names that mean a text only if the column holds text: "answer" may as well be a label."""
+SINGLE = _words(
+    "text sentence review reviewtext tweet comment commenttext message content utterance document "
+    "sms 文本 句子 评论 テキスト текст"
+)
+CLASSES = _words(
+    "label labels goldlabel gold isduplicate duplicate isparaphrase entailmentjudgment "
+    "entailmentlabel judgment judgement class quality relevance relevant isrelevant ismatch match "
+    "issimilar similar sentiment target y relation 标签 標籤 类别 ラベル 레이블 метка класс "
+    "etikett étiquette etiqueta"
+)
+SCORES = _words(
+    "score scores similarity similarityscore relatednessscore relatedness sim rating grade 分数 "
+    "相似度 スコア оценка"
+)
+
+_QUERY_IDS = {"queryid", "qid", "questionid", "groupid", "topicid", "queryno"}
+_ID = re.compile(
+    r"(.* )?(id|ids|idx|index|uid|guid|uuid|key)( ?\d+| [ab])?|id .*|[qpds]id ?\d*|unnamed 0.*"
+    r"|(pair|prompt|query|question|doc|sentence|caption|row|user|test)id ?\d*|no|nr|row|number"
+    r"|index level \d+|序号|编号|番号"
+)
+_ASIDE = re.compile(
+    r"(.* )?(genre|source\d?|domain|year|date|time|timestamp|created|updated|at|lang|language|split"
+    r"|set|fold|file|filename|url|author|user|annotator|notes?|comments?|remarks?|length|len|count"
+    r"|weight|parse|prediction|predicted)|(p|prob|probability) .*"
+)
+
+
+def name_key(name: str) -> str:
+    """Equal for "Text_A ", "text a" and "textA"."""
+    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", name[:200]).casefold())
+
+
+def name_words(name: str) -> str:
+    """As in "pair id" for "pairID"."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name[:200])
+    return re.sub(r"[\W_]+", " ", spaced).strip().casefold()
+
+
+def names_id(name: str) -> bool:
+    return bool(_ID.fullmatch(name_words(name)))
+
+
+def names_query(name: str) -> bool:
+    return name_key(name) in _QUERY_IDS
+
+
+def names_aside(name: str) -> bool:
+    """Whether the column is about the pair, such as its genre, and so neither text nor label."""
+    return bool(_ASIDE.fullmatch(name_words(name)))
+
+
+_KNOWN = {*HALVES, *FIRST, *SECOND, *SINGLE, *CLASSES, *SCORES, "id", "idx", "index"}
+
+
+def is_known(name: str) -> bool:
+    # "Question?" and "Answer." are texts, although their keys are names.
+    return name_key(name) in _KNOWN and not name.rstrip().endswith((".", "?", "!"))

@@ -1,0 +1,76 @@
+"""The rows below the header: repeated headers are dropped, and shifted cells are refused."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from pairtune.data._header import Body, extent, usual_width
+from pairtune.data._names import name_key
+from pairtune.data._profile import Shape
+from pairtune.data._table import Lines, Row, Table, cell_text, counted, shown
+from pairtune.utils._errors import PairtuneError
+
+
+def even_rows(table: Table, body: Body, needed: int, notes: list[str]) -> Iterator[Row]:
+    """The data rows, each `body.width` cells wide. The first `needed` cells must be there."""
+    if table.names is not None:
+        yield from body.rows
+        return
+    width, names = body.width, body.names
+    named = extent(names) if names else width
+    shape = Shape([cells for _, cells in body.sample if named <= len(cells)], width)
+    usual = usual_width([len(cells) for _, cells in body.sample])
+    header = [name_key(name) for name in names or []]
+    starts = {spelled for name in names or [] for spelled in (name.casefold(), name_key(name))}
+    repeats, overlong = Lines(), Lines()
+    for line, cells in body.rows:
+        if names and cell_text(cells[0])[:200].casefold() in starts:
+            keys = [name_key(cell_text(cell)) for cell in cells[: extent(cells)]]
+            if keys == header[:named]:
+                repeats.add(line)
+                continue
+            if sorted(keys) == sorted(header[:named]):
+                raise PairtuneError(
+                    f"{table.where(line)}: the header appears again, with the columns in another "
+                    "order. Put the columns of both parts in the same order."
+                )
+        if len(cells) != named:
+            if table.separator is None:
+                sound = extent(cells) <= width
+            elif len(cells) < named:
+                sound = len(cells) >= needed and shape.fits(cells)
+            elif extent(cells) <= named:
+                sound = len(cells) == usual or shape.fits(cells)
+            elif extent(cells) <= width:
+                sound = shape.fits(cells)
+            # The STS benchmark names the sources of some pairs in two more columns.
+            elif sound := not names and table.separator == "\t" and width > 4 and shape.fits(cells):
+                overlong.add(line)
+            if not sound:
+                raise _ragged(table, line, cells, named, names is not None)
+        yield line, cells if len(cells) == width else [*cells, *[""] * width][:width]
+    if repeats:
+        notes.append(f"{table.source}: skipped the header again on {repeats.listed(table.unit)}.")
+    if overlong:
+        notes.append(
+            f"Warning: {table.source}: ignored the cells past column {width} on "
+            f"{overlong.listed(table.unit)}."
+        )
+
+
+def _ragged(table: Table, line: int, cells: list[Any], width: int, headed: bool) -> PairtuneError:
+    mark = "a tab" if table.separator == "\t" else repr(table.separator)
+    if table.separator is None:
+        fix = "Give every column a name, or clear the cells beside the table."
+    elif len(cells) > width:
+        fix = f'A text that holds {mark} needs double quotes around it: "like this".'
+    elif any(cell.count('"') % 2 for cell in cells):
+        fix = "A quote is not closed: the file may be cut short. Mend the row, or delete it."
+    else:
+        fix = "Add the missing cells, even empty ones. A text with a line break needs quotes."
+    if table.separator is not None:
+        fix += " If the whole file is misread, pass --separator or --quotes."
+    others = "the header has" if headed else "the other rows have"
+    return PairtuneError(
+        f"{table.where(line)}: the row has {counted(len(cells), 'cell')}, but {others} {width}. "
+        f"It starts {shown(cell_text(cells[0]))}. {fix}"
+    )
