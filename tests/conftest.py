@@ -1,10 +1,16 @@
 import os
+from importlib.util import find_spec
 
 import pytest
 from hypothesis import settings
+from tiny import TINY_BERT, save_random_model, write_data
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+# Triton reads this when it is first imported. Its interpreter runs kernels on a CPU.
+if find_spec("triton") and not os.path.exists("/dev/nvidiactl"):  # noqa: PTH110
+    os.environ["TRITON_INTERPRET"] = "1"
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -19,3 +25,48 @@ def pytest_runtest_setup(item):
 
         if not torch.cuda.is_available():
             pytest.skip("needs an NVIDIA GPU")
+
+
+@pytest.fixture(scope="session")
+def random_bert(tmp_path_factory):
+    return save_random_model(tmp_path_factory.mktemp("random-bert"))
+
+
+def _run(tmp_path_factory, data="classification", single=False, **changes):
+    """A finished run's folder. Its data lies beside it, in ../data."""
+    import pairtune
+
+    home = tmp_path_factory.mktemp("run")
+    values = {"model": TINY_BERT, "epochs": 3, "batch_size": 16, "device": "cpu"} | changes
+    data_dir = write_data(home / "data", data, single=single)
+    return pairtune.train(data_dir, output_dir=home / "run", precision="fp32", **values).output_dir
+
+
+@pytest.fixture(scope="session")
+def trained_run(tmp_path_factory):
+    return _run(tmp_path_factory)
+
+
+@pytest.fixture(scope="session")
+def regression_run(tmp_path_factory):
+    return _run(tmp_path_factory, "regression")
+
+
+@pytest.fixture(scope="session")
+def ranking_run(tmp_path_factory):
+    return _run(tmp_path_factory, "ranking", task="ranking")
+
+
+@pytest.fixture(scope="session")
+def bi_run(tmp_path_factory):
+    return _run(tmp_path_factory, encoder="bi")
+
+
+@pytest.fixture(scope="session")
+def single_run(tmp_path_factory):
+    return _run(tmp_path_factory, single=True)
+
+
+@pytest.fixture(scope="session")
+def seeds_run(tmp_path_factory):
+    return _run(tmp_path_factory, seeds=3, epochs=2)

@@ -41,3 +41,7 @@ class Tokens:
     def lengths(self) -> np.ndarray:
         """(rows, per_row)."""
         return np.diff(self.offsets).reshape(-1, self.per_row)
+
+    @cached_property
+    def longest(self) -> int:
+        return int(self.lengths.max())

@@ -1,0 +1,87 @@
+"""Turning a transformers model into the fastest network that gives its outputs."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pairtune.data._batches import exact_shape, pack
+from pairtune.data._tokens import Tokens
+from pairtune.models._families import family_of
+from pairtune.models._hardware import Hardware
+from pairtune.models._network import Inputs, Network, to_device
+from pairtune.models._packed import PackedNetwork
+from pairtune.models._stock import StockNetwork
+from pairtune.utils._console import note
+
+
+def build_network(model: Any, tokenizer: Any, hardware: Hardware, max_length: int) -> Network:
+    """The network on its device, in evaluation mode. A stock network takes the model over."""
+    family = family_of(model.config) if hardware.packed else None
+    if family is not None:
+        try:
+            return _checked_packed(model, tokenizer, hardware, PackedNetwork(model, family))
+        except torch.OutOfMemoryError:
+            raise
+        except Exception as error:
+            note(f"The packed encoder cannot run this model ({brief(error)}); using the stock one.")
+    stock = StockNetwork(model, tokenizer, hardware.dtype)
+    stock.prepare(max_length)
+    return stock.to(hardware.device).eval()
+
+
+def brief(error: BaseException) -> str:
+    return str(error).strip().partition("\n")[0][:200] or type(error).__name__
+
+
+def _checked_packed(
+    model: Any, tokenizer: Any, hardware: Hardware, packed: PackedNetwork
+) -> PackedNetwork:
+    """Compare with the stock model: tightly in float32, then loosely as it will really run."""
+    cpu = torch.device("cpu")
+    stock = StockNetwork(model, tokenizer, torch.float32).eval()
+    tokens = _trial_tokens(model.config, stock.has_segments)
+    expected = _run(stock, tokens, cpu)
+    _require_close(_run(packed.eval(), tokens, cpu), expected, 1e-3)
+    if hardware.device == cpu and hardware.precision == "fp32":
+        return packed
+
+    packed.to(hardware.device, hardware.dtype)
+    packed.dtype = hardware.dtype
+    head_size = packed.width // packed.heads
+    packed.flash = hardware.flash and head_size % 8 == 0 and head_size <= 128
+    fuse = packed.flash and hardware.triton
+    while True:
+        try:
+            if fuse:
+                from pairtune.models._fused import FusedLayers
+
+                packed.fused = FusedLayers()
+            _require_close(_run(packed, tokens, hardware.device), expected, 0.1)
+            return packed
+        except Exception as error:
+            if not packed.flash or isinstance(error, torch.OutOfMemoryError):
+                raise
+            what = "the fused kernels" if fuse else "flash attention"
+            note(f"Going on without {what}: {brief(error)}")
+            packed.flash, packed.fused, fuse = fuse, None, False
+
+
+def _trial_tokens(config: Any, has_segments: bool) -> Tokens:
+    offsets = np.array([0, 4, 7])
+    ids = np.random.default_rng(0).integers(config.vocab_size, size=offsets[-1])
+    two_segments = has_segments and getattr(config, "type_vocab_size", 0) > 1
+    return Tokens(ids, np.array([0, 0, 1, 1, 0, 1, 1]) * two_segments, offsets)
+
+
+@torch.no_grad()
+def _run(network: Network, tokens: Tokens, device: torch.device) -> Tensor:
+    batch = pack(tokens, np.arange(len(tokens)), exact_shape(tokens.lengths))
+    return network.encode(Inputs.view(to_device(batch.values, device), batch.shape)).cpu()
+
+
+def _require_close(found: Tensor, expected: Tensor, tolerance: float) -> None:
+    gap = (found - expected).abs().max()
+    if not gap <= tolerance * (1 + expected.abs().max()):
+        raise ArithmeticError(f"its outputs differ from the stock model's by {gap:.3g}")

@@ -1,0 +1,66 @@
+"""Batches and gradients in a form that lets networks be compared with transformers' models."""
+
+import numpy as np
+import torch
+from tiny import made_up_rows
+
+from pairtune.data._batches import exact_shape, pack
+from pairtune.data._tokens import Tokens
+from pairtune.models._bi import named_weights
+from pairtune.models._network import Inputs
+
+
+def texts(count=9, most_words=20):
+    first, second, _ = zip(*made_up_rows(count, most_words=most_words), strict=True)
+    # A pad token inside a text shifts RoBERTa's positions.
+    return [first[0] + " [PAD] plum", *first[1:]], list(second)
+
+
+def tokens_of(tokenizer, first, second):
+    encoded = tokenizer(first, second)
+    ids = encoded["input_ids"]
+    segments = encoded.get("token_type_ids") or [[0] * len(row) for row in ids]
+    return Tokens(np.concatenate(ids), np.concatenate(segments), np.cumsum([0, *map(len, ids)]))
+
+
+def inputs_of(tokens, shape=None, device="cpu"):
+    batch = pack(tokens, np.arange(len(tokens.offsets) - 1), shape or exact_shape(tokens.lengths))
+    return Inputs.view(torch.from_numpy(batch.values).to(device), batch.shape)
+
+
+def pull(outputs):
+    """A loss that depends on every output."""
+    weights = torch.linspace(-1, 2, outputs.numel(), device=outputs.device)
+    return outputs.flatten().float() @ weights
+
+
+def stock_results(model, tokenizer, first, second):
+    """Logits, and gradients by name."""
+    model.zero_grad()
+    logits = model(**tokenizer(first, second, padding=True, return_tensors="pt")).logits
+    pull(logits).backward()
+    grads = {name: p.grad.clone() for name, p in named_weights(model).items() if p.grad is not None}
+    model.zero_grad()
+    return logits.detach(), grads
+
+
+def network_results(network, inputs):
+    for weight in network.weights:
+        weight.parameter.grad = torch.zeros_like(weight.parameter)
+    outputs = network(inputs)
+    network.backward(pull(outputs))
+    grads = {
+        name: part.float().cpu()
+        for weight in network.weights
+        for name, part in zip(
+            weight.names, weight.parameter.grad.chunk(len(weight.names)), strict=True
+        )
+    }
+    return outputs.detach().cpu(), grads
+
+
+def assert_near(found, expected, share):
+    """Each tensor within a share of its own size, or of a typical one's where it is tiny."""
+    floor = torch.stack([tensor.norm() for tensor in expected.values()]).median()
+    for name, tensor in expected.items():
+        assert (found[name] - tensor).norm() <= share * max(tensor.norm(), floor), name
