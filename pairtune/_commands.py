@@ -55,6 +55,8 @@ class Evaluate(Scoring):
     """Score this data set's dev and test splits. Default: the data that the run trained on."""
     file: str | Path | None = None
     """Score this one file instead."""
+    task: Literal["auto", "classification", "regression", "ranking"] = "auto"
+    """What the labels mean. Default: the checkpoint's own task."""
 
 
 @settings
@@ -67,6 +69,8 @@ class Compare(Scoring):
     """Compare on this data set's test split, or on dev if test has no labels."""
     file: str | Path | None = None
     """Compare on this one file instead."""
+    task: Literal["auto", "classification", "regression", "ranking"] = "auto"
+    """What the labels mean. Default: the checkpoint's own task."""
     metric: str | None = None
     """Default: accuracy, spearman or map, by task."""
 

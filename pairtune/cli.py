@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from contextlib import redirect_stdout
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -86,7 +87,9 @@ def _run(command: str, args: list[str], config: Config | None) -> None:
     )
     values = asdict(options)
     positional = values.pop("checkpoints", ())
-    result = getattr(pairtune, command)(*positional, **values)
+    # Training prints a row after each epoch, which must not get into the JSON.
+    with redirect_stdout(sys.stderr if as_json and issubclass(kind, Config) else sys.stdout):
+        result = getattr(pairtune, command)(*positional, **values)
     result._print(as_json)
 
 

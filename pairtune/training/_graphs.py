@@ -1,0 +1,96 @@
+"""Replaying a function's GPU work as a CUDA graph, so that Python launches it only once."""
+
+import gc
+import warnings
+from collections.abc import Callable, Hashable
+from contextlib import suppress
+
+import torch
+
+from pairtune.models._build import brief
+from pairtune.models._hardware import Hardware, side_stream
+from pairtune.models._runner import out_of_memory
+from pairtune.utils._console import note
+
+MOST_GRAPHS = 64
+
+
+class Graphs:
+    """All graphs share one pool of memory, so `work` must leave its results in older tensors."""
+
+    def __init__(self, hardware: Hardware) -> None:
+        self.enabled = hardware.graphs
+        self._device = hardware.device
+        self._graphs: dict[Hashable, torch.cuda.CUDAGraph] = {}
+        self._warmed: set[str] = set()
+
+    def __len__(self) -> int:
+        return len(self._graphs)
+
+    def run(self, kind: str, shape: Hashable, work: Callable[[], None]) -> None:
+        """Do `work` once. It must launch the same kernels whenever kind and shape are the same."""
+        key = kind, shape
+        if key in self._graphs:
+            self._graphs[key].replay()
+        elif not self.enabled or len(self._graphs) >= MOST_GRAPHS:
+            work()
+        elif kind not in self._warmed:
+            self._warm_up(work)
+            self._warmed.add(kind)
+        elif graph := self._capture(work):
+            self._graphs[key] = graph
+            graph.replay()
+        else:
+            work()
+
+    def clear(self) -> None:
+        self._graphs.clear()
+        gc.collect()
+        if self._device.type == "cuda":
+            torch.cuda.empty_cache()
+
+    def _warm_up(self, work: Callable[[], None]) -> None:
+        """Compiling kernels and making workspaces must happen outside a graph, on its stream."""
+        stream = side_stream(self._device, "capture")
+        stream.wait_stream(torch.cuda.current_stream())
+        try:
+            with torch.cuda.stream(stream):
+                work()
+        finally:
+            torch.cuda.synchronize()
+        # The graphs' pool cannot reuse what this run left in the ordinary one.
+        torch.cuda.empty_cache()
+
+    def _capture(self, work: Callable[[], None]) -> torch.cuda.CUDAGraph | None:
+        """Record `work` without running it."""
+        graph = torch.cuda.CUDAGraph()
+        pool = next(iter(self._graphs.values())).pool() if self._graphs else None
+        collecting, sync_mode = gc.isenabled(), torch.cuda.get_sync_debug_mode()
+        # Freeing an older graph in the middle of a capture would spoil it.
+        gc.disable()
+        try:
+            with torch.cuda.stream(side_stream(self._device, "capture")), warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                graph.capture_begin(pool, capture_error_mode="thread_local")
+                try:
+                    # A model that waits for the GPU then raises before it can spoil the stream.
+                    torch.cuda.set_sync_debug_mode("error")
+                    work()
+                except BaseException:
+                    with suppress(RuntimeError):
+                        graph.capture_end()
+                    raise
+                finally:
+                    torch.cuda.set_sync_debug_mode(sync_mode)
+                graph.capture_end()
+        except RuntimeError as error:
+            if out_of_memory(error):
+                raise
+            note(f"Going on without CUDA graphs, which cannot hold this model: {brief(error)}")
+            self.enabled = False
+            self._graphs.clear()
+            return None
+        finally:
+            if collecting:
+                gc.enable()
+        return graph

@@ -1,0 +1,35 @@
+"""An engine and examples for it, without the files of a whole run."""
+
+import numpy as np
+import torch
+from networks import tokens_of
+from tiny import made_up_rows, tokenizer_for
+
+from pairtune import Config
+from pairtune.data._tokenizer import load_tokenizer
+from pairtune.evaluation._tasks import task_of
+from pairtune.models._build import build_network
+from pairtune.models._hardware import Hardware
+from pairtune.models._loading import load_pretrained
+from pairtune.models._spec import Spec
+from pairtune.training._engine import Engine, Examples
+from pairtune.training._world import World
+
+CPU = Hardware(torch.device("cpu"), "fp32")
+SPEC = Spec("classification", ("no", "yes"), 128)
+
+
+def engine_for(model, hardware=CPU, **settings):
+    config, tokenizer = Config(**settings), load_tokenizer(model)
+    pretrained = load_pretrained(model, SPEC, tokenizer, config.dropout)
+    network = build_network(pretrained.model, tokenizer, hardware, SPEC.max_length)
+    engine = Engine(network, task_of(SPEC), config, hardware, World())
+    engine.start(pretrained.start(0), config.layer_decay or 1.0)
+    return engine
+
+
+def examples_for(family, count, most_words=6):
+    first, second, labels = zip(*made_up_rows(count, most_words=most_words), strict=True)
+    tokens = tokens_of(tokenizer_for(family), list(first), list(second))
+    targets = np.array([label == "yes" for label in labels], np.float32)
+    return Examples(tokens, targets, np.ones_like(targets), np.arange(count))
