@@ -68,10 +68,10 @@ def _round_step(least: float) -> float:
 def _short(value: float) -> str:
     if 1e4 <= abs(value) < 1e9:
         return f"{value / 1e6:g}M" if abs(value) >= 1e6 else f"{value / 1e3:g}k"
-    text = f"{value:.4g}"
     if 0 < abs(value) < 1e-3:
-        text = np.format_float_scientific(value, precision=2, trim="-", exp_digits=1)
-    return text
+        digits, power = f"{value:.2e}".split("e")
+        return f"{float(digits):g}e{int(power)}"
+    return f"{value:.5g}"
 
 
 @dataclass(frozen=True)

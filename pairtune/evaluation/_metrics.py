@@ -125,8 +125,9 @@ def auc(blocks: np.ndarray, truth: np.ndarray, scores: np.ndarray) -> Tally:
         sides = totals.reshape(len(totals), -1, 2, 2)
         return {"auc": (sides[:, :, 1] / sides[:, :, 0]).sum(axis=2).mean(axis=1).clip(0, 1)}
 
+    # An imagined row is half on each side.
     doubts = [[[1, 1, beaten - half, beaten - half] for half in halves] for beaten in (0, 1)]
-    return Tally(np.hstack(sums), formula, np.reshape(doubts, (2, -1)))
+    return Tally(np.hstack(sums), formula, np.reshape(doubts, (2, -1)) / 2)
 
 
 def correlation(blocks: np.ndarray, name: str, x: np.ndarray, y: np.ndarray) -> Tally:

@@ -1,5 +1,6 @@
 """Labels as numbers, with errors that name the first row that does not fit."""
 
+import re
 from collections.abc import Callable, Iterable
 
 import numpy as np
@@ -24,12 +25,16 @@ def numbers(pairs: Pairs, purpose: str) -> np.ndarray:
     return values
 
 
+def class_key(label: str) -> str:
+    """transformers calls unnamed classes LABEL_0, LABEL_1 and so on: these match 0 and 1."""
+    return re.sub(r"^label_(?=[0-9]+$)", "", label_key(label))
+
+
 def class_numbers(pairs: Pairs, labels: tuple[str, ...]) -> np.ndarray:
     places = {label_key(label): at for at, label in enumerate(labels)}
     advice = _FIX
-    # transformers calls unnamed classes LABEL_0, LABEL_1 and so on.
     if all(label == f"LABEL_{at}" for at, label in enumerate(labels)):
-        places |= {str(at): at for at in range(len(labels))}
+        places |= {class_key(label): at for at, label in enumerate(labels)}
         advice = "Write the labels as class numbers from 0, or name them in the model's id2label."
     elif not any(label and label_key(label) in places for label in set(pairs.labels)):
         advice = "Use those names in the file, or pass --label_column if this is the wrong column."

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, ClassVar
 import numpy as np
 
 from pairtune.data._labels import guess_task, label_key, label_number, order_labels, positive_label
+from pairtune.data._limits import MAX_CLASSES
 from pairtune.data._pairs import Pairs, Splits
 from pairtune.evaluation import _metrics
 from pairtune.evaluation._metrics import Tally
@@ -18,8 +19,6 @@ from pairtune.utils._errors import PairtuneError
 
 if TYPE_CHECKING:
     from torch import Tensor
-
-MOST_CLASSES = 10_000
 
 
 @dataclass(frozen=True)
@@ -239,7 +238,7 @@ def choose_task(requested: str, splits: Splits) -> Task:
         )
     found = [label for label in dict.fromkeys(train.labels) if label is not None]
     name = guess_task(found) if requested == "auto" else requested
-    if len({label_key(label) for label in found[:MOST_CLASSES]}) < 2:
+    if len({label_key(label) for label in found[:MAX_CLASSES]}) < 2:
         raise PairtuneError(
             f"{train.source} has only one class: every label is {found[0]!r}. Training needs at "
             "least two. Check --label_column; and if the file is sorted by label, raise --max_rows."
@@ -261,9 +260,9 @@ def choose_task(requested: str, splits: Splits) -> Task:
 
 
 def _classes(train: Pairs, found: list[str]) -> tuple[str, ...]:
-    too_many = len(found) > MOST_CLASSES
+    too_many = len(found) > MAX_CLASSES
     if too_many or len(found) > max(50, 0.8 * len(train)):
-        why = f"the limit is {MOST_CLASSES:,}" if too_many else "nearly every row has its own"
+        why = f"the limit is {MAX_CLASSES:,}" if too_many else "nearly every row has its own"
         raise PairtuneError(
             f"{train.source} has {len(found):,} classes in {len(train):,} rows "
             f"({listed(found, 3)}), and {why}. Pass --label_column if this is the wrong column, "

@@ -1,0 +1,38 @@
+import json
+import re
+
+import pytest
+from huggingface_hub import ModelCard
+from tiny import TINY_BERT
+
+from pairtune.evaluation._card import write_card
+
+
+@pytest.mark.parametrize(
+    "name", ["trained_run", "regression_run", "ranking_run", "bi_run", "single_run"]
+)
+def test_the_card_is_true_and_its_code_runs(request, monkeypatch, capsys, name):
+    run = request.getfixturevalue(name)
+    record = json.loads((run / "run.json").read_text(encoding="utf-8"))
+    card = ModelCard.load(run / "best/README.md")
+    assert card.data.base_model == TINY_BERT
+    assert record["task"] in card.data.tags
+    assert f"| `{record['metric']}` | {record['dev'][record['metric']]:.4f} |" in card.text
+    assert run.parent.name not in card.content
+    monkeypatch.chdir(run / "best")
+    snippets = re.findall(r"```python\n(.*?)```", card.text, re.S)
+    assert len(snippets) == 2
+    for snippet in snippets:
+        capsys.readouterr()
+        exec(snippet, {})
+        assert capsys.readouterr().out
+
+
+def test_a_local_model_and_odd_labels(trained_run, tmp_path):
+    record = json.loads((trained_run / "run.json").read_text(encoding="utf-8"))
+    record["config"]["model"] = str(tmp_path)
+    write_card(tmp_path, record | {"labels": ["<b>a|b</b>\n# c", "not_same"]})
+    card = ModelCard.load(tmp_path / "README.md")
+    assert card.data.base_model is None and tmp_path.name not in card.content
+    assert r"| 0 | &lt;b&gt;a\|b&lt;/b&gt;\\n\# c |" in card.text
+    assert "| 1 | not_same |" in card.text

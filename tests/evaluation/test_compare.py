@@ -1,0 +1,103 @@
+import json
+
+import numpy as np
+import pytest
+from tiny import save_random_model, write_data
+
+import pairtune
+from pairtune import PairtuneError
+from pairtune.cli import main
+
+
+@pytest.fixture(scope="module")
+def file(tmp_path_factory):
+    return write_data(tmp_path_factory.mktemp("data"), sizes=(1, 1, 150)) / "test.csv"
+
+
+def swapped(run, folder, rename):
+    """The run's model with its two outputs exchanged; with `rename`, their names too."""
+    from transformers import AutoModelForSequenceClassification, AutoTokenizer
+
+    model = AutoModelForSequenceClassification.from_pretrained(run / "best")
+    for tensor in model.classifier.parameters():
+        tensor.data = tensor.data.flip(0)
+    if rename:
+        model.config.id2label = {0: "YES", 1: "NO"}
+    model.save_pretrained(folder)
+    AutoTokenizer.from_pretrained(run / "best").save_pretrained(folder)
+    return str(folder)
+
+
+def test_the_difference_is_the_second_minus_the_first(trained_run, file, tmp_path, capsys):
+    wrong = swapped(trained_run, tmp_path, rename=False)
+    command = ["compare", wrong, str(trained_run), "--file", str(file)]
+    accuracy = pairtune.evaluate(trained_run, file=file)["file"]["accuracy"]
+    capsys.readouterr()
+    assert main([*command, "--json"]) == 0
+    found = json.loads(capsys.readouterr().out)
+    assert found["difference"] == pytest.approx(2 * accuracy - 1)
+    assert 0 < found["interval"][0] < found["difference"] <= found["interval"][1]
+    assert found["p_value"] < 0.001
+    assert main(command) == 0
+    *_, caveat, verdict = capsys.readouterr().out.splitlines()
+    assert "One seed a side cannot separate the recipe from luck" in caveat
+    assert verdict.startswith(f"{trained_run} is better than {wrong}")
+    by_loss = pairtune.compare(wrong, trained_run, file=file, metric="loss")
+    assert by_loss["difference"] < 0 and by_loss["verdict"].startswith(f"{trained_run} is better")
+
+
+@pytest.mark.parametrize("calibrated", [False, True])
+def test_label_order_makes_no_difference(trained_run, file, tmp_path, calibrated):
+    same = swapped(trained_run, tmp_path, rename=True)
+    found = pairtune.compare(trained_run, same, file=file, calibrated=calibrated, precision="fp32")
+    assert (found["difference"], found["p_value"]) == (0, 1)
+    assert found["verdict"].startswith("There is no clear difference")
+
+
+def test_several_checkpoints_are_corrected_for(trained_run, file, tmp_path):
+    wrong = swapped(trained_run, tmp_path, rename=False)
+    alone = pairtune.compare(trained_run, wrong, file=file)
+    found = pairtune.compare(trained_run, wrong, trained_run / "best", file=file)
+    assert len(found["comparisons"]) == 3
+    assert found["p_value"] / alone["p_value"] == pytest.approx(3)
+    assert np.ptp(found["interval"]) > np.ptp(alone["interval"])
+    assert f"better than {wrong} in accuracy, but these rows cannot tell it" in found["verdict"]
+
+
+def test_seeds_are_used_when_both_sides_have_them(seeds_run, trained_run):
+    record = json.loads((seeds_run / "run.json").read_text(encoding="utf-8"))
+    found = pairtune.compare(seeds_run, seeds_run, metric="loss")
+    mean = np.mean([seed["test"]["loss"] for seed in record["seeds"]])
+    assert found["checkpoints"][0]["score"] == pytest.approx(mean, rel=1e-3)
+    assert found["checkpoints"][0]["seeds"] == 3
+    assert found["interval"][0] < 0 < found["interval"][1]
+    assert "One seed" not in str(found)
+    assert "One seed" in str(pairtune.compare(seeds_run, trained_run))
+    together = pairtune.compare(trained_run, seeds_run, metric="loss", ensemble=True)
+    expected = record["ensemble"]["test"]["loss"]
+    assert together["checkpoints"][1]["score"] == pytest.approx(expected, rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("name", "metric"), [("regression_run", "spearman"), ("ranking_run", "map")]
+)
+def test_other_tasks(request, tmp_path, name, metric):
+    run, other = request.getfixturevalue(name), save_random_model(tmp_path, head=True, num_labels=1)
+    scores = [pairtune.evaluate(each, run.parent / "data")["test"][metric] for each in (run, other)]
+    assert pairtune.compare(run, other)["difference"] == pytest.approx(scores[1] - scores[0])
+
+
+def test_rows_that_a_side_trained_on_are_named(trained_run, capsys):
+    pairtune.compare(trained_run, trained_run, file=trained_run.parent / "data/train.csv")
+    assert "trained on 96 of these 96 rows" in capsys.readouterr().err
+
+
+def test_refusals(trained_run, regression_run, tmp_path):
+    with pytest.raises(PairtuneError, match="two or more"):
+        pairtune.compare(trained_run)
+    with pytest.raises(PairtuneError, match="--metric is 'map'"):
+        pairtune.compare(trained_run, trained_run, metric="map")
+    with pytest.raises(PairtuneError, match="gives one score"):
+        pairtune.compare(trained_run, regression_run)
+    with pytest.raises(PairtuneError, match="do not pair off"):
+        pairtune.compare(trained_run, save_random_model(tmp_path, head=True))

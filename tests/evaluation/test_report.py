@@ -1,0 +1,121 @@
+import re
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from made_up import labelled, logits_for, record_for
+
+from pairtune.data._pairs import Splits
+from pairtune.evaluation._assess import assess
+from pairtune.evaluation._report import write_report
+from pairtune.evaluation._tasks import Classification, Ranking, Regression
+
+HOSTILE = '</script><img src=x onerror="window.ran=1"><script>window.ran=1</script>{{ 7*7 }}'
+TASKS = [Classification(("0", "1")), Regression(), Ranking(("0", "1"))]
+
+
+def report(folder, task, pairs, outputs, findings=(), **changes):
+    splits = Splits(labelled([*task.labels] or [0, 1], source="train.csv"), pairs, pairs)
+    assessment = assess(task, splits, {"dev": outputs, "test": outputs})
+    path = folder / "report.html"
+    write_report(path, record_for(assessment, **changes), assessment, list(findings))
+    return path
+
+
+@pytest.fixture(scope="module")
+def browser():
+    api = pytest.importorskip("playwright.sync_api")
+    names = ("chromium", "chromium-browser", "google-chrome")
+    if not (program := next(filter(None, map(shutil.which, names)), None)):
+        pytest.skip("needs Chromium on PATH")
+    with api.sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program)
+
+
+@pytest.fixture
+def show(browser):
+    """Open a report. It must load no other file and raise no error."""
+    page, faults = browser.new_page(), []
+    page.on("pageerror", lambda error: faults.append(error))
+    page.on("console", lambda message: faults.append(message.text))
+    page.on("request", lambda asked: asked.url.endswith("report.html") or faults.append(asked.url))
+
+    def open_report(path):
+        page.goto(path.as_uri())
+        return page
+
+    yield open_report
+    page.close()
+    assert not faults
+
+
+@pytest.mark.parametrize(
+    ("run", "titles"),
+    [
+        ("trained_run", ["Accuracy", "Confusion matrix", "Reliability", "Accuracy by length"]),
+        ("regression_run", ["Spearman", "Prediction against label", "Mean error by word overlap"]),
+        ("ranking_run", ["MAP", "Rank of the first right answer", "MAP by word overlap"]),
+        ("single_run", ["Accuracy by length"]),
+        ("seeds_run", ["Seeds"]),
+    ],
+)
+def test_a_runs_report_has_every_part_and_fits_a_phone(request, show, run, titles):
+    page = show(request.getfixturevalue(run) / "report.html")
+    always = ["Loss", "Learning rate", "Time and memory per epoch", "Data findings", "Settings"]
+    assert {*always, *titles} <= set(page.locator("h2, h3").all_inner_texts())
+    for chart in page.locator("svg").all():
+        assert chart.locator("path.first").count()
+    page.set_viewport_size({"width": 360, "height": 700})
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+
+
+def test_mistakes_are_listed_surest_first_and_can_be_searched(show, tmp_path):
+    texts = ["a red Apple", "a green apple", "a red bus", "a right answer"]
+    pairs = replace(labelled([0, 0, 0, 0]), text_a=texts)
+    page = show(report(tmp_path, TASKS[0], pairs, np.array([[0, 1], [0, 3], [0, 2], [5, 0.0]])))
+
+    def found(words):
+        page.fill("#search", words)
+        return page.locator("#mistakes tr:visible .texts dd:first-of-type").all_inner_texts()
+
+    assert found("") == ["a green apple", "a red bus", "a red Apple"]
+    assert found("APPLE") == ["a green apple", "a red Apple"]
+    assert found("apple red") == ["a red Apple"]
+    assert page.inner_text("#found") == "1 of 3"
+    assert found("(.*") == []
+
+
+def test_hostile_text_stays_text(show, tmp_path):
+    task = Classification((HOSTILE, "x" * 500))
+    pairs = replace(labelled([*task.labels] * 3), text_a=[HOSTILE] * 6, text_b=["\ud800" * 900] * 6)
+    config = {"model": HOSTILE, HOSTILE: HOSTILE}
+    outputs = np.tile([0, 1.0], (6, 1))
+    page = show(report(tmp_path, task, pairs, outputs, [HOSTILE], config=config))
+    assert page.evaluate("window.ran") is None
+    assert (page.locator("img").count(), page.locator("script").count()) == (0, 1)
+    for part in ("header", "#mistakes", "#data", "#settings"):
+        assert HOSTILE in page.inner_text(part)
+    page.set_viewport_size({"width": 360, "height": 700})
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("task", TASKS, ids=lambda task: task.name)
+@pytest.mark.parametrize("labels", [[0], [1], [1, 1], [0, 0, 0], [0, 1], [0, 1, 1, 0, 1]])
+@pytest.mark.parametrize("spread", [0, 1, 1e4, np.nan])
+def test_tiny_and_broken_splits_still_get_a_report(tmp_path, task, labels, spread):
+    outputs = spread * np.random.default_rng(0).normal(size=(len(labels), task.outputs))
+    path = report(tmp_path, task, labelled(labels, "q" * len(labels)), outputs, epochs=1)
+    page = path.read_text(encoding="utf-8")
+    assert f"test {task.default_metric}" in page
+    assert not re.search(r"\b(nan|inf)\b", page)
+
+
+def test_many_classes_and_rows_keep_the_page_small(tmp_path):
+    rng = np.random.default_rng(0)
+    truth = rng.integers(150, size=3000)
+    task = Classification(tuple(map(str, range(150))))
+    path = report(tmp_path, task, labelled(truth), logits_for(truth, 150, rng))
+    assert "the commonest mix-ups" in path.read_text(encoding="utf-8")
+    assert path.stat().st_size < 200_000
