@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations
 from pathlib import Path
+from statistics import fmean, stdev
 from typing import Any
 
 import numpy as np
@@ -146,7 +147,7 @@ class Comparison(Result):
             "rows": self._rows,
             "test": self._method,
             "checkpoints": [
-                {"checkpoint": name, "score": float(np.mean(scores)), "seeds": len(scores)}
+                {"checkpoint": name, "score": fmean(scores), "seeds": len(scores)}
                 for name, scores in zip(self._names, self._scores, strict=True)
             ],
             "comparisons": [
@@ -161,8 +162,8 @@ class Comparison(Result):
         metric, seeded = self._metric, len(self._scores[0]) > 1
         scores = [["checkpoint", metric, *["seeds", "standard deviation"] * seeded]]
         for number, (name, each) in enumerate(zip(self._names, self._scores, strict=True), 1):
-            spread = [str(len(each)), figure(metric, np.std(each, ddof=1))] if seeded else []
-            scores.append([f"{number}  {name}", figure(metric, np.mean(each)), *spread])
+            spread = [str(len(each)), figure(metric, stdev(each))] if seeded else []
+            scores.append([f"{number}  {name}", figure(metric, fmean(each)), *spread])
         differences = [["", "difference", "95% interval", "p"]] + [
             [
                 f"{b + 1} minus {a + 1}",

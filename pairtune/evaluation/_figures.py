@@ -78,7 +78,7 @@ def _reliability(split: Scored, temperature: float | None) -> Chart:
     bins = [reliability(each, split.truth) for each in chances]
     # A bin of two or three rows would only show noise.
     bins = [each[each[:, 0] >= min(5, each[:, 0].max())] for each in bins]
-    reach = [*(each[:, 1:].ravel() for each in bins), [1 / split.task.outputs, 1]]
+    reach = [*(each[:, 1:].ravel() for each in bins), np.array([1 / split.task.outputs, 1])]
     caption = "On the diagonal, confidence can be taken at its word; below it, it is too high."
     chart = Chart("Reliability", scale("confidence", *reach), scale("accuracy", *reach), caption)
     chart.draw("line", "guide", [chart.x.low, 1], [chart.x.low, 1])
