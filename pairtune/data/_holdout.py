@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pairtune.data._labels import guess_task, label_number
+from pairtune.data._labels import guess_task, label_number, order_labels, positive_label
 from pairtune.data._pairs import Pairs
 from pairtune.utils._errors import PairtuneError
 
@@ -38,9 +38,11 @@ def cut(pairs: Pairs, parts: int, task: str) -> tuple[list[Pairs], str]:
 
 def _by_query(pairs: Pairs, rows: np.ndarray, labels: list[str], parts: int) -> np.ndarray:
     """Each row's part. Only queries with a right answer are scored, so every part gets some."""
-    values = np.array([label_number(label) or 0.0 for label in labels])
+    distinct = order_labels(labels)
+    right = {label for label in distinct if (label_number(label) or 0) > 0}
+    right = right or {positive_label(distinct)}
     answered = np.zeros(pairs.groups.max() + 1, dtype=np.int64)
-    answered[pairs.groups[rows[values > 0]]] = 1
+    answered[pairs.groups[rows[[label in right for label in labels]]]] = 1
     labelled = np.unique(pairs.groups[rows])
     part_of_query = np.zeros_like(answered)
     part_of_query[labelled] = _deal(answered[labelled], parts)

@@ -35,7 +35,9 @@ def fetch(address: str, demo: bool, notes: list[str]) -> dict[str, list[tuple[Pa
     where = {"repo_type": "dataset", "revision": revision, "endpoint": os.getenv("HF_ENDPOINT")}
     with _hub_errors(address):
         files, configs, cached = _list(repo, where, notes)
-        splits = _from_card(address, subset, configs, files, notes) if not demo else None
+        splits: dict[str, list[str]] | None = {"": [subset]} if subset in files else None
+        if not (splits or demo):
+            splits = _from_card(address, subset, configs, files, notes)
         splits = splits or assign_files(address, _within(address, subset, files), demo, notes)
 
         def get(file: str) -> Path:
@@ -47,8 +49,18 @@ def fetch(address: str, demo: bool, notes: list[str]) -> dict[str, list[tuple[Pa
         }
 
 
+def fetch_file(address: str, notes: list[str]) -> tuple[Path, str]:
+    files = [file for parts in fetch(address, False, notes).values() for file in parts]
+    if len(files) != 1:
+        raise PairtuneError(
+            f"{address} has {len(files)} data files, and one is needed here. Name it, as in "
+            f"{files[-1][1]}."
+        )
+    return files[0]
+
+
 def _list(repo: str, where: dict[str, Any], notes: list[str]) -> tuple[list[str], Any, Path | None]:
-    """The repository's files, its card's subsets, and its cached copy if the Hub is out of reach."""
+    """The files, the card's subsets, and the cached copy if the Hub is out of reach."""
     from huggingface_hub import HfApi, constants, snapshot_download
     from huggingface_hub.errors import HfHubHTTPError
 
@@ -62,7 +74,9 @@ def _list(repo: str, where: dict[str, Any], notes: list[str]) -> tuple[list[str]
             cached = Path(snapshot_download(repo, local_files_only=True, **where))
         except OSError:
             raise error from None
-        files = [path.relative_to(cached).as_posix() for path in cached.rglob("*")]
+        files = [
+            path.relative_to(cached).as_posix() for path in cached.rglob("*") if path.is_file()
+        ]
         notes.append(f"Warning: the Hub is out of reach, so hf:{repo} is read from the cache.")
         return files, None, cached
     files = [each.rfilename for each in info.siblings or []]
@@ -110,7 +124,7 @@ def _from_card(
 ) -> dict[str, list[str]] | None:
     """The splits as the data set's card lists them, if it does."""
     named = {each["config_name"]: each for each in configs or [] if "config_name" in each}
-    if not named or any(file == subset for file in files):
+    if not named:
         return None
     defaults = [name for name, each in named.items() if each.get("default") or name == "default"]
     name = subset or (defaults or list(named))[0]
@@ -130,8 +144,6 @@ def _from_card(
 
 def _within(address: str, subset: str | None, files: list[str]) -> list[str]:
     """The subset's data files, going by the folders."""
-    if subset in files:
-        return [subset]
     folders: dict[str, list[str]] = {}
     for file in filter(is_data, files):
         parts = PurePosixPath(file).parent.parts

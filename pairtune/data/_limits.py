@@ -1,4 +1,4 @@
-"""Bounds on what is read. Each is far above real use, and stops a wrong file before it fills RAM."""
+"""Bounds on what is read. Each is far above real use, and stops a wrong file early."""
 
 from pairtune.utils._errors import PairtuneError
 

@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 
 from pairtune.config import _Reading
-from pairtune.data._choice import Columns
-from pairtune.data._columns import choose_columns
+from pairtune.data import _hub
 from pairtune.data._formats._open import open_table
-from pairtune.data._header import find_body
+from pairtune.data._layout._choice import Columns
+from pairtune.data._layout._columns import choose_columns
+from pairtune.data._layout._header import find_body
+from pairtune.data._layout._rows import even_rows
 from pairtune.data._limits import MAX_CELL_CHARS, too_long
 from pairtune.data._pairs import Pairs
-from pairtune.data._rows import even_rows
 from pairtune.data._spellings import settle_labels
 from pairtune.data._table import ABSENT, Habits, Row, Table, cell_text, is_nested
 from pairtune.utils._console import note
@@ -118,6 +119,8 @@ class Reader:
         task: str = "auto",
         labels_matter: bool = True,
     ) -> None:
+        if _hub.is_hub(source):
+            source, name = _hub.fetch_file(str(source), notes)
         habits, columns = (like.table.habits, like.columns) if like else (Habits(), None)
         self.table: Table = open_table(source, name, options, habits, notes)
         try:

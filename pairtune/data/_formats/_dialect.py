@@ -7,9 +7,9 @@ from dataclasses import replace
 
 from pairtune.config import _Reading
 from pairtune.data._formats._records import Dialect, Kind, Record
-from pairtune.data._header import TITLE_ROWS, names_columns
+from pairtune.data._layout._header import TITLE_ROWS, names_columns
+from pairtune.data._layout._profile import Shape
 from pairtune.data._limits import MAX_COLUMNS
-from pairtune.data._profile import Shape
 
 NO_SEPARATOR = "\x1f"
 """For a file of one column."""
@@ -109,7 +109,7 @@ def uses_quoting(dialect: Dialect, lines: Iterable[str], sibling: bool | None) -
     """
     mark, tabs = dialect.separator, dialect.separator == "\t"
     opens = re.compile(rf'(?:^|{re.escape(mark)}) *"')
-    rows = wrapped = doubled = needless = stray = bare = 0
+    rows = wrapped = doubled = needless = stray = torn = bare = 0
     for _, cells, raw, kind in dialect.records(lines):
         rows += bool(cells)
         if '"' not in raw[0]:
@@ -124,18 +124,20 @@ def uses_quoting(dialect: Dialect, lines: Iterable[str], sibling: bool | None) -
         elif len(plain) != len(cells):
             if dialect.fills(cells) or not dialect.is_row(plain):
                 return True
-            stray += 1
+            # Either two stray quotes or a quoted separator in a row that lacks a cell.
+            stray += tabs
+            torn += 1
         else:
             inner = [cell.strip()[1:-1] for cell in plain if cell.lstrip().startswith('"')]
             wrapped += 1
             doubled += any('""' in cell or not cell for cell in inner)
             # Excel wraps a cell with a comma even between tabs.
             needless += any(not re.search('[",;]', cell) for cell in inner)
-    if not (wrapped or stray):
+    if not (wrapped or stray or torn):
         return None
     against = stray + bare
     if wrapped >= 0.9 * rows and wrapped > against or doubled > against:
         return True
     if against:
         return not tabs and wrapped > against
-    return sibling if sibling is not None else not (tabs and needless)
+    return sibling if sibling is not None and not torn else not (tabs and needless)

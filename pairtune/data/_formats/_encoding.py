@@ -173,13 +173,14 @@ def _code_page(sample: bytes, sibling: str | None) -> str:
         return sibling
     detector = EncodingDetector()
     detector.feed(sample, last=False)
-
-    def guess(country: bytes | None) -> str:
-        name = detector.guess(tld=country, allow_utf8=False).lower()
-        return codecs.lookup(_WINDOWS.get(name, name)).name
-
-    # Left alone, the detector takes English with a "£" for Polish with an "Ł".
-    return guess(b"uk") if guess(None) in _OTHER_LATIN else guess(None)
+    name = detector.guess(tld=None, allow_utf8=False).lower()
+    page = codecs.lookup(_WINDOWS.get(name, name)).name
+    if page in _OTHER_LATIN:
+        # One "£5" or "naïve" in English is enough for the detector to see "Ł5" or "naīve".
+        both = zip(sample.decode(page, "replace"), sample.decode("cp1252", "replace"), strict=True)
+        if sum(own != western != "£" for own, western in both) < max(3, len(sample) / 250):
+            return "cp1252"
+    return page
 
 
 def _report_damage(text: Text, chosen: bool, notes: list[str]) -> None:

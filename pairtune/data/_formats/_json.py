@@ -7,22 +7,29 @@ from itertools import chain, islice
 from typing import Any, TextIO
 
 from pairtune.data._formats._encoding import Text
+from pairtune.data._layout._names import is_known
 from pairtune.data._limits import MAX_JSON_DEPTH, MAX_JSON_OBJECT_CHARS, check_columns
-from pairtune.data._names import is_known
-from pairtune.data._table import ABSENT, Habits, Row, Table, shown
+from pairtune.data._table import ABSENT, Habits, Row, Table, is_nested, shown
 from pairtune.utils._errors import PairtuneError
 
 _START = re.compile(r"""\s*((\[\s*)*+\{\s*(["'][^\n]*:|\})|\[\s*\[\s*["\d\[-]|\[\s*\]?\s*\Z)""")
-_GAP = re.compile(r"[\s,\ufeff]*")
+# Between records there may be commas, comments and the fence that a chat window adds.
+_GAP = re.compile(r"(?:[\s,\ufeff]++|(?://|#|```)[^\n]*+)*+")
 _ARRAY_OF_ROWS = re.compile(r"\[\s*[\[\]{]")
 _BLOCK = 2**18
 
 
+def _gap_end(text: str, start: int) -> int:
+    gap = _GAP.match(text, start)
+    return gap.end() if gap else start
+
+
 def is_json(head: str) -> bool:
+    head = head[_gap_end(head, 0) :]
     if _START.match(head):
         return True
     try:
-        return isinstance(json.loads(head.lstrip().partition("\n")[0]), list | dict)
+        return isinstance(json.loads(head.partition("\n")[0]), list | dict)
     except (ValueError, RecursionError):
         return False
 
@@ -79,7 +86,7 @@ def _unwrap(source: str, value: Any) -> list[Any] | None:
     columns, data, parts = value.get("columns"), value.get("data"), list(value.values())
     if isinstance(columns, list) and isinstance(data, list):
         return [columns, *data] if all(isinstance(row, list) for row in data) else None
-    if sum(is_known(key) and isinstance(cell, str) for key, cell in value.items()) > 1:
+    if sum(is_known(key) and not is_nested(cell) for key, cell in value.items()) > 1:
         return None
     tables = {
         key: part
@@ -155,6 +162,7 @@ class _Scanner:
     def _fill(self) -> bool:
         # Doubling keeps the time linear when one value spans many blocks.
         more = self.stream.read(max(_BLOCK, len(self.buffer) - self.at))
+        more += self.stream.readline(_BLOCK)
         if more:
             self.buffer, self.at = self.buffer[self.at :] + more, 0
         return bool(more)
@@ -165,8 +173,7 @@ class _Scanner:
 
     def _skip_gap(self) -> bool:
         while True:
-            gap = _GAP.match(self.buffer, self.at)
-            self._move(gap.end() if gap else self.at)
+            self._move(_gap_end(self.buffer, self.at))
             if len(self.buffer) - self.at > 1000 or not self._fill():
                 return self.at < len(self.buffer)
 

@@ -20,7 +20,7 @@ _NOT_TABLES = {
     rb"%PDF-": "a PDF. Give the table that it was made from",
     rb"SQLite format 3": "an SQLite database. Export the table as CSV",
     rb"\x80[\x02-\x05]": "a pickle, which could run code. Save the table as CSV or Parquet",
-    rb"\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!\x1a|\x1f\x8b|.{257}ustar[\x00 ]": "an archive. Unpack it first",
+    rb"\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!\x1a|\x1f\x8b|.{257}ustar[\0 ]": "an archive. Unpack it",
 }
 _NOT_DATA = {
     r"version https://git-lfs": "a Git LFS pointer, not the data. Run `git lfs pull`",

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
 
+from pairtune.data._layout._profile import Shape
 from pairtune.data._limits import MAX_CELL_CHARS
-from pairtune.data._profile import Shape
 
 
 class Kind(Enum):

@@ -9,7 +9,7 @@ from typing import Any
 
 from pairtune.config import _Reading
 from pairtune.data._formats._bytes import File
-from pairtune.data._header import TITLE_ROWS, names_columns
+from pairtune.data._layout._header import TITLE_ROWS, names_columns
 from pairtune.data._table import Row, Table, shown
 from pairtune.utils._errors import PairtuneError
 
@@ -49,7 +49,7 @@ def _book(file: File, values: bool) -> Iterator[Any]:
                 name.startswith("xl/") and "workbook.xml" in name for name in archive.namelist()
             ):
                 raise PairtuneError(
-                    f"{file.source} is a document, but not an xlsx workbook. Save it as xlsx or CSV."
+                    f"{file.source} is not an xlsx workbook. Save it as xlsx or CSV."
                 )
         try:
             with warnings.catch_warnings(action="ignore"):

@@ -1,11 +1,11 @@
 """Which columns hold the texts, the label and the query id: by flag, by name, else by content."""
 
 from pairtune.config import _Reading
-from pairtune.data._choice import Choice, Columns
-from pairtune.data._header import Body
-from pairtune.data._label_column import label_by_content, label_by_name
-from pairtune.data._names import name_key, names_query
-from pairtune.data._text_columns import texts_by_content, texts_by_name
+from pairtune.data._layout._choice import Choice, Columns
+from pairtune.data._layout._header import Body
+from pairtune.data._layout._label_column import label_by_content, label_by_name
+from pairtune.data._layout._names import name_key, names_query
+from pairtune.data._layout._text_columns import texts_by_content, texts_by_name
 from pairtune.utils._errors import PairtuneError
 
 

@@ -2,10 +2,10 @@
 
 import re
 
-from pairtune.data import _names
-from pairtune.data._choice import Choice
-from pairtune.data._names import name_words, names_aside, names_id
-from pairtune.data._profile import is_short
+from pairtune.data._layout import _names
+from pairtune.data._layout._choice import Choice
+from pairtune.data._layout._names import name_words, names_aside, names_id
+from pairtune.data._layout._profile import Profile, is_short
 from pairtune.utils._errors import PairtuneError
 
 _TEXT_FLAGS = "--text_a_column and --text_b_column"
@@ -60,16 +60,22 @@ def texts_by_content(choice: Choice) -> None:
     # Texts of one word are told from classes by how seldom they repeat.
     words = [at for at in usable if not (choice.holds[at].prose or _is_metadata(choice, at))]
     words = [at for at in words if not (choice.holds[at].codes and choice.width > 3)]
-    words.sort(key=lambda at: (choice.holds[at].classes, choice.holds[at].codes))
+    words.sort(key=lambda at: _unlike_text(choice.holds[at]))
     found = sorted([*prose, *words][: len(roles)])
     labelled = "label" in choice.chosen or len(choice.free()) > len(found)
     doubtful = [choice.holds[at] for at in found if at in words]
+    # Repeated words may be queries, but not if they are all that is left for a missing text.
+    queries = labelled and (len(roles) == 2 or not choice.names)
     if len(found) < len(roles) or any(
-        (each.classes and not labelled) or (each.codes and prose) for each in doubtful
+        (each.classes and not queries) or (each.codes and texts) for each in doubtful
     ):
         raise _no_text(choice, roles[-1] if found else roles[0])
     choice.chosen |= dict(zip(roles, found, strict=True))
     choice.guessed = True
+
+
+def _unlike_text(holds: Profile) -> tuple[bool, bool, bool]:
+    return holds.codes, not any(" " in key for key in holds.keys), holds.classes
 
 
 def _open_texts(choice: Choice) -> list[str]:
@@ -124,6 +130,5 @@ def _no_text(choice: Choice, role: str) -> PairtuneError:
     fix = f"Pass {_TEXT_FLAGS}, or --single_text if each row has one text."
     if choice.width == 1:
         fix = "Pass --separator if it should have more, or --single_text if not."
-    return PairtuneError(
-        f"{choice.source} has no column for {role}. It has {choice.listed(range(choice.width))}. {fix}"
-    )
+    columns = choice.listed(range(choice.width))
+    return PairtuneError(f"{choice.source} has no column for {role}. It has {columns}. {fix}")

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from pairtune.config import _Reading
-from pairtune.data._header import Body
-from pairtune.data._names import name_key
-from pairtune.data._profile import profiles
+from pairtune.data._layout._header import Body
+from pairtune.data._layout._names import name_key
+from pairtune.data._layout._profile import profiles
 from pairtune.data._table import shown
 from pairtune.utils._errors import PairtuneError
 

@@ -7,9 +7,9 @@ from itertools import chain, islice
 from typing import Any
 
 from pairtune.config import _Reading
+from pairtune.data._layout._names import is_known, name_key
+from pairtune.data._layout._profile import Profile, Shape, is_short, profiles, word_count
 from pairtune.data._limits import check_columns
-from pairtune.data._names import is_known, name_key
-from pairtune.data._profile import Profile, Shape, is_short, profiles
 from pairtune.data._table import SAMPLE_ROWS, Lines, Row, Table, cell_text, shown
 from pairtune.utils._errors import PairtuneError
 
@@ -116,6 +116,7 @@ def _split_head(
     at = None if options.header == "no" else next(filter(named, top), None)
     if at is None and options.header != "no":
         guessed = _looks_like_names(texts[widest], profiles(below(widest), len(texts[widest])))
+        guessed &= extent(texts[widest]) <= usual or all(map(is_short, texts[widest]))
         at = widest if guessed or options.header == "yes" else None
         if guessed and options.header == "auto":
             notes.append(
@@ -166,7 +167,8 @@ def _looks_like_names(cells: list[str], columns: list[Profile]) -> bool:
     sentences = [cell for cell, _ in prose if not is_short(cell)]
     if any(each.numbers and not each.admits(cell) for cell, each in both):
         # A first pair with a mistyped label is still a pair.
-        return not (prose and all(cell.endswith(tuple(".?!。？！")) for cell, _ in prose))
+        ends = tuple(".?!。？！")
+        return not (prose and all(cell.endswith(ends) or word_count(cell) > 5 for cell, _ in prose))
     if any(each.classes and not each.admits(cell) for cell, each in both):
         return not sentences
     if sentences or any(each.label_words and cell.casefold() in each.keys for cell, each in both):

@@ -2,10 +2,10 @@
 
 import re
 
-from pairtune.data import _names
-from pairtune.data._choice import Choice
-from pairtune.data._names import name_key, name_words, names_aside, names_id
-from pairtune.data._profile import is_short
+from pairtune.data._layout import _names
+from pairtune.data._layout._choice import Choice
+from pairtune.data._layout._names import name_key, name_words, names_aside, names_id
+from pairtune.data._layout._profile import is_short
 from pairtune.utils._errors import PairtuneError
 
 
@@ -26,8 +26,8 @@ def label_by_name(choice: Choice, task: str, labels_matter: bool, notes: list[st
     others = [at for at in found if choice.keys[at] != choice.keys[found[0]]]
     if others := [at for at in others if choice.holds[at].values]:
         notes.append(
-            f"{choice.source}: the label is {choice.listed(found[:1])}, not {choice.listed(others)}. "
-            "To change that: --label_column"
+            f"{choice.source}: the label is {choice.listed(found[:1])}, not "
+            f"{choice.listed(others)}. To change that: --label_column"
         )
 
 

@@ -1,13 +1,16 @@
-"""The rows below the header: repeated headers are dropped, and shifted cells are refused."""
+"""The rows below the header: without repeated headers or totals, and with no shifted cells."""
 
 from collections.abc import Iterator
 from typing import Any
 
-from pairtune.data._header import Body, extent, usual_width
-from pairtune.data._names import name_key
-from pairtune.data._profile import Shape
+from pairtune.data._layout._header import Body, extent, usual_width
+from pairtune.data._layout._names import name_key
+from pairtune.data._layout._profile import Shape
+from pairtune.data._spellings import loose_number
 from pairtune.data._table import Lines, Row, Table, cell_text, counted, shown
 from pairtune.utils._errors import PairtuneError
+
+_TOTALS = {"total", "total:", "totals", "grand total", "subtotal", "合计", "总计", "合計", "итого"}
 
 
 def even_rows(table: Table, body: Body, needed: int, notes: list[str]) -> Iterator[Row]:
@@ -17,13 +20,18 @@ def even_rows(table: Table, body: Body, needed: int, notes: list[str]) -> Iterat
         return
     width, names = body.width, body.names
     named = extent(names) if names else width
-    shape = Shape([cells for _, cells in body.sample if named <= len(cells)], width)
     usual = usual_width([len(cells) for _, cells in body.sample])
+    regular = [cells for _, cells in body.sample if len(cells) == usual]
+    shape = Shape([cells for cells in regular if extent(cells) <= named] or regular, named)
     header = [name_key(name) for name in names or []]
     starts = {spelled for name in names or [] for spelled in (name.casefold(), name_key(name))}
-    repeats, overlong = Lines(), Lines()
+    repeats, totals, overlong = Lines(), Lines(), Lines()
     for line, cells in body.rows:
-        if names and cell_text(cells[0])[:200].casefold() in starts:
+        start = cell_text(cells[0])[:200].casefold()
+        if start in _TOTALS and _is_total(cells[1:named]):
+            totals.add(line)
+            continue
+        if start in starts:
             keys = [name_key(cell_text(cell)) for cell in cells[: extent(cells)]]
             if keys == header[:named]:
                 repeats.add(line)
@@ -34,6 +42,8 @@ def even_rows(table: Table, body: Body, needed: int, notes: list[str]) -> Iterat
                     "order. Put the columns of both parts in the same order."
                 )
         if len(cells) != named:
+            if cells == ["```"]:
+                continue
             if table.separator is None:
                 sound = extent(cells) <= width
             elif len(cells) < named:
@@ -50,11 +60,21 @@ def even_rows(table: Table, body: Body, needed: int, notes: list[str]) -> Iterat
         yield line, cells if len(cells) == width else [*cells, *[""] * width][:width]
     if repeats:
         notes.append(f"{table.source}: skipped the header again on {repeats.listed(table.unit)}.")
+    if totals:
+        notes.append(f"{table.source}: skipped the total on {totals.listed(table.unit)}.")
     if overlong:
         notes.append(
             f"Warning: {table.source}: ignored the cells past column {width} on "
             f"{overlong.listed(table.unit)}."
         )
+
+
+def _is_total(rest: list[Any]) -> bool:
+    """Whether the cells after the word "Total" are sums and gaps, and no second text."""
+    texts = [cell_text(cell) for cell in rest]
+    return "" in texts and all(
+        loose_number(text) is not None or text.startswith("=") for text in texts if text
+    )
 
 
 def _ragged(table: Table, line: int, cells: list[Any], width: int, headed: bool) -> PairtuneError:
