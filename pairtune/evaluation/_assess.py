@@ -127,36 +127,36 @@ def _without_leaks(
 def _warnings(split: Scored, metric: str) -> Iterator[str]:
     task, value = split.task, split.scores[metric]
     if not split.finite:
-        yield f"The model's outputs on {split.name} are not all finite, so they have no score."
+        yield f"The model's outputs on {split.title} are not all finite, so they have no score."
         return
     if split.scores.get("leaked_rows") == len(split.pairs):
-        yield f"Every row of {split.name} is also in train, so its score shows only memory."
+        yield f"Every row of {split.title} is also in train, so its score shows only memory."
     advice = (
         "Try more epochs or another --learning_rate, and look at the data with `pairtune check`."
     )
     if task.name != "classification":
         floor = next(iter(split.baselines.values()))[metric] if task.name == "ranking" else 0
         if len(split.pairs) > 1 and np.ptp(split.outputs) == 0:
-            yield f"The model gives every row of {split.name} the same score. {advice}"
+            yield f"The model gives every row of {split.title} the same score. {advice}"
         elif value <= floor:
-            yield f"The model's {metric} on {split.name} is no better than chance. {advice}"
+            yield f"The model's {metric} on {split.title} is no better than chance. {advice}"
         return
     _, actual, guessed = split.counts
     if np.count_nonzero(actual) < 2:
-        yield f"{split.name} has only one class, so its scores say little."
+        yield f"There is only one class in {split.title}, so its scores say little."
         return
     if value <= (floor := split.baselines["commonest_label"][metric]):
         yield (
             f"The model is no better than always giving the commonest label: {metric} on "
-            f"{split.name} is {figure(metric, value)} against {figure(metric, floor)}. {advice}"
+            f"{split.title} is {figure(metric, value)} against {figure(metric, floor)}. {advice}"
         )
     if np.count_nonzero(guessed) == 1:
         label = listed([task.labels[guessed.argmax()]])
-        yield f"The model predicts one class, {label}, for every row of {split.name}."
+        yield f"The model predicts one class, {label}, for every row of {split.title}."
     if metric == "accuracy" and actual.max() >= _LOPSIDED * actual.sum():
         worst = min((row for row in split.per_class if row.rows), key=lambda row: row.recall)
         yield (
-            f"Accuracy may mislead: {actual.max() / actual.sum():.0%} of {split.name} is one "
+            f"Accuracy may mislead: {actual.max() / actual.sum():.0%} of {split.title} is one "
             f"class, and the model finds {worst.recall:.0%} of {listed([worst.label])}. Judge by "
             "macro_f1, and try --class_weights balanced --metric macro_f1."
         )

@@ -1,17 +1,28 @@
 """Fitting a checkpoint's outputs to the task that it is scored on."""
 
 from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
+from pairtune._commands import Scoring
 from pairtune.data._labels import guess_task, order_labels
 from pairtune.data._pairs import Pairs
 from pairtune.evaluation._calibration import Calibration
 from pairtune.evaluation._targets import class_key, grades, listed
 from pairtune.evaluation._tasks import Classification, Ranking, Regression, Task, task_of
-from pairtune.models._scorer import Scorer
+from pairtune.models._scorer import Scorer, open_scorer
 from pairtune.utils._console import note
 from pairtune.utils._errors import PairtuneError
+
+
+def open_checkpoint(checkpoint: str | Path, options: Scoring, ensemble: bool) -> Scorer:
+    scorer = open_scorer(checkpoint, options, batch_size=options.batch_size, ensemble=ensemble)
+    # Someone else's classifier does not record whether it reads one text or two.
+    if options.single_text and scorer.located.record is None and scorer.spec.encoder == "cross":
+        return replace(scorer, spec=replace(scorer.spec, single_text=True))
+    return scorer
 
 
 def task_for(scorer: Scorer, requested: str, scored: Iterable[Pairs]) -> Task:

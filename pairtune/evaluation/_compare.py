@@ -17,6 +17,7 @@ from pairtune.evaluation import _paired
 from pairtune.evaluation._calibration import Calibration
 from pairtune.evaluation._checkpoint import (
     no_calibration,
+    open_checkpoint,
     outputs_for,
     stored_calibration,
     task_for,
@@ -27,7 +28,7 @@ from pairtune.evaluation._metrics import Tally
 from pairtune.evaluation._summary import figure
 from pairtune.evaluation._tasks import Classification, Task
 from pairtune.models._folders import Located, locate
-from pairtune.models._scorer import Scorer, open_scorer
+from pairtune.models._scorer import Scorer
 from pairtune.utils._console import note, table, warn
 from pairtune.utils._errors import PairtuneError
 from pairtune.utils._result import Result
@@ -93,8 +94,7 @@ def compare(*checkpoints: str | Path, **settings: Any) -> "Comparison":
 
 
 def _open(model: str, options: Compare, place: Located) -> Scorer:
-    ensemble = options.ensemble and bool(place.seeds)
-    return open_scorer(model, options, batch_size=options.batch_size, ensemble=ensemble)
+    return open_checkpoint(model, options, options.ensemble and bool(place.seeds))
 
 
 def _score(

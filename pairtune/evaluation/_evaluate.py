@@ -10,6 +10,7 @@ from pairtune.evaluation._assess import Assessment, judge
 from pairtune.evaluation._calibration import Calibration, calibration_error, fit_calibration
 from pairtune.evaluation._checkpoint import (
     no_calibration,
+    open_checkpoint,
     outputs_for,
     stored_calibration,
     task_for,
@@ -17,7 +18,6 @@ from pairtune.evaluation._checkpoint import (
 from pairtune.evaluation._inputs import read_inputs
 from pairtune.evaluation._scored import Scored
 from pairtune.evaluation._tasks import Classification, Task
-from pairtune.models._scorer import open_scorer
 from pairtune.utils._console import note, table, warn
 from pairtune.utils._errors import PairtuneError
 from pairtune.utils._result import Result
@@ -32,9 +32,7 @@ def evaluate(
     The result reads as `result["test"]["accuracy"]`.
     """
     options = Evaluate(checkpoint=checkpoint, **settings)
-    scorer = open_scorer(
-        checkpoint, options, batch_size=options.batch_size, ensemble=options.ensemble
-    )
+    scorer = open_checkpoint(checkpoint, options, options.ensemble)
     record = scorer.located.record
     inputs = read_inputs(data_dir, file, options, scorer.spec, record)
     task = task_for(scorer, options.task, inputs.scored.values())

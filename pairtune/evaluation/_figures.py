@@ -14,6 +14,7 @@ from pairtune.evaluation._tasks import Ranking
 
 _MOST_SLICED, _MOST_DOTS = 20_000, 2_000
 _SLICES = 5
+_FEW = 5
 
 
 def training_charts(record: dict[str, Any], metric: str) -> list[Chart]:
@@ -76,15 +77,18 @@ def _reliability(split: Scored, temperature: float | None) -> Chart:
         versions.insert(0, ("second", "calibrated", temperature))
     chances = [split.task.probabilities(split.outputs, each) for _, _, each in versions]
     bins = [reliability(each, split.truth) for each in chances]
-    # A bin of two or three rows would only show noise.
-    bins = [each[each[:, 0] >= min(5, each[:, 0].max())] for each in bins]
-    reach = [*(each[:, 1:].ravel() for each in bins), np.array([1 / split.task.outputs, 1])]
+    confidence = scale("confidence", [1 / split.task.outputs, 1])
+    accuracy = scale("accuracy", [confidence.low, 1], *(each[:, 2] for each in bins))
     caption = "On the diagonal, confidence can be taken at its word; below it, it is too high."
-    chart = Chart("Reliability", scale("confidence", *reach), scale("accuracy", *reach), caption)
+    if any(each[:, 0].min() < _FEW for each in bins):
+        caption += f" A faint dot has under {_FEW} rows."
+    chart = Chart("Reliability", confidence, accuracy, caption)
     chart.draw("line", "guide", [chart.x.low, 1], [chart.x.low, 1])
     for (colour, name, _), each, points in zip(versions, chances, bins, strict=True):
         error = calibration_error(each, split.truth)
-        _join(chart, colour, points[:, 1], points[:, 2], f"{name}, error {error:.3f}")
+        few = points[:, 0] < min(_FEW, points[:, 0].max())
+        chart.draw("cloud", colour, points[few, 1], points[few, 2])
+        _join(chart, colour, points[~few, 1], points[~few, 2], f"{name}, error {error:.3f}")
     return chart
 
 

@@ -113,7 +113,7 @@ def _settings(record: dict[str, Any]) -> dict[str, dict[str, Any]]:
     def shown(values: dict[str, Any]) -> dict[str, Any]:
         return {
             name: f"{value:.4g}" if isinstance(value, float) else value
-            for name, value in values.items()
+            for name, value in sorted(values.items())
             if value is not None
         }
 

@@ -29,6 +29,11 @@ class Scored:
     scores: dict[str, Any]
     baselines: dict[str, dict[str, float]]
 
+    @property
+    def title(self) -> str:
+        """Its name in a sentence."""
+        return "this file" if self.name == "file" else self.name
+
     @cached_property
     def finite(self) -> bool:
         return bool(np.isfinite(self.outputs).all())

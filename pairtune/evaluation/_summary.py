@@ -23,7 +23,7 @@ def figure(metric: str, value: float | None) -> str:
     """A value as every table shows it; a dash if it is undefined."""
     if value is None or not math.isfinite(value):
         return "-"
-    return f"{value:.4g}" if metric == "loss" and not 0.01 <= value < 100 else f"{value:.4f}"
+    return f"{value:.4g}" if metric == "loss" and not 0.001 <= value < 100 else f"{value:.4f}"
 
 
 def span(metric: str, interval: Sequence[float] | None) -> str:
@@ -59,7 +59,7 @@ def remarks(split: Scored) -> list[str]:
     """What a reader of `score_rows` needs to know."""
     lines = []
     if leaks := split.scores.get("leaked_rows"):
-        lines.append(f"Leaks: {count(leaks, 'row')} of {split.name} also in train.")
+        lines.append(f"Leaks: {count(leaks, 'row')} of {split.title} also in train.")
     if len(split.pairs) > MOST_SCORED and len(split.baselines) > 1:
         lines.append(f"The word baseline is scored on a sample of about {MOST_SCORED:,} rows.")
     return lines
@@ -81,7 +81,7 @@ def verdict(split: Scored, metric: str) -> str:
     if not sides:
         return ""
     places = ", but ".join(f"{side} {' and '.join(rivals)}" for side, rivals in sides.items())
-    return f"On {split.name}, {metric} is {figure(metric, score)}: {places}."
+    return f"On {split.title}, {metric} is {figure(metric, score)}: {places}."
 
 
 def summary(split: Scored, metric: str) -> str:

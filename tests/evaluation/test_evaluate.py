@@ -144,6 +144,14 @@ def test_any_classifier_is_scored_by_label_name(tmp_path):
     assert mended["dev"]["loss"] < plain["dev"]["loss"]
 
 
+def test_any_classifier_can_read_single_texts(tmp_path):
+    model = save_random_model(tmp_path, head=True, num_labels=2, id2label={0: "no", 1: "yes"})
+    texts = frame(columns=["first", "text", "label"]).drop(columns="first")
+    assert (
+        pairtune.evaluate(model, file=texts, single_text=True)["file"]["word_counts_accuracy"] > 0.9
+    )
+
+
 def test_unnamed_classes_match_numbers(tmp_path):
     model = save_random_model(tmp_path, head=True, num_labels=2)
     assert "accuracy" in pairtune.evaluate(model, file=frame(32, "ranking"))["file"]
