@@ -32,7 +32,8 @@ def fetch(address: str, demo: bool, notes: list[str]) -> dict[str, list[tuple[Pa
             "in hf:nyu-mll/glue/mrpc."
         )
     repo, subset, revision = match.groups()
-    where = {"repo_type": "dataset", "revision": revision, "endpoint": os.getenv("HF_ENDPOINT")}
+    where: dict[str, Any] = {"repo_type": "dataset", "revision": revision}
+    where["endpoint"] = os.getenv("HF_ENDPOINT") or None
     with _hub_errors(address):
         files, configs, cached = _list(repo, where, notes)
         splits: dict[str, list[str]] | None = {"": [subset]} if subset in files else None

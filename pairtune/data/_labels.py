@@ -7,7 +7,7 @@ from decimal import Decimal
 from typing import Literal
 
 # Stricter than float(), which also takes "nan", "infinity" and "1_000".
-_NUMBER = re.compile(r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]{1,3})?")
+_NUMBER = re.compile(r"[+-]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][+-]?[0-9]{1,3})?")
 _POSITIVE = re.compile(
     r"yes|y|true|t|pos(itive)?|(is )?dup(licate)?s?|entail(s|ed|ment)?|paraphrases?|equivalent"
     r"|match(es|ed|ing)?|same|similar|relevant|related|correct|是|相似|匹配|はい|да|oui|ja|s[ií]"

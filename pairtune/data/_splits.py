@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Collection, Mapping
-from dataclasses import fields, replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from pairtune.config import _Reading
@@ -14,6 +14,7 @@ from pairtune.data._read import Reader, Source, describe, first_rows, join, tell
 from pairtune.data._spellings import settle_labels
 from pairtune.data._table import counted
 from pairtune.utils._errors import PairtuneError
+from pairtune.utils._settings import narrow
 
 _Parts = list[tuple[Source, str | None]]
 """The files or tables of one split, with their names for messages."""
@@ -100,13 +101,12 @@ def _read_all(
     readers: list[Reader] = []
     ready: dict[str, Pairs] = {}
     raw: dict[str, Pairs] = {}
-    settings = {each.name: getattr(options, each.name) for each in fields(_Reading)}
     for split in filter(found.__contains__, SPLITS):
         if isinstance(given := found[split][0][0], Pairs):
             ready[split] = given
             continue
         limit = None if whole_train and split == "train" else options.max_rows
-        reading = _Reading(**settings | {"max_rows": limit})
+        reading = narrow(_Reading, asdict(options) | {"max_rows": limit})
         shards: list[Pairs] = []
         for source, name in found[split]:
             if limit is None or sum(map(len, shards)) < limit:

@@ -95,6 +95,11 @@ def test_the_first_row_of_a_file_without_a_header_is_kept(read, rows):
     assert read(text([(a, b, y or "") for a, b, y in rows])) == rows
 
 
+def test_short_answers_are_texts_beside_a_label(read):
+    rows = [("How many legs?", "4", "1"), ("How many wings?", "3", "0")]
+    assert read(headed(rows, names=("question", "answer", "label"))) == rows
+
+
 def test_the_header_flag(read):
     content = "cat,dog\ncup,mug\n"
     assert read(content, header="yes") == [("cup", "mug", None)]
@@ -114,6 +119,7 @@ def test_extra_source_columns_on_some_rows(read, capsys):
         ("id|sentence1|label", "p{n}|{a}|{y}", "no column for text_b"),
         ("text_a|genre|label", "{a}|news|{y}", "no column for text_b"),
         ("text_a|colour|label", "{a}|red|{y}", "no column for text_b"),
+        ("text_a|label|notes", "{a}|{y}|Checked on day {n}.", "no column for text_b"),
         ("text_b|label", "{b}|{y}", "no column for text_a"),
         ("", "{a}|{y}", "--single_text"),
         ("", "{a}|{b}|A third text, number {n}.|{y}", "--text_a_column"),
@@ -143,6 +149,7 @@ def test_flags_take_names_or_positions(read, refusal):
     [
         ("text|label", "{a}|{y}", {}),
         ("idx|Sentence|label", "{n}|{a}|{y}", {}),
+        ("text|label|username", "{a}|{y}|Some Name{n}", {}),
         ("sentiment|review|lang", "{y}|{a}|en", {}),
         ("", "{a}|{y}", {"single_text": True}),
         ("text_a|text_b|label", "{a}|{b}|{y}", {"single_text": True}),

@@ -26,6 +26,7 @@ COMMA = '"Yes, we do.",We do.,1\n'
         "\n\n# Exported pairs\n# by hand, in March\n" + headed(),
         "Ferry pairs, second batch\n\n" + headed(),
         "Ferry pairs\n" + text(ROWS),
+        "Exported in March, by the desk, v2\n" + headed(names=("first", "second", "ok")),
         "Questions\n" + headed(separator="\t"),
         text(ROWS[:2]) + headed(ROWS[2:]),
         headed() + "Total,,2\n",
@@ -110,6 +111,20 @@ def test_prose_over_several_lines_is_one_cell(read):
     assert read('text_a,text_b\nHi,"Dear Sir\nthanks, bye"\n')[0][1] == "Dear Sir\nthanks, bye"
 
 
+def test_a_line_break_in_the_first_row_without_a_header(read):
+    assert read(
+        text([("1", '"One line,\nand another."', "A text.")], "\t") + "0\tA b.\tC d.\n"
+    ) == [
+        ("One line,\nand another.", "A text.", "1"),
+        ("A b.", "C d.", "0"),
+    ]
+
+
+def test_a_rarer_separator_in_one_text_makes_no_titles_of_the_rest(read):
+    rows = [*ROWS[:2], ("Left | right", "A tab\there", "0")]
+    assert read(text(rows)) == rows
+
+
 def test_quotes_that_no_writer_would_add_between_tabs_are_text(read):
     content = headed([('"Stop"', "He said stop", "1"), *ROWS], "\t")
     assert read(content)[0][0] == '"Stop"'
@@ -144,6 +159,11 @@ def test_a_ragged_row_is_refused_by_its_line(refusal, row, words, before):
 
 def test_a_shifted_row_under_a_padded_header_is_refused(refusal):
     assert "line 6" in refusal(headed(end=",\n") + "Well, is it?,It is.,1\n")
+
+
+def test_a_shifted_row_without_a_label_is_refused(refusal):
+    assert "line 3" in refusal(headed([("A b.", "C d.", "yes"), ("Well, is it", "fine", "")]))
+    assert "line 2" in refusal("id,text_a,text_b\n1,Well, is it,\n")
 
 
 def test_a_ragged_first_row_without_a_header_is_not_a_title(refusal):

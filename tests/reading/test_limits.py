@@ -13,6 +13,8 @@ def test_a_long_cell_is_read_and_a_huge_one_refused(read, refusal):
     long, huge = "word, " * 50_000 + "end", "x" * (MAX_CELL_CHARS + 1)
     assert read(headed([(f'"{long}"', "b", "1"), *ROWS]))[0][0] == long
     assert "line 2: the line is longer" in refusal(headed([(huge, "b", "1")]))
+    lines = ("x" * 9999 + "\n") * (MAX_CELL_CHARS // 9000)
+    assert "line 2: the quoted cell is longer" in refusal(headed([(f'"{lines}"', "b", "1")]))
     assert "line 1: a cell is longer" in refusal(json.dumps({"text_a": huge, "text_b": "b"}))
 
 

@@ -8,7 +8,7 @@ from pairtune.config import _Reading
 from pairtune.data._formats._dialect import NO_SEPARATOR, find_dialect, uses_quoting
 from pairtune.data._formats._encoding import Text
 from pairtune.data._formats._records import Dialect, Kind
-from pairtune.data._limits import MAX_CELL_CHARS
+from pairtune.data._limits import MAX_CELL_CHARS, check_columns, too_long
 from pairtune.data._table import SAMPLE_ROWS, Habits, Lines, Row, Table
 from pairtune.utils._errors import PairtuneError
 
@@ -31,6 +31,9 @@ def delimited_table(text: Text, options: _Reading, sibling: Habits, notes: list[
 
     with closing(lines()) as each:
         sample = _sample(each)
+    # Trying every separator on a line of a million cells would take long, only to refuse it.
+    if sample and not re.search(r'"|[,;|] ', sample[0]):
+        check_columns(source, max(map(sample[0].count, separator or "\t,;|")) + 1)
     dialect = find_dialect(sample, separator, options)
     quoting: bool | None = options.quotes == "quoting"
     if options.quotes == "auto":
@@ -66,7 +69,8 @@ def _separator(given: str | None) -> str | None:
 
 
 def _sample(lines: Iterator[str]) -> list[str]:
-    sample, filled, size = [], 0, 0
+    sample: list[str] = []
+    filled = size = 0
     for line in lines:
         if line.strip() or sample:
             sample.append(line)
@@ -81,6 +85,8 @@ def _quoted_rows(
 ) -> Iterator[Row]:
     strays, spanning = Lines(), Lines()
     for line, cells, raw, kind in dialect.records(lines):
+        if kind is Kind.ENDLESS:
+            raise too_long(f"{source}, line {line}", "the quoted cell")
         if kind is Kind.DOUBTFUL and wary:
             raise PairtuneError(
                 f"{source}, line {line}: a quote opens here and closes on line "

@@ -92,7 +92,7 @@ def _score(mark: str, records: list[Record], sample: list[str]) -> float:
     width = _commonest(width for width in widths if width > 1)
     if width == 1 and mark != "\t":
         return 0
-    even = widths.count(width) / len(widths) - 0.02 * titles if width > 1 else 0
+    even = widths.count(width) / (len(widths) + titles / 2) if width > 1 else 0
     if mark == "\t":
         lines = [line for line in sample if line.strip()]
         even = max(even, sum(mark in line for line in lines) / len(lines) - 0.2)
@@ -115,6 +115,8 @@ def uses_quoting(dialect: Dialect, lines: Iterable[str], sibling: bool | None) -
         if '"' not in raw[0]:
             continue
         plain = dialect.split_plain(raw[0])
+        if kind is Kind.ENDLESS:
+            return True
         if kind is not Kind.SOUND:
             stray += 1
         elif not opens.search(raw[0]):

@@ -50,7 +50,7 @@ class Text:
 
     def lines(self) -> Generator[str, None, None]:
         """With their ends. A lone carriage return ends a line only in a file that has no others."""
-        ends = re.findall(r"\r*\n|\r", self.head())
+        ends = re.findall(r"\r{0,2}\n|\r", self.head())
         with self.open(
             "" if 2 * ends.count("\r") >= len(ends) or ends[0] == "\r" else "\n"
         ) as file:

@@ -37,15 +37,13 @@ def is_json(head: str) -> bool:
 def json_table(text: Text, max_rows: int | None) -> Table:
     source = text.file.source
 
-    def records() -> Generator[tuple[int, Any], None, None]:
+    def records(strict: bool) -> Generator[tuple[int, Any], None, None]:
         with text.open(newline=None) as stream:
-            yield from _Scanner(stream, source).values()
+            yield from _Scanner(stream, source, strict).values()
 
-    each = records()
+    each = records(strict=True)
     first = list(islice(each, 2))
     wrapped = _unwrap(source, first[0][1]) if len(first) == 1 else None
-    if wrapped is not None:
-        _check_depth(source, first[0][1])
     # An array on one line is no place to look for "line 1".
     by_line = wrapped is None and len({line for line, _ in first}) == len(first)
     unit = "line" if by_line else "row"
@@ -64,13 +62,13 @@ def json_table(text: Text, max_rows: int | None) -> Table:
                 f"{source}, {unit} {line}: {shown(str(record))} is not a record. Each pair must be "
                 'an object such as {"text_a": "...", "text_b": "...", "label": 1}.'
             )
-        if not lists and not record.keys() <= keys.keys():
+        if isinstance(record, dict) and not record.keys() <= keys.keys():
             keys |= dict.fromkeys(record)
             check_columns(f"{source}, {unit} {line}", len(keys))
     each.close()
 
     def rows() -> Generator[Row, None, None]:
-        for line, record in numbered(records()):
+        for line, record in numbered(records(strict=False)):
             yield line, record if lists else [record.get(key, ABSENT) for key in keys]
 
     names = None if lists else list(keys)
@@ -142,10 +140,12 @@ def _without_repeats(items: list[tuple[str, Any]]) -> dict[str, Any]:
 class _Scanner:
     """Yields the values in a file, or in the array that it is, holding one at a time."""
 
-    def __init__(self, stream: TextIO, source: str) -> None:
-        self.stream, self.source = stream, source
+    def __init__(self, stream: TextIO, source: str, strict: bool) -> None:
+        """`strict` also looks for repeated keys and deep nesting, which a second pass need not."""
+        self.stream, self.source, self.strict = stream, source, strict
         self.buffer, self.at, self.line = "", 0, 1
-        self.decode = json.JSONDecoder(strict=False, object_pairs_hook=_without_repeats).raw_decode
+        hook = _without_repeats if strict else None
+        self.decode = json.JSONDecoder(strict=False, object_pairs_hook=hook).raw_decode
 
     def values(self) -> Iterator[tuple[int, Any]]:
         inside = False
@@ -195,10 +195,13 @@ class _Scanner:
             except ValueError as error:
                 raise self._invalid(self.line, str(error)[:100]) from None
             else:
-                if end - self.at > 2 * MAX_JSON_DEPTH:
+                if self.strict and self._brackets(end) > MAX_JSON_DEPTH:
                     _check_depth(f"{self.source}, line {self.line}", value)
                 self._move(end)
                 return value
+
+    def _brackets(self, end: int) -> int:
+        return self.buffer.count("[", self.at, end) + self.buffer.count("{", self.at, end)
 
     def _syntax(self, error: json.JSONDecodeError) -> PairtuneError:
         lines = self.buffer[self.at : error.pos].rstrip().count("\n")

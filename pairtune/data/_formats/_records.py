@@ -17,6 +17,8 @@ class Kind(Enum):
     """One line, with a quote that opens a cell and does not close it."""
     DOUBTFUL = auto()
     """Lines that are one well-quoted row, but would also be a row each."""
+    ENDLESS = auto()
+    """A quoted cell that goes on past the limit, and does not look like swallowed rows."""
 
 
 Record = tuple[int, list[str], list[str], Kind]
@@ -57,9 +59,11 @@ class Dialect:
 
     def is_row(self, cells: list[str]) -> bool:
         """Whether these cells are a row, and not prose that happens to hold separators."""
+        if self.width < 2:
+            return False
         if self.separator == "\t":
-            return len(cells) >= max(2, self.width)
-        if self.width < 2 or not self.fills(cells):
+            return len(cells) >= self.width
+        if not self.fills(cells):
             return False
         if self.shape and self.shape.narrow:
             return self.shape.fits(cells)
@@ -112,7 +116,9 @@ class Dialect:
                 else:
                     return
             except csv.Error:
-                pass
+                if sum(map(len, taken)) > MAX_CELL_CHARS and not self.are_rows(taken):
+                    yield number, [], taken, Kind.ENDLESS
+                    return
             # The line that showed the quote to be stray may itself start a sound row. Reading
             # only that one again keeps the time linear.
             again = taken[1:][-1:]

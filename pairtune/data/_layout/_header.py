@@ -50,10 +50,10 @@ def find_body(
     names = table.names
     if names is None and head:
         names, head = _split_head(table, head, options, notes, sibling)
-    if not head:
+    if not head or names == []:
         raise PairtuneError(
             f"{table.source} has no rows{' below its header' if names else ''}. Check that it is "
-            "the right file, and that it was saved or downloaded in full."
+            "the right one, and that it is complete."
         )
     if table.names is not None:
         return Body(table.names, len(table.names), head, chain(head, rows))
@@ -113,10 +113,20 @@ def _split_head(
         # Words such as "question" and "answer" can be texts too, but then a label is beside them.
         return options.header == "yes" or not any(map(_is_class_of, cells, columns))
 
+    def stands_out(at: int) -> bool:
+        whole = extent(texts[at]) <= usual or all(map(is_short, texts[at]))
+        return whole and _looks_like_names(texts[at], profiles(below(at), len(texts[at])))
+
+    def under_title(at: int) -> bool:
+        """Whether this is a header, and the rows above it are titles as wide as the table."""
+        if not all(map(is_short, texts[at])) or not stands_out(at):
+            return False
+        return not any(map(Shape(below(at), usual).fits, texts[widest:at]))
+
     at = None if options.header == "no" else next(filter(named, top), None)
     if at is None and options.header != "no":
-        guessed = _looks_like_names(texts[widest], profiles(below(widest), len(texts[widest])))
-        guessed &= extent(texts[widest]) <= usual or all(map(is_short, texts[widest]))
+        widest = next(filter(under_title, top[widest + 1 : widest + 4]), widest)
+        guessed = stands_out(widest)
         at = widest if guessed or options.header == "yes" else None
         if guessed and options.header == "auto":
             notes.append(

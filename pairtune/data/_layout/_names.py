@@ -60,7 +60,7 @@ _ID = re.compile(
 )
 _ASIDE = re.compile(
     r"(.* )?(genre|source\d?|domain|year|date|time|timestamp|created|updated|at|lang|language|split"
-    r"|set|fold|file|filename|url|author|user|annotator|notes?|comments?|remarks?|length|len|count"
+    r"|set|fold|file|filename|url|author|user|username|annotator|notes?|comments?|remarks?|length|len|count"
     r"|weight|parse|prediction|predicted)|(p|prob|probability) .*"
 )
 

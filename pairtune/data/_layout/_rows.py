@@ -49,9 +49,10 @@ def even_rows(table: Table, body: Body, needed: int, notes: list[str]) -> Iterat
             elif len(cells) < named:
                 sound = len(cells) >= needed and shape.fits(cells)
             elif extent(cells) <= named:
-                sound = len(cells) == usual or shape.fits(cells)
+                padded = len(cells) == usual and len(regular) > 2
+                sound = padded or (shape.fits(cells) and not _is_torn(cells))
             elif extent(cells) <= width:
-                sound = shape.fits(cells)
+                sound = shape.fits(cells) and not _is_torn(cells)
             # The STS benchmark names the sources of some pairs in two more columns.
             elif sound := not names and table.separator == "\t" and width > 4 and shape.fits(cells):
                 overlong.add(line)
@@ -67,6 +68,11 @@ def even_rows(table: Table, body: Body, needed: int, notes: list[str]) -> Iterat
             f"Warning: {table.source}: ignored the cells past column {width} on "
             f"{overlong.listed(table.unit)}."
         )
+
+
+def _is_torn(cells: list[str]) -> bool:
+    """Whether a text was cut at a comma, which leaves a space before just some cells."""
+    return len({cell.startswith(" ") for cell in cells[1:] if cell}) > 1
 
 
 def _is_total(rest: list[Any]) -> bool:

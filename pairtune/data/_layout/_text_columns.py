@@ -49,7 +49,14 @@ def texts_by_content(choice: Choice) -> None:
     if not roles:
         return
     usable = [at for at in choice.free() if _could_be_text(choice, at)]
+    if any(key in _names.HALVES or key == "text" for key in choice.keys):
+        usable = [at for at in usable if not names_aside(choice.titles[at])]
     prose = [at for at in usable if choice.holds[at].prose]
+    # An answer may be "yes" or "4", once another column is known to be the label.
+    answers = [at for at in choice.free() if choice.keys[at] in ("answer", "response")]
+    if roles == ["text_b"] and answers and "label" in choice.chosen and not prose:
+        choice.chosen["text_b"] = answers[0]
+        return
     if len(prose) > len(roles):
         prose = _likeliest(choice, prose, len(roles))
     texts = [at for at in (choice.chosen.get("text_a"), *prose) if at is not None]
