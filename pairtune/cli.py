@@ -1,5 +1,7 @@
 """The command line: `pairtune COMMAND`, `python -m pairtune COMMAND`, train.py and evaluate.py."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -42,6 +44,8 @@ def main(argv: Sequence[str] | None = None, config: Config | None = None) -> int
     if not args or args[0] in ("-h", "--help"):
         say(_overview())
         return 0
+    if "torch" not in sys.modules:
+        _spare_the_collector()
     try:
         _run(args[0], args[1:], config)
     except PairtuneError as error:
@@ -58,6 +62,12 @@ def main(argv: Sequence[str] | None = None, config: Config | None = None) -> int
     return 0
 
 
+def _spare_the_collector() -> None:
+    """torch and transformers make a million lasting objects; scanning them costs seconds."""
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
+
+
 def _overview() -> str:
     lines = [f"  {name:10}{kind.__doc__}" for name, kind in _COMMANDS.items()]
     return "\n".join(
@@ -71,7 +81,8 @@ def _run(command: str, args: list[str], config: Config | None) -> None:
     kind = _COMMANDS[command]
     as_json = "--json" in args
     args = [arg for arg in args if arg != "--json"]
-    description, start = f"{kind.__doc__} {_JSON_HELP}", {}
+    description = f"{kind.__doc__} {_JSON_HELP}"
+    start: dict[str, Any] = {}
     if issubclass(kind, Config):
         description += f" {_CONFIG_HELP}"
         base = kind(**asdict(config or Config()))

@@ -1,9 +1,10 @@
 """Every setting of a training run. A setting left at None is chosen for you, and printed."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from pairtune.utils._settings import settings
 
@@ -11,6 +12,12 @@ __all__ = ["Config"]
 
 _Count = Annotated[int, Field(ge=1)]
 _Share = Annotated[float, Field(ge=0, lt=1)]
+
+
+def _known_device(name: str) -> str:
+    if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", name):
+        raise ValueError("it should be auto, cpu, mps, cuda or cuda:N")
+    return name
 
 
 @settings
@@ -22,7 +29,7 @@ class _Reading:
     text_b_column: str | None = None
     """The second text's column."""
     label_column: str | None = None
-    """The label's column."""
+    """The label's column; `none` if the file has no labels."""
     query_column: str | None = None
     """For ranking, the column that groups rows by query. Default: a query id, else text_a."""
     single_text: bool = False
@@ -49,7 +56,7 @@ class _Reading:
 class _Hardware:
     """Where and how a model runs."""
 
-    device: Annotated[str, Field(pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")] = "auto"
+    device: Annotated[str, AfterValidator(_known_device)] = "auto"
     """cuda, cuda:N, mps or cpu. auto takes the first of these that is present."""
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
     """auto is bf16 where the hardware has it, fp16 on an older GPU, and otherwise fp32."""

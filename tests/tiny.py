@@ -6,9 +6,9 @@ from pathlib import Path
 
 TINY_BERT = "google/bert_uncased_L-2_H-128_A-2"
 TOPICS = [
-    "apple pear plum grape lemon melon".split(),
-    "train ship truck plane bus boat".split(),
-    "red green blue black white brown".split(),
+    ["apple", "pear", "plum", "grape", "lemon", "melon"],
+    ["train", "ship", "truck", "plane", "bus", "boat"],
+    ["red", "green", "blue", "black", "white", "brown"],
 ]
 WORDS = [word for topic in TOPICS for word in topic]
 PACKED = ["bert", "roberta", "xlm-roberta", "electra", "distilbert"]
@@ -83,7 +83,7 @@ def save_random_model(folder, family="bert", *, head=False, **changes):
 
 
 def made_up_rows(count, task="classification", seed=0, most_words=6):
-    """(text_a, text_b, label). The label follows the second text's topic, so it is quickly learnt."""
+    """(text_a, text_b, label). The label follows the second text's topic: quick to learn."""
     rng = random.Random(seed)
 
     def text(topic):

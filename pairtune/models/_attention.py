@@ -29,7 +29,8 @@ class FlashAttention:
         self.offsets, self.longest = inputs.offsets, inputs.shape.longest
 
     def __call__(self, qkv: Tensor, p: float) -> Tensor:
-        return self.attend(*qkv.unbind(1), p=p)
+        q, k, v = qkv.unbind(1)
+        return self.attend(q, k, v, p)
 
     def attend(self, q: Tensor, k: Tensor, v: Tensor, p: float) -> Tensor:
         # The public varlen_attn has no dropout, and with offsets and dropout,
@@ -73,6 +74,35 @@ class PaddedAttention:
             outputs.append(_attend(q, k, v, bias, p).transpose(1, 2).reshape(len(block), -1))
         joined = torch.cat(outputs) if len(outputs) > 1 else outputs[0]
         return _Regroup.apply(joined, self.slot, self.source, self.real_slots)
+
+
+class RunAttention:
+    """For scoring on a CPU, where batches are sorted by length and have no filler.
+
+    Each run of equally long sequences is a view of `qkv`, so nothing is gathered or masked.
+    """
+
+    def __init__(self, inputs: Inputs) -> None:
+        lengths = inputs.offsets[: inputs.shape.sequences + 1].diff()
+        lengths, counts = lengths.unique_consecutive(return_counts=True)
+        self.lengths, self.sizes = lengths.tolist(), (lengths * counts).tolist()
+
+    def __call__(self, qkv: Tensor, p: float) -> Tensor:
+        outputs = []
+        for run, length in zip(qkv.split(self.sizes), self.lengths, strict=True):
+            q, k, v = run.unflatten(0, (-1, length)).permute(2, 0, 3, 1, 4)
+            attended = scaled_dot_product_attention(q, k, v, dropout_p=p)
+            outputs.append(attended.transpose(1, 2).reshape(len(run), -1))
+        return torch.cat(outputs) if len(outputs) > 1 else outputs[0]
+
+
+def choose_attention(inputs: Inputs, dtype: torch.dtype, flash: bool) -> Any:
+    if flash:
+        return FlashAttention(inputs)
+    scoring_on_cpu = inputs.ids.is_cpu and not torch.is_grad_enabled()
+    if scoring_on_cpu and inputs.offsets[inputs.shape.sequences] == inputs.shape.tokens:
+        return RunAttention(inputs)
+    return PaddedAttention(inputs, dtype)
 
 
 class _Regroup(torch.autograd.Function):

@@ -17,9 +17,9 @@ def dropout(x: Tensor, p: float) -> Tensor:
 
 
 def add_dropped(residual: Tensor, x: Tensor, p: float) -> Tensor:
-    """residual + dropout(x)."""
+    """residual + dropout(x). It may overwrite x."""
     if not p or x.device.type != "cpu":
-        return residual + dropout(x, p)
+        return dropout(x, p).add_(residual)
     mask, scale = _cpu_mask(x, p)
     return torch.addcmul(residual, x, mask, value=scale)
 

@@ -16,7 +16,7 @@ from pairtune.models import _kernels
 from pairtune.models._hardware import side_stream
 from pairtune.models._packed import Affine, Layer
 
-_NORM_ROWS = 8
+_NORM_ROWS, _NORM_WARPS = 8, 8
 _TILE_ROWS, _TILE_COLUMNS = 32, 128
 _PRODUCTS_IN_FLIGHT = 4
 
@@ -139,6 +139,7 @@ def _add_norm_backward(
     _kernels.add_norm_backward[(cdiv(rows, _NORM_ROWS),)](
         *(grad, total, mask, norm.weight, stats, grad_residual, grad_x, sums),
         *(1 / (1 - p), rows, width, next_power_of_2(width), _NORM_ROWS),
+        num_warps=_NORM_WARPS,
     )
     return grad_residual, grad_x
 

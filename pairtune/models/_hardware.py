@@ -75,7 +75,7 @@ def _choose_device(name: str) -> torch.device:
         raise PairtuneError("--device mps: there is no Apple GPU here. Use --device cpu.")
     if not name.startswith("cuda"):
         return torch.device(name)
-    index = int(name.partition(":")[2] or os.environ.get("LOCAL_RANK", 0))
+    index = int(name.partition(":")[2] or os.environ.get("LOCAL_RANK", "0"))
     if index >= (count := torch.cuda.device_count()):
         raise PairtuneError(
             f"--device {name}: torch {torch.__version__} sees {count} CUDA GPU(s), so there is no "

@@ -4,17 +4,24 @@ The layer kernels' twin is `Layer.forward` with autograd, and `adamw`'s is torch
 A kernel that takes `sums` adds its column sums to that float32 buffer.
 """
 
-from typing import Any
-
 import triton
 import triton.language as tl
 
 
 @triton.jit
 def add_norm(
-    x: Any, residual: Any, mask: Any, weight: Any, bias: Any, out: Any, stats: Any,
-    scale: Any, eps: Any, WIDTH: tl.constexpr, BLOCK: tl.constexpr,
-) -> None:  # fmt: skip
+    x: tl.tensor,
+    residual: tl.tensor,
+    mask: tl.tensor,
+    weight: tl.tensor,
+    bias: tl.tensor,
+    out: tl.tensor,
+    stats: tl.tensor,
+    scale: tl.tensor,
+    eps: tl.tensor,
+    WIDTH: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
     """out = norm(residual + dropout(x)), a row a program. x is overwritten with that sum."""
     row = tl.program_id(0).to(tl.int64)
     column = tl.arange(0, BLOCK)
@@ -37,9 +44,20 @@ def add_norm(
 
 @triton.jit(do_not_specialize=["rows"])
 def add_norm_backward(
-    grad: Any, total: Any, mask: Any, weight: Any, stats: Any, grad_residual: Any, grad_x: Any,
-    sums: Any, scale: Any, rows: Any, WIDTH: tl.constexpr, BLOCK: tl.constexpr, ROWS: tl.constexpr,
-) -> None:  # fmt: skip
+    grad: tl.tensor,
+    total: tl.tensor,
+    mask: tl.tensor,
+    weight: tl.tensor,
+    stats: tl.tensor,
+    grad_residual: tl.tensor,
+    grad_x: tl.tensor,
+    sums: tl.tensor,
+    scale: tl.tensor,
+    rows: tl.tensor,
+    WIDTH: tl.constexpr,
+    BLOCK: tl.constexpr,
+    ROWS: tl.constexpr,
+) -> None:
     """sums is (3, WIDTH): the gradients of x's bias, of the norm's weight and of its bias."""
     row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
     column = tl.arange(0, BLOCK)
@@ -64,9 +82,14 @@ def add_norm_backward(
 
 @triton.jit(do_not_specialize=["rows"])
 def gelu_backward(
-    grad: Any, x: Any, sums: Any, rows: Any,
-    WIDTH: tl.constexpr, BLOCK: tl.constexpr, ROWS: tl.constexpr,
-) -> None:  # fmt: skip
+    grad: tl.tensor,
+    x: tl.tensor,
+    sums: tl.tensor,
+    rows: tl.tensor,
+    WIDTH: tl.constexpr,
+    BLOCK: tl.constexpr,
+    ROWS: tl.constexpr,
+) -> None:
     """Multiply grad in place by the slope of GELU at x."""
     row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
     column = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
@@ -82,9 +105,16 @@ def gelu_backward(
 
 @triton.jit(do_not_specialize=["rows"])
 def join_three(
-    q: Any, k: Any, v: Any, out: Any, sums: Any, rows: Any,
-    WIDTH: tl.constexpr, BLOCK: tl.constexpr, ROWS: tl.constexpr,
-) -> None:  # fmt: skip
+    q: tl.tensor,
+    k: tl.tensor,
+    v: tl.tensor,
+    out: tl.tensor,
+    sums: tl.tensor,
+    rows: tl.tensor,
+    WIDTH: tl.constexpr,
+    BLOCK: tl.constexpr,
+    ROWS: tl.constexpr,
+) -> None:
     """Three (rows, WIDTH) tensors side by side in out."""
     row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
     column = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
@@ -104,10 +134,22 @@ def join_three(
 
 @triton.jit
 def adamw(
-    master: Any, working: Any, grad: Any, first: Any, second: Any, group_of: Any, rates: Any,
-    decays: Any, steps: Any, divisor: Any, skip: Any,
-    BETA1: tl.constexpr, BETA2: tl.constexpr, EPS: tl.constexpr, BLOCK: tl.constexpr,
-) -> None:  # fmt: skip
+    master: tl.tensor,
+    working: tl.tensor,
+    grad: tl.tensor,
+    first: tl.tensor,
+    second: tl.tensor,
+    group_of: tl.tensor,
+    rates: tl.tensor,
+    decays: tl.tensor,
+    steps: tl.tensor,
+    divisor: tl.tensor,
+    skip: tl.tensor,
+    BETA1: tl.constexpr,
+    BETA2: tl.constexpr,
+    EPS: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
     """Unscale and clip, update the master weights, write their 16-bit copy and clear grad."""
     block = tl.program_id(0)
     at = block.to(tl.int64) * BLOCK + tl.arange(0, BLOCK)

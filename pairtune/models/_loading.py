@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -120,7 +121,7 @@ def load_trained(name: str | Path) -> tuple[Any, Spec, Any]:
     """(model, spec, tokenizer): float32, and in evaluation mode."""
     config, tokenizer = model_config(str(name)), load_tokenizer(name)
     spec = _stored_spec(config, name) or _inferred_spec(config, tokenizer)
-    tensors = {}
+    tensors: dict[str, Tensor] = {}
     if (path := Path(name, WEIGHTS)).exists():
         try:
             tensors, _ = read_weights(path, ours=False)
@@ -144,16 +145,22 @@ def load_trained(name: str | Path) -> tuple[Any, Spec, Any]:
 def _from_pretrained(name: str, config: Any, bare: bool) -> tuple[Any, set[str]]:
     """The model, and the names of the tensors that the checkpoint did not supply."""
     kind = transformers.AutoModel if bare else transformers.AutoModelForSequenceClassification
+    load = partial(
+        kind.from_pretrained,
+        name,
+        config=config,
+        dtype=torch.float32,
+        trust_remote_code=False,
+        weights_only=True,
+        ignore_mismatched_sizes=True,
+        output_loading_info=True,
+    )
     with hub_errors(name), quiet_transformers(), torch.random.fork_rng(devices=[]):
-        model, report = kind.from_pretrained(
-            name,
-            config=config,
-            dtype=torch.float32,
-            trust_remote_code=False,
-            weights_only=True,
-            ignore_mismatched_sizes=True,
-            output_loading_info=True,
-        )
+        try:
+            # A downloaded copy comes first, so that a poor network costs nothing.
+            model, report = load(local_files_only=True)
+        except OSError:
+            model, report = load()
     return model, {*report["missing_keys"], *(entry[0] for entry in report["mismatched_keys"])}
 
 

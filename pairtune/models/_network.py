@@ -52,8 +52,12 @@ class Network(nn.Module, ABC):
     """Of the parameters."""
     width: int
     """The hidden size."""
-    pair_head: nn.Module | None = None
+    pair_head: nn.Module | None
     """A bi-encoder's head, which reads two vectors."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.pair_head = None
 
     @abstractmethod
     def encode(self, inputs: Inputs) -> Tensor:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn.functional import embedding, gelu, layer_norm, linear
 
 from pairtune.data._batches import Shape, round_length, round_tokens
-from pairtune.models._attention import FlashAttention, PaddedAttention
+from pairtune.models._attention import choose_attention
 from pairtune.models._bi import BiEncoder, PairHead, named_weights
 from pairtune.models._dropout import add_dropped, dropout
 from pairtune.models._families import Family
@@ -145,7 +145,7 @@ class PackedNetwork(Network):
             self.pair_head = PairHead(model.head.task, top(model.head.weight), top(model.head.bias))
 
     def encode(self, inputs: Inputs) -> Tensor:
-        attention = FlashAttention(inputs) if self.flash else PaddedAttention(inputs, self.dtype)
+        attention = choose_attention(inputs, self.dtype, self.flash)
         first_tokens = inputs.offsets[: inputs.shape.sequences]
         x = self.embeddings(inputs)
         for depth, layer in enumerate(self.layers, 1):

@@ -93,7 +93,7 @@ def open_scorer(
 
     record = located.record or {}
     chosen = choose_hardware(_as_trained(hardware, record.get("engine", {})))
-    members = []
+    members: list[Member] = []
     for folder in located.seeds if ensemble else [located.model]:
         model, spec, tokenizer = load_trained(folder)
         network = build_network(model, tokenizer, chosen, spec.max_length)

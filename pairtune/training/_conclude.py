@@ -11,7 +11,6 @@ from pairtune.config import Config
 from pairtune.data._cache import cached_tokens
 from pairtune.evaluation._assess import Assessment, assess
 from pairtune.evaluation._card import write_card
-from pairtune.evaluation._predict import write_predictions
 from pairtune.evaluation._report import write_report
 from pairtune.models._folders import BEST, RECORD
 from pairtune.models._saving import write_all_but_weights, write_config
@@ -66,12 +65,14 @@ def verdict(assessment: Assessment) -> dict[str, Any]:
 
 def publish(job: Job, folder: Path, outcome: Outcome, findings: list[str]) -> dict[str, Any]:
     """Write the results, and only then mark the run as complete. Returns its record."""
-    record = outcome.record | verdict(outcome.assessment) | {"status": "complete"}
-    record["gpu_peak_bytes"] = gpu_peak(job.engine.hardware)
+    record = outcome.record | verdict(outcome.assessment)
+    record.update(status="complete", gpu_peak_bytes=gpu_peak(job.engine.hardware))
     write_config(folder / BEST, job.pretrained.model, replace(job.spec, **record["calibration"]))
     write_card(folder / BEST, record)
     write_report(folder / REPORT, record, outcome.assessment, findings)
     if outcome.unlabelled is not None and job.splits.test:
+        from pairtune.evaluation._predict import write_predictions
+
         write_predictions(folder / PREDICTIONS, job.splits.test, outcome.unlabelled, job.task)
         note(f"The test split has no labels. Its predictions are in {folder / PREDICTIONS}.")
     write_json(folder / RECORD, record)

@@ -77,8 +77,10 @@ def settle(kind: type[Config], source: Any, base: Any, settings: dict[str, Any])
     else:
         start = with_file(kind(), Path(base))
     if isinstance(source, str | PathLike):
-        return replace(start, **settings, data_dir=fspath(source)), None
-    return replace(start, **settings, **({} if source is None else {"data_dir": None})), source
+        settings, source = settings | {"data_dir": fspath(source)}, None
+    elif source is not None:
+        settings = settings | {"data_dir": None}
+    return replace(start, **settings), source
 
 
 def release(hardware: Hardware) -> None:

@@ -1,6 +1,8 @@
 """Settings classes: declared once, checked alike from flags, files and Python calls."""
 
 import difflib
+import os
+import reprlib
 from collections.abc import Mapping
 from dataclasses import field, fields
 from functools import wraps
@@ -23,11 +25,15 @@ def settings(cls: type[T]) -> type[T]:
 
     @wraps(validate)
     def init(self: Any, **values: Any) -> None:
+        plain = {name: _plain(value) for name, value in values.items()}
         try:
-            validate(self, **values)
+            validate(self, **plain)
         except pydantic.ValidationError as error:
             names = [each.name for each in fields(made)]
-            raise PairtuneError(" ".join(_explain(e, names) for e in error.errors())) from None
+            # A union fails once for each of its members. One complaint a setting is enough.
+            faults = {fault["loc"][:1]: fault for fault in reversed(error.errors())}
+            message = " ".join(_explain(fault, names) for fault in reversed(faults.values()))
+            raise PairtuneError(message) from None
 
     made.__init__ = init
     return made
@@ -37,6 +43,15 @@ def narrow(cls: type[T], values: Mapping[str, Any]) -> T:
     """Build a settings class from those of `values` that it knows."""
     names = {each.name for each in fields(cls)}  # type: ignore[arg-type]
     return cls(**{name: value for name, value in values.items() if name in names})
+
+
+def _plain(value: Any) -> Any:
+    """Let a path stand where a name may, and a numpy number where Python's does."""
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, tuple):
+        return tuple(map(_plain, value))
+    return value.item() if getattr(value, "shape", None) == () else value
 
 
 def _explain(error: Mapping[str, Any], names: list[str]) -> str:
@@ -49,4 +64,4 @@ def _explain(error: Mapping[str, Any], names: list[str]) -> str:
     if error["type"] == "missing":
         return f"--{name} is needed."
     rule = error["msg"].removeprefix("Value error, ").replace("Input should", "it should")
-    return f"--{name} is {error['input']!r}, but {rule}."
+    return f"--{name} is {reprlib.repr(error['input'])}, but {rule}."

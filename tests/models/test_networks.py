@@ -27,6 +27,8 @@ def test_logits_and_gradients_equal_the_stock_models(family, filler):
     found_logits, found_grads = network_results(network, inputs_of(tokens, shape))
     torch.testing.assert_close(found_logits, logits, atol=1e-5, rtol=1e-4)
     assert_near(found_grads, grads, 1e-4)
+    with torch.no_grad():
+        torch.testing.assert_close(network(inputs_of(tokens, shape)), logits, atol=1e-5, rtol=1e-4)
 
 
 @pytest.mark.parametrize("family", PACKED)

@@ -1,0 +1,135 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from runs import record_of
+from tiny import write_data
+
+import pairtune
+from pairtune.cli import main
+
+ROOT = Path(__file__).parent.parent
+
+
+def python(*args, **options):
+    return subprocess.run(
+        [sys.executable, *map(str, args)], capture_output=True, text=True, **options
+    )
+
+
+def test_train_py_layers_its_settings_and_evaluate_py_repeats_the_score(random_bert, tmp_path):
+    data = write_data(tmp_path / "data")
+    shutil.copy(ROOT / "train.py", tmp_path)
+    (tmp_path / "config.py").write_text(
+        "from pairtune import Config\n"
+        f"config = Config(model={random_bert!r}, seed=1, epochs=5, batch_size=4)"
+    )
+    (tmp_path / "mine.toml").write_text("epochs = 4\nbatch-size = 24")
+    flags = ["--data-dir", data, "--config", "mine.toml", "--epochs", "2"]
+    trained = python("train.py", *flags, cwd=tmp_path)
+    assert trained.returncode == 0, trained.stderr
+    record = record_of(tmp_path / "models" / "data")
+    assert [record["config"][name] for name in ("seed", "batch_size", "epochs")] == [1, 24, 2]
+    header, first, second = trained.stdout.splitlines()[:3]
+    assert all(word in header for word in ("train acc", "dev F1", "elapsed", "pairs/s", "RAM free"))
+    assert (first.split()[0], second.split()[0]) == ("1", "2")
+    assert "\r" not in trained.stderr
+
+    flags = ["--checkpoint", tmp_path / "models" / "data", "--data_dir", data, "--json"]
+    scores = json.loads(python(ROOT / "evaluate.py", *flags).stdout)
+    assert [scores["test"][key] for key in ("accuracy", "loss")] == [
+        record["test"][key] for key in ("accuracy", "loss")
+    ]
+
+
+def test_train_prints_nothing_but_json_on_request(random_bert, tmp_path, capsys):
+    flags = [f"--data_dir={write_data(tmp_path)}", f"--model={random_bert}", "--epochs=1"]
+    assert main(["train", *flags, f"--output_dir={tmp_path / 'run'}", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["best_epoch"] == 1
+
+
+def test_help_and_reading_never_import_torch():
+    script = (
+        "import contextlib, sys, pairtune.cli\n"
+        "for name in pairtune.cli._COMMANDS:\n"
+        "    with contextlib.suppress(SystemExit): pairtune.cli.main([name, '--help'])\n"
+        "assert pairtune.cli.main(['check', 'data/sample']) == 0\n"
+        "assert not {'torch', 'transformers'} & sys.modules.keys()"
+    )
+    done = python("-c", script, cwd=ROOT)
+    assert done.returncode == 0, done.stderr
+    assert "--learning_rate" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("args", "words"),
+    [
+        (["train", "--epochs", "0"], "--epochs is 0"),
+        (["train", "--epochs", "many"], "--epochs"),
+        (["train", "--learning_rate", "nan"], "--learning_rate"),
+        (["train", "--device", "gpu"], "cuda"),
+        (["train", "--epoks", "1"], "--epoks"),
+        (["train", "--config", "nowhere.toml"], "nowhere.toml"),
+        (["train", "--config", "bad.toml"], "bad.toml: There is no setting 'epoch'"),
+        (["train", "--config", "broken.toml"], "line 2"),
+        (["evaluate"], "--checkpoint"),
+        (["teach"], "no command 'teach'"),
+    ],
+)
+def test_mistakes_exit_with_status_2(args, words, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    Path("bad.toml").write_text("epoch = 3")
+    Path("broken.toml").write_text("epochs = 3\nmodel = bert\n")
+    try:
+        status = main(args)
+    except SystemExit as stop:
+        status = stop.code
+    assert status == 2
+    assert words in capsys.readouterr().err
+
+
+def test_only_the_promised_names_are_public():
+    assert all(callable(getattr(pairtune, name)) for name in pairtune.__all__)
+    package = ROOT / "pairtune"
+    public = [path for path in package.rglob("*.py") if not path.name.startswith("_")]
+    assert sorted(public) == [package / "cli.py", package / "config.py"]
+
+
+def test_imports_run_one_way():
+    order = ["training", "evaluation", "models", "data", "utils"]
+    for level, name in enumerate(order):
+        for path in (ROOT / "pairtune" / name).glob("*.py"):
+            source = path.read_text(encoding="utf-8")
+            for above in ["cli", *order[:level]]:
+                assert f"from pairtune.{above}" not in source, path
+
+
+def test_a_wheel_trains_on_the_sample_outside_the_checkout(random_bert, tmp_path):
+    source, site = tmp_path / "source", tmp_path / "site"
+    ignored = shutil.ignore_patterns("__pycache__")
+    for name in ("pairtune", "data"):
+        shutil.copytree(ROOT / name, source / name, ignore=ignored)
+    for name in [
+        "pyproject.toml",
+        "setup.py",
+        "MANIFEST.in",
+        "requirements.txt",
+        "README.md",
+        "LICENSE",
+    ]:
+        shutil.copy(ROOT / name, source)
+    built = python("-m", "build", "--no-isolation", "--outdir", tmp_path, source)
+    assert built.returncode == 0, built.stderr
+    shutil.unpack_archive(next(tmp_path.glob("*.whl")), site, "zip")
+    assert {path.name.partition("-")[0] for path in site.iterdir()} == {"pairtune"}
+    flags = ["--model", random_bert, "--epochs", "1", "--json"]
+    done = python(
+        "-m", "pairtune", "train", *flags, cwd=site, env=os.environ | {"PYTHONPATH": site}
+    )
+    assert done.returncode == 0, done.stderr
+    assert str(site) in json.loads(done.stdout)["data"]["train"]["source"]
+    assert (site / "models" / "sample" / "report.html").is_file()

@@ -1,0 +1,250 @@
+"""One contender of benchmark.py, in a process of its own. The last line printed is its result.
+
+Each peer trains as its documentation shows, scores dev after each epoch, then scores test and
+saves once. That is less saving than pairtune does, so the whole command's time favours the peers.
+"""
+
+import csv
+import json
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+
+Result = dict[str, float]
+
+
+@dataclass(frozen=True)
+class Work:
+    model: str
+    data_dir: str
+    output_dir: str
+    device: str
+    precision: str
+    batch_size: int
+    max_length: int
+    epochs: int
+    scored_pairs: int
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}[
+            self.precision
+        ]
+
+    def now(self) -> float:
+        if self.device == "cuda":
+            torch.cuda.synchronize()
+        return time.perf_counter()
+
+    def columns(self, split: str) -> dict[str, list[Any]]:
+        with Path(self.data_dir, f"{split}.csv").open(encoding="utf-8", newline="") as file:
+            first, second, labels = zip(*list(csv.reader(file))[1:], strict=True)
+        return {"text_a": list(first), "text_b": list(second), "label": list(map(int, labels))}
+
+    def encoded(self, tokenizer: Any, split: str, **padding: Any) -> list[dict[str, Any]]:
+        first, second, labels = self.columns(split).values()
+        fed = tokenizer(first, second, truncation=True, max_length=self.max_length, **padding)
+        fed["labels"] = labels
+        return [dict(zip(fed, row, strict=True)) for row in zip(*fed.values(), strict=True)]
+
+    def load(self) -> tuple[Any, Any]:
+        from transformers import AutoModelForSequenceClassification, AutoTokenizer
+
+        model = AutoModelForSequenceClassification.from_pretrained(self.model, dtype=torch.float32)
+        return model, AutoTokenizer.from_pretrained(self.model)
+
+    def arguments(self) -> dict[str, Any]:
+        return {
+            "output_dir": self.output_dir,
+            "per_device_train_batch_size": self.batch_size,
+            "per_device_eval_batch_size": self.batch_size,
+            "num_train_epochs": self.epochs,
+            "learning_rate": 2e-5,
+            "weight_decay": 0.01,
+            "bf16": self.precision == "bf16",
+            "fp16": self.precision == "fp16",
+            "use_cpu": self.device == "cpu",
+            "eval_strategy": "epoch",
+            "save_strategy": "no",
+            "report_to": [],
+            "disable_tqdm": True,
+        }
+
+    def pairs_to_score(self) -> list[tuple[str, str]]:
+        """All distinct, so that nobody can gain by remembering a pair."""
+        first, second, _ = self.columns("train").values()
+        count = len(first)
+        return [
+            (first[n % count], second[(n + n // count) % count]) for n in range(self.scored_pairs)
+        ]
+
+
+def epoch_clock(work: Work, seconds: list[float]) -> Any:
+    from transformers import TrainerCallback
+
+    class Clock(TrainerCallback):
+        def on_epoch_begin(self, *_: Any, **__: Any) -> None:
+            self.began = work.now()
+
+        def on_epoch_end(self, *_: Any, **__: Any) -> None:
+            seconds.append(work.now() - self.began)
+
+    return Clock()
+
+
+def plain_loop(work: Work) -> Result:
+    """The usual tutorial, with every row padded to max_length."""
+    from transformers import default_data_collator
+
+    model, tokenizer = work.load()
+    model.to(work.device)
+    loaders: dict[str, Any] = {
+        split: torch.utils.data.DataLoader(
+            work.encoded(tokenizer, split, padding="max_length"),  # type: ignore[arg-type]
+            work.batch_size,
+            shuffle=split == "train",
+            collate_fn=default_data_collator,
+        )
+        for split in ("train", "dev", "test")
+    }
+    optimizer = torch.optim.AdamW(model.parameters(), 2e-5)
+    scaler = torch.amp.GradScaler(work.device, enabled=work.precision == "fp16")
+
+    def loss_of(batch: dict[str, torch.Tensor]) -> torch.Tensor:
+        with torch.autocast(work.device, work.dtype, enabled=work.precision != "fp32"):
+            return model(**{name: each.to(work.device) for name, each in batch.items()}).loss
+
+    @torch.no_grad()
+    def score(split: str) -> float:
+        model.eval()
+        return sum(loss_of(batch).item() for batch in loaders[split])
+
+    for _ in range(work.epochs):
+        model.train()
+        began = work.now()
+        for batch in loaders["train"]:
+            scaler.scale(loss_of(batch)).backward()
+            scaler.unscale_(optimizer)
+            torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+            scaler.step(optimizer)
+            scaler.update()
+            optimizer.zero_grad()
+        seconds = work.now() - began
+        score("dev")
+    score("test")
+    model.save_pretrained(work.output_dir)
+    return {"epoch_seconds": seconds}
+
+
+def trainer(work: Work, **options: Any) -> Result:
+    from transformers import DataCollatorWithPadding, Trainer, TrainingArguments
+
+    model, tokenizer = work.load()
+    seconds: list[float] = []
+    coach = Trainer(
+        model,
+        TrainingArguments(**work.arguments(), **options),
+        DataCollatorWithPadding(tokenizer, pad_to_multiple_of=8 if work.device == "cuda" else None),
+        work.encoded(tokenizer, "train"),
+        work.encoded(tokenizer, "dev"),
+        processing_class=tokenizer,
+        callbacks=[epoch_clock(work, seconds)],
+    )
+    coach.train()
+    coach.evaluate(work.encoded(tokenizer, "test"))
+    coach.save_model()
+    return {"epoch_seconds": seconds[-1]}
+
+
+def cross_encoder(work: Work) -> Result:
+    from datasets import Dataset
+    from sentence_transformers import cross_encoder as library
+
+    model = library.CrossEncoder(work.model, max_length=work.max_length, device=work.device)
+    train, dev, test = (Dataset.from_dict(work.columns(s)) for s in ("train", "dev", "test"))
+    seconds: list[float] = []
+    coach = library.CrossEncoderTrainer(
+        model,
+        library.CrossEncoderTrainingArguments(**work.arguments()),
+        train,
+        dev,
+        callbacks=[epoch_clock(work, seconds)],
+    )
+    coach.train()
+    coach.evaluate(test)
+    model.save_pretrained(work.output_dir)
+    return {"epoch_seconds": seconds[-1]}
+
+
+def cross_encoder_predict(work: Work, batch_size: int | None = None) -> Result:
+    from sentence_transformers import CrossEncoder
+
+    model = CrossEncoder(
+        work.model,
+        max_length=work.max_length,
+        device=work.device,
+        model_kwargs={"dtype": work.dtype},
+    )
+    return time_scoring(work, partial(model.predict, batch_size=batch_size or work.batch_size))
+
+
+def pairtune_predict(work: Work) -> Result:
+    import pairtune
+
+    model = pairtune.load(work.model, device=work.device, precision=work.precision)
+    return time_scoring(work, model.predict_proba)
+
+
+def time_scoring(work: Work, score: Callable[[list[tuple[str, str]]], Any]) -> Result:
+    """From texts to probabilities, with the model loaded and warm."""
+    pairs = work.pairs_to_score()
+    score(pairs[:64])
+    began = work.now()
+    score(pairs)
+    return {"scoring_seconds": work.now() - began}
+
+
+def ceilings(work: Work) -> Result:
+    """The device's best rates of matrix arithmetic and of memory traffic."""
+
+    def fastest(operation: Callable[[], Any]) -> float:
+        times = []
+        for _ in range(8):
+            began = work.now()
+            operation()
+            times.append(work.now() - began)
+        return min(times)
+
+    side = 8192 if work.device == "cuda" else 2048
+    matrix = torch.randn(side, side, device=work.device, dtype=work.dtype)
+    source, target = torch.rand(2, 4 * side * side, device=work.device)
+    return {
+        "flops": 2 * side**3 / fastest(lambda: matrix @ matrix),
+        "bytes_per_second": 2 * source.nbytes / fastest(lambda: target.copy_(source)),
+    }
+
+
+PEERS: dict[str, Callable[[Work], Result]] = {
+    "plain": plain_loop,
+    "trainer": trainer,
+    "trainer-grouped": partial(trainer, train_sampling_strategy="group_by_length"),
+    "trainer-compiled": partial(trainer, torch_compile=True),
+    "cross-encoder": cross_encoder,
+    "cross-encoder-predict": cross_encoder_predict,
+    "cross-encoder-predict-256": partial(cross_encoder_predict, batch_size=256),
+    "pairtune-predict": pairtune_predict,
+    "ceilings": ceilings,
+}
+
+if __name__ == "__main__":
+    given = Work(**json.loads(sys.argv[2]))
+    result = PEERS[sys.argv[1]](given)
+    if given.device == "cuda":
+        result["peak_bytes"] = torch.cuda.max_memory_reserved()
+    print(json.dumps(result))
