@@ -100,6 +100,16 @@ def test_short_answers_are_texts_beside_a_label(read):
     assert read(headed(rows, names=("question", "answer", "label"))) == rows
 
 
+def test_unknown_names_above_a_few_word_labels(read):
+    rows = [(a, b, "entailment" if y == "1" else "neutral") for a, b, y in ROWS]
+    assert read(headed(rows, names=("left side", "right side", "outcome"))) == rows
+
+
+def test_rising_scores_are_not_row_numbers(read):
+    rows = [(a, b, y) for (a, b, _), y in zip(ROWS, ["0", "0.8", "3", "4"], strict=True)]
+    assert read(text([(y, a, b) for a, b, y in rows])) == rows
+
+
 def test_the_header_flag(read):
     content = "cat,dog\ncup,mug\n"
     assert read(content, header="yes") == [("cup", "mug", None)]

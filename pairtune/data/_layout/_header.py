@@ -7,6 +7,7 @@ from itertools import chain, islice
 from typing import Any
 
 from pairtune.config import _Reading
+from pairtune.data._labels import is_label_word
 from pairtune.data._layout._names import is_known, name_key
 from pairtune.data._layout._profile import Profile, Shape, is_short, profiles, word_count
 from pairtune.data._limits import check_columns
@@ -179,13 +180,19 @@ def _looks_like_names(cells: list[str], columns: list[Profile]) -> bool:
         # A first pair with a mistyped label is still a pair.
         ends = tuple(".?!。？！")
         return not (prose and all(cell.endswith(ends) or word_count(cell) > 5 for cell, _ in prose))
-    if any(each.classes and not each.admits(cell) for cell, each in both):
+    unseen = [
+        (cell, each)
+        for cell, each in both
+        if each.classes and cell.casefold() not in each.keys and not is_label_word(cell)
+    ]
+    long_below = bool(prose) and not any(is_short(v) for _, each in prose for v in each.values[:50])
+    if any(long_below or not each.admits(cell) for cell, each in unseen):
         return not sentences
     if sentences or any(each.label_words and cell.casefold() in each.keys for cell, each in both):
         return False
     # Only texts are left to go by, and losing a pair is worse than gaining one.
     return any(map(is_known, cells)) or (
-        bool(prose)
-        and all(not any(map(is_short, each.values[:50])) and cell.isascii() for cell, each in prose)
+        long_below
+        and all(cell.isascii() for cell, _ in prose)
         and all(" " not in cell or cell[:-1] == prose[0][0][:-1] for cell, _ in prose)
     )

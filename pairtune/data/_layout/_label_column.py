@@ -59,7 +59,7 @@ def label_by_content(choice: Choice) -> int | None:
 
 def _counts_rows(choice: Choice, at: int) -> bool:
     numbers = choice.holds[at].numbers
-    return len(numbers) > 1 and numbers == sorted(set(numbers))
+    return len(numbers) > 1 and numbers == [int(numbers[0]) + n for n in range(len(numbers))]
 
 
 def _could_be_label(choice: Choice, at: int) -> bool:
