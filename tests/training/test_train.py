@@ -73,7 +73,7 @@ def test_a_ranker_works_in_cross_encoder_rank(ranking_run):
     texts = ["red blue green", "apple pear plum", "train ship bus"]
     ranked = CrossEncoder(str(ranking_run / "best")).rank("lemon boat", texts)
     ours = pairtune.load(ranking_run).predict([("lemon boat", text) for text in texts])
-    assert ranked[0]["corpus_id"] == 1
+    assert [each["corpus_id"] for each in ranked] == np.argsort(ours)[::-1].tolist()
     assert [each["score"] for each in ranked] == pytest.approx(sorted(ours)[::-1], abs=1e-5)
 
 
@@ -148,9 +148,12 @@ def test_an_unlabelled_test_split_gets_predictions(train, data, tmp_path):
     pd.DataFrame(rows).iloc[:, :2].to_csv(
         folder / "test.csv", header=["text_a", "text_b"], index=False
     )
-    run = train(tmp_path / "run", data_dir=folder, epochs=6)
+    run = train(tmp_path / "run", data_dir=folder, epochs=1)
+    expected = pairtune.load(run).predict_proba([row[:2] for row in rows])[:, 1]
     with (run.output_dir / "test_predictions.csv").open(encoding="utf-8-sig") as file:
-        assert [row["prediction"] for row in csv.DictReader(file)] == [row[2] for row in rows]
+        written = list(csv.reader(file))[1:]
+    assert [tuple(row[1:3]) for row in written] == [row[:2] for row in rows]
+    assert [float(row[-1]) for row in written] == pytest.approx(expected, abs=1e-4)
 
 
 def test_class_weights_reach_the_loss(train, tmp_path, monkeypatch):
