@@ -185,10 +185,13 @@ def quantize(source: Path, target: Path, careful: bool) -> None:
     blocks = require("onnxruntime.quantization.matmul_nbits_quantizer", "export", "--int8")
     graph = onnx.load(str(source), load_external_data=False).graph
     narrowing = {w.name for w in graph.initializer if len(w.dims) == 2 and w.dims[0] > w.dims[1]}
+    # Of the tables only the words' is large, and the positions' holds outliers.
+    words = max(graph.initializer, key=lambda w: max(w.dims, default=0)).name
     spared = [
         node.name
         for node in graph.node
-        if node.op_type == "MatMul" and (careful or node.input[1] in narrowing)
+        if (node.op_type == "MatMul" and (careful or node.input[1] in narrowing))
+        or (node.op_type == "Gather" and node.input[0] != words)
     ]
     large = any(w.data_location == onnx.TensorProto.EXTERNAL for w in graph.initializer)
     del graph

@@ -140,5 +140,5 @@ def _pairs(X: Any) -> Pairs:
     rows = _rows(X)
     if iter(rows) is rows:
         rows = list(rows)
-    first = next(iter(rows), None)
+    first = next(iter(rows), "")
     return listed_pairs(rows, single=isinstance(first, str) or np.size(first) == 1)
