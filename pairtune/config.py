@@ -125,7 +125,7 @@ class Config(_Hardware, _Reading):
 
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 42
     """Seeds the new head, the order of rows and dropout."""
-    seeds: _Count = 1
+    seeds: Annotated[int, Field(ge=1, le=1000)] = 1
     """Train this many runs, with seeds counted up from --seed, and report mean and spread."""
     search: Annotated[float, Field(gt=0)] | None = None
     """First spend this many minutes tuning rate, layer decay and epochs on dev."""

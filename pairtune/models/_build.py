@@ -1,5 +1,6 @@
 """Turning a transformers model into the fastest network that gives its outputs."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from pairtune.models._network import Inputs, Network, to_device
 from pairtune.models._packed import PackedNetwork
 from pairtune.models._stock import StockNetwork
 from pairtune.utils._console import note
+from pairtune.utils._errors import PairtuneError
 
 
 def build_network(model: Any, tokenizer: Any, hardware: Hardware, max_length: int) -> Network:
@@ -27,7 +29,14 @@ def build_network(model: Any, tokenizer: Any, hardware: Hardware, max_length: in
         except Exception as error:
             note(f"The packed encoder cannot run this model ({brief(error)}); using the stock one.")
     stock = StockNetwork(model, tokenizer, hardware.dtype)
-    stock.prepare(max_length)
+    try:
+        stock.prepare(max_length)
+        _try_stock(stock)
+    except Exception as error:
+        raise PairtuneError(
+            f"{model.config.name_or_path} cannot be used for this: {brief(error)}. Choose an "
+            "encoder, such as a model of the BERT family."
+        ) from error
     return stock.to(hardware.device).eval()
 
 
@@ -51,21 +60,29 @@ def _checked_packed(
     packed.dtype = hardware.dtype
     head_size = packed.width // packed.heads
     packed.flash = hardware.flash and head_size % 8 == 0 and head_size <= 128
-    fuse = packed.flash and hardware.triton
+    if packed.flash and hardware.triton:
+        with suppress(ImportError):
+            from pairtune.models._fused import FusedLayers
+
+            packed.fused = FusedLayers()
     while True:
         try:
-            if fuse:
-                from pairtune.models._fused import FusedLayers
-
-                packed.fused = FusedLayers()
             _require_close(_run(packed, tokens, hardware.device), expected, 0.1)
             return packed
         except Exception as error:
-            if not packed.flash or isinstance(error, torch.OutOfMemoryError):
+            if isinstance(error, torch.OutOfMemoryError) or not packed.simplify(brief(error)):
                 raise
-            what = "the fused kernels" if fuse else "flash attention"
-            note(f"Going on without {what}: {brief(error)}")
-            packed.flash, packed.fused, fuse = fuse, None, False
+
+
+def _try_stock(stock: StockNetwork) -> None:
+    """Run two padded rows on the CPU, so that a misfit shows before anything is overwritten."""
+    tokens = _trial_tokens(stock.model.config, stock.has_segments)
+    if isinstance(end := getattr(stock.model.config, "eos_token_id", None), int):
+        tokens.ids[tokens.ids == end] = 0
+        tokens.ids[tokens.offsets[1:] - 1] = end  # BART and T5 read the last of these.
+    precision, stock.precision = stock.precision, torch.float32
+    _run(stock.eval(), tokens, torch.device("cpu"))
+    stock.precision = precision
 
 
 def _trial_tokens(config: Any, has_segments: bool) -> Tokens:

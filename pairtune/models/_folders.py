@@ -30,6 +30,8 @@ def locate(checkpoint: str | Path) -> Located:
     if (path / RECORD).exists():
         record = read_record(path)
         if not (path / BEST).is_dir():
+            if first := next(path.glob(f"seed-*/{BEST}"), None):  # The first seed is not done.
+                return locate(first)
             raise PairtuneError(
                 f"{path} holds no trained model yet: it has no {BEST}/ folder. Finish the run "
                 f"with `pairtune train --resume --output_dir {path}` and its earlier flags."

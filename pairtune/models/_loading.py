@@ -17,7 +17,7 @@ from pairtune.models._bi import HEAD, BiEncoder, named_weights
 from pairtune.models._folders import WEIGHTS, require_known_format
 from pairtune.models._spec import Spec
 from pairtune.models._stock import last_linear
-from pairtune.models._weights_file import DamagedFile, read_weights
+from pairtune.models._weights_file import DamagedFile, checksum, read_weights
 from pairtune.utils._console import note
 from pairtune.utils._errors import PairtuneError
 
@@ -31,6 +31,9 @@ class Pretrained:
     """The weights as loaded, on the CPU. Training never writes to them."""
     new: frozenset[str]
     """The tensors that the checkpoint lacked, or had for other labels."""
+
+    def digest(self) -> str:
+        return checksum({name: t for name, t in self.tensors.items() if name not in self.new})
 
     def start(self, seed: int) -> dict[str, Tensor]:
         """The weights that a run starts from. They depend on nothing but the seed."""
@@ -82,6 +85,8 @@ def load_pretrained(name: str, spec: Spec, tokenizer: Any, dropout: float | None
     config.id2label = dict(enumerate(labels))
     config.label2id = {label: number for number, label in enumerate(labels)}
     config.problem_type = None
+    if tokenizer.pad_token is None:
+        tokenizer.pad_token = tokenizer.eos_token
     if getattr(config, "pad_token_id", None) is None:
         config.pad_token_id = tokenizer.pad_token_id
     if dropout is not None:
@@ -105,9 +110,12 @@ def load_pretrained(name: str, spec: Spec, tokenizer: Any, dropout: float | None
     else:
         last = {id(parameter) for parameter in last_linear(model).parameters()}
         new |= {key for key, tensor in named_weights(model).items() if id(tensor) in last}
-        if had_head:
-            shown = ", ".join(map(str, old_labels[:6]))
-            note(f"Replacing the head of {name}: it was trained for other labels ({shown}).")
+    if (had_head or hasattr(config, "pairtune")) and new:
+        shown = ", ".join(map(str, old_labels[:6]))
+        why = f"it was trained for other labels ({shown})"
+        if bi or spec.task == "regression":
+            why = f"{'a bi-encoder' if bi else 'regression'} always starts with a new one"
+        note(f"Replacing the head of {name}: {why}.")
     if len(tokenizer) > (rows := getattr(config, "vocab_size", len(tokenizer))):
         raise PairtuneError(
             f"The tokenizer of {name} has {len(tokenizer):,} tokens, but its model only {rows:,}. "

@@ -74,6 +74,10 @@ class Network(nn.Module, ABC):
     @abstractmethod
     def describe(self) -> dict[str, str]: ...
 
+    def simplify(self, reason: str) -> bool:
+        """Give up the most delicate fast path still in use, and say so. False if none is left."""
+        return False
+
     def forward(self, inputs: Inputs) -> Tensor:
         """float32 (rows, outputs)."""
         encoded = self.encode(inputs)

@@ -14,6 +14,7 @@ from pairtune.models._bi import BiEncoder, PairHead, named_weights
 from pairtune.models._dropout import add_dropped, dropout
 from pairtune.models._families import Family
 from pairtune.models._network import Inputs, Network, Weight, linear_fp32, mean_pool
+from pairtune.utils._console import note
 
 # Makes one parameter of the given transformers tensors, joined along their first axis.
 Adopt = Callable[..., nn.Parameter]
@@ -174,6 +175,14 @@ class PackedNetwork(Network):
                 self.fused.finish()
         found: Any = [(p.grad, g) for p, g in zip(trained, grads, strict=True) if g is not None]
         torch._foreach_add_(*zip(*found, strict=True))
+
+    def simplify(self, reason: str) -> bool:
+        if not self.flash:
+            return False
+        what = "the fused kernels" if self.fused else "flash attention"
+        note(f"Going on without {what}: {reason}")
+        self.flash, self.fused = bool(self.fused), None
+        return True
 
     def describe(self) -> dict[str, str]:
         attention = "flash" if self.flash else "padded"

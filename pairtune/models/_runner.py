@@ -1,6 +1,7 @@
 """Running a network over any number of rows, within the device's memory."""
 
 from collections import deque
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -28,6 +29,8 @@ class Runner:
         self._most_tokens = _BATCH_NUMBERS[device.type] // network.width
         self._most_rows = batch_size or self._most_tokens
         self._vectors: dict[bytes, np.ndarray] = {}
+        self.make_room: Callable[[], bool] = lambda: False
+        """Called when memory runs out; it says whether it freed any."""
 
     def forget(self) -> None:
         """Drop a bi-encoder's remembered vectors, once its weights have changed."""
@@ -93,6 +96,8 @@ class Runner:
         except RuntimeError as error:
             if not out_of_memory(error):
                 raise
+        if self.make_room():
+            return self._try(tokens, sequences, lengths)
         if len(sequences) == 1:
             raise no_room(batch.shape.longest)
         self._most_tokens = batch.shape.longest * -(-len(sequences) // 2)

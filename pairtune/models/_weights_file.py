@@ -20,7 +20,7 @@ class DamagedFile(Exception):
 
 def write_weights(path: Path, tensors: Mapping[str, Tensor], record: Mapping[str, Any]) -> None:
     text = to_json(record, indent=None)
-    metadata = {"format": "pt", "pairtune": text, "checksum": _checksum(tensors, text)}
+    metadata = {"format": "pt", "pairtune": text, "checksum": checksum(tensors, text)}
     with replacing(path) as partial:
         partial.touch()
         mode = partial.stat().st_mode
@@ -43,7 +43,7 @@ def read_weights(path: Path, *, ours: bool = True) -> tuple[dict[str, Tensor], d
         raise DamagedFile(f"{path} is missing or cut short") from error
     if not ours and "pairtune" not in metadata:
         return tensors, {}
-    if metadata.get("checksum") != _checksum(tensors, metadata.get("pairtune", "")):
+    if metadata.get("checksum") != checksum(tensors, metadata.get("pairtune", "")):
         raise DamagedFile(f"{path} does not match its checksum")
     return tensors, json.loads(metadata["pairtune"])
 
@@ -56,7 +56,7 @@ def is_whole(path: Path) -> bool:
     return True
 
 
-def _checksum(tensors: Mapping[str, Tensor], record: str) -> str:
+def checksum(tensors: Mapping[str, Tensor], record: str = "") -> str:
     digest = xxhash.xxh3_128(record.encode())
     for name in sorted(tensors):
         digest.update(f"{name}{list(tensors[name].shape)}".encode())

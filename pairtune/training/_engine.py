@@ -12,6 +12,7 @@ from pairtune.config import Config
 from pairtune.data._batches import Shape, exact_shape, pack, sequences_of
 from pairtune.data._tokens import Tokens
 from pairtune.evaluation._tasks import Task
+from pairtune.models._build import brief
 from pairtune.models._hardware import Hardware
 from pairtune.models._network import Inputs, Network, to_device
 from pairtune.models._runner import Runner, no_room, out_of_memory
@@ -56,6 +57,7 @@ class Engine:
         self.optimizer = Optimizer(trained, hardware, config.weight_decay, config.max_grad_norm)
         self.graphs = Graphs(hardware)
         self._runner = Runner(network, hardware.device, task.outputs)
+        self._runner.make_room = self.graphs.clear
         self._step_rows = config.batch_size * config.gradient_accumulation
         self._batch_rows = -(-config.batch_size // world.size)
         self._staging: dict[Shape, Tensor] = {}
@@ -85,7 +87,13 @@ class Engine:
         self.accumulate(examples, rows)
         self.world.add(self.optimizer.grad)
         self.optimizer.set_rate(rate)
-        self.graphs.run("update", None, self._update)
+        try:
+            self.graphs.run("update", None, self._update)
+        except torch.OutOfMemoryError:
+            raise PairtuneError(
+                "Out of memory in the optimizer. Resume with --no_graphs, or start again with "
+                "half the --batch_size and twice the --gradient_accumulation."
+            ) from None
 
     def accumulate(self, examples: Examples, rows: np.ndarray) -> None:
         """Add the gradient of this process's share of a step, in batches that fit in memory."""
@@ -97,11 +105,16 @@ class Engine:
                 for start in range(0, len(mine), self._batch_rows):
                     self._add_batch(examples, mine[start : start + self._batch_rows], len(rows))
                 return
-            except RuntimeError as error:
-                if not out_of_memory(error):
+            except Exception as error:
+                full = out_of_memory(error)
+                if not full and not self.network.simplify(brief(error)):
                     raise
             # Outside the handler, where the failed batch's tensors are no longer held.
-            self._shrink(len(mine), examples.tokens)
+            self._discard()
+            self.graphs.clear()
+            self._staging.clear()
+            if full:
+                self._shrink(len(mine), examples.tokens)
 
     def predict(self, tokens: Tokens, rows: np.ndarray | None = None) -> np.ndarray:
         """float32 (rows, outputs), in every process."""
@@ -179,11 +192,6 @@ class Engine:
         self._pending.zero_()
 
     def _shrink(self, rows: int, tokens: Tokens) -> None:
-        if self.hardware.cuda:
-            torch.cuda.synchronize()
-        self._discard()
-        self.graphs.clear()
-        self._staging.clear()
         tried = self._batch_rows if self.graphs.enabled else min(rows, self._batch_rows)
         if tried == 1:
             raise no_room(tokens.longest)

@@ -1,20 +1,17 @@
-"""Claiming a run folder, and deciding whether the run in it may be continued."""
+"""Naming a run folder, claiming it, and never destroying what it holds unasked."""
 
 import re
 import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, fields, replace
-from itertools import count
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
-from pairtune.config import Config, _Hardware
-from pairtune.data._pairs import Splits
-from pairtune.models._folders import BEST, RECORD, DamagedRecord, read_record
+from pairtune.config import Config
+from pairtune.models._folders import BEST, RECORD, DamagedRecord, locate, read_record
 from pairtune.training._store import STATE, whole_states
 from pairtune.utils._console import warn
 from pairtune.utils._errors import PairtuneError
@@ -27,34 +24,30 @@ TRIALS = "search.json"
 WINNER = "search.toml"
 TENSORBOARD = "tensorboard"
 # In the order in which --overwrite removes them.
-_OURS = (STATE, "seed-[0-9]*", TRIALS, WINNER, BEST, REPORT, PREDICTIONS, TENSORBOARD, RECORD)
-# These may change when a run resumes: the next machine may differ, and data goes by its content.
-_FREE = {
-    *(each.name for each in fields(_Hardware)),
-    *("data_dir", "output_dir", "resume", "overwrite", "save_steps", "rebuild_cache"),
-    "tensorboard",
-}
+_OURS = (STATE, TRIALS, WINNER, BEST, REPORT, PREDICTIONS, TENSORBOARD, RECORD)
 
 
-def name_folder(config: Config) -> Path:
-    """--output_dir, or else a new folder in models/; with --resume, the newest one there."""
+def name_folder(config: Config, source: str | None) -> Path:
+    """--output_dir, or a new folder in models/; to resume or overwrite, this data's newest."""
     if config.output_dir is not None:
         return Path(config.output_dir).expanduser()
-    source = str(config.data_dir or "sample")
-    name = Path(source).name if source.startswith("hf:") else Path(source).resolve().name
-    name = re.sub(r"[^\w-]+", "-", name.partition(".")[0]) or "run"
-    paths = (Path("models", name if n == 1 else f"{name}-{n}") for n in count(1))
-    newest = None
-    while (path := next(paths)).exists() and any(path.iterdir()):
-        newest = path
-    return newest if newest and (config.resume or config.overwrite) else path
+    name = re.sub(r"[^\w-]+", "-", Path(source or "run").name.partition(".")[0]) or "run"
+    taken = {
+        int(match[1] or 1): path
+        for path in Path("models").glob(f"{name}*")
+        if (match := re.fullmatch(rf"{name}(?:-(\d+))?", path.name))
+    }
+    own = [number for number, path in taken.items() if _trained_on(path, source)]
+    if own and (config.resume or (config.overwrite and source)):
+        return taken[max(own)]
+    return Path("models", f"{name}-{max(taken) + 1}" if taken else name)
 
 
 @contextmanager
 def claim(folder: Path) -> Iterator[None]:
     """Hold the folder against other runs. The system lets go of it if this process dies."""
-    made = [path for path in (folder, *folder.parents) if not path.exists()]
     with writing(folder):
+        made = [path for path in (folder, *folder.parents) if not path.exists()]
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
     lock = FileLock(folder / ".lock", blocking=False)
@@ -82,8 +75,13 @@ def earlier_record(folder: Path, config: Config) -> dict[str, Any] | None:
     found = _ours(folder)
     if config.overwrite and config.resume:
         raise PairtuneError("--resume and --overwrite contradict each other. Pass one of them.")
-    if config.overwrite and config.model and Path(config.model).exists():
-        source = Path(config.model).resolve()
+    if found and not _is_a_run(folder):
+        raise PairtuneError(
+            f"{folder} is not a pairtune run, but has its own {found[0].name}, which a run would "
+            "replace. Choose another --output_dir."
+        )
+    if config.overwrite and config.model:
+        source = Path(locate(config.model).model).resolve()
         if any(source.is_relative_to(path.resolve()) for path in found):
             raise PairtuneError(
                 f"--overwrite would delete --model {config.model}. Choose another --output_dir."
@@ -98,7 +96,7 @@ def earlier_record(folder: Path, config: Config) -> dict[str, Any] | None:
     try:
         return read_record(folder)
     except DamagedRecord:
-        for place in (folder, *sorted(folder.glob("seed-[0-9]*"))):
+        for place in (folder, *_seed_folders(folder)):
             for _, facts in whole_states(place, report=False):
                 warn(f"{folder / RECORD} is missing or damaged. Using the saved state's copy.")
                 return facts["run"]
@@ -106,48 +104,6 @@ def earlier_record(folder: Path, config: Config) -> dict[str, Any] | None:
             f"{folder / RECORD} is missing or damaged, and there is no saved state, so this run "
             "cannot resume. Choose another --output_dir, or pass --overwrite."
         ) from None
-
-
-def inherit(config: Config, record: dict[str, Any]) -> Config:
-    """Take from the earlier run what is unset now; refuse what is set to something else."""
-    then, now = record["config"], asdict(config)
-    unset = {
-        name: then[name]
-        for name, value in now.items()
-        if name not in _FREE
-        and name in then
-        and (value is None or (name, value) == ("task", "auto"))
-    }
-    changed = [
-        f"--{name} was {then[name]!r} and is now {value!r}"
-        for name, value in now.items()
-        if name not in _FREE | unset.keys() and then.get(name, value) != value
-    ]
-    if changed:
-        raise _refusal(changed, "settings")
-    if config.data_dir is None and record["data_dir"] != "sample":
-        unset["data_dir"] = record["data_dir"]
-    return replace(config, **unset)
-
-
-def describe_data(splits: Splits) -> dict[str, dict[str, Any]]:
-    return {
-        name: {"source": pairs.source, "rows": len(pairs), "digest": pairs.digest}
-        for name, pairs in splits.items()
-    }
-
-
-def require_same_data(then: dict[str, Any], now: dict[str, Any]) -> None:
-    changed = []
-    for name in dict.fromkeys([*then, *now]):
-        old, new = then.get(name), now.get(name)
-        if old is None or new is None:
-            changed.append(f"the {name} split is {'gone' if old else 'new'}")
-        elif old["digest"] != new["digest"]:
-            how = f"{old['rows']:,} rows then, {new['rows']:,} now"
-            changed.append(f"the {name} split, {new['source']}, has changed ({how})")
-    if changed:
-        raise _refusal(changed, "data")
 
 
 def require_space(folder: Path, needed: int) -> None:
@@ -177,11 +133,26 @@ def tidy(folder: Path, *, everything: bool) -> None:
 
 
 def _ours(folder: Path) -> list[Path]:
-    return [path for pattern in _OURS for path in sorted(folder.glob(pattern))]
+    return [*_seed_folders(folder), *(folder / name for name in _OURS if (folder / name).exists())]
 
 
-def _refusal(changes: list[str], what: str) -> PairtuneError:
-    return PairtuneError(
-        f"Cannot resume with other {what}: {'; '.join(changes)}. Go back to the earlier {what}, "
-        "choose another --output_dir, or start over with --overwrite in place of --resume."
+def _seed_folders(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.glob("seed-*/") if path.name[5:].isdigit())
+
+
+def _is_a_run(folder: Path) -> bool:
+    """Even a damaged run shows that it is ours in one of these."""
+    for path, sign in ((RECORD, b'"format_version"'), (f"{BEST}/config.json", b'"pairtune"')):
+        with suppress(OSError):
+            if sign in (folder / path).read_bytes():
+                return True
+    return any(folder.glob(f"{STATE}/step-*.safetensors")) or any(
+        map(_is_a_run, _seed_folders(folder))
     )
+
+
+def _trained_on(folder: Path, source: str | None) -> bool:
+    try:
+        return read_record(folder)["data_dir"] == source
+    except PairtuneError:
+        return False

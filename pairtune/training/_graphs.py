@@ -35,7 +35,8 @@ class Graphs:
         elif not self.enabled or len(self._graphs) >= MOST_GRAPHS:
             work()
         elif kind not in self._warmed:
-            self._warm_up(work)
+            # Kernels compile, and libraries set themselves up, outside a graph.
+            work()
             self._warmed.add(kind)
         elif graph := self._capture(work):
             self._graphs[key] = graph
@@ -43,26 +44,21 @@ class Graphs:
         else:
             work()
 
-    def clear(self) -> None:
+    def clear(self) -> bool:
+        """Give back the graphs' memory. Returns whether there were any."""
+        had_some = bool(self._graphs)
         self._graphs.clear()
         gc.collect()
         if self._device.type == "cuda":
             torch.cuda.empty_cache()
-
-    def _warm_up(self, work: Callable[[], None]) -> None:
-        """Compiling kernels and making workspaces must happen outside a graph, on its stream."""
-        stream = side_stream(self._device, "capture")
-        stream.wait_stream(torch.cuda.current_stream())
-        try:
-            with torch.cuda.stream(stream):
-                work()
-        finally:
-            torch.cuda.synchronize()
-        # The graphs' pool cannot reuse what this run left in the ordinary one.
-        torch.cuda.empty_cache()
+        return had_some
 
     def _capture(self, work: Callable[[], None]) -> torch.cuda.CUDAGraph | None:
         """Record `work` without running it."""
+        # Capture resets the random state that replays still in flight read.
+        torch.cuda.synchronize()
+        # The graphs' pool cannot reuse what eager work left in the ordinary one.
+        torch.cuda.empty_cache()
         graph = torch.cuda.CUDAGraph()
         pool = next(iter(self._graphs.values())).pool() if self._graphs else None
         collecting, sync_mode = gc.isenabled(), torch.cuda.get_sync_debug_mode()

@@ -16,6 +16,7 @@ from pairtune.data._tokenizer import length_limit, load_tokenizer
 from pairtune.data._tokens import Tokens
 from pairtune.evaluation._tasks import Task
 from pairtune.models._build import build_network
+from pairtune.models._folders import locate
 from pairtune.models._hardware import Hardware
 from pairtune.models._loading import Pretrained, head_order, load_pretrained, model_config
 from pairtune.models._runner import out_of_memory
@@ -92,7 +93,8 @@ def prepare(config: Config, splits: Splits, task: Task, hardware: Hardware, worl
     labelled = {name: kept for name, pairs in splits.items() if len(kept := pairs.labelled())}
     train = labelled["train"]
     _check(config, task, train)
-    name = choose_model(config, train, hardware)
+    chosen = choose_model(config, train, hardware)
+    name = locate(chosen).model
     architecture, tokenizer = model_config(name), load_tokenizer(name)
     limits = choose_limits(
         train,
@@ -112,7 +114,7 @@ def prepare(config: Config, splits: Splits, task: Task, hardware: Hardware, worl
         fill_recipe(
             config, recipe_for(architecture, bool(head_order(architecture, spec))), len(train)
         ),
-        model=name,
+        model=chosen,
         task=task.name,
         metric=config.metric or task.default_metric,
         max_length=limits.max_length,

@@ -16,6 +16,7 @@ from pairtune.utils._console import note
 _BETAS, _EPS = (0.9, 0.999), 1e-8
 _ALIGN = 64  # Matrix kernels are slower on weights that start at odd addresses.
 _BLOCK = 2048  # One Triton program's share. No block spans two groups.
+_LARGEST_GROUP = 2**24  # Without Triton, a group's gradient is copied to float32.
 _FIRST_LOSS_SCALE = 2.0**14
 _CLEAN_STEPS_TO_GROW = 2000
 
@@ -195,6 +196,7 @@ def _lay_out(
             places.append((weight, slice(end, end + size), weight.parameter.shape))
             end += size + -size % _ALIGN
         end += -end % _BLOCK
-        groups.append(slice(start, end))
-        keys.append(each)
+        for at in range(start, end, _LARGEST_GROUP):
+            groups.append(slice(at, min(end, at + _LARGEST_GROUP)))
+            keys.append(each)
     return places, groups, keys

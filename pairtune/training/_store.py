@@ -100,6 +100,7 @@ class Store:
         older = [path for path in _states(self.folder) if path.name != name]
         needed = sum(tensor.nbytes for tensor in tensors.values())
         with writing(self.folder / STATE):
+            (self.folder / STATE).mkdir(parents=True, exist_ok=True)
             if shutil.disk_usage(self.folder).free < 2 * needed:
                 _remove(older[1:])
         write_weights(self.folder / STATE / name, tensors, facts)

@@ -4,6 +4,7 @@ import gc
 import json
 import platform
 import shlex
+from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import asdict, replace
 from functools import partial
@@ -23,7 +24,7 @@ from pairtune.evaluation._tasks import choose_task
 from pairtune.models._folders import BEST, FORMAT_VERSION, RECORD, WEIGHTS
 from pairtune.models._hardware import Hardware, choose_hardware
 from pairtune.models._weights_file import is_whole
-from pairtune.training import _folder
+from pairtune.training import _folder, _sameness
 from pairtune.training._conclude import publish, train_seed
 from pairtune.training._job import Job, prepare
 from pairtune.training._run import Run
@@ -33,7 +34,7 @@ from pairtune.training._store import remove_states
 from pairtune.training._tensorboard import require_tensorboard
 from pairtune.training._world import World, join_world
 from pairtune.utils._console import note, say, warn
-from pairtune.utils._errors import Interrupted, PairtuneError
+from pairtune.utils._errors import PairtuneError
 from pairtune.utils._files import to_json, write_json
 from pairtune.utils._toml import with_file
 
@@ -74,6 +75,8 @@ def settle(kind: type[Config], source: Any, base: Any, settings: dict[str, Any])
     """The validated settings, and the data if it is in memory; a path goes to `data_dir`."""
     if base is None or isinstance(base, Config):
         start = kind(**asdict(base or Config()))
+    elif isinstance(base, Mapping):
+        start = kind(**base)
     else:
         start = with_file(kind(), Path(base))
     if isinstance(source, str | PathLike):
@@ -91,17 +94,19 @@ def release(hardware: Hardware) -> None:
 
 
 def _train(config: Config, data: Any, hardware: Hardware, world: World) -> Run:
+    replace(config, seed=config.seed + config.seeds - 1)  # The last seed must be in range too.
     if config.tensorboard:
         require_tensorboard()
     if config.search:
         require_optuna()
     if hardware.cuda:
         torch.cuda.reset_peak_memory_stats()
-    folder = world.lead(partial(_folder.name_folder, config))
+    folder = world.lead(partial(_folder.name_folder, config, _source(config, data)))
     with ExitStack() as held:
         world.lead(partial(held.enter_context, _folder.claim(folder)))
         earlier = world.lead(partial(_folder.earlier_record, folder, config))
-        config = _folder.inherit(config, earlier) if earlier else config
+        given = earlier["given"] if earlier else _sameness.given_settings(config)
+        config = _sameness.inherit(config, earlier) if earlier else config
         splits = read_splits(config.data_dir if data is None else data, config, task=config.task)
         _require_same_data(splits, earlier, world)
         if earlier and world.lead(partial(_is_complete, folder, earlier)):
@@ -116,11 +121,13 @@ def _train(config: Config, data: Any, hardware: Hardware, world: World) -> Run:
         for line in findings.short():
             note(line)
         job = prepare(replace(config, output_dir=str(folder)), splits, task, hardware, world)
-        run = _new_record(job, in_memory=data is not None) | {"search": tuning}
+        run = _new_record(job, _source(config, data)) | {"given": given, "search": tuning}
+        if earlier:
+            _sameness.require_same_model(earlier["model_digest"], run["model_digest"], config.model)
         world.lead(partial(_open_folder, job, folder, run, resuming=earlier is not None))
         try:
             return Run(folder, _carry_out(job, folder, run, findings.lines()))
-        except Interrupted:
+        except KeyboardInterrupt:
             note(
                 "Stopped. To go on, run the same command with "
                 f"--resume --output_dir {shlex.quote(str(folder))}"
@@ -147,13 +154,13 @@ def _carry_out(job: Job, folder: Path, run: dict[str, Any], findings: list[str])
 
 
 def _require_same_data(splits: Splits, earlier: dict[str, Any] | None, world: World) -> None:
-    described = _folder.describe_data(splits)
+    described = _sameness.describe_data(splits)
     if len(set(world.gather(tuple(split["digest"] for split in described.values())))) > 1:
         raise PairtuneError(
             "The machines of this job read different data. Give all the same files."
         )
     if earlier:
-        _folder.require_same_data(earlier["data"], described)
+        _sameness.require_same_data(earlier["data"], described)
 
 
 def _is_complete(folder: Path, record: dict[str, Any]) -> bool:
@@ -175,19 +182,26 @@ def _open_folder(job: Job, folder: Path, run: dict[str, Any], *, resuming: bool)
     note(f"Run folder: {folder}")
 
 
-def _new_record(job: Job, *, in_memory: bool) -> dict[str, Any]:
-    source = None if in_memory else str(job.config.data_dir or "sample")
-    if source and job.config.data_dir and not source.startswith("hf:"):
-        source = str(Path(source).expanduser().resolve())
+def _source(config: Config, data: Any) -> str | None:
+    """Where the data can be found again; None for data in memory."""
+    if data is not None:
+        return None
+    if config.data_dir is None or str(config.data_dir).startswith("hf:"):
+        return str(config.data_dir or "sample")
+    return str(Path(config.data_dir).expanduser().resolve())
+
+
+def _new_record(job: Job, source: str | None) -> dict[str, Any]:
     return {
         "format_version": FORMAT_VERSION,
         "status": "running",
         "config": asdict(job.config),
+        "model_digest": job.pretrained.digest(),
         "task": job.task.name,
         "metric": job.config.metric,
         "labels": job.task.labels,
         "data_dir": source,
-        "data": _folder.describe_data(job.splits),
+        "data": _sameness.describe_data(job.splits),
         "versions": {
             "pairtune": pairtune.__version__,
             "python": platform.python_version(),

@@ -45,6 +45,22 @@ def test_logits_and_gradients_equal_the_stock_models(family, way, rows, capsys):
     assert_near(found_grads, grads, share)
 
 
+@pytest.mark.parametrize("width", [384, 768])
+def test_replayed_fused_gradients_equal_float32s_at_a_real_width(width, tmp_path):
+    sizes = {"hidden_size": width, "intermediate_size": 4 * width, "num_attention_heads": 12}
+    model = save_random_model(tmp_path, num_hidden_layers=4, **sizes)
+    examples, grads = examples_for("bert", 64, most_words=50), []
+    for hardware in (hardware_for("fp32", graphs=False), hardware_for("fastest")):
+        engine = engine_for(model, hardware, dropout=0.0)
+        engine.warm_up(examples, examples.rows)
+        engine.accumulate(examples, examples.rows)
+        grads.append(
+            {k: g.float() for k, g in engine.optimizer.named(engine.optimizer.grad).items()}
+        )
+    assert engine.describe()["layers"] == ("fused" if hardware.triton else "plain")
+    assert_near(grads[1], grads[0], 0.06)
+
+
 @pytest.mark.parametrize("kind", ["flash", "padded"])
 def test_attention_with_dropout_is_linear_in_v(kind):
     if kind == "flash" and not hardware_for("fastest").flash:

@@ -98,7 +98,7 @@ def test_one_process_resumes_as_two(job):
 
 
 def test_the_leaders_refusal_reaches_every_process(job):
-    assert all("already holds a run" in log["error"] for log in logs(job[0], "taken"))
+    assert all("is not a pairtune run" in log["error"] for log in logs(job[0], "taken"))
 
 
 def test_seeds_and_search_work_together(job):

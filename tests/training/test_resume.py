@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from runs import Killed, before_step, killed_at, record_of, results_of
+from tiny import save_random_model
 
 import pairtune
 from pairtune import PairtuneError
@@ -202,3 +203,33 @@ def test_a_newer_format_is_refused(name, trained_run, train, tmp_path):
     if name == "run.json":
         with pytest.raises(PairtuneError, match="format version 2"):
             train(folder, resume=True)
+
+
+def test_a_setting_that_is_left_out_is_refused(train, tmp_path):
+    train(tmp_path, max_rows=20, epochs=1)
+    with pytest.raises(PairtuneError, match="--max_rows was 20 and is now None"):
+        train(tmp_path, resume=True, epochs=1)
+    with pytest.raises(PairtuneError, match="--batch_size was 16 and is now 32"):
+        train(tmp_path, resume=True, epochs=1, max_rows=20, batch_size=32)
+
+
+def test_the_model_may_be_spelled_otherwise_but_not_changed(train, tmp_path):
+    model = save_random_model(tmp_path / "model")
+    with killed_at(8):
+        train(tmp_path / "run", model=model)
+    save_random_model(tmp_path / "model", hidden_size=16)
+    with pytest.raises(PairtuneError, match="weights of --model .* have changed"):
+        train(tmp_path / "run", model=model, resume=True)
+    save_random_model(tmp_path / "model")
+    assert len(train(tmp_path / "run", model=model + "/", resume=True).epochs) == 3
+
+
+def test_seeds_save_and_resume_inside_a_first_epoch(train, tmp_path):
+    whole = train(tmp_path / "whole", seeds=2, epochs=1)
+    for step in (4, 6):
+        with killed_at(step):
+            train(tmp_path / "run", seeds=2, epochs=1, save_steps=1, resume=True)
+    with before_step(0, None) as steps:
+        train(tmp_path / "run", seeds=2, epochs=1, resume=True)
+    assert len(steps) == 4
+    assert results_of(tmp_path / "run") == results_of(whole.output_dir)

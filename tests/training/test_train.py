@@ -280,3 +280,39 @@ def test_the_saved_config_names_the_labels_and_the_length(trained_run):
     assert config["id2label"] == {"0": "no", "1": "yes"}
     length = AutoTokenizer.from_pretrained(trained_run / "best").model_max_length
     assert length == config["pairtune"]["max_length"] == 128
+
+
+def test_folders_that_are_not_ours_are_never_emptied(train, tmp_path):
+    (tmp_path / "seed-2024-results.csv").touch()
+    (tmp_path / "state").mkdir()
+    with pytest.raises(PairtuneError, match="not a pairtune run"):
+        train(tmp_path, overwrite=True)
+    (tmp_path / "state").rmdir()
+    for _ in range(2):
+        train(tmp_path, overwrite=True, epochs=1)
+    assert (tmp_path / "seed-2024-results.csv").exists()
+
+
+def test_a_guessed_folder_never_holds_a_run_on_other_data(train, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    one, other = (write_data(tmp_path / name / "data") for name in "ab")
+    train(None, data_dir=one, epochs=1)
+    assert train(None, data_dir=other, epochs=1, overwrite=True).output_dir.name == "data-2"
+    shutil.rmtree("models/data")
+    assert train(None, data_dir=other, epochs=1, resume=True).output_dir.name == "data-2"
+
+
+def test_training_goes_on_from_an_earlier_run(train, tmp_path, capsys):
+    first = train(tmp_path / "first")
+    second = train(tmp_path / "second", model=first, learning_rate=1e-9, epochs=1)
+    assert second.test["loss"] == pytest.approx(first.test["loss"], rel=1e-4)
+    train(tmp_path / "bi", model=first, encoder="bi", epochs=1)
+    assert "a bi-encoder always starts with a new one" in capsys.readouterr().err
+
+
+def test_a_model_that_cannot_do_the_job_is_refused_before_anything_is_replaced(train, tmp_path):
+    model = save_random_model(tmp_path / "t5", "t5", d_kv=8, d_ff=8, decoder_start_token_id=0)
+    train(tmp_path / "run", epochs=1)
+    with pytest.raises(PairtuneError, match="cannot be used for this"):
+        train(tmp_path / "run", model=model, encoder="bi", overwrite=True)
+    assert record_of(tmp_path / "run")["status"] == "complete"
