@@ -49,6 +49,9 @@ class Options:
     only: tuple[str, ...] = ("*",)
     """Patterns for the rows to run."""
     seeds: int = 5
+    max_rows: int | None = None
+    """For a slow machine: only the first rows of each split."""
+    epochs: int | None = None
     models: Path | None = None
 
 
@@ -110,6 +113,10 @@ def suspects_row(folder: Path, settings: dict[str, Any]) -> dict[str, Any]:
 
 def main(options: Options) -> None:
     for recipe, (settings, sets) in RECIPES.items():
+        if options.max_rows:
+            settings = settings | {"max_rows": options.max_rows}
+        if options.epochs:
+            settings = settings | {"epochs": options.epochs}
         if options.models:
             settings = settings | {"model": str(options.models / Path(settings["model"]).name)}
         for name in sets:
