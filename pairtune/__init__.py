@@ -13,12 +13,12 @@ _HOMES = {
     "Config": "config",
     "PairtuneError": "utils._errors",
     "PairClassifier": "training._estimator",
-    "check": "data._check",
+    "check": "data._checking._check",
     "compare": "evaluation._compare",
     "evaluate": "evaluation._evaluate",
-    "export": "evaluation._export",
-    "load": "evaluation._predictor",
-    "predict": "evaluation._predict",
+    "export": "evaluation._using._export",
+    "load": "evaluation._using._predictor",
+    "predict": "evaluation._using._predict",
     "suspects": "training._suspects",
     "train": "training._train",
 }
@@ -39,12 +39,12 @@ __all__ = [
 
 if TYPE_CHECKING:
     from pairtune.config import Config
-    from pairtune.data._check import check
+    from pairtune.data._checking._check import check
     from pairtune.evaluation._compare import compare
     from pairtune.evaluation._evaluate import evaluate
-    from pairtune.evaluation._export import export
-    from pairtune.evaluation._predict import predict
-    from pairtune.evaluation._predictor import load
+    from pairtune.evaluation._using._export import export
+    from pairtune.evaluation._using._predict import predict
+    from pairtune.evaluation._using._predictor import load
     from pairtune.training._estimator import PairClassifier
     from pairtune.training._suspects import suspects
     from pairtune.training._train import train

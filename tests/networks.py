@@ -5,9 +5,9 @@ import torch
 from tiny import made_up_rows
 
 from pairtune.data._batches import exact_shape, pack
-from pairtune.data._tokens import Tokens
-from pairtune.models._bi import named_weights
-from pairtune.models._network import Inputs
+from pairtune.data._tokenizing._tokens import Tokens
+from pairtune.models._networks._bi import named_weights
+from pairtune.models._networks._network import Inputs
 
 
 def texts(count=9, most_words=20):

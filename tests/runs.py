@@ -7,7 +7,7 @@ import pytest
 from safetensors.torch import load_file
 
 import pairtune
-from pairtune.training._engine import Engine
+from pairtune.training._step._engine import Engine
 
 
 class Killed(BaseException):

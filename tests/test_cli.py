@@ -102,7 +102,7 @@ def test_only_the_promised_names_are_public():
 def test_imports_run_one_way():
     order = ["training", "evaluation", "models", "data", "utils"]
     for level, name in enumerate(order):
-        for path in (ROOT / "pairtune" / name).glob("*.py"):
+        for path in (ROOT / "pairtune" / name).rglob("*.py"):
             source = path.read_text(encoding="utf-8")
             for above in ["cli", *order[:level]]:
                 assert f"from pairtune.{above}" not in source, path

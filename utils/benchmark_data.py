@@ -65,12 +65,12 @@ def prepare(path: str, model: str) -> float:
     import torch  # noqa: F401 (a training run has it in memory too)
 
     from pairtune import Config
-    from pairtune.data._cache import cached_tokens
-    from pairtune.data._findings import find
-    from pairtune.data._language import detect_language
-    from pairtune.data._lengths import choose_limits
+    from pairtune.data._checking._findings import find
+    from pairtune.data._checking._language import detect_language
     from pairtune.data._splits import read_splits
-    from pairtune.data._tokenizer import length_limit, load_config, load_tokenizer
+    from pairtune.data._tokenizing._cache import cached_tokens
+    from pairtune.data._tokenizing._lengths import choose_limits
+    from pairtune.data._tokenizing._tokenizer import length_limit, load_config, load_tokenizer
 
     tokenizer = load_tokenizer(model)
     limit = length_limit(load_config(model), tokenizer)

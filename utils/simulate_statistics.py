@@ -12,8 +12,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from pairtune.data._pairs import Pairs
-from pairtune.evaluation import _paired
-from pairtune.evaluation._intervals import BLOCKS, scores_with_intervals
+from pairtune.evaluation._statistics import _paired
+from pairtune.evaluation._statistics._intervals import BLOCKS, scores_with_intervals
 from pairtune.evaluation._tasks import Classification, Ranking, Regression, Task
 from pairtune.utils._console import table
 

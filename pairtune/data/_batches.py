@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pairtune.data._tokens import Tokens
+from pairtune.data._tokenizing._tokens import Tokens
 
 
 class Shape(NamedTuple):

@@ -7,12 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from pairtune.data._findings import leaked
+from pairtune.data._checking._findings import leaked
 from pairtune.data._pairs import Pairs, Splits
-from pairtune.evaluation import _baselines
-from pairtune.evaluation._calibration import Calibration, calibration_error, fit_calibration
-from pairtune.evaluation._intervals import scores_with_intervals
 from pairtune.evaluation._scored import Scored
+from pairtune.evaluation._statistics import _baselines
+from pairtune.evaluation._statistics._calibration import (
+    Calibration,
+    calibration_error,
+    fit_calibration,
+)
+from pairtune.evaluation._statistics._intervals import scores_with_intervals
 from pairtune.evaluation._summary import figure, summary
 from pairtune.evaluation._targets import listed
 from pairtune.evaluation._tasks import Classification, Ranking, Task

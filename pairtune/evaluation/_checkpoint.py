@@ -9,7 +9,7 @@ import numpy as np
 from pairtune._commands import Scoring
 from pairtune.data._labels import guess_task, order_labels
 from pairtune.data._pairs import Pairs
-from pairtune.evaluation._calibration import Calibration
+from pairtune.evaluation._statistics._calibration import Calibration
 from pairtune.evaluation._targets import class_key, grades, listed
 from pairtune.evaluation._tasks import Classification, Ranking, Regression, Task, task_of
 from pairtune.models._scorer import Scorer, open_scorer

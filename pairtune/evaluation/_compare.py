@@ -10,11 +10,9 @@ from typing import Any
 import numpy as np
 
 from pairtune._commands import Compare
-from pairtune.data._findings import leaked
+from pairtune.data._checking._findings import leaked
 from pairtune.data._pairs import Pairs
 from pairtune.data._shown import count
-from pairtune.evaluation import _paired
-from pairtune.evaluation._calibration import Calibration
 from pairtune.evaluation._checkpoint import (
     no_calibration,
     open_checkpoint,
@@ -23,8 +21,10 @@ from pairtune.evaluation._checkpoint import (
     task_for,
 )
 from pairtune.evaluation._inputs import read_inputs, training_rows
-from pairtune.evaluation._intervals import BLOCKS
-from pairtune.evaluation._metrics import Tally
+from pairtune.evaluation._statistics import _paired
+from pairtune.evaluation._statistics._calibration import Calibration
+from pairtune.evaluation._statistics._intervals import BLOCKS
+from pairtune.evaluation._statistics._metrics import Tally
 from pairtune.evaluation._summary import figure
 from pairtune.evaluation._tasks import Classification, Task
 from pairtune.models._folders import Located, locate

@@ -7,7 +7,6 @@ from pairtune._commands import Evaluate
 from pairtune.data._pairs import Pairs
 from pairtune.evaluation import _summary
 from pairtune.evaluation._assess import Assessment, judge
-from pairtune.evaluation._calibration import Calibration, calibration_error, fit_calibration
 from pairtune.evaluation._checkpoint import (
     no_calibration,
     open_checkpoint,
@@ -17,6 +16,11 @@ from pairtune.evaluation._checkpoint import (
 )
 from pairtune.evaluation._inputs import read_inputs
 from pairtune.evaluation._scored import Scored
+from pairtune.evaluation._statistics._calibration import (
+    Calibration,
+    calibration_error,
+    fit_calibration,
+)
 from pairtune.evaluation._tasks import Classification, Task
 from pairtune.utils._console import note, table, warn
 from pairtune.utils._errors import PairtuneError

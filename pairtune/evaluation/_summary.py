@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 
 from pairtune.data._shown import count, excerpt, printable
-from pairtune.evaluation._baselines import MOST_SCORED
 from pairtune.evaluation._scored import ClassScores, Scored
+from pairtune.evaluation._statistics._baselines import MOST_SCORED
 from pairtune.utils._console import table
 
 MOST_IN_MATRIX = 12

@@ -10,8 +10,8 @@ import numpy as np
 from pairtune.data._labels import guess_task, label_key, label_number, order_labels, positive_label
 from pairtune.data._limits import MAX_CLASSES
 from pairtune.data._pairs import Pairs, Splits
-from pairtune.evaluation import _metrics
-from pairtune.evaluation._metrics import Tally
+from pairtune.evaluation._statistics import _metrics
+from pairtune.evaluation._statistics._metrics import Tally
 from pairtune.evaluation._targets import class_numbers, grades, listed, numbers
 from pairtune.models._spec import Spec, TaskName
 from pairtune.utils._console import note

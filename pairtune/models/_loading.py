@@ -12,11 +12,16 @@ import transformers
 from torch import Tensor
 
 from pairtune.data._labels import label_key
-from pairtune.data._tokenizer import hub_errors, length_limit, load_config, load_tokenizer
-from pairtune.models._bi import HEAD, BiEncoder, named_weights
+from pairtune.data._tokenizing._tokenizer import (
+    hub_errors,
+    length_limit,
+    load_config,
+    load_tokenizer,
+)
 from pairtune.models._folders import WEIGHTS, require_known_format
+from pairtune.models._networks._bi import HEAD, BiEncoder, named_weights
+from pairtune.models._networks._stock import last_linear
 from pairtune.models._spec import Spec
-from pairtune.models._stock import last_linear
 from pairtune.models._weights_file import DamagedFile, checksum, read_weights
 from pairtune.utils._console import note
 from pairtune.utils._errors import PairtuneError

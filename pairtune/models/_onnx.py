@@ -16,9 +16,9 @@ import torch
 from torch import Tensor, nn
 
 from pairtune.data._batches import plan_scoring
-from pairtune.data._tokens import Tokens
-from pairtune.models._bi import BiEncoder
-from pairtune.models._network import mean_pool
+from pairtune.data._tokenizing._tokens import Tokens
+from pairtune.models._networks._bi import BiEncoder
+from pairtune.models._networks._network import mean_pool
 from pairtune.models._spec import Spec
 from pairtune.utils._console import Progress
 from pairtune.utils._errors import PairtuneError, require

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from pairtune.data._batches import exact_shape, pack, plan_scoring
-from pairtune.data._tokens import Tokens
-from pairtune.models._network import Inputs, Network, to_device
+from pairtune.data._tokenizing._tokens import Tokens
+from pairtune.models._networks._network import Inputs, Network, to_device
 from pairtune.utils._console import Progress, note
 from pairtune.utils._errors import PairtuneError
 

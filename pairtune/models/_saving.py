@@ -10,10 +10,10 @@ from typing import Any
 
 from torch import Tensor
 
-from pairtune.models._bi import BiEncoder, named_weights, write_modules
 from pairtune.models._folders import FORMAT_VERSION
+from pairtune.models._networks._bi import BiEncoder, named_weights, write_modules
+from pairtune.models._networks._stock import last_linear
 from pairtune.models._spec import Spec
-from pairtune.models._stock import last_linear
 from pairtune.utils._files import replacing, write_text, writing
 
 

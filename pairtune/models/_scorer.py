@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from pairtune.config import _Hardware
-from pairtune.data._encode import encode
 from pairtune.data._pairs import Pairs
-from pairtune.data._tokenizer import load_tokenizer
-from pairtune.data._tokens import Tokens
-from pairtune.models._build import build_network
+from pairtune.data._tokenizing._encode import encode
+from pairtune.data._tokenizing._tokenizer import load_tokenizer
+from pairtune.data._tokenizing._tokens import Tokens
 from pairtune.models._folders import Located, locate
 from pairtune.models._hardware import choose_hardware
 from pairtune.models._loading import load_trained, read_spec
+from pairtune.models._networks._build import build_network
 from pairtune.models._runner import BLOCK_ROWS, Runner
 from pairtune.models._spec import Spec
 from pairtune.utils._errors import PairtuneError

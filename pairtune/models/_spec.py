@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from pairtune.data._tokens import Limits
+from pairtune.data._tokenizing._tokens import Limits
 
 TaskName = Literal["classification", "regression", "ranking"]
 

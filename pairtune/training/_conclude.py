@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 
 from pairtune.config import Config
-from pairtune.data._cache import cached_tokens
+from pairtune.data._tokenizing._cache import cached_tokens
 from pairtune.evaluation._assess import Assessment, assess
-from pairtune.evaluation._card import write_card
-from pairtune.evaluation._report import write_report
+from pairtune.evaluation._reporting._card import write_card
+from pairtune.evaluation._reporting._report import write_report
 from pairtune.models._folders import BEST, RECORD
 from pairtune.models._saving import write_all_but_weights, write_config
 from pairtune.training._fit import Fit
-from pairtune.training._folder import PREDICTIONS, REPORT
 from pairtune.training._job import Job
+from pairtune.training._keeping._folder import PREDICTIONS, REPORT
+from pairtune.training._keeping._store import Store, remove_states
 from pairtune.training._monitor import gpu_peak
-from pairtune.training._store import Store, remove_states
 from pairtune.utils._console import note
 from pairtune.utils._files import write_json
 
@@ -71,7 +71,7 @@ def publish(job: Job, folder: Path, outcome: Outcome, findings: list[str]) -> di
     write_card(folder / BEST, record)
     write_report(folder / REPORT, record, outcome.assessment, findings)
     if outcome.unlabelled is not None and job.splits.test:
-        from pairtune.evaluation._predict import write_predictions
+        from pairtune.evaluation._using._predict import write_predictions
 
         write_predictions(folder / PREDICTIONS, job.splits.test, outcome.unlabelled, job.task)
         note(f"The test split has no labels. Its predictions are in {folder / PREDICTIONS}.")

@@ -12,7 +12,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from pairtune.data._pairs import Pairs
-from pairtune.evaluation._predictor import Predictor, listed_pairs, load
+from pairtune.evaluation._using._predictor import Predictor, listed_pairs, load
 from pairtune.models._folders import BEST
 from pairtune.training._train import train
 from pairtune.utils._console import silence

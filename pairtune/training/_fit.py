@@ -10,13 +10,13 @@ from torch import Tensor
 
 from pairtune.config import Config
 from pairtune.models._folders import DamagedRecord, read_record
-from pairtune.training._engine import Totals
-from pairtune.training._folder import TENSORBOARD
 from pairtune.training._job import Job
+from pairtune.training._keeping._folder import TENSORBOARD
+from pairtune.training._keeping._signals import StopRequest
+from pairtune.training._keeping._store import Store, whole_states
 from pairtune.training._loop import Diverged, History, Schedule, train_epoch
 from pairtune.training._monitor import Monitor, epoch_cells, epoch_lines
-from pairtune.training._signals import StopRequest
-from pairtune.training._store import Store, whole_states
+from pairtune.training._step._engine import Totals
 from pairtune.training._tensorboard import write_events
 from pairtune.utils._console import note, say, warn
 from pairtune.utils._errors import Interrupted

@@ -8,24 +8,24 @@ import numpy as np
 from torch import Tensor
 
 from pairtune.config import Config
-from pairtune.data._cache import cached_tokens
-from pairtune.data._findings import token_warnings
-from pairtune.data._lengths import choose_limits
+from pairtune.data._checking._findings import token_warnings
 from pairtune.data._pairs import Pairs, Splits
-from pairtune.data._tokenizer import length_limit, load_tokenizer
-from pairtune.data._tokens import Tokens
+from pairtune.data._tokenizing._cache import cached_tokens
+from pairtune.data._tokenizing._lengths import choose_limits
+from pairtune.data._tokenizing._tokenizer import length_limit, load_tokenizer
+from pairtune.data._tokenizing._tokens import Tokens
 from pairtune.evaluation._tasks import Task
-from pairtune.models._build import build_network
 from pairtune.models._folders import locate
 from pairtune.models._hardware import Hardware
 from pairtune.models._loading import Pretrained, head_order, load_pretrained, model_config
+from pairtune.models._networks._build import build_network
+from pairtune.models._networks._stock import last_linear
 from pairtune.models._runner import out_of_memory
 from pairtune.models._saving import rescale_outputs
 from pairtune.models._spec import Spec
-from pairtune.models._stock import last_linear
-from pairtune.training._engine import Engine, Examples
 from pairtune.training._recipe import choose_model, fill_recipe, recipe_for
-from pairtune.training._world import World
+from pairtune.training._step._engine import Engine, Examples
+from pairtune.training._step._world import World
 from pairtune.utils._console import note, warn
 from pairtune.utils._errors import PairtuneError
 

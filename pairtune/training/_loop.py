@@ -9,7 +9,7 @@ import numpy as np
 
 from pairtune.config import Config
 from pairtune.data._batches import plan_epoch
-from pairtune.training._engine import Engine, Examples
+from pairtune.training._step._engine import Engine, Examples
 from pairtune.utils._console import Progress
 from pairtune.utils._errors import PairtuneError
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from pairtune.config import Config
-from pairtune.data._language import detect_language
+from pairtune.data._checking._language import detect_language
 from pairtune.data._pairs import Pairs
 from pairtune.models._hardware import Hardware
 from pairtune.utils._console import note

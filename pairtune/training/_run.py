@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from pairtune.models._folders import BEST
-from pairtune.training._folder import REPORT
+from pairtune.training._keeping._folder import REPORT
 from pairtune.training._monitor import epoch_cells
 from pairtune.utils._console import say, table
 from pairtune.utils._result import Result

@@ -10,10 +10,10 @@ from types import ModuleType
 from typing import Any
 
 from pairtune.config import Config
-from pairtune.training._folder import TRIALS, WINNER
 from pairtune.training._job import Job
+from pairtune.training._keeping._folder import TRIALS, WINNER
+from pairtune.training._keeping._signals import StopRequest
 from pairtune.training._loop import Diverged, History, Schedule, train_epoch
-from pairtune.training._signals import StopRequest
 from pairtune.utils._console import clock, note, silence, warn
 from pairtune.utils._errors import Interrupted, PairtuneError, require
 from pairtune.utils._files import write_json

@@ -12,12 +12,12 @@ from pairtune.config import Config
 from pairtune.data._shown import printable
 from pairtune.data._splits import read_splits
 from pairtune.evaluation._tasks import choose_task
-from pairtune.evaluation._writers import check_output, open_writer
+from pairtune.evaluation._using._writers import check_output, open_writer
 from pairtune.models._hardware import choose_hardware
 from pairtune.training._job import Job, prepare
 from pairtune.training._loop import Diverged, History, Schedule, train_epoch
+from pairtune.training._step._world import join_world
 from pairtune.training._train import release, settle
-from pairtune.training._world import join_world
 from pairtune.utils._console import note
 from pairtune.utils._errors import PairtuneError
 from pairtune.utils._result import Result

@@ -17,22 +17,22 @@ import transformers
 
 import pairtune
 from pairtune.config import Config
-from pairtune.data._findings import find
+from pairtune.data._checking._findings import find
 from pairtune.data._pairs import Splits
 from pairtune.data._splits import read_splits
 from pairtune.evaluation._tasks import choose_task
 from pairtune.models._folders import BEST, FORMAT_VERSION, RECORD, WEIGHTS
 from pairtune.models._hardware import Hardware, choose_hardware
 from pairtune.models._weights_file import is_whole
-from pairtune.training import _folder, _sameness
 from pairtune.training._conclude import publish, train_seed
 from pairtune.training._job import Job, prepare
+from pairtune.training._keeping import _folder, _sameness
+from pairtune.training._keeping._store import remove_states
 from pairtune.training._run import Run
 from pairtune.training._search import names_to_tune, require_optuna, search
 from pairtune.training._seeds import train_seeds
-from pairtune.training._store import remove_states
+from pairtune.training._step._world import World, join_world
 from pairtune.training._tensorboard import require_tensorboard
-from pairtune.training._world import World, join_world
 from pairtune.utils._console import note, say, warn
 from pairtune.utils._errors import PairtuneError
 from pairtune.utils._files import to_json, write_json
@@ -121,7 +121,8 @@ def _train(config: Config, data: Any, hardware: Hardware, world: World) -> Run:
         for line in findings.short():
             note(line)
         job = prepare(replace(config, output_dir=str(folder)), splits, task, hardware, world)
-        run = _new_record(job, _source(config, data)) | {"given": given, "search": tuning}
+        run = _new_record(job, _source(config, data))
+        run.update(given=given, search=tuning)
         if earlier:
             _sameness.require_same_model(earlier["model_digest"], run["model_digest"], config.model)
         world.lead(partial(_open_folder, job, folder, run, resuming=earlier is not None))

@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from token_helpers import make_pairs
 
-from pairtune.data._findings import find, leaked, token_warnings
+from pairtune.data._checking._findings import find, leaked, token_warnings
 from pairtune.data._pairs import Splits
-from pairtune.data._tokens import Limits, Tokens
+from pairtune.data._tokenizing._tokens import Limits, Tokens
 
 
 def rows(*triples):

@@ -1,7 +1,7 @@
 import pytest
 from token_helpers import make_pairs
 
-from pairtune.data._language import detect_language
+from pairtune.data._checking._language import detect_language
 
 ENGLISH = {
     "prose": "The café was closed, so we went home.|What does 你好 mean in English, and why?",

@@ -7,9 +7,9 @@ from made_up import labelled, logits_for
 from sklearn import metrics
 
 from pairtune.data._pairs import Splits
-from pairtune.evaluation import _baselines
 from pairtune.evaluation._assess import assess
-from pairtune.evaluation._calibration import calibration_error, fit_calibration
+from pairtune.evaluation._statistics import _baselines
+from pairtune.evaluation._statistics._calibration import calibration_error, fit_calibration
 from pairtune.evaluation._tasks import Classification, Ranking, Regression
 
 TWO = Classification(("0", "1"))

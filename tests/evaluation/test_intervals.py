@@ -7,8 +7,8 @@ from made_up import labelled, logits_for
 from scipy import stats
 from sklearn import metrics
 
-from pairtune.evaluation import _paired
-from pairtune.evaluation._intervals import BLOCKS, scores_with_intervals, wilson
+from pairtune.evaluation._statistics import _paired
+from pairtune.evaluation._statistics._intervals import BLOCKS, scores_with_intervals, wilson
 from pairtune.evaluation._tasks import Classification, Ranking, Regression
 
 TWO = Classification(("0", "1"))

@@ -8,7 +8,7 @@ from made_up import labelled, logits_for, record_for
 
 from pairtune.data._pairs import Splits
 from pairtune.evaluation._assess import assess
-from pairtune.evaluation._report import write_report
+from pairtune.evaluation._reporting._report import write_report
 from pairtune.evaluation._tasks import Classification, Ranking, Regression
 
 HOSTILE = '</script><img src=x onerror="window.ran=1"><script>window.ran=1</script>{{ 7*7 }}'

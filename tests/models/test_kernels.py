@@ -5,15 +5,15 @@ import torch
 from networks import assert_near, inputs_of, network_results, texts, tokens_of
 from tiny import random_classifier, tokenizer_for
 
-from pairtune.models import _packed
-from pairtune.models._attention import PaddedAttention
-from pairtune.models._families import family_of
 from pairtune.models._hardware import Hardware
-from pairtune.models._network import Weight
-from pairtune.training._optimizer import Optimizer
+from pairtune.models._networks import _packed
+from pairtune.models._networks._attention import PaddedAttention
+from pairtune.models._networks._families import family_of
+from pairtune.models._networks._network import Weight
+from pairtune.training._step._optimizer import Optimizer
 
 pytest.importorskip("triton")
-from pairtune.models import _fused  # noqa: E402
+from pairtune.models._networks import _fused  # noqa: E402
 
 DEVICE = torch.device("cuda:0" if torch.cuda.is_available() else "cpu")
 

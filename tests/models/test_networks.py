@@ -5,11 +5,11 @@ from networks import assert_near, inputs_of, network_results, stock_results, tex
 from tiny import PACKED, STOCK, random_classifier, tokenizer_for
 
 from pairtune.data._batches import round_length, round_tokens
-from pairtune.models import _packed
-from pairtune.models._attention import PaddedAttention
-from pairtune.models._build import build_network
-from pairtune.models._dropout import add_dropped, dropout
 from pairtune.models._hardware import Hardware
+from pairtune.models._networks import _packed
+from pairtune.models._networks._attention import PaddedAttention
+from pairtune.models._networks._build import build_network
+from pairtune.models._networks._dropout import add_dropped, dropout
 
 CPU = Hardware(torch.device("cpu"), "fp32")
 

@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 from token_helpers import BERT, make_pairs, sequences, tokenizer_of
 
-from pairtune.data import _cache, _encode
-from pairtune.data._cache import cache_folder, cached_tokens
-from pairtune.data._encode import Encoder, encode
-from pairtune.data._lengths import choose_limits
-from pairtune.data._tokens import Limits
-from pairtune.data._words import Words
+from pairtune.data._tokenizing import _cache, _encode
+from pairtune.data._tokenizing._cache import cache_folder, cached_tokens
+from pairtune.data._tokenizing._encode import Encoder, encode
+from pairtune.data._tokenizing._lengths import choose_limits
+from pairtune.data._tokenizing._tokens import Limits
+from pairtune.data._tokenizing._words import Words
 
 PAIRS = make_pairs([f"row {n} 😀 " * (n % 9) for n in range(50)], [f"b {n}" for n in range(50)])
 LIMITS = Limits(16)

@@ -6,9 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from token_helpers import BERT, make_pairs, sequences, tokenizer_of
 
-from pairtune.data import _encode, _words
-from pairtune.data._encode import encode, encoder_of
-from pairtune.data._tokens import Limits
+from pairtune.data._tokenizing import _encode, _words
+from pairtune.data._tokenizing._encode import encode, encoder_of
+from pairtune.data._tokenizing._tokens import Limits
 
 ROBERTA = "FacebookAI/roberta-base"
 NAMES = [

@@ -2,9 +2,9 @@ import pytest
 from token_helpers import BERT, make_pairs, tokenizer_of
 
 from pairtune import PairtuneError
-from pairtune.data import _lengths
-from pairtune.data._lengths import choose_limits
-from pairtune.data._tokens import Limits
+from pairtune.data._tokenizing import _lengths
+from pairtune.data._tokenizing._lengths import choose_limits
+from pairtune.data._tokenizing._tokens import Limits
 
 
 def pairs_of(*lengths):

@@ -8,7 +8,12 @@ from token_helpers import BERT, tokenizer_of
 from transformers import AutoConfig
 
 from pairtune import PairtuneError
-from pairtune.data._tokenizer import hub_errors, length_limit, load_config, load_tokenizer
+from pairtune.data._tokenizing._tokenizer import (
+    hub_errors,
+    length_limit,
+    load_config,
+    load_tokenizer,
+)
 
 
 @pytest.mark.parametrize("family", ["bert", "roberta", "distilbert", "deberta-v2", "xlnet"])

@@ -11,10 +11,10 @@ from networks import assert_near, inputs_of, network_results, stock_results, tex
 from tiny import PACKED, STOCK, random_classifier, save_random_model, tokenizer_for, write_data
 
 import pairtune
-from pairtune.models._attention import FlashAttention, PaddedAttention
-from pairtune.models._build import build_network
 from pairtune.models._hardware import choose_hardware
-from pairtune.training import _graphs
+from pairtune.models._networks._attention import FlashAttention, PaddedAttention
+from pairtune.models._networks._build import build_network
+from pairtune.training._step import _graphs
 
 pytestmark = pytest.mark.cuda
 

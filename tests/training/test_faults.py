@@ -12,7 +12,7 @@ from runs import before_step, record_of, weights_of
 import pairtune
 from pairtune import PairtuneError
 from pairtune.evaluation._tasks import Classification
-from pairtune.models._packed import PackedNetwork
+from pairtune.models._networks._packed import PackedNetwork
 from pairtune.utils import _memory
 
 

@@ -14,7 +14,7 @@ from pairtune import PairtuneError
 from pairtune.cli import main
 from pairtune.models import _weights_file
 from pairtune.training import _conclude
-from pairtune.training._folder import claim
+from pairtune.training._keeping._folder import claim
 
 
 def states(folder):

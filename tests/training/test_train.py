@@ -14,8 +14,8 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer, pipe
 
 import pairtune
 from pairtune import PairtuneError
-from pairtune.training import _engine
 from pairtune.training._job import Job
+from pairtune.training._step import _engine
 
 PAIRS = [row[:2] for row in made_up_rows(7, seed=9)] + [("apple " * 300, "red " * 200)]
 

@@ -18,8 +18,9 @@ import pairtune
 from pairtune import Config
 from pairtune.data._read import read_pairs
 from pairtune.models._hardware import Hardware
-from pairtune.training import _engine, _search
+from pairtune.training import _search
 from pairtune.training._recipe import Recipe, choose_model, fill_recipe, recipe_for
+from pairtune.training._step import _engine
 
 ENGLISH = "Where can I see the status of my order?"
 CHINESE = "我在哪里可以查看订单的状态"

@@ -10,7 +10,7 @@ import torch.distributed
 
 import pairtune
 from pairtune.models._runner import Runner
-from pairtune.training._engine import Engine
+from pairtune.training._step._engine import Engine
 
 plan, rank = Path(sys.argv[1]), int(os.environ["RANK"])
 add_batch, outputs = Engine._add_batch, Runner.outputs

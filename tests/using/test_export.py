@@ -8,7 +8,7 @@ from tiny import PACKED, STOCK, made_up_rows, save_random_model
 
 import pairtune
 from pairtune import PairtuneError
-from pairtune.evaluation import _export
+from pairtune.evaluation._using import _export
 
 onnxruntime = pytest.importorskip("onnxruntime")
 

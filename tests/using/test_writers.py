@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from openpyxl.utils.escape import unescape
 
 from pairtune import PairtuneError
-from pairtune.evaluation import _writers
-from pairtune.evaluation._writers import check_output, open_writer
+from pairtune.evaluation._using import _writers
+from pairtune.evaluation._using._writers import check_output, open_writer
 
 FORMULAS = ["=1+1", "+A1", "-2+3", "@SUM(A1)", "\t=1", "\r=1", " =1", "＝1+1", "- a dash"]
 HARMLESS = ["-1", "-0.5", "+3", "-1e-5", "-1,5", "-", "a=b", "007", "NA", "#N/A"]

@@ -1,0 +1,1 @@
+"""Pairs to token ids: the tokenizer, the lengths and the cache."""

@@ -1,0 +1,1 @@
+"""Metrics, intervals, paired tests, baselines and calibration."""

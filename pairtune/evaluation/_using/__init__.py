@@ -1,0 +1,1 @@
+"""Putting a model to work: `predict`, `load` and `export`."""

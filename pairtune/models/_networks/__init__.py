@@ -1,0 +1,1 @@
+"""What computes: the packed encoder with its kernels, and the stock model."""

@@ -1,0 +1,1 @@
+"""One step: the engine, its optimizer and graphs, and the other processes."""
