@@ -1,6 +1,8 @@
 """Choosing the device and the precision."""
 
 import os
+import threading
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from importlib.util import find_spec
@@ -59,6 +61,20 @@ def choose_hardware(wanted: _Hardware) -> Hardware:
         flash=kernels and precision != "fp32",
         triton=kernels and find_spec("triton") is not None,
     )
+
+
+def wake(hardware: Hardware) -> threading.Thread:
+    """Load CUDA's libraries on another thread, while this one imports and tokenizes."""
+
+    def multiply() -> None:
+        if hardware.cuda:
+            with suppress(RuntimeError):  # The real work will meet the same error.
+                square = torch.ones(64, 64, device=hardware.device, dtype=hardware.dtype)
+                torch.nn.functional.linear(square, square, square[0])
+
+    thread = threading.Thread(target=multiply)
+    thread.start()
+    return thread
 
 
 @cache

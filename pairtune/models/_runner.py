@@ -27,6 +27,8 @@ class Runner:
     ) -> None:
         self.network, self.device, self._outputs = network, device, outputs
         self._most_tokens = _BATCH_NUMBERS[device.type] // network.width
+        if network.describe()["model"] == "stock":
+            self._most_tokens //= 2  # It keeps more of its intermediate results.
         self._most_rows = batch_size or self._most_tokens
         self._vectors: dict[bytes, np.ndarray] = {}
         self.make_room: Callable[[], bool] = lambda: False

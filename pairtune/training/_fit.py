@@ -46,6 +46,7 @@ class Fit:
         state_bytes = 3 * self.engine.optimizer.master.nbytes
         self._pause = state_bytes / _COPY_BYTES_PER_SECOND
         self._header_shown = False
+        self._buffer = store.new_buffer(len(self.engine.optimizer.master) * self.world.leads)
 
     def train(self) -> None:
         """Afterwards the engine holds the best epoch's weights, as they were saved."""
@@ -113,7 +114,7 @@ class Fit:
         self.best = epoch
         if self.world.leads:
             self.store.wait()
-            self.best_tensors = self.job.snapshot(self.config.seed)
+            self.best_tensors = self.job.snapshot(self.config.seed, self._buffer.result())
             self.store.save_best(self.best_tensors, epoch)
 
     def _save_record(self) -> None:

@@ -16,7 +16,7 @@ from pairtune.data._tokenizing._tokenizer import length_limit, load_tokenizer
 from pairtune.data._tokenizing._tokens import Tokens
 from pairtune.evaluation._tasks import Task
 from pairtune.models._folders import locate
-from pairtune.models._hardware import Hardware
+from pairtune.models._hardware import Hardware, wake
 from pairtune.models._loading import Pretrained, head_order, load_pretrained, model_config
 from pairtune.models._networks._build import build_network
 from pairtune.models._networks._stock import last_linear
@@ -71,12 +71,10 @@ class Job:
         both = np.nan_to_num([-value if self.config.metric == "loss" else value, -loss], nan=-1e300)
         return float(both[0]), float(both[1])
 
-    def snapshot(self, seed: int) -> dict[str, Tensor]:
-        """A copy on the CPU of the weights in training, as a checkpoint holds them."""
+    def snapshot(self, seed: int, buffer: Tensor) -> dict[str, Tensor]:
+        """The weights in training as a checkpoint holds them, copied into a buffer on the CPU."""
         optimizer = self.engine.optimizer
-        tensors = self.pretrained.start(seed) | optimizer.named(
-            optimizer.master.to("cpu", copy=True)
-        )
+        tensors = self.pretrained.start(seed) | optimizer.named(buffer.copy_(optimizer.master))
         if self.task.name != "regression":
             return tensors
         return rescale_outputs(tensors, self.pretrained.model, *self.scale)
@@ -93,6 +91,7 @@ def prepare(config: Config, splits: Splits, task: Task, hardware: Hardware, worl
     labelled = {name: kept for name, pairs in splits.items() if len(kept := pairs.labelled())}
     train = labelled["train"]
     _check(config, task, train)
+    awake = wake(hardware)
     chosen = choose_model(config, train, hardware)
     name = locate(chosen).model
     architecture, tokenizer = model_config(name), load_tokenizer(name)
@@ -135,6 +134,7 @@ def prepare(config: Config, splits: Splits, task: Task, hardware: Hardware, worl
     balanced = config.class_weights == "balanced"
     weights = task.row_weights(targets) if balanced else np.ones_like(targets)
     examples = Examples(tokens["train"], targets, weights, np.arange(len(train)))
+    awake.join()
     try:
         network = build_network(pretrained.model, tokenizer, hardware, limits.max_length)
         engine = Engine(network, task, config, hardware, world)

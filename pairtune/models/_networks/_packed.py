@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import embedding, gelu, layer_norm, linear
+from torch.nn.functional import gelu, layer_norm, linear
 
 from pairtune.data._batches import Shape, round_length, round_tokens
 from pairtune.models._networks._attention import choose_attention
 from pairtune.models._networks._bi import BiEncoder, PairHead, named_weights
 from pairtune.models._networks._dropout import add_dropped, dropout
 from pairtune.models._networks._families import Family
+from pairtune.models._networks._lookup import Lookup
 from pairtune.models._networks._network import Inputs, Network, Weight, linear_fp32, mean_pool
 from pairtune.utils._console import note
 
@@ -59,10 +60,10 @@ class Embeddings(nn.Module):
             seen = real.cumsum(0)
             first = torch.arange(len(real), device=real.device) - positions
             positions = (seen - seen[first] + real[first]) * real + self.pad
-        x = embedding(inputs.ids, self.words, self.pad)
+        x = Lookup.apply(self.words, inputs.ids, self.pad)
         if self.segments is not None:
-            x = x + embedding(inputs.segments, self.segments)
-        x = x + embedding(positions, self.positions, self.pad_position)
+            x = x + Lookup.apply(self.segments, inputs.segments, None)
+        x = x + Lookup.apply(self.positions, positions, self.pad_position)
         x = dropout(self.norm.norm(x), self.p * self.training)
         return x if self.project is None else self.project.linear(x)
 
@@ -146,13 +147,15 @@ class PackedNetwork(Network):
             self.pair_head = PairHead(model.head.task, top(model.head.weight), top(model.head.bias))
 
     def encode(self, inputs: Inputs) -> Tensor:
-        attention = choose_attention(inputs, self.dtype, self.flash)
-        first_tokens = inputs.offsets[: inputs.shape.sequences]
+        # The head reads only each sequence's first token, so the last layer drops the rest.
+        keep = None if self.head is None else inputs.offsets[: inputs.shape.sequences]
         x = self.embeddings(inputs)
-        for depth, layer in enumerate(self.layers, 1):
-            # The head reads only each sequence's first token, so the last layer drops the rest.
-            keep = first_tokens if self.head is not None and depth == len(self.layers) else None
-            x = self.fused(layer, x, attention, keep) if self.fused else layer(x, attention, keep)
+        if self.fused:
+            x = self.fused(self.layers, x, inputs, keep)
+        else:
+            attention = choose_attention(inputs, self.dtype, self.flash)
+            for layer in self.layers:
+                x = layer(x, attention, keep if layer is self.layers[-1] else None)
         if self.head is not None:
             return self.head(x)
         tokens, real = inputs.grid()
@@ -171,10 +174,9 @@ class PackedNetwork(Network):
         try:
             grads = torch.autograd.grad(loss, trained, allow_unused=True)
         finally:
-            if self.fused:
-                self.fused.finish()
-        found: Any = [(p.grad, g) for p, g in zip(trained, grads, strict=True) if g is not None]
-        torch._foreach_add_(*zip(*found, strict=True))
+            found = self.fused.finish() if self.fused else []
+        found += [(p, grad) for p, grad in zip(trained, grads, strict=True) if grad is not None]
+        torch._foreach_add_([p.grad for p, _ in found], [grad for _, grad in found])
 
     def simplify(self, reason: str) -> bool:
         if not self.flash:

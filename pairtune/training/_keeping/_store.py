@@ -11,6 +11,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import torch
 from torch import Tensor
 
 from pairtune.models._folders import BEST, FORMAT_VERSION, RECORD, WEIGHTS, require_known_format
@@ -47,6 +49,10 @@ class Store:
     def raise_failure(self) -> None:
         if any(write.done() and write.exception() for write in self._writes):
             self.wait()
+
+    def new_buffer(self, size: int) -> Future[Tensor]:
+        """Memory for a model's copy. Touching it first takes longer than the copy will."""
+        return self._thread.submit(lambda: torch.from_numpy(np.full(size, 0, np.float32)))
 
     def save_record(self, record: Mapping[str, Any]) -> None:
         self._queue(write_text, self.folder / RECORD, to_json(record) + "\n")
