@@ -9,6 +9,7 @@ from pairtune.models._hardware import Hardware
 from pairtune.models._networks import _packed
 from pairtune.models._networks._attention import PaddedAttention
 from pairtune.models._networks._build import build_network
+from pairtune.models._networks._cpu_attention import GroupedAttention
 from pairtune.models._networks._dropout import add_dropped, dropout
 
 CPU = Hardware(torch.device("cpu"), "fp32")
@@ -73,6 +74,18 @@ def test_missing_flash_attention_falls_back_to_padding(capsys):
     network = build_network(random_classifier(), tokenizer_for(), hardware, 128)
     assert network.describe() == {"model": "packed", "attention": "padded", "layers": "plain"}
     assert "without flash attention" in capsys.readouterr().err
+
+
+def test_the_cpus_attention_has_the_gradient_of_its_own_dropout():
+    inputs = inputs_of(tokens_of(tokenizer_for(), *texts(8, most_words=3)))
+    attention = GroupedAttention(inputs, torch.float64, 2)
+
+    def attend(qkv):
+        torch.manual_seed(0)
+        return attention(qkv, 0.3)
+
+    qkv = torch.randn(inputs.shape.tokens, 3, 2, 4, dtype=torch.float64, requires_grad=True)
+    assert torch.autograd.gradcheck(attend, qkv, fast_mode=True)
 
 
 def test_attention_with_dropout_is_linear_in_v():

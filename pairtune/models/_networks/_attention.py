@@ -8,18 +8,17 @@ Each kind is built once for a batch, and then called by every layer with:
 
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 
+from pairtune.models._networks._cpu_attention import GroupedAttention, RunAttention
 from pairtune.models._networks._dropout import dropout
 from pairtune.models._networks._network import Inputs
 
 # cuDNN's attention is left out: it compiles anew for each shape.
 BACKENDS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
-_CPU_GROUPS = 4
 
 
 class FlashAttention:
@@ -38,68 +37,43 @@ class FlashAttention:
 
 
 class PaddedAttention:
-    """Pads for attention alone, with public calls only.
-
-    A GPU gets one block of sequences. A CPU, where launches are free and arithmetic is not,
-    gets a few blocks of similar length.
-    """
+    """Pads for attention alone, with public calls only. It suits any GPU."""
 
     def __init__(self, inputs: Inputs, dtype: torch.dtype) -> None:
         source, real = inputs.grid()
-        blocks = _by_length(source, real) if source.device.type == "cpu" else [(source, real)]
-        self.biases = [_bias(mask, dtype) for _, mask in blocks]
-        self.source = torch.cat([block.flatten() for block, _ in blocks])
-        self.real_slots = torch.cat([mask.flatten() for _, mask in blocks])
+        bias = torch.zeros(real.shape, dtype=dtype, device=real.device)
+        self.bias = bias.masked_fill_(~real, -torch.inf)[:, None, None]
+        self.source, self.real_slots = source.flatten(), real.flatten()
 
         # Every padding slot points at one spare place past the end, which is then cut off.
         count = inputs.shape.tokens
         slot = self.source.new_full((count + 1,), -1)
         numbers = torch.arange(len(self.source), device=source.device)
         slot = slot.scatter_(0, self.source.where(self.real_slots, count), numbers)[:count]
-        self.slot = slot.clamp(min=0)
-        has_filler = source.device.type != "cpu" or bool((slot < 0).any())
-        self.real_tokens = slot >= 0 if has_filler else None
+        self.slot, self.real_tokens = slot.clamp(min=0), slot >= 0
 
     def __call__(self, qkv: Tensor, p: float) -> Tensor:
         padded = _Regroup.apply(qkv.flatten(1), self.source, self.slot, self.real_tokens)
-        sizes = [bias.numel() for bias in self.biases]
-        blocks = padded.split(sizes) if len(sizes) > 1 else [padded]
-        outputs = []
-        for block, bias in zip(blocks, self.biases, strict=True):
-            parts = block.view(len(bias), -1, *qkv.shape[1:]).unbind(2)
-            q, k, v = (part.transpose(1, 2) for part in parts)
-            outputs.append(_attend(q, k, v, bias, p).transpose(1, 2).reshape(len(block), -1))
-        joined = torch.cat(outputs) if len(outputs) > 1 else outputs[0]
-        return _Regroup.apply(joined, self.slot, self.source, self.real_slots)
+        parts = padded.view(len(self.bias), -1, *qkv.shape[1:]).unbind(2)
+        q, k, v = (part.transpose(1, 2) for part in parts)
+        if p and not q.is_cuda:  # Only CUDA has a fused kernel with dropout.
+            scores = torch.add(self.bias, q @ k.mT, alpha=q.shape[-1] ** -0.5)
+            attended = dropout(scores.softmax(-1), p) @ v
+        else:
+            with sdpa_kernel(BACKENDS):
+                attended = scaled_dot_product_attention(q, k, v, self.bias, p)
+        flat = attended.transpose(1, 2).reshape(len(padded), -1)
+        return _Regroup.apply(flat, self.slot, self.source, self.real_slots)
 
 
-class RunAttention:
-    """For scoring on a CPU, where batches are sorted by length and have no filler.
-
-    Each run of equally long sequences is a view of `qkv`, so nothing is gathered or masked.
-    """
-
-    def __init__(self, inputs: Inputs) -> None:
-        lengths = inputs.offsets[: inputs.shape.sequences + 1].diff()
-        lengths, counts = lengths.unique_consecutive(return_counts=True)
-        self.lengths, self.sizes = lengths.tolist(), (lengths * counts).tolist()
-
-    def __call__(self, qkv: Tensor, p: float) -> Tensor:
-        outputs = []
-        for run, length in zip(qkv.split(self.sizes), self.lengths, strict=True):
-            q, k, v = run.unflatten(0, (-1, length)).permute(2, 0, 3, 1, 4)
-            attended = scaled_dot_product_attention(q, k, v, dropout_p=p)
-            outputs.append(attended.transpose(1, 2).reshape(len(run), -1))
-        return torch.cat(outputs) if len(outputs) > 1 else outputs[0]
-
-
-def choose_attention(inputs: Inputs, dtype: torch.dtype, flash: bool) -> Any:
+def choose_attention(inputs: Inputs, dtype: torch.dtype, heads: int, flash: bool) -> Any:
     if flash:
         return FlashAttention(inputs)
-    scoring_on_cpu = inputs.ids.is_cpu and not torch.is_grad_enabled()
-    if scoring_on_cpu and inputs.offsets[inputs.shape.sequences] == inputs.shape.tokens:
-        return RunAttention(inputs)
-    return PaddedAttention(inputs, dtype)
+    if not inputs.ids.is_cpu or inputs.offsets[inputs.shape.sequences] < inputs.shape.tokens:
+        return PaddedAttention(inputs, dtype)
+    return (
+        GroupedAttention(inputs, dtype, heads) if torch.is_grad_enabled() else RunAttention(inputs)
+    )
 
 
 class _Regroup(torch.autograd.Function):
@@ -109,37 +83,15 @@ class _Regroup(torch.autograd.Function):
     """
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, there: Tensor, back: Tensor, real: Tensor | None) -> Tensor:
+    def forward(ctx: Any, x: Tensor, there: Tensor, back: Tensor, real: Tensor) -> Tensor:
         ctx.back, ctx.real = back, real
         return x.index_select(0, there)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None, None]:  # type: ignore[override]
-        gathered = grad.index_select(0, ctx.back)
-        if ctx.real is not None:
-            gathered.mul_(ctx.real[:, None].to(grad.dtype))
-        return gathered, None, None, None
-
-
-def _attend(q: Tensor, k: Tensor, v: Tensor, bias: Tensor, p: float) -> Tensor:
-    """q, k, v and the result are (sequences, heads, length, head_dim)."""
-    if p and not q.is_cuda:
-        # Only CUDA has a fused kernel with dropout.
-        scores = torch.add(bias, q @ k.transpose(-1, -2), alpha=q.shape[-1] ** -0.5)
-        return dropout(scores.softmax(-1), p) @ v
-    with sdpa_kernel(BACKENDS):
-        return scaled_dot_product_attention(q, k, v, bias, p)
-
-
-def _by_length(source: Tensor, real: Tensor) -> list[tuple[Tensor, Tensor]]:
-    lengths = real.sum(1).numpy()
-    nearly_even = lengths.mean() > 0.9 * lengths.max()
-    count = 1 if nearly_even else min(_CPU_GROUPS, len(lengths))
-    groups = np.array_split(np.argsort(lengths, kind="stable"), count)
-    return [(source[g, : lengths[g].max()], real[g, : lengths[g].max()]) for g in groups]
-
-
-def _bias(real: Tensor, dtype: torch.dtype) -> Tensor:
-    """(sequences, 1, 1, length): 0 for a real key, and minus infinity for padding."""
-    bias = torch.zeros(real.shape, dtype=dtype, device=real.device)
-    return bias.masked_fill_(~real, -torch.inf)[:, None, None]
+        return (
+            grad.index_select(0, ctx.back).mul_(ctx.real[:, None].to(grad.dtype)),
+            None,
+            None,
+            None,
+        )

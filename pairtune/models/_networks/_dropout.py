@@ -12,7 +12,7 @@ def dropout(x: Tensor, p: float) -> Tensor:
         return x
     if x.device.type != "cpu":
         return nn.functional.dropout(x, p)
-    mask, scale = _cpu_mask(x, p)
+    mask, scale = cpu_mask(x, p)
     return torch.addcmul(x.new_zeros(()), x, mask, value=scale)
 
 
@@ -20,11 +20,11 @@ def add_dropped(residual: Tensor, x: Tensor, p: float) -> Tensor:
     """residual + dropout(x). It may overwrite x."""
     if not p or x.device.type != "cpu":
         return dropout(x, p).add_(residual)
-    mask, scale = _cpu_mask(x, p)
+    mask, scale = cpu_mask(x, p)
     return torch.addcmul(residual, x, mask, value=scale)
 
 
-def _cpu_mask(x: Tensor, p: float) -> tuple[Tensor, float]:
+def cpu_mask(x: Tensor, p: float) -> tuple[Tensor, float]:
     """Ones and zeros, each from 16 random bits, and the scale that keeps the mean."""
     # Seeding from torch leaves torch's generator as the only random state.
     source = np.random.SFC64(int(torch.randint(2**62, ())))

@@ -153,7 +153,7 @@ class PackedNetwork(Network):
         if self.fused:
             x = self.fused(self.layers, x, inputs, keep)
         else:
-            attention = choose_attention(inputs, self.dtype, self.flash)
+            attention = choose_attention(inputs, self.dtype, self.heads, self.flash)
             for layer in self.layers:
                 x = layer(x, attention, keep if layer is self.layers[-1] else None)
         if self.head is not None:

@@ -176,8 +176,8 @@ def _norm(flat: Tensor) -> Tensor:
     if flat.is_cuda:
         return torch.linalg.vector_norm(flat, dtype=torch.float32)
     # Over millions of elements at once, the CPU's running sum loses several digits.
-    norms = [torch.linalg.vector_norm(part, dtype=torch.float32) for part in flat.split(2**18)]
-    return torch.linalg.vector_norm(torch.stack(norms))
+    parts = (part.float() for part in flat.split(2**20))
+    return torch.stack([part @ part for part in parts]).sum().sqrt()
 
 
 def _lay_out(
