@@ -1,14 +1,13 @@
 """The Triton kernels against their plain-torch twins: on a GPU, or in Triton's interpreter."""
 
-from itertools import pairwise
-
 import pytest
 import torch
-from networks import assert_near, inputs_of, network_results, tokens_of
+from networks import assert_near, inputs_of, network_results, texts, tokens_of
 from tiny import random_classifier, tokenizer_for
 
 from pairtune.models._hardware import Hardware
 from pairtune.models._networks import _packed
+from pairtune.models._networks._attention import PaddedAttention
 from pairtune.models._networks._families import family_of
 from pairtune.models._networks._network import Weight
 from pairtune.training._step._optimizer import Optimizer
@@ -19,51 +18,26 @@ from pairtune.models._networks import _fused  # noqa: E402
 DEVICE = torch.device("cuda:0" if torch.cuda.is_available() else "cpu")
 
 
-def dropped(x, index, key, p):
-    """The kernels' dropout, in plain torch."""
-    bits = (index * 0x61C88647 % 2**32) ^ int(key[0])
-    bits = (bits ^ (bits >> 16)) * 0x21F0AAAD % 2**32
-    bits = (bits ^ (bits >> 15)) * 0x735A2D97 % 2**32
-    return x * (bits >> 8 >= int(p * 2**24)) / (1 - p)
-
-
-def test_hashed_dropout_is_even_and_uncorrelated():
-    index, ones = torch.arange(2**20), torch.ones(2**20)
-    one, other = (dropped(ones, index, [key], 0.1) == 0 for key in (12345, 12346))
-    assert one.float().mean() == pytest.approx(0.1, abs=0.002)
-    for partner in (other, *(one.roll(shift) for shift in (1, 2, 64, 768, 4096))):
-        assert (one & partner).float().mean() == pytest.approx(0.01, abs=0.0006)
-
-
 @pytest.mark.parametrize("p", [0.0, 0.25])
 def test_fused_layers_equal_the_plain_ones(p, monkeypatch):
-    rates = {"hidden_dropout_prob": p, "attention_probs_dropout_prob": p}
-    model = random_classifier(hidden_size=48, num_attention_heads=3, intermediate_size=160, **rates)
+    model = random_classifier(
+        hidden_size=24, intermediate_size=160, hidden_dropout_prob=p, attention_probs_dropout_prob=0
+    )
     network = _packed.PackedNetwork(model, family_of(model.config)).to(DEVICE).train()
-    # One pair spans two tiles, and filler follows.
-    tokens = tokens_of(tokenizer_for(), ["apple red " * 20, "plum"], ["bus blue " * 15, "red ship"])
-    inputs = inputs_of(tokens, network.graph_shape(tokens.lengths.ravel(), 128), DEVICE)
-    keys = _fused.draw_keys(2, DEVICE)
-    next_key = iter(keys.flatten(0, 1))
+    inputs = inputs_of(tokens_of(tokenizer_for(), *texts(3, most_words=9)), device=DEVICE)
 
-    def add_dropped(residual, x, p):
-        index = torch.arange(x.numel(), device=DEVICE).view(x.shape)
-        return residual + dropped(x, index, next(next_key), p)
+    def same_masks(residual, x, p):
+        mask = torch.empty_like(x, dtype=torch.uint8).bernoulli_(1 - p) if p else 1
+        return residual + x * mask / (1 - p)
 
-    def attention(qkv, p):
-        key, outputs, heads = next(next_key), [], torch.arange(3, device=DEVICE)[:, None, None]
-        for start, end in pairwise(inputs.offsets.tolist()):
-            q, k, v = qkv[start:end].permute(1, 2, 0, 3)
-            rows = torch.arange(start, end, device=DEVICE)
-            index = (rows[:, None] * 3 + heads) * 4096 + rows - start
-            weights = dropped((q @ k.mT / 4).softmax(-1), index, key, p)
-            outputs.append((weights @ v).transpose(0, 1).flatten(1))
-        return torch.cat(outputs)
+    def attend(self, q, k, v, p):
+        return self(torch.stack([q, k, v], 1), p)
 
-    monkeypatch.setattr(_fused, "draw_keys", lambda *_: keys)
-    if p:
-        monkeypatch.setattr(_packed, "add_dropped", add_dropped)
-        monkeypatch.setattr(_packed, "choose_attention", lambda *_: attention)
+    monkeypatch.setattr(_packed, "add_dropped", same_masks)
+    monkeypatch.setattr(
+        _packed, "choose_attention", lambda *_: PaddedAttention(inputs, torch.float32)
+    )
+    monkeypatch.setattr(PaddedAttention, "attend", attend, raising=False)
     torch.manual_seed(0)
     logits, grads = network_results(network, inputs)
     network.fused = _fused.FusedLayers()

@@ -29,6 +29,9 @@ class FlashAttention:
 
     def __call__(self, qkv: Tensor, p: float) -> Tensor:
         q, k, v = qkv.unbind(1)
+        return self.attend(q, k, v, p)
+
+    def attend(self, q: Tensor, k: Tensor, v: Tensor, p: float) -> Tensor:
         # The public varlen_attn has no dropout, and with offsets and dropout,
         # _efficient_attention_forward gives wrong gradients without a word.
         return torch.ops.aten._flash_attention_forward(

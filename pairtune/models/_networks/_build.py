@@ -62,9 +62,9 @@ def _checked_packed(
     packed.flash = hardware.flash and head_size % 8 == 0 and head_size <= 128
     if packed.flash and hardware.triton:
         with suppress(ImportError):
-            from pairtune.models._networks._fused import HEAD_SIZES, FusedLayers
+            from pairtune.models._networks._fused import FusedLayers
 
-            packed.fused = FusedLayers() if head_size in HEAD_SIZES else None
+            packed.fused = FusedLayers()
     while True:
         try:
             _require_close(_run(packed, tokens, hardware.device), expected, 0.1)
@@ -86,10 +86,10 @@ def _try_stock(stock: StockNetwork) -> None:
 
 
 def _trial_tokens(config: Any, has_segments: bool) -> Tokens:
-    offsets = np.array([0, 5, 8])
+    offsets = np.array([0, 4, 7])
     ids = np.random.default_rng(0).integers(config.vocab_size, size=offsets[-1])
     two_segments = has_segments and getattr(config, "type_vocab_size", 0) > 1
-    return Tokens(ids, np.array([0, 0, 1, 1, 1, 0, 1, 1]) * two_segments, offsets)
+    return Tokens(ids, np.array([0, 0, 1, 1, 0, 1, 1]) * two_segments, offsets)
 
 
 @torch.no_grad()

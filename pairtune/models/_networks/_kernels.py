@@ -1,4 +1,4 @@
-"""Triton kernels that save passes over memory. Tests hold each to its plain-torch twin.
+"""Triton kernels. Each saves passes over memory, and has a plain-torch twin that tests hold it to.
 
 The layer kernels' twin is `Layer.forward` with autograd, and `adamw`'s is torch's own AdamW.
 A kernel that takes `sums` adds its column sums to that float32 buffer.
@@ -9,35 +9,33 @@ import triton.language as tl
 
 
 @triton.jit
-def dropped(x: tl.tensor, index: tl.tensor, key: tl.tensor, p: tl.tensor) -> tl.tensor:
-    """Dropout with no stored mask: an element's fate is a hash of its index and a random key."""
-    if p > 0:
-        bits = (index.to(tl.uint32) * 0x61C88647) ^ tl.load(key).to(tl.uint32)
-        bits = (bits ^ (bits >> 16)) * 0x21F0AAAD
-        bits = (bits ^ (bits >> 15)) * 0x735A2D97
-        kept = (bits >> 8).to(tl.int32) >= (p * tl.full([], 2**24, tl.float32)).to(tl.int32)
-        x = tl.where(kept, x * (1 / (1 - p)), 0.0)
-    return x
-
-
-@triton.jit
 def add_norm(
-    x: tl.tensor, residual: tl.tensor, weight: tl.tensor, bias: tl.tensor, out: tl.tensor,
-    stats: tl.tensor, key: tl.tensor, p: tl.tensor, eps: tl.tensor,
-    WIDTH: tl.constexpr, BLOCK: tl.constexpr,
-) -> None:  # fmt: skip
+    x: tl.tensor,
+    residual: tl.tensor,
+    mask: tl.tensor,
+    weight: tl.tensor,
+    bias: tl.tensor,
+    out: tl.tensor,
+    stats: tl.tensor,
+    scale: tl.tensor,
+    eps: tl.tensor,
+    WIDTH: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
     """out = norm(residual + dropout(x)), a row a program. x is overwritten with that sum."""
     row = tl.program_id(0).to(tl.int64)
     column = tl.arange(0, BLOCK)
     inside = column < WIDTH
     at = row * WIDTH + column
-    gain = tl.load(weight + column, inside).to(tl.float32)
-    shift = tl.load(bias + column, inside).to(tl.float32)
-    total = tl.load(residual + at, inside, 0.0).to(tl.float32)
-    total += dropped(tl.load(x + at, inside, 0.0).to(tl.float32), at, key, p)
+    total = tl.load(x + at, inside, 0.0).to(tl.float32)
+    if mask is not None:
+        total = tl.where(tl.load(mask + at, inside, 0) != 0, total * scale, 0.0)
+    total += tl.load(residual + at, inside, 0.0).to(tl.float32)
     mean = tl.sum(total) / WIDTH
     centred = tl.where(inside, total - mean, 0.0)
     inverse = tl.rsqrt(tl.sum(centred * centred) / WIDTH + eps)
+    gain = tl.load(weight + column, inside).to(tl.float32)
+    shift = tl.load(bias + column, inside).to(tl.float32)
     tl.store(out + at, centred * inverse * gain + shift, inside)
     tl.store(x + at, total, inside)
     tl.store(stats + 2 * row, mean)
@@ -46,36 +44,40 @@ def add_norm(
 
 @triton.jit(do_not_specialize=["rows"])
 def add_norm_backward(
-    grad: tl.tensor, total: tl.tensor, weight: tl.tensor, stats: tl.tensor,
-    grad_residual: tl.tensor, grad_x: tl.tensor, sums: tl.tensor, key: tl.tensor, p: tl.tensor,
-    rows: tl.tensor, WIDTH: tl.constexpr, BLOCK: tl.constexpr, ROWS: tl.constexpr,
-) -> None:  # fmt: skip
+    grad: tl.tensor,
+    total: tl.tensor,
+    mask: tl.tensor,
+    weight: tl.tensor,
+    stats: tl.tensor,
+    grad_residual: tl.tensor,
+    grad_x: tl.tensor,
+    sums: tl.tensor,
+    scale: tl.tensor,
+    rows: tl.tensor,
+    WIDTH: tl.constexpr,
+    BLOCK: tl.constexpr,
+    ROWS: tl.constexpr,
+) -> None:
     """sums is (3, WIDTH): the gradients of x's bias, of the norm's weight and of its bias."""
+    row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
     column = tl.arange(0, BLOCK)
     wanted = column < WIDTH
-    gain = tl.load(weight + column, wanted, 0.0).to(tl.float32)
-    x_sum = tl.zeros([BLOCK], tl.float32)
-    gain_sum = tl.zeros([BLOCK], tl.float32)
-    shift_sum = tl.zeros([BLOCK], tl.float32)
-    for offset in range(ROWS):
-        row = tl.program_id(0).to(tl.int64) * ROWS + offset
-        inside = wanted & (row < rows)
-        at = row * WIDTH + column
-        mean = tl.load(stats + 2 * row, row < rows, 0.0)
-        inverse = tl.load(stats + 2 * row + 1, row < rows, 0.0)
-        above = tl.load(grad + at, inside, 0.0).to(tl.float32)
-        normal = (tl.load(total + at, inside, 0.0).to(tl.float32) - mean) * inverse
-        pulled = above * gain
-        below = (pulled - (normal * tl.sum(pulled * normal) + tl.sum(pulled)) / WIDTH) * inverse
-        tl.store(grad_residual + at, below, inside)
-        below = dropped(below, at, key, p)
-        tl.store(grad_x + at, below, inside)
-        x_sum += below
-        gain_sum += above * normal
-        shift_sum += above
-    tl.atomic_add(sums + column, x_sum, wanted, sem="relaxed")
-    tl.atomic_add(sums + WIDTH + column, gain_sum, wanted, sem="relaxed")
-    tl.atomic_add(sums + 2 * WIDTH + column, shift_sum, wanted, sem="relaxed")
+    inside = (row < rows) & wanted[None, :]
+    at = row * WIDTH + column[None, :]
+    mean = tl.load(stats + 2 * row, row < rows, 0.0)
+    inverse = tl.load(stats + 2 * row + 1, row < rows, 0.0)
+    above = tl.load(grad + at, inside, 0.0).to(tl.float32)
+    normal = (tl.load(total + at, inside, 0.0).to(tl.float32) - mean) * inverse
+    pulled = above * tl.load(weight + column, wanted, 0.0).to(tl.float32)[None, :]
+    along = tl.sum(pulled * normal, 1)[:, None] / WIDTH
+    below = (pulled - normal * along - tl.sum(pulled, 1)[:, None] / WIDTH) * inverse
+    tl.store(grad_residual + at, below, inside)
+    if mask is not None:
+        below = tl.where(tl.load(mask + at, inside, 0) != 0, below * scale, 0.0)
+    tl.store(grad_x + at, below, inside)
+    tl.atomic_add(sums + column, tl.sum(below, 0), wanted, sem="relaxed")
+    tl.atomic_add(sums + WIDTH + column, tl.sum(above * normal, 0), wanted, sem="relaxed")
+    tl.atomic_add(sums + 2 * WIDTH + column, tl.sum(above, 0), wanted, sem="relaxed")
 
 
 @triton.jit(do_not_specialize=["rows"])
@@ -99,6 +101,35 @@ def gelu_backward(
     below = tl.load(grad + at, inside, 0.0).to(tl.float32) * slope
     tl.store(grad + at, below, inside)
     tl.atomic_add(sums + column, tl.sum(below, 0), column < WIDTH, sem="relaxed")
+
+
+@triton.jit(do_not_specialize=["rows"])
+def join_three(
+    q: tl.tensor,
+    k: tl.tensor,
+    v: tl.tensor,
+    out: tl.tensor,
+    sums: tl.tensor,
+    rows: tl.tensor,
+    WIDTH: tl.constexpr,
+    BLOCK: tl.constexpr,
+    ROWS: tl.constexpr,
+) -> None:
+    """Three (rows, WIDTH) tensors side by side in out."""
+    row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
+    column = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
+    inside = (row < rows) & (column < WIDTH)[None, :]
+    at = row * WIDTH + column[None, :]
+    part = tl.program_id(2)
+    if part == 0:
+        values = tl.load(q + at, inside, 0.0)
+    elif part == 1:
+        values = tl.load(k + at, inside, 0.0)
+    else:
+        values = tl.load(v + at, inside, 0.0)
+    tl.store(out + (3 * row + part) * WIDTH + column[None, :], values, inside)
+    summed = tl.sum(values.to(tl.float32), 0)
+    tl.atomic_add(sums + part * WIDTH + column, summed, column < WIDTH, sem="relaxed")
 
 
 @triton.jit

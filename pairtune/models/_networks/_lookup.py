@@ -1,15 +1,19 @@
-"""An embedding whose gradient goes straight into the rows that were used."""
+"""Embeddings. On a CPU their gradient goes straight into the rows that were used."""
 
 from typing import Any
 
 import torch
 from torch import Tensor
 
-_SMALL_TABLE = 1024
+
+def look_up(table: Tensor, ids: Tensor, frozen_row: int | None) -> Tensor:
+    if table.is_cpu:
+        return _Lookup.apply(table, ids, frozen_row)
+    return torch.nn.functional.embedding(ids, table, frozen_row)
 
 
-class Lookup(torch.autograd.Function):
-    """table[ids]. Autograd would fill, and then add, a second table of mostly zeros."""
+class _Lookup(torch.autograd.Function):
+    """Autograd would fill, and then add, a second table of mostly zeros."""
 
     @staticmethod
     def forward(ctx: Any, table: Tensor, ids: Tensor, frozen_row: int | None) -> Tensor:
@@ -18,18 +22,10 @@ class Lookup(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Any:  # type: ignore[override]
-        total, ids = ctx.table.grad, ctx.ids
-        if grad.is_cuda and len(total) <= _SMALL_TABLE:
-            # So many tokens share a row that atomic adds would queue up.
-            rows = torch.arange(len(total), dtype=ids.dtype, device=ids.device)
-            total.addmm_((ids[:, None] == rows).to(grad.dtype).T, grad)
-        else:
-            # Tokens of one id share a slot, where their gradients are summed in float32.
-            ids = ids.long()
-            numbers = torch.arange(len(ids), device=ids.device)
-            slots = ids.new_empty(len(total)).scatter_(0, ids, numbers).index_select(0, ids)
-            sums = total.index_select(0, ids).float().index_add_(0, slots, grad.float())
-            total.index_copy_(0, ids, sums.index_select(0, slots).to(total.dtype))
+        total = ctx.table.grad
+        rows, slots = ctx.ids.long().unique(return_inverse=True)
+        sums = total.index_select(0, rows).float().index_add_(0, slots, grad.float())
+        total.index_copy_(0, rows, sums.to(total.dtype))
         if ctx.frozen_row is not None:
             total[ctx.frozen_row].zero_()
         return None, None, None

@@ -13,7 +13,7 @@ from pairtune.models._networks._attention import choose_attention
 from pairtune.models._networks._bi import BiEncoder, PairHead, named_weights
 from pairtune.models._networks._dropout import add_dropped, dropout
 from pairtune.models._networks._families import Family
-from pairtune.models._networks._lookup import Lookup
+from pairtune.models._networks._lookup import look_up
 from pairtune.models._networks._network import Inputs, Network, Weight, linear_fp32, mean_pool
 from pairtune.utils._console import note
 
@@ -60,10 +60,10 @@ class Embeddings(nn.Module):
             seen = real.cumsum(0)
             first = torch.arange(len(real), device=real.device) - positions
             positions = (seen - seen[first] + real[first]) * real + self.pad
-        x = Lookup.apply(self.words, inputs.ids, self.pad)
+        x = look_up(self.words, inputs.ids, self.pad)
         if self.segments is not None:
-            x = x + Lookup.apply(self.segments, inputs.segments, None)
-        x = x + Lookup.apply(self.positions, positions, self.pad_position)
+            x = x + look_up(self.segments, inputs.segments, None)
+        x = x + look_up(self.positions, positions, self.pad_position)
         x = dropout(self.norm.norm(x), self.p * self.training)
         return x if self.project is None else self.project.linear(x)
 
@@ -150,12 +150,10 @@ class PackedNetwork(Network):
         # The head reads only each sequence's first token, so the last layer drops the rest.
         keep = None if self.head is None else inputs.offsets[: inputs.shape.sequences]
         x = self.embeddings(inputs)
-        if self.fused:
-            x = self.fused(self.layers, x, inputs, keep)
-        else:
-            attention = choose_attention(inputs, self.dtype, self.heads, self.flash)
-            for layer in self.layers:
-                x = layer(x, attention, keep if layer is self.layers[-1] else None)
+        attention = choose_attention(inputs, self.dtype, self.heads, self.flash)
+        for layer in self.layers:
+            kept = keep if layer is self.layers[-1] else None
+            x = self.fused(layer, x, attention, kept) if self.fused else layer(x, attention, kept)
         if self.head is not None:
             return self.head(x)
         tokens, real = inputs.grid()
@@ -174,9 +172,10 @@ class PackedNetwork(Network):
         try:
             grads = torch.autograd.grad(loss, trained, allow_unused=True)
         finally:
-            found = self.fused.finish() if self.fused else []
-        found += [(p, grad) for p, grad in zip(trained, grads, strict=True) if grad is not None]
-        torch._foreach_add_([p.grad for p, _ in found], [grad for _, grad in found])
+            if self.fused:
+                self.fused.finish()
+        found: Any = [(p.grad, g) for p, g in zip(trained, grads, strict=True) if g is not None]
+        torch._foreach_add_(*zip(*found, strict=True))
 
     def simplify(self, reason: str) -> bool:
         if not self.flash:
