@@ -8,6 +8,9 @@ from tiny import TINY_BERT, save_random_model, write_data
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
+# Tiny models gain nothing from threads, and crawl when those compete for cores.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
 # Triton reads this when it is first imported. Its interpreter runs kernels on a CPU.
 if find_spec("triton") and not os.path.exists("/dev/nvidiactl"):  # noqa: PTH110
     os.environ["TRITON_INTERPRET"] = "1"
