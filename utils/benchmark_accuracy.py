@@ -75,7 +75,7 @@ def train_row(folder: Path, settings: dict[str, Any], seeds: int) -> dict[str, A
         if seeds > 1:
             result["ensemble"] = {n: round(100 * record["ensemble"][n][metric], 1) for n in splits}
         result["training_seconds"] = round(sum(epoch["seconds"] for epoch in run.epochs), 1)
-        if folder.name == "qqp":
+        if folder.name == "qqp" and "learning_rate" not in settings:
             result |= scoring_speed(run, folder)
     return result
 
