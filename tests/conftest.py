@@ -22,6 +22,14 @@ def token_cache(tmp_path_factory):
     os.environ["PAIRTUNE_CACHE"] = str(tmp_path_factory.mktemp("token-cache"))
 
 
+@pytest.fixture(scope="session", autouse=True)
+def float32_on_any_cpu():
+    """The tolerances are float32's, so bf16 is used only where a test asks for it."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("pairtune.models._hardware._cpu_has_bf16", lambda: False)
+        yield
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cuda"):
         import torch

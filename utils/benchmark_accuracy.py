@@ -81,11 +81,11 @@ def train_row(folder: Path, settings: dict[str, Any], seeds: int) -> dict[str, A
 
 
 def scoring_speed(run: Any, folder: Path) -> dict[str, int]:
-    """Pairs a second: on the test pairs, and on all pairings of 200 of their texts with 200."""
+    """Pairs a second: on the test pairs, and on all pairings of 100 of their texts with 100."""
     test = pd.read_csv(folder / "test.csv", keep_default_na=False)
     lists = {
         "test_pairs_per_second": list(zip(test.text_a, test.text_b, strict=True)),
-        "grid_pairs_per_second": [(a, b) for a in test.text_a[:200] for b in test.text_b[:200]],
+        "grid_pairs_per_second": [(a, b) for a in test.text_a[:100] for b in test.text_b[:100]],
     }
     speeds = {}
     for name, pairs in lists.items():

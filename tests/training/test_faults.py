@@ -115,7 +115,8 @@ def test_a_checkpoints_own_code_never_runs(trained_run, tmp_path):
     config = json.loads((folder / "config.json").read_text())
     config["auto_map"] = {"AutoConfig": "own.A", "AutoModelForSequenceClassification": "own.B"}
     (folder / "config.json").write_text(json.dumps(config | {"attn_implementation": "some/kernel"}))
-    assert pairtune.load(folder).predict([("apple", "pear")]) == ["yes"]
+    chances = [pairtune.load(each).predict_proba([("a", "b")]) for each in (folder, trained_run)]
+    np.testing.assert_allclose(*chances, atol=1e-6)
     (folder / "config.json").write_text(json.dumps(config | {"model_type": "own"}))
     with pytest.raises(PairtuneError, match="its own code"):
         pairtune.load(folder)

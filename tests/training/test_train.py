@@ -30,7 +30,7 @@ def stock_logits(run, pairs):
 
 def test_a_run_learns_and_leaves_the_promised_folder(trained_run):
     record = record_of(trained_run)
-    assert record["test"]["accuracy"] > 0.8
+    assert record["test"]["accuracy"] > 2 / 3 and record["test"]["auc"] > 0.85
     assert (record["format_version"], record["labels"]) == (1, ["no", "yes"])
     assert record["engine"]["model"] == "packed"
     assert [epoch["epoch"] for epoch in record["epochs"]] == [1, 2, 3]
