@@ -14,8 +14,9 @@ from pairtune.models._folders import BEST, RECORD, WEIGHTS, seed_folder
 from pairtune.models._scorer import average
 from pairtune.training._conclude import Outcome, publish, train_seed, verdict
 from pairtune.training._job import Job
+from pairtune.training._keeping._store import updating_best
 from pairtune.utils._console import say, table, warn
-from pairtune.utils._files import PARTIAL, replacing, write_json, writing
+from pairtune.utils._files import replacing, write_json
 
 
 def train_seeds(job: Job, folder: Path, run: dict[str, Any], findings: list[str]) -> Outcome:
@@ -34,7 +35,7 @@ def train_seeds(job: Job, folder: Path, run: dict[str, Any], findings: list[str]
         whole = outcomes[leader].record | {"config": run["config"], "seeds": seeds}
         whole["best_seed"] = seeds[leader]["seed"]
         if whole["best_seed"] == seed:
-            job.world.lead(partial(_promote, place / BEST, folder / BEST))
+            job.world.lead(partial(_promote, place / BEST, folder))
         job.world.lead(partial(write_json, folder / RECORD, whole))
 
     metric, best = job.config.metric, outcomes[leader]
@@ -58,20 +59,17 @@ def _collapsed(job: Job, outcome: Outcome) -> bool:
     return len(set(answers)) == 1 < len(set(job.labelled["dev"].labels))
 
 
-def _promote(source: Path, best: Path) -> None:
-    """As in a single run, best/ appears whole, and after that only its weights change."""
-    place = best if best.exists() else best.with_name(f".{BEST}{PARTIAL}")
-    for file in filter(Path.is_file, source.rglob("*")):
-        with replacing(place / file.relative_to(source)) as copy:
-            if file.name == WEIGHTS:
-                # It is replaced and never edited, so two folders can share it.
-                with suppress(OSError):
-                    copy.hardlink_to(file)
-            if not copy.exists():
-                shutil.copyfile(file, copy)
-    if place != best:
-        with writing(best):
-            place.rename(best)
+def _promote(source: Path, folder: Path) -> None:
+    """Make a seed's model the run's best/."""
+    with updating_best(folder) as place:
+        for file in filter(Path.is_file, source.rglob("*")):
+            with replacing(place / file.relative_to(source)) as copy:
+                if file.name == WEIGHTS:
+                    # It is replaced and never edited, so two folders can share it.
+                    with suppress(OSError):
+                        copy.hardlink_to(file)
+                if not copy.exists():
+                    shutil.copyfile(file, copy)
 
 
 def _mean_and_spread(job: Job, seeds: list[dict[str, Any]], splits: list[str]) -> list[Any]:

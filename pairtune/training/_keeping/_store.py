@@ -7,7 +7,7 @@ carries its own checksum, so a kill at any moment leaves only whole files behind
 import shutil
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -89,18 +89,12 @@ class Store:
         self._writes = [*earlier, self._thread.submit(unless_failed)]
 
     def _write_best(self, tensors: Mapping[str, Tensor] | None, facts: Mapping[str, Any]) -> None:
-        best = self.folder / BEST
-        # The first time, the folder appears whole. After that only its weights change.
-        place = best if best.exists() else self.folder / f".{BEST}{PARTIAL}"
-        if not self._model_files_are_new:
-            self._write_model_files(place)
-            self._model_files_are_new = True
-        if tensors is not None:
-            write_weights(place / WEIGHTS, tensors, facts)
-        if place != best:
-            with writing(best):
-                place.rename(best)
-                flush_to_disk(self.folder)
+        with updating_best(self.folder) as place:
+            if not self._model_files_are_new:
+                self._write_model_files(place)
+                self._model_files_are_new = True
+            if tensors is not None:
+                write_weights(place / WEIGHTS, tensors, facts)
 
     def _write_state(self, name: str, tensors: Mapping[str, Tensor], facts: Any) -> None:
         older = [path for path in _states(self.folder) if path.name != name]
@@ -112,6 +106,18 @@ class Store:
         write_weights(self.folder / STATE / name, tensors, facts)
         # The one before stays, for a drive that reports a write and then loses it.
         _remove(older[1:])
+
+
+@contextmanager
+def updating_best(folder: Path) -> Iterator[Path]:
+    """Yield where to write best/. At first it appears whole; after that only its weights change."""
+    best = folder / BEST
+    place = best if best.exists() else folder / f".{BEST}{PARTIAL}"
+    yield place
+    if place != best:
+        with writing(best):
+            place.rename(best)
+            flush_to_disk(folder)
 
 
 def whole_states(folder: Path, *, report: bool = True) -> Iterator[Saved]:
