@@ -12,6 +12,7 @@ from pairtune.data._tokenizing._tokens import Tokens
 from pairtune.models._networks._network import Inputs, Network, to_device
 from pairtune.utils._console import Progress, note
 from pairtune.utils._errors import PairtuneError
+from pairtune.utils._heap import keep_freed_memory
 
 # Tokens times width in a batch: enough to keep a GPU busy, and to stay in a CPU's cache.
 _BATCH_NUMBERS = {"cuda": 8192 * 768, "mps": 4096 * 768, "cpu": 1024 * 768}
@@ -45,7 +46,10 @@ class Runner:
         rows = np.arange(len(tokens)) if rows is None else rows
         result = np.empty((len(rows), self._outputs), np.float32)
         score = self._encode if self.network.pair_head is None else self._compare
-        with Progress("Scoring", len(rows) * tokens.per_row, unit="text") as progress:
+        with (
+            Progress("Scoring", len(rows) * tokens.per_row, unit="text") as progress,
+            keep_freed_memory(self.device.type == "cpu"),
+        ):
             for start in range(0, len(rows), BLOCK_ROWS):
                 block = slice(start, start + BLOCK_ROWS)
                 result[block] = score(tokens, rows[block], progress)

@@ -12,6 +12,7 @@ from pairtune.data._batches import plan_epoch
 from pairtune.training._step._engine import Engine, Examples
 from pairtune.utils._console import Progress
 from pairtune.utils._errors import PairtuneError
+from pairtune.utils._heap import keep_freed_memory
 
 _CURVE_POINTS = 200
 # fp16 may skip 14 steps in a row while its loss scale falls to 1.
@@ -97,7 +98,10 @@ def train_epoch(
     started = time.perf_counter()
     if engine.graphs.enabled and not engine.graphs:
         engine.warm_up(examples, _heaviest_step(examples, schedule))
-    with Progress(f"Epoch {epoch + 1}/{schedule.epochs}", schedule.steps, history.step) as progress:
+    with (
+        Progress(f"Epoch {epoch + 1}/{schedule.epochs}", schedule.steps, history.step) as progress,
+        keep_freed_memory(engine.hardware.device.type == "cpu"),
+    ):
         for number in range(done, len(plan)):
             rate = schedule.rate_at(history.step)
             seed = schedule.seed * 1_000_003 + history.step
