@@ -11,7 +11,7 @@ TOPICS = [
     ["red", "green", "blue", "black", "white", "brown"],
 ]
 WORDS = [word for topic in TOPICS for word in topic]
-PACKED = ["bert", "roberta", "xlm-roberta", "electra", "distilbert"]
+PACKED = ["bert", "roberta", "xlm-roberta", "electra", "distilbert", "deberta-v3"]
 STOCK = ["deberta-v2", "modernbert", "mpnet", "xlnet"]
 
 _SIZES = {
@@ -34,6 +34,7 @@ _SETTINGS = {
     | dict.fromkeys(["eos_token_id", "sep_token_id"], 3),
     "xlnet": {"d_model": 32, "n_layer": 2, "n_head": 2, "d_inner": 48},
 }
+_SETTINGS["deberta-v3"] = _SETTINGS["deberta-v2"] | {"position_biased_input": False}
 
 
 def tokenizer_for(family="bert"):
@@ -48,7 +49,8 @@ def tokenizer_for(family="bert"):
         pair="[CLS] $A [SEP] $B:1 [SEP]:1",
         special_tokens=[("[CLS]", 2), ("[SEP]", 3)],
     )
-    segments = ["token_type_ids"] if family in ("bert", "electra", "xlnet", "deberta-v2") else []
+    has_segments = family in ("bert", "electra", "xlnet", "deberta-v2", "deberta-v3")
+    segments = ["token_type_ids"] * has_segments
     return PreTrainedTokenizerFast(
         tokenizer_object=core,
         unk_token="[UNK]",
@@ -66,7 +68,8 @@ def random_classifier(family="bert", **changes):
     from transformers import AutoConfig, AutoModelForSequenceClassification
 
     values = {"vocab_size": len(WORDS) + 4, "pad_token_id": 1, "num_labels": 3}
-    config = AutoConfig.for_model(family, **values | _SETTINGS.get(family, _SIZES) | changes)
+    kind = "deberta-v2" if family == "deberta-v3" else family
+    config = AutoConfig.for_model(kind, **values | _SETTINGS.get(family, _SIZES) | changes)
     torch.manual_seed(0)
     model = AutoModelForSequenceClassification.from_config(config)
     with torch.no_grad():

@@ -32,6 +32,14 @@ def test_logits_and_gradients_equal_the_stock_models(family, filler):
         torch.testing.assert_close(network(inputs_of(tokens, shape)), logits, atol=1e-5, rtol=1e-4)
 
 
+@pytest.mark.parametrize("family", PACKED + STOCK)
+def test_bf16_gradients_on_a_cpu_stay_close_over_thousands_of_tokens(family):
+    model, tokenizer, pairs = random_classifier(family), tokenizer_for(family), texts(128, 40)
+    _, grads = stock_results(model, tokenizer, *pairs)
+    network = build_network(model, tokenizer, Hardware(torch.device("cpu"), "bf16"), 128)
+    assert_near(network_results(network, inputs_of(tokens_of(tokenizer, *pairs)))[1], grads, 0.06)
+
+
 @pytest.mark.parametrize("family", PACKED)
 def test_packed_dropout_varies_the_logits_as_much_as_the_stock_models(family):
     model, tokenizer = random_classifier(family), tokenizer_for(family)
@@ -116,3 +124,15 @@ def test_rounding_wastes_little_and_leaves_few_shapes():
     lengths = [round_length(length, 500) for length in range(1, 501)]
     assert all(500 >= rounded >= length for length, rounded in enumerate(lengths, 1))
     assert len(set(lengths)) <= 20
+
+
+@pytest.mark.parametrize("family", ["bert", "deberta-v3"])
+def test_a_step_with_filler_reads_no_value_back(family, monkeypatch):
+    """A CUDA graph cannot hold such a read. The meta device has no values, so one would raise."""
+    monkeypatch.setattr(_packed, "linear_fp32", torch.nn.functional.linear)
+    tokenizer = tokenizer_for(family)
+    network = build_network(random_classifier(family), tokenizer, CPU, 128).to("meta").train()
+    tokens = tokens_of(tokenizer, *texts())
+    inputs = inputs_of(tokens, network.graph_shape(tokens.lengths.ravel(), 128), "meta")
+    grads = torch.autograd.grad(network(inputs).sum(), list(network.parameters()))
+    assert [grad.shape for grad in grads] == [weight.shape for weight in network.parameters()]

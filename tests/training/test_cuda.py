@@ -2,6 +2,7 @@
 
 import gc
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
@@ -77,7 +78,7 @@ def test_attention_with_dropout_is_linear_in_v(kind):
 
 
 @pytest.mark.parametrize(
-    ("family", "way"), [*(("bert", way) for way in WAYS), *((f, "fp32") for f in STOCK)]
+    ("family", "way"), [*product(["bert", "deberta-v3"], WAYS), *product(STOCK, ["fp32"])]
 )
 def test_graphs_train_as_eager_steps_do(family, way, tmp_path):
     model, moves = save_random_model(tmp_path, family), []
@@ -89,7 +90,7 @@ def test_graphs_train_as_eager_steps_do(family, way, tmp_path):
             engine.step(examples, examples.rows[start : start + 16], 1e-3 / (step + 1), step)
         assert engine.totals().rows == 200
         moves.append({"weights": engine.optimizer.master - before})
-        if family in ("bert", "deberta-v2"):
+        if family in ("bert", "deberta-v2", "deberta-v3"):
             assert (len(engine.graphs) > 1) == graphs
     assert_near(moves[1], moves[0], 0.02 if way == "fp32" else 0.15)
 

@@ -3,6 +3,7 @@ import json
 import os
 import shutil
 import signal
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -150,12 +151,18 @@ def test_changed_settings_and_data_are_refused_by_name(train, data, tmp_path):
     assert len(train(tmp_path / "run", resume=True, data_dir=copy).epochs) == 3
 
 
-def test_a_run_resumes_on_another_engine(train, tmp_path):
-    whole = train(tmp_path / "whole", dropout=0)
+@pytest.mark.parametrize(
+    ("family", "encoder", "packed"),
+    [("bert", "cross", False), ("deberta-v3", "cross", True), ("deberta-v3", "bi", True)],
+)
+def test_a_run_resumes_on_another_engine(family, encoder, packed, train, tmp_path):
+    model = save_random_model(tmp_path / "model", family)
+    train = partial(train, model=model, encoder=encoder, dropout=0, packed=not packed)
+    whole = train(tmp_path / "whole")
     with killed_at(8):
-        train(tmp_path / "run", dropout=0)
-    resumed = train(tmp_path / "run", dropout=0, resume=True, packed=False)
-    assert resumed["engine"]["model"] == "stock"
+        train(tmp_path / "run")
+    resumed = train(tmp_path / "run", resume=True, packed=packed)
+    assert resumed["engine"]["model"] == ("packed" if packed else "stock")
     assert resumed.test["loss"] == pytest.approx(whole.test["loss"], rel=1e-2)
 
 

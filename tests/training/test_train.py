@@ -97,7 +97,7 @@ def test_a_bi_encoder_gives_sentence_transformers_vectors_and_encodes_texts_once
     np.testing.assert_allclose(list(runner._vectors.values()), theirs, atol=1e-4)
 
 
-@pytest.mark.parametrize("family", ["roberta", "electra", "distilbert", *STOCK])
+@pytest.mark.parametrize("family", ["roberta", "electra", "distilbert", "deberta-v3", *STOCK])
 def test_each_family_trains_and_saves_what_it_scored(family, train, tmp_path):
     run = train(tmp_path / "run", model=save_random_model(tmp_path / "model", family), epochs=2)
     assert run["engine"]["model"] == ("stock" if family in STOCK else "packed")

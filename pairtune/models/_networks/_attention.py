@@ -16,6 +16,7 @@ from torch.nn.functional import scaled_dot_product_attention
 from pairtune.models._networks._cpu_attention import GroupedAttention, RunAttention
 from pairtune.models._networks._dropout import dropout
 from pairtune.models._networks._network import Inputs
+from pairtune.models._networks._padding import Padding
 
 # cuDNN's attention is left out: it compiles anew for each shape.
 BACKENDS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
@@ -43,30 +44,19 @@ class PaddedAttention:
     """Pads for attention alone, with public calls only. It suits any GPU."""
 
     def __init__(self, inputs: Inputs, dtype: torch.dtype) -> None:
-        source, real = inputs.grid()
-        bias = torch.zeros(real.shape, dtype=dtype, device=real.device)
-        self.bias = bias.masked_fill_(~real, -torch.inf)[:, None, None]
-        self.source, self.real_slots = source.flatten(), real.flatten()
-
-        # Every padding slot points at one spare place past the end, which is then cut off.
-        count = inputs.shape.tokens
-        slot = self.source.new_full((count + 1,), -1)
-        numbers = torch.arange(len(self.source), device=source.device)
-        slot = slot.scatter_(0, self.source.where(self.real_slots, count), numbers)[:count]
-        self.slot, self.real_tokens = slot.clamp(min=0), slot >= 0
+        self.padding = Padding(inputs, dtype)
+        self.bias = self.padding.biases[0][:, None, None]
 
     def __call__(self, qkv: Tensor, p: float) -> Tensor:
-        padded = _Regroup.apply(qkv.flatten(1), self.source, self.slot, self.real_tokens)
-        parts = padded.view(len(self.bias), -1, *qkv.shape[1:]).unbind(2)
-        q, k, v = (part.transpose(1, 2) for part in parts)
+        (padded,) = self.padding.pad(qkv)
+        q, k, v = (part.transpose(1, 2) for part in padded.unbind(2))
         if p and not q.is_cuda:  # Only CUDA has a fused kernel with dropout.
             scores = torch.add(self.bias, q @ k.mT, alpha=q.shape[-1] ** -0.5)
             attended = dropout(scores.softmax(-1), p) @ v
         else:
             with sdpa_kernel(BACKENDS):
                 attended = scaled_dot_product_attention(q, k, v, self.bias, p)
-        flat = attended.transpose(1, 2).reshape(len(padded), -1)
-        return _Regroup.apply(flat, self.slot, self.source, self.real_slots)
+        return self.padding.unpad([attended.transpose(1, 2)])
 
 
 def choose_attention(inputs: Inputs, dtype: torch.dtype, heads: int, flash: bool) -> Any:
@@ -77,24 +67,3 @@ def choose_attention(inputs: Inputs, dtype: torch.dtype, heads: int, flash: bool
     return (
         GroupedAttention(inputs, dtype, heads) if torch.is_grad_enabled() else RunAttention(inputs)
     )
-
-
-class _Regroup(torch.autograd.Function):
-    """x[there], for a mapping that is one to one on the rows that matter.
-
-    The gradient is then a gather too, where autograd would scatter with atomic adds.
-    """
-
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, there: Tensor, back: Tensor, real: Tensor) -> Tensor:
-        ctx.back, ctx.real = back, real
-        return x.index_select(0, there)
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None, None]:  # type: ignore[override]
-        return (
-            grad.index_select(0, ctx.back).mul_(ctx.real[:, None].to(grad.dtype)),
-            None,
-            None,
-            None,
-        )

@@ -59,7 +59,8 @@ def _checked_packed(
     packed.to(hardware.device, hardware.dtype)
     packed.dtype = hardware.dtype
     head_size = packed.width // packed.heads
-    packed.flash = hardware.flash and head_size % 8 == 0 and head_size <= 128
+    suits_flash = packed.distances is None and head_size % 8 == 0 and head_size <= 128
+    packed.flash = hardware.flash and suits_flash
     if packed.flash and hardware.triton:
         with suppress(ImportError):
             from pairtune.models._networks._fused import FusedLayers

@@ -1,6 +1,7 @@
 """Which models the packed encoder can run, and where each keeps its modules."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -18,6 +19,8 @@ class Family:
     head_dropout: str
     positions_after_pad: bool = False
     """Positions start at the pad id plus one."""
+    relative: bool = False
+    """Attention reads the distance between two tokens, and the embeddings hold no positions."""
     layers: str = "encoder.layer"
     qkv: tuple[str, ...] = ("attention.self.query", "attention.self.key", "attention.self.value")
     mix: str = "attention.output.dense"
@@ -39,6 +42,14 @@ _FAMILIES = {
     "camembert": _ROBERTA,
     "electra": Family(
         _TWO_LAYER_HEAD, nn.functional.gelu, "classifier.dropout", "classifier.dropout"
+    ),
+    "deberta-v2": Family(
+        ("pooler.dense", "classifier"),
+        nn.functional.gelu,
+        "pooler.dropout",
+        "dropout",
+        relative=True,
+        qkv=("attention.self.query_proj", "attention.self.key_proj", "attention.self.value_proj"),
     ),
     "distilbert": Family(
         ("pre_classifier", "classifier"),
@@ -70,4 +81,23 @@ def family_of(config: Any) -> Family | None:
     """None if the model needs the stock implementation."""
     if any((getattr(config, name, None) or value) != value for name, value in _ALLOWED.items()):
         return None
+    if config.model_type == "deberta-v2" and not _is_deberta_v3(config):
+        return None
     return _FAMILIES.get(config.model_type)
+
+
+def _is_deberta_v3(config: Any) -> bool:
+    """transformers has one type for both versions, with many switches."""
+    width, setting = config.hidden_size, partial(getattr, config)
+    head_size = width // config.num_attention_heads
+    return (
+        config.relative_attention
+        and not config.position_biased_input
+        and sorted(config.pos_att_type or ()) == ["c2p", "p2c"]
+        and config.pooler_hidden_act == "gelu"
+        and setting("share_att_key", False)
+        and setting("norm_rel_ebd", None) == "layer_norm"
+        and not setting("conv_kernel_size", 0)
+        and setting("embedding_size", width) == width
+        and setting("attention_head_size", head_size) == head_size
+    )

@@ -14,7 +14,8 @@ from triton import cdiv, next_power_of_2
 
 from pairtune.models._hardware import side_stream
 from pairtune.models._networks import _kernels
-from pairtune.models._networks._packed import Affine, Layer
+from pairtune.models._networks._affine import Affine
+from pairtune.models._networks._packed import Layer
 
 _NORM_ROWS, _NORM_WARPS = 8, 8
 _TILE_ROWS, _TILE_COLUMNS = 32, 128

@@ -1,40 +1,23 @@
 """A BERT-style encoder over one flat run of tokens, filled from a transformers model."""
 
-from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import gelu, layer_norm, linear
+from torch.nn.functional import gelu
 
 from pairtune.data._batches import Shape, round_length, round_tokens
+from pairtune.models._networks._affine import Adopt, Affine
 from pairtune.models._networks._attention import choose_attention
 from pairtune.models._networks._bi import BiEncoder, PairHead, named_weights
 from pairtune.models._networks._dropout import add_dropped, dropout
 from pairtune.models._networks._families import Family
-from pairtune.models._networks._lookup import look_up
+from pairtune.models._networks._in_place import look_up
 from pairtune.models._networks._network import Inputs, Network, Weight, linear_fp32, mean_pool
+from pairtune.models._networks._relative import Distances, RelativeAttention
 from pairtune.utils._console import note
-
-# Makes one parameter of the given transformers tensors, joined along their first axis.
-Adopt = Callable[..., nn.Parameter]
-
-
-class Affine(nn.Module):
-    """The weight and bias of a linear layer or a norm, or of several linear layers joined."""
-
-    def __init__(self, adopt: Adopt, *modules: Any) -> None:
-        super().__init__()
-        self.weight = adopt(*(module.weight for module in modules))
-        self.bias = adopt(*(module.bias for module in modules))
-        self.eps: float = getattr(modules[0], "eps", 0.0)
-
-    def linear(self, x: Tensor) -> Tensor:
-        return linear(x, self.weight, self.bias)
-
-    def norm(self, x: Tensor) -> Tensor:
-        return layer_norm(x, self.weight.shape, self.weight, self.bias, self.eps)
 
 
 class Embeddings(nn.Module):
@@ -44,7 +27,7 @@ class Embeddings(nn.Module):
         segments = getattr(source, "token_type_embeddings", None)
         project = getattr(base, "embeddings_project", None)
         self.words = adopt(source.word_embeddings.weight)
-        self.positions = adopt(source.position_embeddings.weight)
+        self.positions = None if family.relative else adopt(source.position_embeddings.weight)
         self.segments = None if segments is None else adopt(segments.weight)
         self.norm = Affine(adopt, source.LayerNorm)
         self.project = None if project is None else Affine(adopt, project)
@@ -63,7 +46,8 @@ class Embeddings(nn.Module):
         x = look_up(self.words, inputs.ids, self.pad)
         if self.segments is not None:
             x = x + look_up(self.segments, inputs.segments, None)
-        x = x + look_up(self.positions, positions, self.pad_position)
+        if self.positions is not None:
+            x = x + look_up(self.positions, positions, self.pad_position)
         x = dropout(self.norm.norm(x), self.p * self.training)
         return x if self.project is None else self.project.linear(x)
 
@@ -137,6 +121,7 @@ class PackedNetwork(Network):
             return adopt
 
         self.embeddings = Embeddings(at(0), base, family)
+        self.distances = Distances(at(0), base.encoder) if family.relative else None
         self.layers = nn.ModuleList(
             Layer(at(depth), layer, family, self.heads)
             for depth, layer in enumerate(base.get_submodule(family.layers), 1)
@@ -150,14 +135,20 @@ class PackedNetwork(Network):
         # The head reads only each sequence's first token, so the last layer drops the rest.
         keep = None if self.head is None else inputs.offsets[: inputs.shape.sequences]
         x = self.embeddings(inputs)
-        attention = choose_attention(inputs, self.dtype, self.heads, self.flash)
-        for layer in self.layers:
+        for layer, attention in zip(self.layers, self._attentions(inputs), strict=True):
             kept = keep if layer is self.layers[-1] else None
             x = self.fused(layer, x, attention, kept) if self.fused else layer(x, attention, kept)
         if self.head is not None:
             return self.head(x)
         tokens, real = inputs.grid()
         return mean_pool(x.index_select(0, tokens.flatten()).view(*tokens.shape, -1), real)
+
+    def _attentions(self, inputs: Inputs) -> list[Any]:
+        """One for each layer."""
+        if self.distances is None:
+            return [choose_attention(inputs, self.dtype, self.heads, self.flash)] * len(self.layers)
+        attention: Any = RelativeAttention(inputs, self.distances)
+        return [partial(attention, project=layer.qkv) for layer in self.layers]
 
     def graph_shape(self, lengths: np.ndarray, limit: int) -> Shape:
         longest = limit if self.flash else round_length(int(lengths.max()), limit)

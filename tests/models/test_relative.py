@@ -1,0 +1,69 @@
+"""DeBERTa-v3 without padding. test_networks.py covers what it shares with the other families."""
+
+import pytest
+import torch
+from networks import assert_near, inputs_of, network_results, stock_results, texts, tokens_of
+from tiny import random_classifier, tokenizer_for
+
+from pairtune.models._hardware import Hardware
+from pairtune.models._networks import _relative
+from pairtune.models._networks._build import build_network
+
+CPU = Hardware(torch.device("cpu"), "fp32")
+FAMILY = "deberta-v3"
+
+
+def assert_equals_stock(model, hardware=CPU, share=1e-4, filler=False):
+    tokenizer, pairs = tokenizer_for(FAMILY), texts(19, most_words=40)
+    logits, grads = stock_results(model, tokenizer, *pairs)
+    network = build_network(model, tokenizer, hardware, 128)
+    tokens = tokens_of(tokenizer, *pairs)
+    shape = network.graph_shape(tokens.lengths.ravel(), 128) if filler else None
+    found_logits, found_grads = network_results(network, inputs_of(tokens, shape))
+    assert_near({"logits": found_logits}, {"logits": logits}, share)
+    assert_near(found_grads, grads, share)
+    return network.describe()
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"position_buckets": 256, "max_position_embeddings": 512},
+        {"max_relative_positions": 20},
+        {"max_relative_positions": 20, "position_buckets": -1},
+        {"position_buckets": -1},
+        {"type_vocab_size": 2, "pos_att_type": "c2p|p2c"},
+    ],
+    ids=str,
+)
+def test_near_and_far_distances_get_the_stock_models_rows(changes):
+    assert assert_equals_stock(random_classifier(FAMILY, **changes))["model"] == "packed"
+
+
+@pytest.mark.parametrize(("precision", "share"), [("fp32", 1e-4), ("bf16", 0.02), ("fp16", 0.01)])
+def test_the_way_of_a_gpu_equals_the_stock_model(precision, share, monkeypatch, capsys):
+    monkeypatch.setattr(_relative, "_SEQUENCES_IN_GROUP", None)
+    hardware = Hardware(torch.device("cpu"), precision, flash=True, triton=True)
+    facts = assert_equals_stock(random_classifier(FAMILY), hardware, share, filler=True)
+    assert facts == {"model": "packed", "attention": "padded", "layers": "plain"}
+    assert capsys.readouterr().err == ""
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"relative_attention": False},
+        {"position_biased_input": True},
+        {"pos_att_type": ["c2p"]},
+        {"pooler_hidden_act": "tanh"},
+        {"share_att_key": False},
+        {"norm_rel_ebd": "none"},
+        {"conv_kernel_size": 3},
+        {"embedding_size": 16},
+    ],
+    ids=str,
+)
+def test_any_other_deberta_is_left_to_the_stock_model(changes, capsys):
+    network = build_network(random_classifier(FAMILY, **changes), tokenizer_for(FAMILY), CPU, 128)
+    assert network.describe()["model"] == "stock"
+    assert capsys.readouterr().err == ""
