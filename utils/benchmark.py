@@ -4,8 +4,9 @@
     python utils/benchmark.py --data_dir MRPC --only bert-base    # one of them
 
 Each contender is a process of its own, timed from its launch. "step" is the last epoch's training
-time over its steps. With no network, pass --random_weights and --models FOLDER, where FOLDER/NAME
-holds each model's config and tokenizer. Speed does not depend on the weights.
+time over its steps. On a shared machine, pass --rounds: the contenders then take turns, and each
+one's best time counts. With no network, pass --random_weights and --models FOLDER, where
+FOLDER/NAME holds each model's config and tokenizer. Speed does not depend on the weights.
 """
 
 import csv
@@ -48,6 +49,7 @@ class Race:
     max_length: int = 128
     epochs: int = 2
     max_rows: int | None = None
+    """Of train. Dev and test then get a quarter as many."""
     t4: bool = False
     """Only a T4's features: fp16, no flash attention, no Triton."""
     stretch: bool = False
@@ -69,12 +71,18 @@ RACES = {
         "scoring": Race(contenders=SCORERS, scored_pairs=100_000),
     },
     "cpu": {
-        "minilm": Race(MINILM, (*TWO, *OTHERS), max_rows=320),
-        "bert-base": Race(max_rows=96),
-        "batch-8": Race(MINILM, batch_size=8, max_rows=160),
-        "batch-128": Race(MINILM, batch_size=128, max_rows=256),
-        "length-512": Race(MINILM, batch_size=8, max_length=512, max_rows=48, stretch=True),
-        "scoring": Race(MINILM, SCORERS[::2], scored_pairs=4000),
+        # There is nothing to capture or compile, so one epoch will do. A second one this short
+        # would be slowed by the saving of the first.
+        "minilm": Race(MINILM, (*TWO, *OTHERS), epochs=1, max_rows=480),
+        "bert-base": Race(epochs=1, max_rows=384),
+        "deberta": Race(DEBERTA, epochs=1, max_rows=192),
+        "batch-8": Race(MINILM, batch_size=8, epochs=1, max_rows=320),
+        "batch-128": Race(MINILM, batch_size=128, epochs=1, max_rows=512),
+        "length-512": Race(
+            MINILM, batch_size=8, max_length=512, epochs=1, max_rows=64, stretch=True
+        ),
+        "compiled": Race(MINILM, (*TWO, "trainer-compiled"), max_rows=320),
+        "scoring": Race(MINILM, SCORERS[::2], scored_pairs=100_000),
     },
 }
 
@@ -89,6 +97,9 @@ class Options:
     """Run these in place of each race's own."""
     device: Literal["auto", "cuda", "cpu"] = "auto"
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
+    rounds: int = 1
+    scored_pairs: int | None = None
+    """Score this many in place of the race's 100,000."""
     random_weights: bool = False
     models: Path | None = None
     """Look for each model in this folder, under the last part of its name."""
@@ -119,7 +130,8 @@ def stage_data(race: Race, options: Options, folder: Path) -> list[tuple[str, st
     classes = sorted(set(filter(None, splits["train"].labels)))
     for name in ("test", "dev", "train"):
         pairs, rows = splits[name].labelled(), []
-        for row, label in enumerate(pairs.labels):
+        most = race.max_rows // 4 if race.max_rows and name != "train" else None
+        for row, label in enumerate(pairs.labels[:most]):
             times = row % 10 + 1 if race.stretch else 1
             texts = (" ".join([side[row]] * times) for side in (pairs.text_a, pairs.text_b or []))
             rows.append((*texts, classes.index(str(label))))
@@ -163,6 +175,15 @@ def run(contender: str, work: Work, race: Race, home: Path) -> dict[str, Any]:
         "engine": record["engine"],
         "whole_seconds": whole,
     }
+
+
+def best_of(rounds: list[dict[str, Any]]) -> dict[str, Any]:
+    """The shortest times and the highest peak, with every round beside them."""
+    if not all(rounds):
+        return {}
+    times = {key: min(each[key] for each in rounds) for key in rounds[0] if key.endswith("seconds")}
+    peak = max(each.get("peak_bytes") or 0 for each in rounds)
+    return rounds[0] | times | {"peak_bytes": peak, "rounds": rounds}
 
 
 def floor_seconds(work: Work, pairs: list[tuple[str, str]], ceilings: dict[str, float]) -> float:
@@ -219,7 +240,11 @@ def main(options: Options) -> None:
         home = Path(temporary)
         for name in options.only or RACES[device]:
             race = RACES[device][name]
-            race = replace(race, contenders=options.contenders or race.contenders)
+            race = replace(
+                race,
+                contenders=options.contenders or race.contenders,
+                scored_pairs=options.scored_pairs or race.scored_pairs,
+            )
             pairs = stage_data(race, options, home / f"data-{name}")
             work = Work(
                 *(str(stage_model(race, options, home)), str(home / f"data-{name}")),
@@ -227,7 +252,11 @@ def main(options: Options) -> None:
                 *(race.batch_size, race.max_length, race.epochs, race.scored_pairs),
             )
             ceilings = ceilings or run("ceilings", work, race, home)
-            results = {each: run(each, work, race, home) for each in race.contenders}
+            rounds = [
+                {each: run(each, work, race, home) for each in race.contenders}
+                for _ in range(options.rounds)
+            ]
+            results = {each: best_of([one[each] for one in rounds]) for each in race.contenders}
             steps, floor = -(-len(pairs) // race.batch_size), floor_seconds(work, pairs, ceilings)
             print(f"\n{name}: {race.model}, {work.precision}, batch {race.batch_size}")
             print(report(results, steps, floor), flush=True)

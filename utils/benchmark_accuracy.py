@@ -23,17 +23,21 @@ from pairtune.utils._console import silence
 
 BERT = {"model": "google-bert/bert-base-uncased"}
 MINILM = {"model": "sentence-transformers/all-MiniLM-L6-v2"}
+TINY = {"model": "google/bert_uncased_L-2_H-128_A-2"}
 CHINESE = {"model": "google-bert/bert-base-chinese"}
 USUAL = {"learning_rate": 2e-5, "epochs": 3, "warmup": 0}
+STOCK = {"packed": False, "kernels": False}
 THREE = ("mrpc", "rte", "sick")
 RECIPES: dict[str, tuple[dict[str, Any], tuple[str, ...]]] = {
     "base": (BERT, (*THREE, "stsb", "wikiqa", "qqp")),
     "base-usual": (BERT | USUAL, (*THREE, "qqp")),
-    "base-stock": (BERT | {"packed": False, "kernels": False}, THREE),
+    "base-stock": (BERT | STOCK, THREE),
     "base-bi": (BERT | {"encoder": "bi"}, ("stsb", "qqp")),
     "fast": (MINILM, (*THREE, "stsb", "wikiqa", "qqp")),
     "fast-usual": (MINILM | USUAL, ("qqp",)),
     "fast-bi": (MINILM | {"encoder": "bi"}, ("qqp",)),
+    "tiny": (TINY, THREE),
+    "tiny-stock": (TINY | STOCK, THREE),
     "best": ({"model": "cross-encoder/nli-deberta-v3-base"}, THREE),
     "chinese": (CHINESE, ("covid_zh",)),
     "chinese-usual": (CHINESE | USUAL, ("covid_zh",)),

@@ -214,8 +214,8 @@ def ceilings(work: Work) -> Result:
     """The device's best rates of matrix arithmetic and of memory traffic."""
 
     def fastest(operation: Callable[[], Any]) -> float:
-        times = []
-        for _ in range(8):
+        times: list[float] = []
+        while len(times) < 8 or sum(times) < (0.2 if work.device == "cuda" else 4):
             began = work.now()
             operation()
             times.append(work.now() - began)
