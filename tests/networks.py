@@ -7,6 +7,7 @@ from tiny import made_up_rows
 from pairtune.data._batches import exact_shape, pack
 from pairtune.data._tokenizing._tokens import Tokens
 from pairtune.models._networks._bi import named_weights
+from pairtune.models._networks._build import build_network
 from pairtune.models._networks._network import Inputs
 
 
@@ -57,6 +58,18 @@ def network_results(network, inputs):
         )
     }
     return outputs.detach().cpu(), grads
+
+
+def assert_equals_stock(model, tokenizer, pairs, hardware, share, filler):
+    """Compares logits and gradients, and returns the network. `filler` pads as for a CUDA graph."""
+    logits, grads = stock_results(model, tokenizer, *pairs)
+    network = build_network(model, tokenizer, hardware, 128)
+    tokens = tokens_of(tokenizer, *pairs)
+    shape = network.graph_shape(tokens.lengths.ravel(), 128) if filler else None
+    found_logits, found_grads = network_results(network, inputs_of(tokens, shape, hardware.device))
+    assert_near({"logits": found_logits}, {"logits": logits}, share)
+    assert_near(found_grads, grads, share)
+    return network
 
 
 def assert_near(found, expected, share):

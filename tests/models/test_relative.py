@@ -2,7 +2,10 @@
 
 import pytest
 import torch
-from networks import assert_near, inputs_of, network_results, stock_results, texts, tokens_of
+from networks import (
+    assert_equals_stock,
+    texts,
+)
 from tiny import random_classifier, tokenizer_for
 
 from pairtune.models._hardware import Hardware
@@ -13,15 +16,9 @@ CPU = Hardware(torch.device("cpu"), "fp32")
 FAMILY = "deberta-v3"
 
 
-def assert_equals_stock(model, hardware=CPU, share=1e-4, filler=False):
-    tokenizer, pairs = tokenizer_for(FAMILY), texts(19, most_words=40)
-    logits, grads = stock_results(model, tokenizer, *pairs)
-    network = build_network(model, tokenizer, hardware, 128)
-    tokens = tokens_of(tokenizer, *pairs)
-    shape = network.graph_shape(tokens.lengths.ravel(), 128) if filler else None
-    found_logits, found_grads = network_results(network, inputs_of(tokens, shape))
-    assert_near({"logits": found_logits}, {"logits": logits}, share)
-    assert_near(found_grads, grads, share)
+def compare(model, hardware=CPU, share=1e-4, filler=False):
+    pairs = texts(19, most_words=40)
+    network = assert_equals_stock(model, tokenizer_for(FAMILY), pairs, hardware, share, filler)
     return network.describe()
 
 
@@ -37,14 +34,14 @@ def assert_equals_stock(model, hardware=CPU, share=1e-4, filler=False):
     ids=str,
 )
 def test_near_and_far_distances_get_the_stock_models_rows(changes):
-    assert assert_equals_stock(random_classifier(FAMILY, **changes))["model"] == "packed"
+    assert compare(random_classifier(FAMILY, **changes))["model"] == "packed"
 
 
 @pytest.mark.parametrize(("precision", "share"), [("fp32", 1e-4), ("bf16", 0.02), ("fp16", 0.01)])
 def test_the_way_of_a_gpu_equals_the_stock_model(precision, share, monkeypatch, capsys):
     monkeypatch.setattr(_relative, "_SEQUENCES_IN_GROUP", None)
     hardware = Hardware(torch.device("cpu"), precision, flash=True, triton=True)
-    facts = assert_equals_stock(random_classifier(FAMILY), hardware, share, filler=True)
+    facts = compare(random_classifier(FAMILY), hardware, share, filler=True)
     assert facts == {"model": "packed", "attention": "padded", "layers": "plain"}
     assert capsys.readouterr().err == ""
 

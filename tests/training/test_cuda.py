@@ -8,13 +8,18 @@ import numpy as np
 import pytest
 import torch
 from engines import engine_for, examples_for
-from networks import assert_near, inputs_of, network_results, stock_results, texts, tokens_of
+from networks import (
+    assert_equals_stock,
+    assert_near,
+    inputs_of,
+    texts,
+    tokens_of,
+)
 from tiny import PACKED, STOCK, random_classifier, save_random_model, tokenizer_for, write_data
 
 import pairtune
 from pairtune.models._hardware import choose_hardware
 from pairtune.models._networks._attention import FlashAttention, PaddedAttention
-from pairtune.models._networks._build import build_network
 from pairtune.training._step import _graphs
 
 pytestmark = pytest.mark.cuda
@@ -35,15 +40,9 @@ def hardware_for(way, **changes):
 @pytest.mark.parametrize("family", PACKED)
 def test_logits_and_gradients_equal_the_stock_models(family, way, rows, capsys):
     model, tokenizer, pairs = random_classifier(family), tokenizer_for(family), texts(rows)
-    logits, grads = stock_results(model, tokenizer, *pairs)
-    network = build_network(model, tokenizer, hardware_for(way), 128)
-    assert capsys.readouterr().err == ""
-    tokens = tokens_of(tokenizer, *pairs)
-    inputs = inputs_of(tokens, network.graph_shape(tokens.lengths.ravel(), tokens.longest), "cuda")
-    found_logits, found_grads = network_results(network, inputs)
     share = {"fastest": 0.1, "t4": 0.03, "fp32": 1e-3}[way]
-    assert_near({"logits": found_logits}, {"logits": logits}, share)
-    assert_near(found_grads, grads, share)
+    assert_equals_stock(model, tokenizer, pairs, hardware_for(way), share, filler=True)
+    assert capsys.readouterr().err == ""
 
 
 @pytest.mark.parametrize("width", [384, 768])

@@ -12,6 +12,7 @@ from torch.nn.functional import scaled_dot_product_attention
 
 from pairtune.models._networks._dropout import cpu_mask
 from pairtune.models._networks._network import Inputs
+from pairtune.models._networks._padding import joined, length_groups
 
 _SEQUENCES_IN_GROUP = 6
 
@@ -33,7 +34,7 @@ class RunAttention:
             q, k, v = run.unflatten(0, (-1, length)).permute(2, 0, 3, 1, 4)
             attended = scaled_dot_product_attention(q, k, v, dropout_p=p)
             outputs.append(attended.transpose(1, 2).reshape(len(run), -1))
-        return torch.cat(outputs) if len(outputs) > 1 else outputs[0]
+        return joined(outputs)
 
 
 class GroupedAttention:
@@ -45,9 +46,10 @@ class GroupedAttention:
     def __init__(self, inputs: Inputs, dtype: torch.dtype, heads: int) -> None:
         offsets = inputs.offsets[: inputs.shape.sequences + 1].numpy().astype(np.int64)
         lengths, head = np.diff(offsets), np.arange(heads)[:, None]
-        order = np.argsort(lengths, kind="stable")
         sources, reals, self.biases = [], [], []
-        for group in np.array_split(order, -(-len(order) // _SEQUENCES_IN_GROUP)):
+        for group in map(
+            Tensor.numpy, length_groups(torch.from_numpy(lengths), _SEQUENCES_IN_GROUP)
+        ):
             steps, ends = np.arange(lengths[group].max()), lengths[group, None, None]
             real = np.repeat(steps < ends, heads, axis=1)
             tokens = offsets[group, None, None] + np.minimum(steps, ends - 1)

@@ -19,15 +19,15 @@ class Padding:
         if group_size:
             tokens, real = grids[0]
             lengths = real.sum(1)
-            groups = lengths.argsort(stable=True).tensor_split(-(-len(real) // group_size))
+            groups = length_groups(lengths, group_size)
             cuts = [(group, slice(int(lengths[group[-1]]))) for group in groups]
             grids = [(tokens[cut], real[cut]) for cut in cuts]
         self.biases = [
             torch.zeros_like(real, dtype=dtype).masked_fill_(~real, -torch.inf) for _, real in grids
         ]
         """For each group, (sequences, length): what to add to the scores of its keys."""
-        self._source = _joined([tokens.flatten() for tokens, _ in grids])
-        self._real_slots = _joined([real.flatten() for _, real in grids])
+        self._source = joined([tokens.flatten() for tokens, _ in grids])
+        self._real_slots = joined([real.flatten() for _, real in grids])
 
         # Every padding slot points at one spare place past the end, which is then cut off.
         count = inputs.shape.tokens
@@ -48,11 +48,16 @@ class Padding:
 
     def unpad(self, parts: list[Tensor]) -> Tensor:
         """For each group, (sequences, length, heads, head_dim) -> (tokens, width)."""
-        flat = _joined([part.flatten(2).flatten(0, 1) for part in parts])
+        flat = joined([part.flatten(2).flatten(0, 1) for part in parts])
         return _Regroup.apply(flat, self._slot, self._source, self._real_slots)
 
 
-def _joined(parts: list[Tensor]) -> Tensor:
+def length_groups(lengths: Tensor, most: int) -> tuple[Tensor, ...]:
+    """The sequences' numbers, shortest first, in even groups of at most `most`."""
+    return lengths.argsort(stable=True).tensor_split(-(-len(lengths) // most))
+
+
+def joined(parts: list[Tensor]) -> Tensor:
     return torch.cat(parts) if len(parts) > 1 else parts[0]
 
 
