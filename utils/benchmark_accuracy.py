@@ -24,6 +24,7 @@ from pairtune.utils._console import silence
 BERT = {"model": "google-bert/bert-base-uncased"}
 MINILM = {"model": "sentence-transformers/all-MiniLM-L6-v2"}
 TINY = {"model": "google/bert_uncased_L-2_H-128_A-2"}
+NLI = {"model": "cross-encoder/nli-deberta-v3-base"}
 CHINESE = {"model": "google-bert/bert-base-chinese"}
 USUAL = {"learning_rate": 2e-5, "epochs": 3, "warmup": 0}
 STOCK = {"packed": False, "kernels": False}
@@ -38,7 +39,9 @@ RECIPES: dict[str, tuple[dict[str, Any], tuple[str, ...]]] = {
     "fast-bi": (MINILM | {"encoder": "bi"}, ("qqp",)),
     "tiny": (TINY, THREE),
     "tiny-stock": (TINY | STOCK, THREE),
-    "best": ({"model": "cross-encoder/nli-deberta-v3-base"}, THREE),
+    "best": (NLI, THREE),
+    "best-cautious": (NLI | {"learning_rate": 2e-5}, ("mrpc", "rte")),
+    "reranker": ({"model": "cross-encoder/ms-marco-MiniLM-L6-v2"}, ("wikiqa",)),
     "chinese": (CHINESE, ("covid_zh",)),
     "chinese-usual": (CHINESE | USUAL, ("covid_zh",)),
     "base-suspects": (BERT, ("sick",)),

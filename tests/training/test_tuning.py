@@ -18,7 +18,7 @@ import pairtune
 from pairtune import Config
 from pairtune.data._read import read_pairs
 from pairtune.models._hardware import Hardware
-from pairtune.training import _search
+from pairtune.training import _job, _search
 from pairtune.training._recipe import Recipe, choose_model, fill_recipe, recipe_for
 from pairtune.training._step import _engine
 
@@ -54,7 +54,8 @@ def test_the_model_follows_language_device_and_preset(text, device, preset, mode
         ("bert", 6, 384, (4e-4, 0.8)),
         ("bert", 24, 1024, (1e-5, 1.0)),
         ("roberta", 12, 768, (2e-5, 1.0)),
-        ("deberta-v2", 12, 768, (2e-5, 1.0)),
+        ("deberta-v2", 12, 768, (1e-4, 0.8)),
+        ("deberta-v2", 24, 1536, (1e-5, 1.0)),
     ],
 )
 def test_each_family_has_its_recipe(family, layers, width, recipe):
@@ -62,6 +63,24 @@ def test_each_family_has_its_recipe(family, layers, width, recipe):
         model_type=family, num_hidden_layers=layers, hidden_size=width, vocab_size=30_000
     )
     assert recipe_for(model, keeps_head=False)[:2] == recipe
+
+
+@pytest.mark.parametrize(("words", "keeps_head"), [(128_100, True), (251_000, False)])
+def test_a_kept_head_and_multilingual_deberta_get_the_cautious_recipe(words, keeps_head):
+    model = SimpleNamespace(model_type="deberta-v2", vocab_size=words)
+    assert recipe_for(model, keeps_head)[:2] == (2e-5, 1.0)
+
+
+def test_a_run_resumes_with_its_own_recipe_when_the_default_has_changed(
+    train, tmp_path, monkeypatch
+):
+    whole = train(tmp_path / "whole", learning_rate=None)
+    with killed_at(8):
+        train(tmp_path / "run", learning_rate=None)
+    monkeypatch.setattr(_job, "recipe_for", lambda *_: Recipe(7e-3, 0.5, "a later release"))
+    train(tmp_path / "run", learning_rate=None, resume=True)
+    assert results_of(tmp_path / "run") == results_of(whole.output_dir)
+    assert train(tmp_path / "new", learning_rate=None)["config"]["layer_decay"] == 0.5
 
 
 @pytest.mark.parametrize(
