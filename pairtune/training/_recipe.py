@@ -11,6 +11,7 @@ from pairtune.utils._console import note
 
 _SMALL_MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 _CHINESE = "google-bert/bert-base-chinese"
+_RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 _MODELS = {
     "english": {
         "fast": "sentence-transformers/all-MiniLM-L6-v2",
@@ -50,6 +51,8 @@ def choose_model(config: Config, train: Pairs, hardware: Hardware) -> str:
         reason += " and there is only a CPU, where a small model is several times faster"
     model = _MODELS[language][preset]
     note(f"Model: {model}, because {reason}. --model or --preset chooses another.")
+    if (language, config.task, config.encoder) == ("english", "ranking", "cross"):
+        note(f"To rank answers to questions, also try --model {_RERANKER}, which knows the task.")
     return model
 
 

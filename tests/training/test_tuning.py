@@ -48,6 +48,23 @@ def test_the_model_follows_language_device_and_preset(text, device, preset, mode
 
 
 @pytest.mark.parametrize(
+    ("text", "changes", "advised"),
+    [
+        (ENGLISH, {}, True),
+        (GERMAN, {}, False),
+        (ENGLISH, {"task": "auto"}, False),
+        (ENGLISH, {"encoder": "bi"}, False),
+        (ENGLISH, {"model": "my-model"}, False),
+    ],
+)
+def test_english_ranking_is_told_of_a_trained_reranker(text, changes, advised, capsys):
+    pairs = read_pairs(pd.DataFrame({"text_a": [text] * 9, "text_b": [text] * 9}), Config())
+    config = Config(**{"task": "ranking"} | changes)
+    choose_model(config, pairs, Hardware(torch.device("cpu"), "fp32"))
+    assert ("--model cross-encoder/ms-marco-MiniLM-L6-v2" in capsys.readouterr().err) == advised
+
+
+@pytest.mark.parametrize(
     ("family", "layers", "width", "recipe"),
     [
         ("bert", 12, 768, (2e-4, 0.8)),
