@@ -60,12 +60,12 @@ def network_results(network, inputs):
     return outputs.detach().cpu(), grads
 
 
-def assert_equals_stock(model, tokenizer, pairs, hardware, share, filler):
-    """Compares logits and gradients, and returns the network. `filler` pads as for a CUDA graph."""
+def assert_equals_stock(model, tokenizer, pairs, hardware, share, limit):
+    """Compares logits and gradients; returns the network. A `limit` adds a CUDA graph's filler."""
     logits, grads = stock_results(model, tokenizer, *pairs)
     network = build_network(model, tokenizer, hardware, 128)
     tokens = tokens_of(tokenizer, *pairs)
-    shape = network.graph_shape(tokens.lengths.ravel(), 128) if filler else None
+    shape = network.graph_shape(tokens.lengths.ravel(), limit) if limit else None
     found_logits, found_grads = network_results(network, inputs_of(tokens, shape, hardware.device))
     assert_near({"logits": found_logits}, {"logits": logits}, share)
     assert_near(found_grads, grads, share)

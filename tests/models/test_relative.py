@@ -2,10 +2,7 @@
 
 import pytest
 import torch
-from networks import (
-    assert_equals_stock,
-    texts,
-)
+from networks import assert_equals_stock, texts
 from tiny import random_classifier, tokenizer_for
 
 from pairtune.models._hardware import Hardware
@@ -16,9 +13,9 @@ CPU = Hardware(torch.device("cpu"), "fp32")
 FAMILY = "deberta-v3"
 
 
-def compare(model, hardware=CPU, share=1e-4, filler=False):
+def compare(model, hardware=CPU, share=1e-4, limit=None):
     pairs = texts(19, most_words=40)
-    network = assert_equals_stock(model, tokenizer_for(FAMILY), pairs, hardware, share, filler)
+    network = assert_equals_stock(model, tokenizer_for(FAMILY), pairs, hardware, share, limit)
     return network.describe()
 
 
@@ -41,7 +38,7 @@ def test_near_and_far_distances_get_the_stock_models_rows(changes):
 def test_the_way_of_a_gpu_equals_the_stock_model(precision, share, monkeypatch, capsys):
     monkeypatch.setattr(_relative, "_SEQUENCES_IN_GROUP", None)
     hardware = Hardware(torch.device("cpu"), precision, flash=True, triton=True)
-    facts = compare(random_classifier(FAMILY), hardware, share, filler=True)
+    facts = compare(random_classifier(FAMILY), hardware, share, limit=128)
     assert facts == {"model": "packed", "attention": "padded", "layers": "plain"}
     assert capsys.readouterr().err == ""
 

@@ -8,13 +8,7 @@ import numpy as np
 import pytest
 import torch
 from engines import engine_for, examples_for
-from networks import (
-    assert_equals_stock,
-    assert_near,
-    inputs_of,
-    texts,
-    tokens_of,
-)
+from networks import assert_equals_stock, assert_near, inputs_of, texts, tokens_of
 from tiny import PACKED, STOCK, random_classifier, save_random_model, tokenizer_for, write_data
 
 import pairtune
@@ -41,7 +35,8 @@ def hardware_for(way, **changes):
 def test_logits_and_gradients_equal_the_stock_models(family, way, rows, capsys):
     model, tokenizer, pairs = random_classifier(family), tokenizer_for(family), texts(rows)
     share = {"fastest": 0.1, "t4": 0.03, "fp32": 1e-3}[way]
-    assert_equals_stock(model, tokenizer, pairs, hardware_for(way), share, filler=True)
+    longest = tokens_of(tokenizer, *pairs).longest
+    assert_equals_stock(model, tokenizer, pairs, hardware_for(way), share, limit=longest)
     assert capsys.readouterr().err == ""
 
 
