@@ -46,10 +46,9 @@ class GroupedAttention:
     def __init__(self, inputs: Inputs, dtype: torch.dtype, heads: int) -> None:
         offsets = inputs.offsets[: inputs.shape.sequences + 1].numpy().astype(np.int64)
         lengths, head = np.diff(offsets), np.arange(heads)[:, None]
+        groups = [g.numpy() for g in length_groups(torch.from_numpy(lengths), _SEQUENCES_IN_GROUP)]
         sources, reals, self.biases = [], [], []
-        for group in map(
-            Tensor.numpy, length_groups(torch.from_numpy(lengths), _SEQUENCES_IN_GROUP)
-        ):
+        for group in groups:
             steps, ends = np.arange(lengths[group].max()), lengths[group, None, None]
             real = np.repeat(steps < ends, heads, axis=1)
             tokens = offsets[group, None, None] + np.minimum(steps, ends - 1)
