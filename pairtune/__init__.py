@@ -11,16 +11,16 @@ __version__ = "0.1.0"
 
 _HOMES = {
     "Config": "config",
-    "PairtuneError": "utils._errors",
-    "PairClassifier": "training._estimator",
-    "check": "data._checking._check",
-    "compare": "evaluation._compare",
-    "evaluate": "evaluation._evaluate",
-    "export": "evaluation._using._export",
-    "load": "evaluation._using._predictor",
-    "predict": "evaluation._using._predict",
-    "suspects": "training._suspects",
-    "train": "training._train",
+    "PairtuneError": "utils.errors",
+    "PairClassifier": "commands.estimator",
+    "check": "commands.check",
+    "compare": "commands.compare",
+    "evaluate": "commands.evaluate",
+    "export": "commands.export",
+    "load": "commands.load",
+    "predict": "commands.predict",
+    "suspects": "commands.suspects",
+    "train": "commands.train",
 }
 
 __all__ = [
@@ -38,17 +38,17 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
+    from pairtune.commands.check import check
+    from pairtune.commands.compare import compare
+    from pairtune.commands.estimator import PairClassifier
+    from pairtune.commands.evaluate import evaluate
+    from pairtune.commands.export import export
+    from pairtune.commands.load import load
+    from pairtune.commands.predict import predict
+    from pairtune.commands.suspects import suspects
+    from pairtune.commands.train import train
     from pairtune.config import Config
-    from pairtune.data._checking._check import check
-    from pairtune.evaluation._compare import compare
-    from pairtune.evaluation._evaluate import evaluate
-    from pairtune.evaluation._using._export import export
-    from pairtune.evaluation._using._predict import predict
-    from pairtune.evaluation._using._predictor import load
-    from pairtune.training._estimator import PairClassifier
-    from pairtune.training._suspects import suspects
-    from pairtune.training._train import train
-    from pairtune.utils._errors import PairtuneError
+    from pairtune.utils.errors import PairtuneError
 
 
 def __getattr__(name: str) -> Any:

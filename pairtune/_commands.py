@@ -7,42 +7,10 @@ from typing import Annotated, Literal
 from pydantic import Field
 from tyro.conf import Positional
 
-from pairtune.config import Config, _Count, _Hardware, _Reading
-from pairtune.utils._settings import settings
-
-
-@settings
-class Scoring(_Hardware, _Reading):
-    """Settings shared by the commands that run a saved model."""
-
-    batch_size: _Count | None = None
-    """The most pairs scored at once. Default: by their lengths and the device."""
-    calibrated: bool = False
-    """Apply the temperature and the threshold that were fitted on dev."""
-    ensemble: bool = False
-    """Average all the models of a run that was trained with --seeds."""
-
-
-@settings
-class Check(_Reading):
-    """Say how a file or folder is read, and what is wrong with it."""
-
-    path: Positional[str | Path | None] = None
-    """A file, a folder of splits, or hf:OWNER/NAME."""
-    data_dir: str | Path | None = None
-    """The same, as a flag."""
-    task: Literal["auto", "classification", "regression", "ranking"] = "auto"
-    """What the labels mean."""
-    model: str | None = None
-    """Also show what this model's tokenizer makes of the texts."""
-    max_length: Annotated[int, Field(ge=4)] | None = None
-    """With --model, the most tokens in a pair. Default: what training would choose."""
-    max_length_a: _Count | None = None
-    """With --model, the most tokens of the first text."""
-    max_length_b: _Count | None = None
-    """With --model, the most tokens of the second text."""
-    rows: bool = False
-    """Print each pair as a line of JSON, in place of the findings."""
+from pairtune.config import Config
+from pairtune.data.read.settings import Reading
+from pairtune.models.settings import Scoring
+from pairtune.utils.settings import Count, settings
 
 
 @settings
@@ -94,7 +62,7 @@ class Predict(Scoring):
 
 
 @settings
-class Export(_Reading):
+class Export(Reading):
     """Write a checkpoint as ONNX, and check it."""
 
     checkpoint: str | Path
@@ -117,7 +85,7 @@ class Suspects(Config):
 
     folds: Annotated[int, Field(ge=2, le=20)] = 4
     """Models to train; each judges the rows that it did not see."""
-    top: _Count = 20
+    top: Count = 20
     """Rows to print."""
     output: str | Path | None = None
     """Also write every row, most suspect first, to this .csv, .tsv, .jsonl or .xlsx file."""

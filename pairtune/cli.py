@@ -15,17 +15,18 @@ import tyro
 
 import pairtune
 from pairtune import _commands
+from pairtune.commands.check import Check
 from pairtune.config import Config
-from pairtune.utils._console import say
-from pairtune.utils._errors import Interrupted, PairtuneError
-from pairtune.utils._toml import with_file
+from pairtune.utils.console import say
+from pairtune.utils.errors import Interrupted, PairtuneError
+from pairtune.utils.toml import with_file
 
 __all__ = ["main"]
 
 _COMMANDS: dict[str, type] = {
     "train": Config,
     "evaluate": _commands.Evaluate,
-    "check": _commands.Check,
+    "check": Check,
     "predict": _commands.Predict,
     "compare": _commands.Compare,
     "export": _commands.Export,

@@ -1,75 +1,21 @@
 """Every setting of a training run. A setting left at None is chosen for you, and printed."""
 
-import re
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, Field
+from pydantic import Field
 
-from pairtune.utils._settings import settings
+from pairtune.data.read.settings import Reading
+from pairtune.models.settings import Running
+from pairtune.utils.settings import Count, settings
 
 __all__ = ["Config"]
 
-_Count = Annotated[int, Field(ge=1)]
 _Share = Annotated[float, Field(ge=0, lt=1)]
 
 
-def _known_device(name: str) -> str:
-    if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", name):
-        raise ValueError("it should be auto, cpu, mps, cuda or cuda:N")
-    return name
-
-
 @settings
-class _Reading:
-    """How files are read. Every command takes these."""
-
-    text_a_column: str | None = None
-    """The first text's column: a name, or a position counted from 1."""
-    text_b_column: str | None = None
-    """The second text's column."""
-    label_column: str | None = None
-    """The label's column; `none` if the file has no labels."""
-    query_column: str | None = None
-    """For ranking, the column that groups rows by query. Default: a query id, else text_a."""
-    single_text: bool = False
-    """Each row has one text, not a pair."""
-    encoding: str | None = None
-    """The files' encoding, such as utf-8, cp1252 or gbk."""
-    separator: str | None = None
-    """The character between columns; `tab` for a tab."""
-    quotes: Literal["auto", "quoting", "text"] = "auto"
-    """Whether double quotes wrap cells, or are part of the text."""
-    header: Literal["auto", "yes", "no"] = "auto"
-    """Whether the first row names the columns."""
-    sheet: str | None = None
-    """The sheet of an xlsx file."""
-    minus_one: Literal["auto", "class", "unlabelled"] = "auto"
-    """Whether the label -1 is a class, or marks a row with no label."""
-    max_rows: _Count | None = None
-    """Take only the first N rows of each split."""
-    demo: bool = False
-    """Read train_demo.csv and its siblings."""
-
-
-@settings
-class _Hardware:
-    """Where and how a model runs."""
-
-    device: Annotated[str, AfterValidator(_known_device)] = "auto"
-    """cuda, cuda:N, mps or cpu. auto takes the first of these that is present."""
-    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
-    """auto is bf16 where the hardware has it, fp16 on an older GPU, and otherwise fp32."""
-    packed: bool = True
-    """Run supported models without padding."""
-    graphs: bool = True
-    """Replay steps as CUDA graphs."""
-    kernels: bool = True
-    """Use flash attention and fused Triton kernels where the GPU has them."""
-
-
-@settings
-class Config(_Hardware, _Reading):
+class Config(Running, Reading):
     """Fine-tune a model on sentence pairs."""
 
     data_dir: str | Path | None = None
@@ -91,16 +37,16 @@ class Config(_Hardware, _Reading):
     """cross reads both texts together; bi encodes them apart, so that vectors can be reused."""
     max_length: Annotated[int, Field(ge=4)] | None = None
     """The most tokens in a pair, special ones included. Default: from the data's lengths."""
-    max_length_a: _Count | None = None
+    max_length_a: Count | None = None
     """The most tokens of the first text, special ones not counted."""
-    max_length_b: _Count | None = None
+    max_length_b: Count | None = None
     """The most tokens of the second text, special ones not counted."""
 
-    epochs: _Count | None = None
+    epochs: Count | None = None
     """Passes over the training set. Default: 3, and more for a small set."""
-    batch_size: _Count = 32
+    batch_size: Count = 32
     """Pairs in a batch, summed over all processes."""
-    gradient_accumulation: _Count = 1
+    gradient_accumulation: Count = 1
     """Batches in one update."""
     learning_rate: Annotated[float, Field(gt=0, le=1)] | None = None
     """The head's peak rate. Default: the model's recipe. Given alone, it holds for all layers."""
@@ -120,7 +66,7 @@ class Config(_Hardware, _Reading):
     """balanced weights the loss so that every class counts alike."""
     metric: str | None = None
     """The dev metric that picks the best epoch. Default: accuracy, spearman or map, by task."""
-    patience: _Count | None = None
+    patience: Count | None = None
     """Stop after this many epochs without a better dev score."""
 
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 42
@@ -130,7 +76,7 @@ class Config(_Hardware, _Reading):
     search: Annotated[float, Field(gt=0)] | None = None
     """First spend this many minutes tuning rate, layer decay and epochs on dev."""
 
-    save_steps: _Count | None = None
+    save_steps: Count | None = None
     """Save the state to resume from every N steps. Default: every few minutes, and each epoch."""
     rebuild_cache: bool = False
     """Tokenize again, even if the tokens are cached."""

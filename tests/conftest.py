@@ -3,6 +3,7 @@ from importlib.util import find_spec
 
 import pytest
 from hypothesis import settings
+from runs import results_of, trainer_for
 from tiny import TINY_BERT, save_random_model, write_data
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -26,7 +27,7 @@ def token_cache(tmp_path_factory):
 def float32_on_any_cpu():
     """The tolerances are float32's, so bf16 is used only where a test asks for it."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("pairtune.models._hardware._cpu_has_bf16", lambda: False)
+        patch.setattr("pairtune.models.hardware._cpu_has_bf16", lambda: False)
         yield
 
 
@@ -81,3 +82,18 @@ def single_run(tmp_path_factory):
 @pytest.fixture(scope="session")
 def seeds_run(tmp_path_factory):
     return _run(tmp_path_factory, seeds=3, epochs=2)
+
+
+@pytest.fixture(scope="session")
+def data(tmp_path_factory):
+    return write_data(tmp_path_factory.mktemp("data"))
+
+
+@pytest.fixture(scope="session")
+def train(random_bert, data):
+    return trainer_for(random_bert, data)
+
+
+@pytest.fixture(scope="session")
+def unbroken(train, tmp_path_factory):
+    return results_of(train(tmp_path_factory.mktemp("unbroken")).output_dir)

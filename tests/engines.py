@@ -6,14 +6,14 @@ from networks import tokens_of
 from tiny import made_up_rows, tokenizer_for
 
 from pairtune import Config
-from pairtune.data._tokenizing._tokenizer import load_tokenizer
-from pairtune.evaluation._tasks import task_of
-from pairtune.models._hardware import Hardware
-from pairtune.models._loading import load_pretrained
-from pairtune.models._networks._build import build_network
-from pairtune.models._spec import Spec
-from pairtune.training._step._engine import Engine, Examples
-from pairtune.training._step._world import World
+from pairtune.data.tokens.tokenizer import load_tokenizer
+from pairtune.models.build import build_network
+from pairtune.models.hardware import Hardware
+from pairtune.models.loading import load_pretrained
+from pairtune.models.spec import Spec
+from pairtune.tasks.base import task_of
+from pairtune.training.distributed import World
+from pairtune.training.engine import Engine, Examples
 
 CPU = Hardware(torch.device("cpu"), "fp32")
 SPEC = Spec("classification", ("no", "yes"), 128)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pairtune.data._pairs import Pairs
+from pairtune.data.pairs import Pairs
 
 
 def labelled(labels, queries=None, source="pairs.csv"):

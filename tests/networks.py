@@ -4,11 +4,11 @@ import numpy as np
 import torch
 from tiny import made_up_rows
 
-from pairtune.data._batches import exact_shape, pack
-from pairtune.data._tokenizing._tokens import Tokens
-from pairtune.models._networks._bi import named_weights
-from pairtune.models._networks._build import build_network
-from pairtune.models._networks._network import Inputs
+from pairtune.data.batches import exact_shape, pack
+from pairtune.data.tokens.sequences import Tokens
+from pairtune.models.bi_encoder import named_weights
+from pairtune.models.build import build_network
+from pairtune.models.network import Inputs
 
 
 def texts(count=9, most_words=20):

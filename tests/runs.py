@@ -4,10 +4,8 @@ import json
 from contextlib import contextmanager
 
 import pytest
-from safetensors.torch import load_file
 
 import pairtune
-from pairtune.training._step._engine import Engine
 
 
 class Killed(BaseException):
@@ -24,6 +22,8 @@ def trainer_for(model, data, **common):
 @contextmanager
 def before_step(number, action):
     """Call `action` just before the given step from now, counted from 1. Yields the steps' rows."""
+    from pairtune.training.engine import Engine
+
     real, seen = Engine.step, []
 
     def step(engine, examples, rows, *rest):
@@ -51,6 +51,8 @@ def record_of(folder):
 
 
 def weights_of(folder):
+    from safetensors.torch import load_file
+
     return load_file(folder / "best" / "model.safetensors")
 
 

@@ -4,8 +4,8 @@ from functools import cache
 
 import numpy as np
 
-from pairtune.data._pairs import Pairs
-from pairtune.data._tokenizing._tokenizer import load_tokenizer
+from pairtune.data.pairs import Pairs
+from pairtune.data.tokens.tokenizer import load_tokenizer
 
 BERT = "google/bert_uncased_L-2_H-128_A-2"
 

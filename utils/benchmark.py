@@ -28,9 +28,9 @@ import tyro
 from benchmark_peers import Work
 
 from pairtune import Config
-from pairtune.data._splits import read_splits
-from pairtune.models._hardware import choose_hardware
-from pairtune.utils._console import table
+from pairtune.data.splits import read_splits
+from pairtune.models.hardware import choose_hardware
+from pairtune.utils.console import table
 
 BERT = "google-bert/bert-base-uncased"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"

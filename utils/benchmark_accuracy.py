@@ -19,7 +19,7 @@ import pandas as pd
 import tyro
 
 import pairtune
-from pairtune.utils._console import silence
+from pairtune.utils.console import silence
 
 BERT = {"model": "google-bert/bert-base-uncased"}
 MINILM = {"model": "sentence-transformers/all-MiniLM-L6-v2"}

@@ -21,8 +21,8 @@ from pathlib import Path
 
 import psutil
 
-from pairtune.data._sample import sample_folder
-from pairtune.utils._console import table
+from pairtune.data.bundled import sample_folder
+from pairtune.utils.console import table
 
 STAGES = {"check": "check", "prepare": "prepare", "prepare again": "prepare"}
 
@@ -65,12 +65,12 @@ def prepare(path: str, model: str) -> float:
     import torch  # noqa: F401 (a training run has it in memory too)
 
     from pairtune import Config
-    from pairtune.data._checking._findings import find
-    from pairtune.data._checking._language import detect_language
-    from pairtune.data._splits import read_splits
-    from pairtune.data._tokenizing._cache import cached_tokens
-    from pairtune.data._tokenizing._lengths import choose_limits
-    from pairtune.data._tokenizing._tokenizer import length_limit, load_config, load_tokenizer
+    from pairtune.data.findings import find
+    from pairtune.data.language import detect_language
+    from pairtune.data.splits import read_splits
+    from pairtune.data.tokens.cache import cached_tokens
+    from pairtune.data.tokens.lengths import choose_limits
+    from pairtune.data.tokens.tokenizer import length_limit, load_config, load_tokenizer
 
     tokenizer = load_tokenizer(model)
     limit = length_limit(load_config(model), tokenizer)

@@ -25,8 +25,8 @@ import tyro
 from safetensors.numpy import load_file
 
 import pairtune
-from pairtune.models._weights_file import is_whole
-from pairtune.utils._console import silence
+from pairtune.models.weights import is_whole
+from pairtune.utils.console import silence
 
 
 @dataclass(frozen=True)

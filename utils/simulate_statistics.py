@@ -11,11 +11,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pairtune.data._pairs import Pairs
-from pairtune.evaluation._statistics import _paired
-from pairtune.evaluation._statistics._intervals import BLOCKS, scores_with_intervals
-from pairtune.evaluation._tasks import Classification, Ranking, Regression, Task
-from pairtune.utils._console import table
+from pairtune.data.pairs import Pairs
+from pairtune.evaluation import paired
+from pairtune.evaluation.intervals import BLOCKS, scores_with_intervals
+from pairtune.tasks.base import Classification, Ranking, Regression, Task
+from pairtune.utils.console import table
 
 POPULATION = 300_000
 CANDIDATES = 6
@@ -47,18 +47,18 @@ class World:
             skill * signal + shared + 0.45 * rng.normal(size=signal.shape) for skill in skills
         ]
 
-    def test(self, pairs: Pairs, outputs: list[np.ndarray], metric: str) -> _paired.Difference:
+    def test(self, pairs: Pairs, outputs: list[np.ndarray], metric: str) -> paired.Difference:
         """The first half of `outputs` against the second, by the test that `compare` picks."""
         if metric == "accuracy" and len(outputs) == 2:
             first, second = (each.argmax(axis=1) == self.task.targets(pairs) for each in outputs)
-            return _paired.mcnemar(first, second)
+            return paired.mcnemar(first, second)
         tallies = [
             next(t for t in self.task.tallies(each, pairs, BLOCKS) if metric in t.values())
             for each in outputs
         ]
         if (half := len(tallies) // 2) > 1:
-            return _paired.over_seeds(tallies[:half], tallies[half:], metric)
-        return _paired.permutation(tallies[0], tallies[1], metric)
+            return paired.over_seeds(tallies[:half], tallies[half:], metric)
+        return paired.permutation(tallies[0], tallies[1], metric)
 
 
 def classes(*shares: float) -> Callable[[Rng, int], np.ndarray]:
@@ -103,7 +103,7 @@ def comparisons(
     pairs, outputs = world.draw(rng, POPULATION, [WEAK, STRONG])
     weak, strong = (world.task.metrics(each, pairs)[metric] for each in outputs)
 
-    def trial(second: float) -> _paired.Difference:
+    def trial(second: float) -> paired.Difference:
         skills = np.repeat([WEAK, second], seeds) + luck * rng.normal(size=2 * seeds)
         return world.test(*world.draw(rng, size, skills.tolist()), metric)
 

@@ -6,11 +6,11 @@ import pytest
 from made_up import labelled, logits_for
 from sklearn import metrics
 
-from pairtune.data._pairs import Splits
-from pairtune.evaluation._assess import assess
-from pairtune.evaluation._statistics import _baselines
-from pairtune.evaluation._statistics._calibration import calibration_error, fit_calibration
-from pairtune.evaluation._tasks import Classification, Ranking, Regression
+from pairtune.data.pairs import Splits
+from pairtune.evaluation import baselines as baseline_models
+from pairtune.evaluation.assess import assess
+from pairtune.evaluation.calibration import calibration_error, fit_calibration
+from pairtune.tasks.base import Classification, Ranking, Regression
 
 TWO = Classification(("0", "1"))
 
@@ -48,14 +48,16 @@ def test_word_overlap_learns_with_and_without_spaces(first, joint):
         return replace(labelled(labels), text_a=[*map(joint.join, a)], text_b=[*map(joint.join, b)])
 
     for train in (pairs(100), None):
-        assert _baselines.word_scores(TWO, train, {"test": pairs(60)})["test"]["accuracy"] > 0.9
+        assert (
+            baseline_models.word_scores(TWO, train, {"test": pairs(60)})["test"]["accuracy"] > 0.9
+        )
 
 
 def test_cross_validation_never_scores_a_row_that_it_learnt():
     labels = np.random.default_rng(0).integers(2, size=200)
     pairs = replace(labelled(labels), text_a=[f"word{row}" for row in range(200)], text_b=None)
-    assert _baselines.word_scores(TWO, pairs, {"file": pairs})["file"]["accuracy"] > 0.95
-    assert _baselines.word_scores(TWO, None, {"file": pairs})["file"]["accuracy"] < 0.65
+    assert baseline_models.word_scores(TWO, pairs, {"file": pairs})["file"]["accuracy"] > 0.95
+    assert baseline_models.word_scores(TWO, None, {"file": pairs})["file"]["accuracy"] < 0.65
 
 
 def test_the_temperature_undoes_overconfidence():

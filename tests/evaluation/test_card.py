@@ -5,7 +5,7 @@ import pytest
 from huggingface_hub import ModelCard
 from tiny import TINY_BERT
 
-from pairtune.evaluation._reporting._card import write_card
+from pairtune.evaluation.report.card import write_card
 
 
 @pytest.mark.parametrize(

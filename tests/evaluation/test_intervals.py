@@ -7,9 +7,9 @@ from made_up import labelled, logits_for
 from scipy import stats
 from sklearn import metrics
 
-from pairtune.evaluation._statistics import _paired
-from pairtune.evaluation._statistics._intervals import BLOCKS, scores_with_intervals, wilson
-from pairtune.evaluation._tasks import Classification, Ranking, Regression
+from pairtune.evaluation import paired
+from pairtune.evaluation.intervals import BLOCKS, scores_with_intervals, wilson
+from pairtune.tasks.base import Classification, Ranking, Regression
 
 TWO = Classification(("0", "1"))
 
@@ -86,10 +86,10 @@ def test_a_perfect_score_on_few_rows_is_still_in_doubt():
 def test_mcnemar_matches_scipy():
     first = np.repeat([True, False, True, False], [100, 25, 10, 20])
     second = np.repeat([True, True, False, False], [100, 25, 10, 20])
-    found = _paired.mcnemar(first, second)
+    found = paired.mcnemar(first, second)
     assert found.difference == pytest.approx(15 / 155)
     assert found.p_value == pytest.approx(stats.binomtest(25, 35).pvalue)
-    assert _paired.mcnemar(first, first).p_value == 1
+    assert paired.mcnemar(first, first).p_value == 1
 
 
 def test_the_permutation_test_agrees_with_the_exact_one():
@@ -97,12 +97,12 @@ def test_the_permutation_test_agrees_with_the_exact_one():
     truth = rng.integers(2, size=300)
     outputs = [logits_for(truth, 2, rng, skill) for skill in (1.2, 1.6)]
     tallies = [TWO.tallies(each, labelled(truth), BLOCKS)[0] for each in outputs]
-    exact = _paired.mcnemar(*(each.argmax(1) == truth for each in outputs))
-    found = _paired.permutation(*tallies, "accuracy")
+    exact = paired.mcnemar(*(each.argmax(1) == truth for each in outputs))
+    found = paired.permutation(*tallies, "accuracy")
     assert 0.001 < exact.p_value < 0.9
     assert found.p_value == pytest.approx(exact.p_value, abs=0.02)
     assert found.interval == pytest.approx(exact.interval, abs=0.01)
 
 
 def test_holm():
-    assert _paired.holm([0.04, 0.01, 0.03, 0.6]) == pytest.approx([0.09, 0.04, 0.09, 0.6])
+    assert paired.holm([0.04, 0.01, 0.03, 0.6]) == pytest.approx([0.09, 0.04, 0.09, 0.6])

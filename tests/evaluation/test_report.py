@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from made_up import labelled, logits_for, record_for
 
-from pairtune.data._pairs import Splits
-from pairtune.evaluation._assess import assess
-from pairtune.evaluation._reporting._report import write_report
-from pairtune.evaluation._tasks import Classification, Ranking, Regression
+from pairtune.data.pairs import Splits
+from pairtune.evaluation.assess import assess
+from pairtune.evaluation.report.page import write_report
+from pairtune.tasks.base import Classification, Ranking, Regression
 
 HOSTILE = '</script><img src=x onerror="window.ran=1"><script>window.ran=1</script>{{ 7*7 }}'
 TASKS = [Classification(("0", "1")), Regression(), Ranking(("0", "1"))]

@@ -5,12 +5,12 @@ import torch
 from networks import assert_near, inputs_of, network_results, texts, tokens_of
 from tiny import random_classifier, tokenizer_for
 
-from pairtune.models._hardware import Hardware
-from pairtune.models._networks import _packed
-from pairtune.models._networks._attention import PaddedAttention
-from pairtune.models._networks._families import family_of
-from pairtune.models._networks._network import Weight
-from pairtune.training._step._optimizer import Optimizer
+from pairtune.models.hardware import Hardware
+from pairtune.models.network import Weight
+from pairtune.models.packed import encoder
+from pairtune.models.packed.attention import PaddedAttention
+from pairtune.models.packed.families import family_of
+from pairtune.training.optimizer import Optimizer
 
 pytest.importorskip("triton")
 from pairtune.models._networks import _fused  # noqa: E402
@@ -23,7 +23,7 @@ def test_fused_layers_equal_the_plain_ones(p, monkeypatch):
     model = random_classifier(
         hidden_size=24, intermediate_size=160, hidden_dropout_prob=p, attention_probs_dropout_prob=0
     )
-    network = _packed.PackedNetwork(model, family_of(model.config)).to(DEVICE).train()
+    network = encoder.PackedNetwork(model, family_of(model.config)).to(DEVICE).train()
     inputs = inputs_of(tokens_of(tokenizer_for(), *texts(3, most_words=9)), device=DEVICE)
 
     def same_masks(residual, x, p):
@@ -33,9 +33,9 @@ def test_fused_layers_equal_the_plain_ones(p, monkeypatch):
     def attend(self, q, k, v, p):
         return self(torch.stack([q, k, v], 1), p)
 
-    monkeypatch.setattr(_packed, "add_dropped", same_masks)
+    monkeypatch.setattr(encoder, "add_dropped", same_masks)
     monkeypatch.setattr(
-        _packed, "choose_attention", lambda *_: PaddedAttention(inputs, torch.float32)
+        encoder, "choose_attention", lambda *_: PaddedAttention(inputs, torch.float32)
     )
     monkeypatch.setattr(PaddedAttention, "attend", attend, raising=False)
     torch.manual_seed(0)

@@ -4,13 +4,13 @@ import torch
 from networks import assert_near, inputs_of, network_results, stock_results, texts, tokens_of
 from tiny import PACKED, STOCK, random_classifier, tokenizer_for
 
-from pairtune.data._batches import round_length, round_tokens
-from pairtune.models._hardware import Hardware
-from pairtune.models._networks import _packed
-from pairtune.models._networks._attention import PaddedAttention
-from pairtune.models._networks._build import build_network
-from pairtune.models._networks._cpu_attention import GroupedAttention
-from pairtune.models._networks._dropout import add_dropped, dropout
+from pairtune.data.batches import round_length, round_tokens
+from pairtune.models.build import build_network
+from pairtune.models.hardware import Hardware
+from pairtune.models.packed import encoder
+from pairtune.models.packed.attention import PaddedAttention
+from pairtune.models.packed.cpu_attention import GroupedAttention
+from pairtune.models.packed.dropout import add_dropped, dropout
 
 CPU = Hardware(torch.device("cpu"), "fp32")
 
@@ -71,7 +71,7 @@ def test_an_unlisted_config_value_gets_the_stock_model():
 
 
 def test_a_packed_encoder_that_disagrees_is_dropped_with_a_note(monkeypatch, capsys):
-    monkeypatch.setattr(_packed.Affine, "norm", lambda self, x: x)
+    monkeypatch.setattr(encoder.Affine, "norm", lambda self, x: x)
     network = build_network(random_classifier(), tokenizer_for(), CPU, 128)
     assert network.describe()["model"] == "stock"
     assert "differ from the stock model's" in capsys.readouterr().err
@@ -129,7 +129,7 @@ def test_rounding_wastes_little_and_leaves_few_shapes():
 @pytest.mark.parametrize("family", ["bert", "deberta-v3"])
 def test_a_step_with_filler_reads_no_value_back(family, monkeypatch):
     """A CUDA graph cannot hold such a read. The meta device has no values, so one would raise."""
-    monkeypatch.setattr(_packed, "linear_fp32", torch.nn.functional.linear)
+    monkeypatch.setattr(encoder, "linear_fp32", torch.nn.functional.linear)
     tokenizer = tokenizer_for(family)
     network = build_network(random_classifier(family), tokenizer, CPU, 128).to("meta").train()
     tokens = tokens_of(tokenizer, *texts())

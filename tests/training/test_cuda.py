@@ -12,9 +12,9 @@ from networks import assert_equals_stock, assert_near, inputs_of, texts, tokens_
 from tiny import PACKED, STOCK, random_classifier, save_random_model, tokenizer_for, write_data
 
 import pairtune
-from pairtune.models._hardware import choose_hardware
-from pairtune.models._networks._attention import FlashAttention, PaddedAttention
-from pairtune.training._step import _graphs
+from pairtune.models.hardware import choose_hardware
+from pairtune.models.packed.attention import FlashAttention, PaddedAttention
+from pairtune.training import graphs as graphs_module
 
 pytestmark = pytest.mark.cuda
 
@@ -123,7 +123,7 @@ def test_a_model_that_waits_for_the_gpu_trains_without_graphs(random_bert, capsy
 
 
 def test_shapes_past_the_cap_run_eagerly(random_bert, monkeypatch):
-    monkeypatch.setattr(_graphs, "MOST_GRAPHS", 3)
+    monkeypatch.setattr(graphs_module, "MOST_GRAPHS", 3)
     engine = engine_for(random_bert, hardware_for("fastest"), batch_size=8)
     examples = examples_for("bert", 160, most_words=60)
     for step, rows in enumerate(np.argsort(examples.tokens.lengths[:, 0]).reshape(-1, 8)):

@@ -6,9 +6,9 @@ import torch
 from engines import CPU, SPEC, engine_for, examples_for
 from tiny import made_up_rows, tokenizer_for
 
-from pairtune.data._batches import plan_epoch
-from pairtune.models._loading import load_pretrained
-from pairtune.training._loop import Schedule
+from pairtune.data.batches import plan_epoch
+from pairtune.models.loading import load_pretrained
+from pairtune.training.loop import Schedule
 
 
 def weights_of(engine):

@@ -11,9 +11,9 @@ from runs import before_step, record_of, weights_of
 
 import pairtune
 from pairtune import PairtuneError
-from pairtune.evaluation._tasks import Classification
-from pairtune.models._networks._packed import PackedNetwork
-from pairtune.utils import _memory
+from pairtune.models.packed.encoder import PackedNetwork
+from pairtune.tasks.base import Classification
+from pairtune.utils import memory
 
 
 def limit_memory(monkeypatch, most_rows):
@@ -124,7 +124,7 @@ def test_a_checkpoints_own_code_never_runs(trained_run, tmp_path):
 
 
 def test_a_failing_ram_reading_does_not_stop_a_run(train, tmp_path, monkeypatch):
-    monkeypatch.setattr(_memory, "psutil", None)
+    monkeypatch.setattr(memory, "psutil", None)
     assert train(tmp_path, epochs=1).epochs[0]["ram_bytes"] is None
 
 
@@ -137,7 +137,7 @@ def test_the_card_is_found_by_uuid_and_may_fail(used, reading, monkeypatch):
         types.SimpleNamespace(uuid="GPU-ours", memoryUsed=used, memoryTotal=8.0),
     ]
     monkeypatch.setitem(sys.modules, "GPUtil", types.SimpleNamespace(getGPUs=lambda: cards))
-    probe = _memory.CardProbe("ours")
+    probe = memory.CardProbe("ours")
     probe.ask()
     probe._asking.join()
     assert probe.reading == reading

@@ -13,9 +13,9 @@ from tiny import save_random_model
 import pairtune
 from pairtune import PairtuneError
 from pairtune.cli import main
-from pairtune.models import _weights_file
-from pairtune.training import _conclude
-from pairtune.training._keeping._folder import claim
+from pairtune.models import weights
+from pairtune.training import results
+from pairtune.training.run_folder import claim
 
 
 def states(folder):
@@ -65,7 +65,7 @@ def test_a_kill_after_the_last_epoch_trains_no_more(train, unbroken, tmp_path, m
         raise Killed
 
     with monkeypatch.context() as patch, pytest.raises(Killed):
-        patch.setattr(_conclude, "write_report", kill)
+        patch.setattr(results, "write_report", kill)
         train(tmp_path)
     with before_step(1, pytest.fail):
         train(tmp_path, resume=True)
@@ -190,7 +190,7 @@ def test_a_disk_that_fills_keeps_what_was_saved(train, unbroken, tmp_path, monke
         raise OSError(errno.ENOSPC, "No space left on device")
 
     with monkeypatch.context() as patch:
-        fill = before_step(12, lambda: patch.setattr(_weights_file, "save_file", no_space))
+        fill = before_step(12, lambda: patch.setattr(weights, "save_file", no_space))
         with fill, pytest.raises(PairtuneError, match="No space left"):
             train(tmp_path)
     assert len(record_of(tmp_path)["epochs"]) <= 1

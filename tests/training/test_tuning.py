@@ -16,11 +16,10 @@ from tiny import made_up_rows
 
 import pairtune
 from pairtune import Config
-from pairtune.data._read import read_pairs
-from pairtune.models._hardware import Hardware
-from pairtune.training import _job, _search
-from pairtune.training._recipe import Recipe, choose_model, fill_recipe, recipe_for
-from pairtune.training._step import _engine
+from pairtune.data.read.reader import read_pairs
+from pairtune.models.hardware import Hardware
+from pairtune.training import engine, job, search
+from pairtune.training.recipe import Recipe, choose_model, fill_recipe, recipe_for
 
 ENGLISH = "Where can I see the status of my order?"
 CHINESE = "我在哪里可以查看订单的状态"
@@ -94,7 +93,7 @@ def test_a_run_resumes_with_its_own_recipe_when_the_default_has_changed(
     whole = train(tmp_path / "whole", learning_rate=None)
     with killed_at(8):
         train(tmp_path / "run", learning_rate=None)
-    monkeypatch.setattr(_job, "recipe_for", lambda *_: Recipe(7e-3, 0.5, "a later release"))
+    monkeypatch.setattr(job, "recipe_for", lambda *_: Recipe(7e-3, 0.5, "a later release"))
     train(tmp_path / "run", learning_rate=None, resume=True)
     assert results_of(tmp_path / "run") == results_of(whole.output_dir)
     assert train(tmp_path / "new", learning_rate=None)["config"]["layer_decay"] == 0.5
@@ -161,16 +160,16 @@ def test_a_collapsed_seed_is_named(train, tmp_path, capsys):
 def step_clock(monkeypatch):
     """A search's clock that gains a second with each step."""
     with before_step(0, None) as steps:
-        monkeypatch.setattr(_search, "time", SimpleNamespace(monotonic=lambda: float(len(steps))))
+        monkeypatch.setattr(search, "time", SimpleNamespace(monotonic=lambda: float(len(steps))))
         yield steps
 
 
 def test_search_starts_from_the_recipe_keeps_its_time_and_never_sees_test(
     train, tmp_path, step_clock, monkeypatch
 ):
-    scored, real = [], _engine.Engine.predict
+    scored, real = [], engine.Engine.predict
     monkeypatch.setattr(
-        _engine.Engine,
+        engine.Engine,
         "predict",
         lambda engine, tokens, *rows: scored.append(tokens) or real(engine, tokens, *rows),
     )

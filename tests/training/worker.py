@@ -9,8 +9,8 @@ from pathlib import Path
 import torch.distributed
 
 import pairtune
-from pairtune.models._runner import Runner
-from pairtune.training._step._engine import Engine
+from pairtune.models.runner import Runner
+from pairtune.training.engine import Engine
 
 plan, rank = Path(sys.argv[1]), int(os.environ["RANK"])
 add_batch, outputs = Engine._add_batch, Runner.outputs

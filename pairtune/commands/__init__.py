@@ -1,0 +1,1 @@
+"""One module for each command: its settings, and the function that runs it."""

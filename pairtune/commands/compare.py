@@ -1,0 +1,224 @@
+"""`pairtune compare`: whether one checkpoint beats another on the same pairs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from pathlib import Path
+from statistics import fmean, stdev
+from typing import Any
+
+import numpy as np
+
+from pairtune._commands import Compare
+from pairtune.data.findings import leaked
+from pairtune.data.pairs import Pairs
+from pairtune.evaluation import paired
+from pairtune.evaluation.calibration import Calibration
+from pairtune.evaluation.checkpoint import (
+    no_calibration,
+    open_checkpoint,
+    outputs_for,
+    stored_calibration,
+    task_for,
+)
+from pairtune.evaluation.inputs import read_inputs, training_rows
+from pairtune.evaluation.intervals import BLOCKS
+from pairtune.evaluation.summary import figure
+from pairtune.models.record import Located, locate
+from pairtune.models.scoring import Scorer
+from pairtune.tasks.base import Classification, Task
+from pairtune.tasks.metrics import Tally
+from pairtune.utils.console import note, table, warn
+from pairtune.utils.errors import PairtuneError
+from pairtune.utils.result import Result
+from pairtune.utils.wording import count
+
+_ALPHA = 0.05
+
+
+@dataclass(frozen=True, eq=False)
+class _Side:
+    name: str
+    tallies: list[Tally]
+    """One for each seed."""
+    scores: list[float]
+    hits: np.ndarray | None
+    """For accuracy, whether the first seed is right on each row."""
+
+
+def compare(*checkpoints: str | Path, **settings: Any) -> "Comparison":
+    """Test whether checkpoints differ on the same pairs: `file`, or `data_dir`'s test split.
+
+    `result["difference"]` is the second checkpoint's score minus the first's.
+    """
+    data, file = settings.pop("data_dir", None), settings.pop("file", None)
+    names = [str(each) for each in checkpoints or settings.pop("checkpoints", ())]
+    options = Compare(**settings)
+    if len(names) < 2:
+        raise PairtuneError("Name two or more checkpoints: pairtune compare RUN_A RUN_B.")
+    places = [locate(name) for name in names]
+    first = _open(names[0], options, places[0])
+    record = next((place.record for place in places if place.record), None)
+    inputs = read_inputs(data, file, options, first.spec, record)
+    split, pairs = list(inputs.scored.items())[-1]
+    task = task_for(first, options.task, [pairs])
+    metric = options.metric or task.default_metric
+    if metric not in task.metric_names:
+        raise PairtuneError(
+            f"--metric is {metric!r}, but {task.name} has {', '.join(task.metric_names)}."
+        )
+    if options.ensemble and not any(place.seeds for place in places):
+        raise PairtuneError("--ensemble needs a run trained with --seeds. Leave the flag out.")
+    seeded = not options.ensemble and all(len(place.seeds) > 1 for place in places)
+    if not seeded and not options.ensemble and any(place.seeds for place in places):
+        note("Not every side has several seeds, so each run's best/ is compared.")
+    if split == "dev":
+        note("Comparing on dev, since there is no labelled test split. Dev also chose the epochs.")
+
+    sides = []
+    for name, place in zip(names, places, strict=True):
+        train = inputs.train if place.record is record and record else training_rows(place.record)
+        if train and (leaks := int(leaked(train, pairs).sum())):
+            warn(f"{name} trained on {leaks:,} of these {len(pairs):,} rows, which flatters it.")
+        # One at a time, so that the seeds need not fit in memory together.
+        scorers = (
+            first if model == names[0] else _open(model, options, place)
+            for model in (map(str, place.seeds) if seeded else [name])
+        )
+        scored = [_score(each, task, pairs, metric, options.calibrated) for each in scorers]
+        tallies = [tally for tally, _ in scored]
+        sides.append(
+            _Side(name, tallies, [each.values()[metric] for each in tallies], scored[0][1])
+        )
+    return Comparison(sides, metric, pairs)
+
+
+def _open(model: str, options: Compare, place: Located) -> Scorer:
+    return open_checkpoint(model, options, options.ensemble and bool(place.seeds))
+
+
+def _score(
+    scorer: Scorer, task: Task, pairs: Pairs, metric: str, calibrated: bool
+) -> tuple[Tally, np.ndarray | None]:
+    calibration = stored_calibration(scorer, task) if calibrated else Calibration()
+    if calibration is None:
+        raise no_calibration(scorer, task)
+    outputs = outputs_for(scorer, task, pairs) / (calibration.temperature or 1)
+    if np.isnan(task.metrics(outputs, pairs)[metric]):
+        raise PairtuneError(
+            f"{scorer.located.model} has no {metric} on {pairs.source}: the labels or its outputs "
+            "do not vary enough to define one. Choose another --metric, or other rows."
+        )
+    tallies = task.tallies(outputs, pairs, BLOCKS, calibration.threshold)
+    tally = next(each for each in tallies if metric in each.values())
+    if metric != "accuracy" or not isinstance(task, Classification):
+        return tally, None
+    return tally, task.decide(outputs, threshold=calibration.threshold) == task.targets(pairs)
+
+
+def _test(first: _Side, second: _Side, metric: str, alpha: float) -> tuple[str, paired.Difference]:
+    if len(first.tallies) > 1:
+        found = paired.over_seeds(first.tallies, second.tallies, metric, alpha)
+        return "Welch's test over seeds and rows", found
+    if first.hits is not None and second.hits is not None:
+        return "McNemar's exact test", paired.mcnemar(first.hits, second.hits, alpha)
+    found = paired.permutation(first.tallies[0], second.tallies[0], metric, alpha)
+    return "paired permutation test", found
+
+
+class Comparison(Result):
+    """What `compare` returns. Every difference is the later checkpoint minus the earlier."""
+
+    def __init__(self, sides: Sequence[_Side], metric: str, pairs: Pairs) -> None:
+        self._names, self._scores = [side.name for side in sides], [side.scores for side in sides]
+        self._metric, self._rows, self._source = metric, len(pairs), pairs.source
+        twos = list(combinations(range(len(sides)), 2))
+        tests = [_test(sides[a], sides[b], metric, _ALPHA / len(twos)) for a, b in twos]
+        self._method = tests[0][0]
+        raised = paired.holm([found.p_value for _, found in tests])
+        self._found = {
+            two: found._replace(p_value=p_value)
+            for two, (_, found), p_value in zip(twos, tests, raised, strict=True)
+        }
+
+    def to_dict(self) -> dict[str, Any]:
+        return self._found[0, 1]._asdict() | {
+            "metric": self._metric,
+            "rows": self._rows,
+            "test": self._method,
+            "checkpoints": [
+                {"checkpoint": name, "score": fmean(scores), "seeds": len(scores)}
+                for name, scores in zip(self._names, self._scores, strict=True)
+            ],
+            "comparisons": [
+                {"first": self._names[a], "second": self._names[b]} | found._asdict()
+                for (a, b), found in self._found.items()
+            ],
+            "caveat": self._caveat(),
+            "verdict": self._verdict(),
+        }
+
+    def __str__(self) -> str:
+        metric, seeded = self._metric, len(self._scores[0]) > 1
+        scores = [["checkpoint", metric, *["seeds", "standard deviation"] * seeded]]
+        for number, (name, each) in enumerate(zip(self._names, self._scores, strict=True), 1):
+            spread = [str(len(each)), figure(metric, stdev(each))] if seeded else []
+            scores.append([f"{number}  {name}", figure(metric, fmean(each)), *spread])
+        differences = [["", "difference", "95% interval", "p"]] + [
+            [
+                f"{b + 1} minus {a + 1}",
+                _signed(found.difference),
+                " to ".join(map(_signed, found.interval)),
+                f"{found.p_value:.3f}" if found.p_value >= 0.001 else "< 0.001",
+            ]
+            for (a, b), found in self._found.items()
+        ]
+        method = self._method
+        if len(self._found) > 1:
+            method += f", corrected for {len(self._found)} comparisons"
+        return "\n\n".join(
+            [
+                f"{self._source}: {count(self._rows, 'row')}; {method}.",
+                table(scores),
+                table(differences),
+                f"{self._caveat()}\n{self._verdict()}",
+            ]
+        )
+
+    def _caveat(self) -> str:
+        if len(self._scores[0]) > 1:
+            return "Scores are means over seeds; the test counts the luck of seeds and of rows."
+        return (
+            "One seed a side cannot separate the recipe from luck: this is about these models "
+            "only. To compare recipes, train each with --seeds 5."
+        )
+
+    def _verdict(self) -> str:
+        means, metric = np.array([np.mean(each) for each in self._scores]), self._metric
+        best = int(means.argmin() if metric == "loss" else means.argmax())
+        others = [at for at in range(len(means)) if at != best]
+        beaten = [at for at in others if self._found[min(at, best), max(at, best)].p_value < _ALPHA]
+        name, gap = self._names[best], figure(metric, np.abs(means[others] - means[best]).min())
+        if len(beaten) == len(others):
+            by = f"{'at least ' * (len(others) > 1)}{gap} in {metric}"
+            return f"{name} is better than {self._list(beaten)}, by {by}, which is more than noise."
+        if beaten:
+            rest = self._list([at for at in others if at not in beaten])
+            return (
+                f"{name} is better than {self._list(beaten)} in {metric}, but these rows cannot "
+                f"tell it from {rest}."
+            )
+        if len(others) > 1:
+            return f"There is no clear winner: the lead of {name} in {metric} is within noise."
+        return (
+            f"There is no clear difference between {self._list([0, 1])}: the gap of {gap} in "
+            f"{metric} is within noise."
+        )
+
+    def _list(self, which: list[int]) -> str:
+        names = [self._names[at] for at in which]
+        return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+
+
+def _signed(value: float) -> str:
+    return f"{value:+.4f}" if abs(value) < 100 else f"{value:+.4g}"

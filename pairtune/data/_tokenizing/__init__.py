@@ -1,1 +1,0 @@
-"""Pairs to token ids: the tokenizer, the lengths and the cache."""

@@ -1,0 +1,102 @@
+"""Tables whose columns have names and types: Parquet, Arrow, DataFrames and Datasets."""
+
+import json
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from pairtune.data.limits import check_columns
+from pairtune.data.read.files import File
+from pairtune.data.read.table import Row, Table
+
+_BATCH_ROWS = 1024
+
+
+def frame_table(frame: Any, source: str) -> Table:
+    # set_index("query") must not hide the queries.
+    if any(name is not None and name not in frame.columns for name in frame.index.names):
+        frame = frame.reset_index(allow_duplicates=True)
+    check_columns(source, frame.shape[1])
+
+    def cells(column: Any) -> list[Any]:
+        values = column.tolist()
+        if str(column.dtype).lower() == "float32":
+            values = [_shortest(value) for value in values]
+        return [None if gone else v for v, gone in zip(values, column.isna().tolist(), strict=True)]
+
+    parts = (frame.iloc[at : at + 8 * _BATCH_ROWS] for at in range(0, len(frame), 8 * _BATCH_ROWS))
+    batches = ([cells(column) for _, column in part.items()] for part in parts)
+    names = [str(name[-1] if isinstance(name, tuple) else name) for name in frame.columns]
+    return Table(source, "DataFrame", _rows(batches), names)
+
+
+def dataset_table(dataset: Any, source: str) -> Table:
+    features = dataset.features or {}
+    names = list(features or next(iter(dataset), {}))
+    batches = dataset.with_format("arrow").iter(batch_size=_BATCH_ROWS)
+    classes = {name: kind.names for name, kind in features.items() if hasattr(kind, "int2str")}
+    rows = _rows([_arrow_cells(batch[name]) for name in names] for batch in batches)
+    return Table(source, "Dataset", rows, names, class_names=classes)
+
+
+def arrow_table(file: File, form: str) -> Table:
+    """`form` is "Parquet" or "Arrow"."""
+    with _arrow_file(file, form) as (schema, _):
+        check_columns(file.source, len(schema.names))
+
+    def batches() -> Iterator[list[list[Any]]]:
+        size = 0
+        with _arrow_file(file, form) as (_, found):
+            for batch in found:
+                file.check_expansion(size := size + batch.nbytes)
+                yield [_arrow_cells(column) for column in batch.columns]
+
+    return Table(file.source, form, _rows(batches()), schema.names, class_names=_classes(schema))
+
+
+@contextmanager
+def _arrow_file(file: File, form: str) -> Iterator[tuple[Any, Iterable[Any]]]:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    with file.open_seekable() as stream:
+        try:
+            if form == "Parquet":
+                parquet = pq.ParquetFile(stream, buffer_size=2**20, pre_buffer=False)
+                groups = map(parquet.metadata.row_group, range(parquet.num_row_groups))
+                file.check_expansion(sum(group.total_byte_size for group in groups))
+                yield parquet.schema_arrow, parquet.iter_batches(_BATCH_ROWS, use_threads=False)
+            elif file.head(6) == b"ARROW1":
+                reader = pa.ipc.open_file(stream)
+                yield reader.schema, map(reader.get_batch, range(reader.num_record_batches))
+            else:
+                reader = pa.ipc.open_stream(stream)
+                yield reader.schema, reader
+        except (pa.ArrowException, UnicodeError, OverflowError) as error:
+            raise file.damaged(error) from error
+
+
+def _classes(schema: Any) -> dict[str, list[str]]:
+    """The names of each ClassLabel column, which `datasets` keeps in the file's metadata."""
+    try:
+        features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
+        named = {name: kind for name, kind in features.items() if "names" in kind}
+        return {name: list(map(str, kind["names"])) for name, kind in named.items()}
+    except (TypeError, KeyError, ValueError, AttributeError):
+        return {}
+
+
+def _arrow_cells(column: Any) -> list[Any]:
+    cells = column.to_pylist()
+    return [_shortest(cell) for cell in cells] if str(column.type) == "float" else cells
+
+
+def _shortest(cell: Any) -> Any:
+    """A 32-bit 3.8 is 3.799999952316284 in Python."""
+    return float(f"{cell:.7g}") if isinstance(cell, float) else cell
+
+
+def _rows(batches: Iterable[list[list[Any]]]) -> Generator[Row, None, None]:
+    """`batches` holds lists of columns."""
+    rows = (list(cells) for columns in batches for cells in zip(*columns, strict=True))
+    yield from enumerate(rows, 1)

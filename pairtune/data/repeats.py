@@ -1,0 +1,66 @@
+"""Which rows hold the same pair, if case and spacing are ignored."""
+
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import xxhash
+
+from pairtune.data.pairs import Pairs
+
+_ASCII_SPACES = b" \t\n\r\v\f"
+_OTHER_SPACES = "\x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000\ufeff" + "".join(
+    map(chr, range(0x2000, 0x200C))
+)
+EMPTY = np.uint64(xxhash.xxh3_64_intdigest(b""))
+"""The key of a text with nothing in it but spaces."""
+
+_keys: WeakKeyDictionary[Pairs, np.ndarray] = WeakKeyDictionary()
+
+
+def text_keys(pairs: Pairs) -> np.ndarray:
+    """(texts, rows) uint64. Among millions of texts, no two are likely to share one by chance."""
+    if pairs not in _keys:
+        columns = [pairs.text_a] if pairs.text_b is None else [pairs.text_a, pairs.text_b]
+        keys = np.empty((len(columns), len(pairs)), np.uint64)
+        for side, column in zip(keys, columns, strict=True):
+            for start in range(0, len(column), 256):
+                side[start : start + 256] = _hash(column[start : start + 256])
+        _keys[pairs] = keys
+    return _keys[pairs]
+
+
+def pair_keys(pairs: Pairs, either_order: bool = False) -> np.ndarray:
+    """(rows,) uint64."""
+    keys = text_keys(pairs)
+    if len(keys) == 1:
+        return keys[0]
+    first, second = (keys.min(axis=0), keys.max(axis=0)) if either_order else keys
+    return first * np.uint64(0x9E3779B97F4A7C16) + (second ^ (second >> np.uint64(29)))
+
+
+def first_rows(keys: np.ndarray) -> np.ndarray:
+    """For each row, the first row that has its key."""
+    _, first, which = np.unique(keys, return_index=True, return_inverse=True)
+    return first[which]
+
+
+def matching_rows(earlier: Pairs, other: Pairs) -> np.ndarray:
+    """For each row of `other`, the first row of `earlier` with its texts in any order, or -1."""
+    if not len(earlier):
+        return np.full(len(other), -1)
+    known, first = np.unique(pair_keys(earlier, either_order=True), return_index=True)
+    keys = pair_keys(other, either_order=True)
+    at = np.minimum(np.searchsorted(known, keys), len(known) - 1)
+    return np.where(known[at] == keys, first[at], -1)
+
+
+def _hash(texts: list[str]) -> list[int]:
+    # Folding many texts as one string is several times faster than one by one.
+    joined = "\0".join(texts)
+    if joined.count("\0") >= len(texts):
+        joined = "\0".join(text.replace("\0", "") for text in texts)
+    if not joined.isascii():
+        for space in _OTHER_SPACES:
+            joined = joined.replace(space, "")
+    folded = joined.casefold().encode("utf-8", "surrogatepass").translate(None, _ASCII_SPACES)
+    return list(map(xxhash.xxh3_64_intdigest, folded.split(b"\0")))

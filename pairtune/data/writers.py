@@ -1,0 +1,276 @@
+"""Tables written a chunk at a time, in which a text never becomes a spreadsheet formula."""
+
+import codecs
+import csv
+import datetime
+import json
+import math
+import re
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from decimal import Decimal
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any, BinaryIO, Protocol
+
+from pairtune.utils.console import note, warn
+from pairtune.utils.errors import PairtuneError
+from pairtune.utils.files import replacing
+
+Rows = Iterable[Sequence[Any]]
+
+_SUFFIXES = (".csv", ".tsv", ".jsonl", ".xlsx")
+# Some spreadsheets trim a cell before they look at it, and East Asian ones take full-width signs.
+_FORMULA = re.compile(r"[\t\r]|\s*[=+\-@＝＋－＠]")
+_NUMBER_OR_SIGN = re.compile(r" *[+-]([0-9.,]+([eE][+-]?[0-9]+)?%?)? *")
+
+_SHEET_ROWS = 1_048_576
+_SHEET_COLUMNS = 16_384
+_CELL_CHARACTERS = 32_767
+_EXACT_INTEGERS = 10**15
+# What XML cannot hold is spelled _xHHHH_ in xlsx, so a text that looks like that is escaped too.
+_NOT_XML = re.compile(r"[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
+
+
+class Writer(Protocol):
+    def write(self, rows: Rows) -> None: ...
+
+
+def check_output(path: Path, *, overwrite: bool, source: object = None) -> None:
+    """Refuse, before any work, an output that cannot be written or that would lose a file."""
+    if path.is_dir():
+        raise PairtuneError(f"--output {path} is a folder. Name a file, such as out.csv.")
+    if path.suffix.lower() not in _SUFFIXES:
+        raise PairtuneError(
+            f"--output {path} does not say which format to write. "
+            f"End its name with one of {', '.join(_SUFFIXES)}."
+        )
+    if not path.exists():
+        return
+    if isinstance(source, str | Path) and Path(source).exists() and path.samefile(source):
+        raise PairtuneError(f"--output {path} is the file being read. Choose another name.")
+    if not overwrite:
+        raise PairtuneError(f"{path} exists. Choose another --output, or pass --overwrite.")
+
+
+@contextmanager
+def open_writer(path: Path | None, columns: Sequence[str]) -> Iterator[Writer]:
+    """A table in the format that `path` ends with, or CSV on stdout for None.
+
+    The file appears, or replaces an earlier one, only when the block ends without an error.
+    """
+    if path is None:
+        text = _Delimited(None, columns, ",")
+        yield text
+        text.finish()
+        return
+    check_output(path, overwrite=True)
+    suffix = path.suffix.lower()
+    with replacing(path) as partial, partial.open("w+b") as file:
+        if suffix == ".jsonl":
+            yield _JsonLines(file, columns)
+        elif suffix == ".xlsx":
+            with closing(_Workbook(file, columns)) as book:
+                yield book
+                book.finish()
+        else:
+            text = _Delimited(file, columns, "\t" if suffix == ".tsv" else ",")
+            yield text
+            text.finish()
+
+
+def distinct(names: Sequence[str]) -> list[str]:
+    """The names, with _2, _3... added to repeats, so that they can be an object's keys."""
+    taken, result = set(names), dict[str, None]()
+    for name in names:
+        free, number = name, 1
+        while free in result or (number > 1 and free in taken):
+            number += 1
+            free = f"{name}_{number}"
+        result[free] = None
+    return list(result)
+
+
+def plain(cell: Any) -> Any:
+    """A cell as JSON can hold it."""
+    if cell is None or isinstance(cell, str | int):
+        return cell
+    if isinstance(cell, float):
+        return cell if math.isfinite(cell) else None if math.isnan(cell) else str(cell)
+    if isinstance(cell, dict):
+        return {str(key): plain(item) for key, item in cell.items()}
+    if isinstance(cell, list | tuple):
+        return [plain(item) for item in cell]
+    if isinstance(cell, bytes):
+        return cell.decode("utf-8", "backslashreplace")
+    if type(cell).__name__ in ("NAType", "NaTType"):
+        return None
+    if isinstance(cell, datetime.date | datetime.time):
+        return cell.isoformat()
+    return plain(cell.tolist()) if hasattr(cell, "tolist") else str(cell)
+
+
+def _flat(cell: Any) -> Any:
+    """A cell as a grid can hold it: lists and objects become their JSON."""
+    value = plain(cell)
+    return json.dumps(value, ensure_ascii=False) if isinstance(value, list | dict) else value
+
+
+def _utf8(text: str) -> bytes:
+    return text.encode("utf-8", "backslashreplace")
+
+
+class _Delimited:
+    """CSV and TSV have no types, so only an apostrophe can mark a cell as text."""
+
+    def __init__(self, file: BinaryIO | None, columns: Sequence[str], separator: str) -> None:
+        self._file, self._separator = file, separator
+        self._defused = 0
+        self._ascii = True
+        self.write([columns])
+
+    def write(self, rows: Rows) -> None:
+        lines: list[str] = []
+        # csv quotes the characters of its own line end, which must therefore have both.
+        sink = SimpleNamespace(write=lambda line: lines.append(line.removesuffix("\r\n") + "\n"))
+        csv.writer(sink, delimiter=self._separator, lineterminator="\r\n").writerows(
+            map(self._cell, row) for row in rows
+        )
+        text = "".join(lines)
+        if self._file is None:
+            _to_stdout(text)
+            return
+        if self._ascii and not text.isascii():
+            # Excel reads UTF-8 only after a BOM. Other readers trip on one, so ASCII goes without.
+            self._ascii = False
+            _prepend(self._file, codecs.BOM_UTF8)
+        self._file.write(_utf8(text))
+
+    def _cell(self, cell: Any) -> Any:
+        value = _flat(cell)
+        if (
+            isinstance(value, str)
+            and _FORMULA.match(value)
+            and not _NUMBER_OR_SIGN.fullmatch(value)
+        ):
+            self._defused += 1
+            return f"'{value}"
+        return value
+
+    def finish(self) -> None:
+        if self._defused:
+            note(
+                f"Put an apostrophe before {_cells(self._defused)} that a spreadsheet could take "
+                "for a formula. A .jsonl or .xlsx --output keeps every text exact."
+            )
+
+
+def _to_stdout(text: str) -> None:
+    """As UTF-8 and with line ends untouched, whatever the console's own habits."""
+    sys.stdout.flush()
+    if hasattr(sys.stdout, "buffer"):
+        sys.stdout.buffer.write(_utf8(text))
+    else:
+        sys.stdout.write(text)
+    sys.stdout.flush()
+
+
+def _prepend(file: BinaryIO, start: bytes, block: int = 1 << 20) -> None:
+    size = file.tell()
+    for offset in reversed(range(0, size, block)):
+        file.seek(offset)
+        moved = file.read(min(block, size - offset))
+        file.seek(offset + len(start))
+        file.write(moved)
+    file.seek(0)
+    file.write(start)
+    file.seek(size + len(start))
+
+
+def _cells(count: int) -> str:
+    return f"{count:,} cell{'s' * (count != 1)}"
+
+
+class _JsonLines:
+    def __init__(self, file: BinaryIO, columns: Sequence[str]) -> None:
+        self._file, self._keys = file, distinct(columns)
+
+    def write(self, rows: Rows) -> None:
+        encode = json.JSONEncoder(ensure_ascii=False).encode
+        text = "".join(
+            encode(dict(zip(self._keys, map(plain, row), strict=True))) + "\n" for row in rows
+        )
+        # JSON allows these inside a string, but many readers end a line at them.
+        for character in "\x85\u2028\u2029":
+            text = text.replace(character, f"\\u{ord(character):04x}")
+        self._file.write(_utf8(text))
+
+
+class _Workbook:
+    def __init__(self, file: BinaryIO, columns: Sequence[str]) -> None:
+        import openpyxl
+
+        if len(columns) > _SHEET_COLUMNS:
+            raise PairtuneError(
+                f"A sheet holds {_SHEET_COLUMNS:,} columns, and this table has {len(columns):,}. "
+                "Choose a .csv or .jsonl --output."
+            )
+        self._file, self._columns = file, columns
+        self._book = openpyxl.Workbook(write_only=True)
+        self._new_cell = openpyxl.cell.WriteOnlyCell
+        self._cut = 0
+        self._start_sheet()
+
+    def _start_sheet(self) -> None:
+        self._sheet = self._book.create_sheet(f"Sheet{len(self._book.worksheets) + 1}")
+        self._sheet.freeze_panes = "A2"
+        self._rows = 0
+        self.write([self._columns])
+
+    def write(self, rows: Rows) -> None:
+        for row in rows:
+            if self._rows == _SHEET_ROWS:
+                self._start_sheet()
+            self._sheet.append([self._cell(cell) for cell in row])
+            self._rows += 1
+
+    def _cell(self, cell: Any) -> Any:
+        timely = type(cell) in (datetime.datetime, datetime.date, datetime.time)
+        if timely and getattr(cell, "tzinfo", None) is None:
+            return cell
+        if isinstance(cell, Decimal) and cell.is_finite() and Decimal(str(float(cell))) == cell:
+            return cell
+        value = _flat(cell)
+        if isinstance(value, int) and abs(value) >= _EXACT_INTEGERS:
+            value = str(value)  # Excel would round a long id.
+        if not isinstance(value, str):
+            return value
+        text = _NOT_XML.sub(lambda found: f"_x{ord(found[0]):04X}_", value)
+        if len(text) > _CELL_CHARACTERS // 2:
+            units = text.encode("utf-16-le")  # Excel counts an emoji as two.
+            self._cut += len(units) > 2 * _CELL_CHARACTERS
+            text = units[: 2 * _CELL_CHARACTERS].decode("utf-16-le", "ignore")
+        made = self._new_cell(self._sheet, text)
+        made.data_type = "s"
+        if _FORMULA.match(value):
+            made.quotePrefix = True  # It stays text even when someone edits the cell.
+        return made
+
+    def finish(self) -> None:
+        self._book.save(self._file)
+        if self._cut:
+            warn(
+                f"Cut {_cells(self._cut)} to the {_CELL_CHARACTERS:,} characters that xlsx allows. "
+                "A .jsonl or .csv --output keeps them whole."
+            )
+        if (sheets := len(self._book.worksheets)) > 1:
+            warn(f"A sheet holds {_SHEET_ROWS:,} rows, so the table runs over {sheets} sheets.")
+
+    def close(self) -> None:
+        """After a failure, remove the temporary files in which openpyxl keeps its rows."""
+        for sheet in self._book.worksheets:
+            if not sheet.closed:
+                with suppress(Exception):
+                    sheet.close()
+                    sheet._writer.cleanup()

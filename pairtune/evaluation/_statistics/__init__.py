@@ -1,1 +1,0 @@
-"""Metrics, intervals, paired tests, baselines and calibration."""

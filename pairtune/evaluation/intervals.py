@@ -1,0 +1,73 @@
+"""How far a score could move on other rows of the same kind."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import special
+
+from pairtune.data.pairs import Pairs
+from pairtune.tasks.base import Task
+from pairtune.tasks.metrics import Tally, Values
+
+BLOCKS = 1000
+"""Up to this many rows or queries are resampled one by one, and more in random blocks."""
+_RESAMPLES, _AT_ONCE = 2000, 250
+
+
+def resample(tallies: Sequence[Tally], doubt: bool = True) -> list[Values]:
+    """Each tally's metrics over bootstrap resamples, which are the same for all the tallies."""
+    rng, blocks = np.random.default_rng(0), len(tallies[0].sums)
+    parts: list[list[Values]] = [[] for _ in tallies]
+    for _ in range(_RESAMPLES // _AT_ONCE):
+        picks = (
+            rng.integers(blocks, size=(_AT_ONCE, blocks)) + blocks * np.arange(_AT_ONCE)[:, None]
+        )
+        counts = np.bincount(picks.ravel(), minlength=picks.size).reshape(picks.shape).astype(float)
+        for tally, part in zip(tallies, parts, strict=True):
+            totals = counts @ tally.sums
+            if doubt and tally.doubts is not None:
+                # Half a row each, as in Jeffreys' prior, and no more than two rows in all.
+                weight = min(0.5, 2 / len(tally.doubts))
+                totals += rng.gamma(weight, size=(_AT_ONCE, len(tally.doubts))) @ tally.doubts
+            part.append(tally.read(totals))
+    return [
+        {name: np.concatenate([each[name] for each in part]) for name in part[0]} for part in parts
+    ]
+
+
+def percentiles(draws: np.ndarray, value: float, blocks: int, alpha: float = 0.05) -> list[float]:
+    """The middle of `draws`, widened as a t interval is, since few blocks understate the spread."""
+    draws = draws[np.isfinite(draws)]
+    if blocks < 2 or not len(draws):
+        return [value, value]
+    tail = special.ndtr(special.stdtrit(blocks - 1, alpha / 2) * np.sqrt(blocks / (blocks - 1)))
+    low, high = np.quantile(draws, [tail, 1 - tail]).tolist()
+    return [min(low, value), max(high, value)]
+
+
+def wilson(share: float, rows: int) -> list[float]:
+    z2 = float(special.ndtri(0.975)) ** 2 / rows
+    middle, reach = share + z2 / 2, (z2 * share * (1 - share) + z2**2 / 4) ** 0.5
+    low, high = (middle - reach) / (1 + z2), (middle + reach) / (1 + z2)
+    return [min(max(low, 0.0), share), max(min(high, 1.0), share)]
+
+
+def scores_with_intervals(
+    task: Task, outputs: np.ndarray, pairs: Pairs, threshold: float | None = None
+) -> dict:
+    """Each metric, and its 95% `METRIC_interval` where the rows are enough to give one."""
+    values = task.metrics(outputs, pairs, threshold)
+    draws: Values = {}
+    if np.isfinite(outputs).all():
+        tallies = task.tallies(np.asarray(outputs, np.float64), pairs, BLOCKS, threshold)
+        draws = {name: each for part in resample(tallies) for name, each in part.items()}
+    scores: dict = {}
+    for name, value in values.items():
+        scores[name] = value
+        if name == "accuracy" and draws:
+            scores["accuracy_interval"] = wilson(value, len(pairs))
+        elif np.isfinite(value):
+            low, high = percentiles(draws[name], value, len(tallies[0].sums))
+            if high - low > 1e-12:
+                scores[f"{name}_interval"] = [low, high]
+    return scores

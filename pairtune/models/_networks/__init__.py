@@ -1,1 +1,0 @@
-"""What computes: the packed encoder with its kernels, and the stock model."""

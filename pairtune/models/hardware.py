@@ -1,0 +1,105 @@
+"""Choosing the device and the precision."""
+
+import os
+import threading
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from importlib.util import find_spec
+
+import torch
+
+from pairtune.models.settings import Running
+from pairtune.utils.errors import PairtuneError
+
+_DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+@dataclass(frozen=True)
+class Hardware:
+    device: torch.device
+    precision: str
+    packed: bool = True
+    graphs: bool = False
+    flash: bool = False
+    triton: bool = False
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return _DTYPES[self.precision]
+
+    @property
+    def cuda(self) -> bool:
+        return self.device.type == "cuda"
+
+    @property
+    def name(self) -> str:
+        return torch.cuda.get_device_name(self.device) if self.cuda else self.device.type.upper()
+
+
+def choose_hardware(wanted: Running) -> Hardware:
+    device = _choose_device(wanted.device)
+    cuda = device.type == "cuda"
+    # Older cards only emulate bf16, though torch.cuda.is_bf16_supported() says that they have it.
+    modern = cuda and torch.cuda.get_device_capability(device) >= (8, 0)
+    precision: str = wanted.precision
+    if precision == "auto" and cuda:
+        precision = "bf16" if modern else "fp16"
+    elif precision == "auto":
+        precision = "bf16" if device.type == "cpu" and _cpu_has_bf16() else "fp32"
+    elif precision == "bf16" and cuda and not modern:
+        raise PairtuneError(
+            f"--precision bf16 needs a newer GPU than this {torch.cuda.get_device_name(device)}. "
+            "Use --precision fp16."
+        )
+    kernels = modern and wanted.kernels
+    return Hardware(
+        device,
+        precision,
+        packed=wanted.packed,
+        graphs=cuda and wanted.graphs,
+        flash=kernels and precision != "fp32",
+        triton=kernels and find_spec("triton") is not None,
+    )
+
+
+def wake(hardware: Hardware) -> threading.Thread:
+    """Load CUDA's libraries on another thread, while this one imports and tokenizes."""
+
+    def multiply() -> None:
+        if hardware.cuda:
+            with suppress(RuntimeError):  # The real work will meet the same error.
+                square = torch.ones(64, 64, device=hardware.device, dtype=hardware.dtype)
+                torch.nn.functional.linear(square, square, square[0])
+
+    thread = threading.Thread(target=multiply)
+    thread.start()
+    return thread
+
+
+@cache
+def side_stream(device: torch.device, purpose: str) -> torch.cuda.Stream:
+    """One stream a purpose, for good: cuBLAS keeps a workspace for each stream that it meets."""
+    return torch.cuda.Stream(device)
+
+
+def _choose_device(name: str) -> torch.device:
+    if name == "auto":
+        mps = torch.backends.mps.is_available() and "WORLD_SIZE" not in os.environ
+        name = "cuda" if torch.cuda.is_available() else "mps" if mps else "cpu"
+    if name == "mps" and not torch.backends.mps.is_available():
+        raise PairtuneError("--device mps: there is no Apple GPU here. Use --device cpu.")
+    if not name.startswith("cuda"):
+        return torch.device(name)
+    index = int(name.partition(":")[2] or os.environ.get("LOCAL_RANK", "0"))
+    if index >= (count := torch.cuda.device_count()):
+        raise PairtuneError(
+            f"--device {name}: torch {torch.__version__} sees {count} CUDA GPU(s), so there is no "
+            f"GPU {index}. Choose one that is there, or use --device cpu."
+        )
+    torch.cuda.set_device(index)
+    return torch.device("cuda", index)
+
+
+def _cpu_has_bf16() -> bool:
+    return getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()

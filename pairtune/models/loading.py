@@ -1,0 +1,240 @@
+"""Loading transformers models: to start training from, or trained. Neither ever runs their code."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, fields, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from torch import Tensor
+
+from pairtune.data.labels import label_key
+from pairtune.data.tokens.tokenizer import (
+    hub_errors,
+    length_limit,
+    load_config,
+    load_tokenizer,
+)
+from pairtune.models.bi_encoder import HEAD, BiEncoder, named_weights
+from pairtune.models.record import WEIGHTS, require_known_format
+from pairtune.models.spec import Spec
+from pairtune.models.stock import last_linear
+from pairtune.models.weights import DamagedFile, checksum, read_weights
+from pairtune.utils.console import note
+from pairtune.utils.errors import PairtuneError
+
+_USUAL_LIMIT = 512
+
+
+@dataclass(frozen=True)
+class Pretrained:
+    model: Any
+    tensors: dict[str, Tensor]
+    """The weights as loaded, on the CPU. Training never writes to them."""
+    new: frozenset[str]
+    """The tensors that the checkpoint lacked, or had for other labels."""
+
+    def digest(self) -> str:
+        return checksum({name: t for name, t in self.tensors.items() if name not in self.new})
+
+    def start(self, seed: int) -> dict[str, Tensor]:
+        """The weights that a run starts from. They depend on nothing but the seed."""
+        generator = torch.Generator().manual_seed(seed)
+        spread = getattr(self.model.config, "initializer_range", 0.02)
+        tensors = dict(self.tensors)
+        for name in sorted(self.new):
+            old = tensors[name]
+            if old.ndim > 1:
+                tensors[name] = spread * torch.randn(old.shape, generator=generator)
+            elif name.endswith("bias"):
+                tensors[name] = torch.zeros_like(old)
+        return tensors
+
+
+def model_config(name: str) -> Any:
+    config = load_config(name)
+    if getattr(config, "quantization_config", None):
+        raise PairtuneError(f"{name} is quantized. Use the model that it was made from.")
+    # A config can name an attention kernel on the Hub, which transformers would fetch and run.
+    config._attn_implementation = None
+    if isinstance(stored := getattr(config, "pairtune", None), dict):
+        require_known_format(stored.get("format_version", 1), name)
+    return config
+
+
+def read_spec(name: str | Path) -> Spec:
+    config = model_config(str(name))
+    return _stored_spec(config, name) or _inferred_spec(config, load_tokenizer(name))
+
+
+def head_order(config: Any, spec: Spec) -> list[int] | None:
+    """Where each of our outputs is in the checkpoint's head; None if that head is of no use."""
+    if spec.encoder == "bi" or not _is_classifier(config):
+        return None
+    if spec.task == "ranking":
+        return [0] if config.num_labels == 1 and not _scores_on_a_scale(config) else None
+    theirs = [label_key(str(config.id2label[n])) for n in range(config.num_labels)]
+    ours = [label_key(label) for label in spec.labels]
+    return [theirs.index(key) for key in ours] if sorted(theirs) == sorted(ours) else None
+
+
+def load_pretrained(name: str, spec: Spec, tokenizer: Any, dropout: float | None) -> Pretrained:
+    """The model to train, with a head for `spec`."""
+    config = model_config(name)
+    had_head, order = _is_classifier(config), head_order(config, spec)
+    old_labels = list(config.id2label.values())
+    labels = spec.labels if spec.task == "classification" else ("score",)
+    config.id2label = dict(enumerate(labels))
+    config.label2id = {label: number for number, label in enumerate(labels)}
+    config.problem_type = None
+    if tokenizer.pad_token is None:
+        tokenizer.pad_token = tokenizer.eos_token
+    if getattr(config, "pad_token_id", None) is None:
+        config.pad_token_id = tokenizer.pad_token_id
+    if dropout is not None:
+        _set_dropout(config, dropout)
+
+    bi = spec.encoder == "bi"
+    model, new = _from_pretrained(name, config, bi)
+    if lacking := sorted(_encoder_names(model) & new):
+        raise PairtuneError(
+            f"{name} lacks {len(lacking)} of its encoder's weights, such as {lacking[0]}, or they "
+            "do not fit its config.json. Save or download the model again."
+        )
+    if bi:
+        model = BiEncoder(model, spec)
+        # A head that reads the cosine starts as the identity.
+        new |= {f"{HEAD}.weight"} if spec.task == "classification" else set()
+    elif order is not None and not new:
+        for parameter in last_linear(model).parameters():
+            parameter.data = parameter.data[order]
+        note(f"Keeping the trained head of {name}: it fits these labels.")
+    else:
+        last = {id(parameter) for parameter in last_linear(model).parameters()}
+        new |= {key for key, tensor in named_weights(model).items() if id(tensor) in last}
+    if (had_head or hasattr(config, "pairtune")) and new:
+        shown = ", ".join(map(str, old_labels[:6]))
+        why = f"it was trained for other labels ({shown})"
+        if bi or spec.task == "regression":
+            why = f"{'a bi-encoder' if bi else 'regression'} always starts with a new one"
+        note(f"Replacing the head of {name}: {why}.")
+    if len(tokenizer) > (rows := getattr(config, "vocab_size", len(tokenizer))):
+        raise PairtuneError(
+            f"The tokenizer of {name} has {len(tokenizer):,} tokens, but its model only {rows:,}. "
+            "Save the tokenizer that belongs to the model, or resize the model's embeddings."
+        )
+    tensors = {key: tensor.detach() for key, tensor in named_weights(model).items()}
+    return Pretrained(model, tensors, frozenset(new & tensors.keys()))
+
+
+def load_trained(name: str | Path) -> tuple[Any, Spec, Any]:
+    """(model, spec, tokenizer): float32, and in evaluation mode."""
+    config, tokenizer = model_config(str(name)), load_tokenizer(name)
+    spec = _stored_spec(config, name) or _inferred_spec(config, tokenizer)
+    tensors: dict[str, Tensor] = {}
+    if (path := Path(name, WEIGHTS)).exists():
+        try:
+            tensors, _ = read_weights(path, ours=False)
+        except DamagedFile as error:
+            raise PairtuneError(f"{error}. Copy the model again, or train it again.") from error
+    model, missing = _from_pretrained(str(name), config, spec.encoder == "bi")
+    if spec.encoder == "bi":
+        model = BiEncoder(model, spec)
+        head = {key: tensors.get(f"{HEAD}.{key}") for key in ("weight", "bias")}
+        missing |= {f"{HEAD}.{key}" for key, tensor in head.items() if tensor is None}
+        if not missing:
+            model.head.load_state_dict(head)
+    if missing:
+        raise PairtuneError(
+            f"{name} has no trained head: it lacks {min(missing)}, so its predictions would be "
+            f"random. Train it first, with `pairtune train --model {name}`."
+        )
+    return model.eval(), spec, tokenizer
+
+
+def _from_pretrained(name: str, config: Any, bare: bool) -> tuple[Any, set[str]]:
+    """The model, and the names of the tensors that the checkpoint did not supply."""
+    kind = transformers.AutoModel if bare else transformers.AutoModelForSequenceClassification
+    load = partial(
+        kind.from_pretrained,
+        name,
+        config=config,
+        dtype=torch.float32,
+        trust_remote_code=False,
+        weights_only=True,
+        ignore_mismatched_sizes=True,
+        output_loading_info=True,
+    )
+    with hub_errors(name), quiet_transformers(), torch.random.fork_rng(devices=[]):
+        try:
+            # A downloaded copy comes first, so that a poor network costs nothing.
+            model, report = load(local_files_only=True)
+        except OSError:
+            model, report = load()
+    return model, {*report["missing_keys"], *(entry[0] for entry in report["mismatched_keys"])}
+
+
+@contextmanager
+def quiet_transformers() -> Iterator[None]:
+    """Hide its table of missing weights, which we check ourselves, and its bar for local loads."""
+    logging = transformers.utils.logging
+    level = logging.get_verbosity()
+    logging.set_verbosity_error()
+    hook = logging.set_tqdm_hook(lambda bar, args, kwargs: bar(*args, **kwargs | {"disable": True}))
+    try:
+        yield
+    finally:
+        logging.set_verbosity(level)
+        logging.set_tqdm_hook(hook)
+
+
+def _encoder_names(model: Any) -> set[str]:
+    encoder = {id(p) for key, p in model.base_model.named_parameters() if "pooler" not in key}
+    return {key for key, parameter in model.named_parameters() if id(parameter) in encoder}
+
+
+def _set_dropout(config: Any, rate: float) -> None:
+    for key, value in config.to_dict().items():
+        is_rate = value is None or (isinstance(value, int | float) and not isinstance(value, bool))
+        if is_rate and ("dropout" in key or key.endswith("pdrop")):
+            setattr(config, key, float(rate))
+
+
+def _is_classifier(config: Any) -> bool:
+    return any(name.endswith("ForSequenceClassification") for name in config.architectures or ())
+
+
+def _scores_on_a_scale(config: Any) -> bool:
+    return getattr(config, "problem_type", None) == "regression"
+
+
+def _stored_spec(config: Any, name: str | Path) -> Spec | None:
+    stored = getattr(config, "pairtune", None)
+    if stored is None:
+        return None
+    try:
+        spec = Spec(**{each.name: stored[each.name] for each in fields(Spec)})
+    except (KeyError, TypeError) as error:
+        raise PairtuneError(
+            f'The "pairtune" entry in the config.json of {name} is damaged. Copy the model again.'
+        ) from error
+    if spec.task != "classification":
+        return replace(spec, labels=tuple(spec.labels))
+    # transformers' own entry wins, since other tools may have renamed the classes since.
+    return replace(spec, labels=_class_names(config))
+
+
+def _inferred_spec(config: Any, tokenizer: Any) -> Spec:
+    limit = min(length_limit(config, tokenizer) or _USUAL_LIMIT, tokenizer.model_max_length)
+    if config.num_labels > 1:
+        return Spec("classification", _class_names(config), limit)
+    if _scores_on_a_scale(config):
+        return Spec("regression", (), limit)
+    return Spec("ranking", ("0", "1"), limit)
+
+
+def _class_names(config: Any) -> tuple[str, ...]:
+    return tuple(str(config.id2label[number]) for number in range(config.num_labels))

@@ -1,0 +1,107 @@
+"""What the packed and the stock model have in common."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from pairtune.data.batches import Shape
+
+
+class Inputs(NamedTuple):
+    """A batch on the device."""
+
+    shape: Shape
+    ids: Tensor
+    segments: Tensor
+    positions: Tensor
+    offsets: Tensor
+    """(spans + 1,) int32; sequence i is offsets[i]:offsets[i + 1], and filler follows."""
+
+    @staticmethod
+    def view(values: Tensor, shape: Shape) -> "Inputs":
+        ids, segments, positions = values[: 3 * shape.tokens].view(3, shape.tokens)
+        offsets = values[3 * shape.tokens :][: shape.spans + 1]
+        return Inputs(shape, ids, segments, positions, offsets)
+
+    def grid(self) -> tuple[Tensor, Tensor]:
+        """Each sequence's token numbers, and which are its own: both (sequences, longest)."""
+        count = self.shape.sequences
+        steps = torch.arange(self.shape.longest, device=self.ids.device)
+        tokens = self.offsets[:count, None] + steps
+        return tokens.clamp(max=self.shape.tokens - 1), tokens < self.offsets[1 : count + 1, None]
+
+
+@dataclass(frozen=True)
+class Weight:
+    parameter: nn.Parameter
+    names: tuple[str, ...]
+    """Its name in a checkpoint; several where tensors are joined along the first axis."""
+    depth: int
+    """0 for embeddings, 1 for the first layer, and so on up to the head."""
+
+
+class Network(nn.Module, ABC):
+    """A classifier or a bi-encoder over a flat run of tokens."""
+
+    weights: list[Weight]
+    dtype: torch.dtype
+    """Of the parameters."""
+    width: int
+    """The hidden size."""
+    pair_head: nn.Module | None
+    """A bi-encoder's head, which reads two vectors."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.pair_head = None
+
+    @abstractmethod
+    def encode(self, inputs: Inputs) -> Tensor:
+        """float32 (sequences, n): a classifier's outputs, or a bi-encoder's vectors."""
+
+    @abstractmethod
+    def graph_shape(self, lengths: np.ndarray, limit: int) -> Shape:
+        """A roomy shape for sequences of these lengths, from a small set of shapes."""
+
+    @abstractmethod
+    def backward(self, loss: Tensor) -> None:
+        """Add the gradient of `loss` to each trainable parameter's `grad`."""
+
+    @abstractmethod
+    def describe(self) -> dict[str, str]: ...
+
+    def simplify(self, reason: str) -> bool:
+        """Give up the most delicate fast path still in use, and say so. False if none is left."""
+        return False
+
+    def forward(self, inputs: Inputs) -> Tensor:
+        """float32 (rows, outputs)."""
+        encoded = self.encode(inputs)
+        return encoded if self.pair_head is None else self.pair_head(encoded[0::2], encoded[1::2])
+
+
+def to_device(values: np.ndarray, device: torch.device, out: Tensor | None = None) -> Tensor:
+    """Copy without waiting for the GPU, so that the next batch is packed while this one runs."""
+    tensor = torch.from_numpy(values)
+    if device.type != "cuda":
+        return tensor.to(device)
+    if out is None:
+        out = torch.empty_like(tensor, device=device)
+    return out.copy_(tensor.pin_memory(), non_blocking=True)
+
+
+def linear_fp32(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """For a model's last layer: 16-bit outputs would tie in rankings and blur scores."""
+    with torch.autocast(x.device.type, enabled=False):
+        return nn.functional.linear(
+            x.float(), weight.float(), bias if bias is None else bias.float()
+        )
+
+
+def mean_pool(states: Tensor, real: Tensor) -> Tensor:
+    """states (sequences, length, width), real (sequences, length) -> (sequences, width)."""
+    return (states.float() * real[..., None]).sum(1) / real.sum(1, keepdim=True)

@@ -1,0 +1,1 @@
+"""The padding-free encoders."""

@@ -1,0 +1,87 @@
+"""DeBERTa-v3's attention, whose scores also depend on the distance between two tokens.
+
+    score[i, j] = (q[i] . k[j] + q[i] . K[i - j] + k[j] . Q[i - j]) / sqrt(3 * head_dim)
+
+Q and K are a table of distances, put through the layer's own projection. transformers scores every
+token against the whole table and gathers. Here only the distances that a batch holds are scored,
+in an order that makes the gather a view.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from pairtune.models.network import Inputs
+from pairtune.models.packed.affine import Adopt, Affine
+from pairtune.models.packed.dropout import dropout
+from pairtune.models.packed.padding import Padding
+
+_SEQUENCES_IN_GROUP = 8
+
+
+class Distances(nn.Module):
+    """The table that all layers share. Far distances share its rows."""
+
+    rows: Tensor
+    """The row of each distance, from -reach to reach. Beyond that they stay the same."""
+
+    def __init__(self, adopt: Adopt, encoder: Any) -> None:
+        super().__init__()
+        self.table = adopt(encoder.rel_embeddings.weight)
+        self.norm = Affine(adopt, encoder.LayerNorm)
+        self.p: float = encoder.layer[0].attention.self.pos_dropout.p
+        self.reach: int = encoder.max_relative_positions
+        one, all_keys = torch.empty(1, 1, 1), torch.empty(1, self.reach + 1, 1)
+        behind = encoder.get_rel_pos(all_keys, query_states=one).flatten()
+        buckets = torch.cat([behind.flip(0), -behind[1:]])
+        rows = (buckets + len(self.table) // 2).clamp(0, len(self.table) - 1)
+        self.register_buffer("rows", rows)
+        self._host_rows: list[int] = rows.tolist()
+
+    def forward(self, longest: int) -> tuple[Tensor, Tensor]:
+        """The part of the table in use, and its row for each distance from -longest to longest."""
+        reach, used = self.reach, min(longest, self.reach)
+        first, last = self._host_rows[reach - used], self._host_rows[reach + used]
+        distances = torch.arange(-longest, longest + 1, device=self.rows.device)
+        rows = self.rows[distances.clamp(-reach, reach) + reach]
+        return self.norm.norm(self.table[first : last + 1]), rows - first
+
+
+class RelativeAttention:
+    """Called as those of `_attention.py` are, and with the layer's projection."""
+
+    def __init__(self, inputs: Inputs, distances: Distances) -> None:
+        self.longest = inputs.shape.longest
+        self.table, self.rows = distances(self.longest)
+        self.p_table = distances.p * distances.training
+        group_size = _SEQUENCES_IN_GROUP if inputs.ids.is_cpu else None
+        self.padding = Padding(inputs, self.table.dtype, group_size)
+
+    def __call__(self, qkv: Tensor, p: float, project: Affine) -> Tensor:
+        scale = (3 * qkv.shape[-1]) ** -0.5
+        table = project.linear(dropout(self.table, self.p_table)).view(-1, *qkv.shape[1:])
+        queries, keys, _ = table.index_select(0, self.rows).unbind(1)
+        queries, keys = queries * scale, keys.flip(0)
+        attended = []
+        for part, bias in zip(self.padding.pad(qkv), self.padding.biases, strict=True):
+            q, k, v = part.permute(2, 3, 0, 1, 4).contiguous()
+            q = q * scale  # Before the products, which could overflow in fp16.
+            near = slice(self.longest - bias.shape[1], self.longest + bias.shape[1])
+            scores = q @ k.mT + bias[:, None]
+            scores += _by_offset(q, keys[near])
+            scores += _by_offset(k, queries[near]).mT
+            attended.append((dropout(scores.softmax(-1), p) @ v).permute(1, 2, 0, 3))
+        return self.padding.unpad(attended)
+
+
+def _by_offset(x: Tensor, table: Tensor) -> Tensor:
+    """result[h, s, i, j] = x[h, s, i] . table[length + j - i, h]
+
+    x:     (heads, sequences, length, head_dim)
+    table: (2 * length, heads, head_dim)
+    """
+    heads, sequences, length, _ = x.shape
+    scores = torch.bmm(x.flatten(1, 2), table.permute(1, 2, 0)).view(heads, sequences, -1)
+    # Read in rows that are one shorter, each row starts one place further to the left.
+    return scores[..., length:].unflatten(-1, (length, -1))[..., :length]

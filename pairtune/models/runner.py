@@ -1,0 +1,123 @@
+"""Running a network over any number of rows, within the device's memory."""
+
+from collections import deque
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pairtune.data.batches import exact_shape, pack, plan_scoring
+from pairtune.data.tokens.sequences import Tokens
+from pairtune.models.network import Inputs, Network, to_device
+from pairtune.utils.console import Progress, note
+from pairtune.utils.errors import PairtuneError
+from pairtune.utils.heap import keep_freed_memory
+
+# Tokens times width in a batch: enough to keep a GPU busy, and to stay in a CPU's cache.
+_BATCH_NUMBERS = {"cuda": 8192 * 768, "mps": 4096 * 768, "cpu": 1024 * 768}
+BLOCK_ROWS = 16384
+_KEPT_VECTOR_BYTES = 2**30
+
+
+class Runner:
+    """Training scores through this as `evaluate` does, so both see the very same batches."""
+
+    def __init__(
+        self, network: Network, device: torch.device, outputs: int, batch_size: int | None = None
+    ) -> None:
+        self.network, self.device, self._outputs = network, device, outputs
+        self._most_tokens = _BATCH_NUMBERS[device.type] // network.width
+        if network.describe()["model"] == "stock":
+            self._most_tokens //= 2  # It keeps more of its intermediate results.
+        self._most_rows = batch_size or self._most_tokens
+        self._vectors: dict[bytes, np.ndarray] = {}
+        self.make_room: Callable[[], bool] = lambda: False
+        """Called when memory runs out; it says whether it freed any."""
+
+    def forget(self) -> None:
+        """Drop a bi-encoder's remembered vectors, once its weights have changed."""
+        self._vectors.clear()
+
+    @torch.no_grad()
+    def outputs(self, tokens: Tokens, rows: np.ndarray | None = None) -> np.ndarray:
+        """float32 (rows, outputs), for all rows unless some are picked."""
+        self.network.eval()
+        rows = np.arange(len(tokens)) if rows is None else rows
+        result = np.empty((len(rows), self._outputs), np.float32)
+        score = self._encode if self.network.pair_head is None else self._compare
+        with (
+            Progress("Scoring", len(rows) * tokens.per_row, unit="text") as progress,
+            keep_freed_memory(self.device.type == "cpu"),
+        ):
+            for start in range(0, len(rows), BLOCK_ROWS):
+                block = slice(start, start + BLOCK_ROWS)
+                result[block] = score(tokens, rows[block], progress)
+        return result
+
+    def _compare(self, tokens: Tokens, rows: np.ndarray, progress: Progress) -> np.ndarray:
+        """A bi-encoder's outputs. Each distinct text is encoded once."""
+        if len(self._vectors) * self.network.width * 4 > _KEPT_VECTOR_BYTES:
+            self.forget()
+        sequences = np.concatenate([2 * rows, 2 * rows + 1])
+        spans = zip(tokens.offsets[sequences], tokens.offsets[sequences + 1], strict=True)
+        keys = [tokens.ids[start:end].tobytes() for start, end in spans]
+        new = {key: s for key, s in zip(keys, sequences, strict=True) if key not in self._vectors}
+        progress.advance(len(keys) - len(new))
+        if new:
+            encoded = self._encode(tokens, np.array(list(new.values())), progress)
+            self._vectors.update(zip(new, encoded, strict=True))
+        vectors = torch.from_numpy(np.stack([self._vectors[key] for key in keys]))
+        assert self.network.pair_head is not None
+        parts = (side.split(1024) for side in vectors.chunk(2))
+        scored = [
+            self.network.pair_head(u.to(self.device), v.to(self.device))
+            for u, v in zip(*parts, strict=True)
+        ]
+        return torch.cat(scored).cpu().numpy()
+
+    def _encode(self, tokens: Tokens, sequences: np.ndarray, progress: Progress) -> np.ndarray:
+        lengths = tokens.lengths.ravel()[sequences]
+        waiting = deque(plan_scoring(lengths, self._most_tokens, self._most_rows))
+        done, encoded = [], []
+        while waiting:
+            picked = waiting.popleft()
+            fits = len(picked) == 1 or len(picked) * lengths[picked[0]] <= self._most_tokens
+            if (
+                fits
+                and (found := self._try(tokens, sequences[picked], lengths[picked])) is not None
+            ):
+                done.append(picked)
+                encoded.append(found)
+                progress.advance(len(picked))
+            else:
+                waiting.extendleft(np.array_split(picked, 2))
+        return torch.cat(encoded).cpu().numpy()[np.argsort(np.concatenate(done))]
+
+    def _try(self, tokens: Tokens, sequences: np.ndarray, lengths: np.ndarray) -> Tensor | None:
+        batch = pack(tokens, sequences, exact_shape(lengths))
+        try:
+            inputs = Inputs.view(to_device(batch.values, self.device), batch.shape)
+            return self.network.encode(inputs)
+        except RuntimeError as error:
+            if not out_of_memory(error):
+                raise
+        if self.make_room():
+            return self._try(tokens, sequences, lengths)
+        if len(sequences) == 1:
+            raise no_room(batch.shape.longest)
+        self._most_tokens = batch.shape.longest * -(-len(sequences) // 2)
+        note(f"Out of memory in scoring: going on with {self._most_tokens:,} tokens at a time.")
+        return None
+
+
+def out_of_memory(error: BaseException) -> bool:
+    signs = ("out of memory", "CUBLAS_STATUS_ALLOC_FAILED", "can't allocate memory")
+    return isinstance(error, torch.OutOfMemoryError) or any(sign in str(error) for sign in signs)
+
+
+def no_room(length: int) -> PairtuneError:
+    return PairtuneError(
+        f"Out of memory on a single row of {length} tokens. Close other programs that use this "
+        "device, lower --max_length, or choose a smaller model, such as --preset fast."
+    )

@@ -1,0 +1,113 @@
+"""Any transformers classifier behind the same interface as the packed encoder."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.attention import sdpa_kernel
+
+from pairtune.data.batches import Shape, round_length, round_tokens
+from pairtune.models.bi_encoder import BiEncoder, named_weights
+from pairtune.models.network import Inputs, Network, Weight, linear_fp32, mean_pool
+from pairtune.models.packed.attention import BACKENDS
+
+
+class StockNetwork(Network):
+    """Keeps float32 parameters, and computes in `precision` under autocast."""
+
+    def __init__(self, model: Any, tokenizer: Any, precision: torch.dtype) -> None:
+        super().__init__()
+        self.model, self.precision = model, precision
+        self.dtype, self.width = torch.float32, model.config.hidden_size
+        self.pad = tokenizer.pad_token_id or 0
+        self.pad_left = tokenizer.padding_side == "left"
+        self.has_segments = "token_type_ids" in tokenizer.model_input_names
+        self.weights = _weights(model)
+        if isinstance(model, BiEncoder):
+            self.pair_head = model.head
+
+    def prepare(self, max_length: int) -> None:
+        """Adapt the model for good to 16-bit arithmetic and to CUDA graphs."""
+        if self.pair_head is None:
+            last = last_linear(self.model)
+            last.forward = partial(linear_fp32, weight=last.weight, bias=last.bias)  # type: ignore[method-assign,assignment]
+        for module in self.model.modules():
+            if hasattr(module, "get_rel_pos") and module.relative_attention:
+                module.get_rel_pos = _RelativePositions(module, max_length)
+
+    def encode(self, inputs: Inputs) -> Tensor:
+        tokens, real = inputs.grid()
+        if self.pad_left:
+            # The padding moves from the end of each row to its start.
+            order = real.to(torch.int8).argsort(dim=1, stable=True)
+            tokens, real = tokens.gather(1, order), real.gather(1, order)
+        fed = {"input_ids": inputs.ids[tokens].where(real, self.pad), "attention_mask": real}
+        if self.has_segments:
+            fed["token_type_ids"] = inputs.segments[tokens] * real
+        fed = {name: tensor.long() for name, tensor in fed.items()}
+        mixed = self.precision != torch.float32
+        # A cache of 16-bit weights would go stale inside a CUDA graph.
+        autocast = torch.autocast(
+            real.device.type, self.precision if mixed else None, mixed, cache_enabled=False
+        )
+        with autocast, sdpa_kernel(BACKENDS):
+            if self.pair_head is None:
+                return self.model(**fed).logits.float()
+            return mean_pool(self.model.base(**fed).last_hidden_state, real)
+
+    def graph_shape(self, lengths: np.ndarray, limit: int) -> Shape:
+        longest = round_length(int(lengths.max()), limit)
+        return Shape(len(lengths), round_tokens(len(lengths) * longest), longest)
+
+    def backward(self, loss: Tensor) -> None:
+        loss.backward()
+
+    def describe(self) -> dict[str, str]:
+        return {"model": "stock"}
+
+
+class _RelativePositions:
+    """DeBERTa builds this table in every call, with a copy from the host that no graph can hold."""
+
+    def __init__(self, encoder: Any, max_length: int) -> None:
+        self.table = encoder.get_rel_pos(torch.empty(1, max_length, 1))
+
+    def __call__(self, states: Tensor, *_: Any, **__: Any) -> Tensor:
+        self.table = self.table.to(states.device)
+        return self.table[:, : states.shape[1], : states.shape[1]]
+
+
+def last_linear(model: Any) -> Any:
+    """The layer that gives a classifier's or a bi-encoder's outputs."""
+    if isinstance(model, BiEncoder):
+        return model.head
+    size = model.config.num_labels
+    return [m for m in model.modules() if isinstance(m, nn.Linear) and m.out_features == size][-1]
+
+
+def _weights(model: Any) -> list[Weight]:
+    base = model.base if isinstance(model, BiEncoder) else model.base_model
+    count = getattr(base.config, "num_hidden_layers", None)
+    layers: list[nn.Module] = []
+    for module in base.modules():
+        if isinstance(module, nn.ModuleList) and len(module) == count:
+            layers += [layer for layer in module if not _inside(layer, layers)]
+    # Below the layers lie the embeddings, and what feeds every layer, such as position tables.
+    depths = {
+        id(parameter): 0
+        for name, parameter in base.named_parameters()
+        if not any(word in name for word in ("pooler", "final", "ln_f"))
+    }
+    for depth, layer in enumerate(layers, 1):
+        depths |= {id(parameter): depth for parameter in layer.parameters()}
+    return [
+        Weight(tensor, (name,), depths.get(id(tensor), len(layers) + 1))
+        for name, tensor in named_weights(model).items()
+        if isinstance(tensor, nn.Parameter)
+    ]
+
+
+def _inside(module: nn.Module, others: list[nn.Module]) -> bool:
+    return any(module is part for other in others for part in other.modules())

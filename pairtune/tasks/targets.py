@@ -1,0 +1,71 @@
+"""Labels as numbers, with errors that name the first row that does not fit."""
+
+import re
+from collections.abc import Callable, Iterable
+
+import numpy as np
+
+from pairtune.data.labels import label_key, label_number, order_labels, positive_label
+from pairtune.data.pairs import Pairs
+from pairtune.utils.errors import PairtuneError
+
+_MOST_GRADES = 20
+# Beyond this, a squared error overflows float32.
+_LARGEST = 1e18
+_FIX = "Fix the row, or pass --label_column if this is the wrong column."
+
+
+def numbers(pairs: Pairs, purpose: str) -> np.ndarray:
+    values = _translate(pairs, label_number, f"is not a number, which {purpose} needs. {_FIX}")
+    if len(huge := np.flatnonzero(np.abs(values) > _LARGEST)):
+        raise PairtuneError(
+            f"{pairs.where(huge[0])}: label {values[huge[0]]:g} is too large for a score; "
+            f"the limit is {_LARGEST:g}. {_FIX}"
+        )
+    return values
+
+
+def class_key(label: str) -> str:
+    """transformers calls unnamed classes LABEL_0, LABEL_1 and so on: these match 0 and 1."""
+    return re.sub(r"^label_(?=[0-9]+$)", "", label_key(label))
+
+
+def class_numbers(pairs: Pairs, labels: tuple[str, ...]) -> np.ndarray:
+    places = {label_key(label): at for at, label in enumerate(labels)}
+    advice = _FIX
+    if all(label == f"LABEL_{at}" for at, label in enumerate(labels)):
+        places |= {class_key(label): at for at, label in enumerate(labels)}
+        advice = "Write the labels as class numbers from 0, or name them in the model's id2label."
+    elif not any(label and label_key(label) in places for label in set(pairs.labels)):
+        advice = "Use those names in the file, or pass --label_column if this is the wrong column."
+    return _translate(
+        pairs,
+        lambda label: places.get(label_key(label)),
+        f"is not in the model's training set, which has {listed(labels)}. {advice}",
+    )
+
+
+def grades(pairs: Pairs) -> tuple[str, ...]:
+    """Relevance labels from worst to best; only the two ends of a continuous scale."""
+    labels = order_labels(pairs.labels)
+    if len(labels) == 2 and None in map(label_number, labels):
+        best = positive_label(labels)
+        return tuple(sorted(labels, key=lambda label: label == best))
+    numbers(pairs, "ranking with more than two grades")
+    return labels if len(labels) <= _MOST_GRADES else (labels[0], labels[-1])
+
+
+def listed(labels: Iterable[str], most: int = 10) -> str:
+    names = [repr(label if len(label) <= 40 else label[:37] + "...") for label in labels]
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
+
+
+def _translate(pairs: Pairs, meaning: Callable[[str], float | None], complaint: str) -> np.ndarray:
+    known: dict[str | None, float] = {}
+    for label in dict.fromkeys(pairs.labels):
+        if label is None or (value := meaning(label)) is None:
+            problem = f"label {listed([label])} {complaint}" if label else "there is no label."
+            raise PairtuneError(f"{pairs.where(pairs.labels.index(label))}: {problem}")
+        known[label] = value
+    return np.fromiter(map(known.__getitem__, pairs.labels), np.float64, len(pairs))

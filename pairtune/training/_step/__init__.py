@@ -1,1 +1,0 @@
-"""One step: the engine, its optimizer and graphs, and the other processes."""

@@ -1,0 +1,118 @@
+"""The processes that torchrun started, or just this one."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from pairtune.models.build import brief
+from pairtune.models.hardware import Hardware
+from pairtune.utils.errors import PairtuneError
+
+T = TypeVar("T")
+
+# Long enough for a slow save, and the bound on how long a silent machine can stall the rest.
+_PATIENCE = timedelta(minutes=10)
+
+
+@dataclass(frozen=True)
+class World:
+    rank: int = 0
+    size: int = 1
+
+    @property
+    def leads(self) -> bool:
+        """Only the leader touches the run folder, so machines need not share a disk."""
+        return self.rank == 0
+
+    def share(self, rows: np.ndarray) -> np.ndarray:
+        """This process's part. It may be empty."""
+        return rows[self.rank :: self.size]
+
+    def add(self, tensor: Tensor) -> Tensor:
+        """Replace the tensor by its sum over all processes."""
+        if self.size > 1:
+            with _contact():
+                dist.all_reduce(tensor)
+        return tensor
+
+    def most(self, *values: int) -> list[int]:
+        """Each value's maximum over all processes. It does not wait for the GPU."""
+        if self.size == 1:
+            return list(values)
+        tensor = torch.tensor(values)
+        with _contact():
+            dist.all_reduce(tensor, dist.ReduceOp.MAX)
+        return tensor.tolist()
+
+    def broadcast(self, tensor: Tensor) -> None:
+        """Overwrite the tensor with the leader's."""
+        if self.size > 1:
+            with _contact():
+                dist.broadcast(tensor, 0)
+
+    def gather(self, value: T) -> list[T]:
+        if self.size == 1:
+            return [value]
+        values: list[Any] = [None] * self.size
+        with _contact():
+            dist.all_gather_object(values, value)
+        return values
+
+    def join_shares(self, mine: np.ndarray) -> np.ndarray:
+        """Undo `share`, for an array with one entry a row."""
+        parts = self.gather(mine)
+        whole = np.empty((sum(map(len, parts)), *mine.shape[1:]), mine.dtype)
+        for rank, part in enumerate(parts):
+            whole[rank :: self.size] = part
+        return whole
+
+    def lead(self, work: Callable[[], T]) -> T:
+        """Do `work` in the leader alone; all get its result, or its error."""
+        if self.size == 1:
+            return work()
+        outcome: Any = None
+        if self.leads:
+            try:
+                outcome = work()
+            except PairtuneError as error:
+                outcome = error
+        outcome = self.gather(outcome)[0]
+        if isinstance(outcome, PairtuneError):
+            raise outcome
+        return outcome
+
+
+@contextmanager
+def join_world(hardware: Hardware) -> Iterator[World]:
+    if int(os.environ.get("WORLD_SIZE", 1)) == 1:
+        yield World()
+        return
+    ours = not dist.is_initialized()
+    if ours:
+        nccl = hardware.cuda and dist.is_nccl_available()
+        dist.init_process_group("cpu:gloo,cuda:nccl" if nccl else "gloo", timeout=_PATIENCE)
+    try:
+        yield World(dist.get_rank(), dist.get_world_size())
+    finally:
+        if ours:
+            with suppress(RuntimeError):
+                dist.destroy_process_group()
+
+
+@contextmanager
+def _contact() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        raise PairtuneError(
+            f"Lost contact with another process of this job ({brief(error)}). What was saved is "
+            "whole: start the job again with --resume."
+        ) from error

@@ -1,0 +1,216 @@
+"""One training step on any device: accumulate, then update."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pairtune.config import Config
+from pairtune.data.batches import Shape, exact_shape, pack, sequences_of
+from pairtune.data.tokens.sequences import Tokens
+from pairtune.models.build import brief
+from pairtune.models.hardware import Hardware
+from pairtune.models.network import Inputs, Network, to_device
+from pairtune.models.runner import Runner, no_room, out_of_memory
+from pairtune.tasks.base import Task
+from pairtune.training.distributed import World
+from pairtune.training.graphs import Graphs
+from pairtune.training.optimizer import Optimizer
+from pairtune.utils.console import note
+from pairtune.utils.errors import PairtuneError
+
+
+@dataclass(frozen=True, eq=False)
+class Examples:
+    tokens: Tokens
+    targets: np.ndarray
+    """float32, one for each row of `tokens`."""
+    weights: np.ndarray
+    """float32; how much each row's loss counts."""
+    rows: np.ndarray
+    """The rows to train on."""
+
+
+@dataclass(frozen=True)
+class Totals:
+    """Sums over the steps of this epoch that were not skipped."""
+
+    loss: float
+    hits: float
+    rows: float
+    skipped: int
+    skipped_in_a_row: int
+
+
+class Engine:
+    """Nothing in a step reads a value back, so the host runs ahead and the GPU never idles."""
+
+    def __init__(
+        self, network: Network, task: Task, config: Config, hardware: Hardware, world: World
+    ) -> None:
+        self.network, self.task, self.hardware, self.world = network, task, hardware, world
+        _freeze(network, config.freeze_layers)
+        trained = [weight for weight in network.weights if weight.parameter.requires_grad]
+        self.optimizer = Optimizer(trained, hardware, config.weight_decay, config.max_grad_norm)
+        self.graphs = Graphs(hardware)
+        self._runner = Runner(network, hardware.device, task.outputs)
+        self._runner.make_room = self.graphs.clear
+        self._step_rows = config.batch_size * config.gradient_accumulation
+        self._batch_rows = -(-config.batch_size // world.size)
+        self._staging: dict[Shape, Tensor] = {}
+        # Loss, hits and rows: of this step, and of this epoch.
+        wide = torch.float32 if hardware.device.type == "mps" else torch.float64
+        self._pending = torch.zeros(3, device=hardware.device)
+        self._totals = torch.zeros(3, device=hardware.device, dtype=wide)
+        self._skips = torch.zeros(2, device=hardware.device, dtype=torch.int32)
+
+    def start(self, tensors: Mapping[str, Tensor], layer_decay: float) -> None:
+        """Begin a new run from these weights. The graphs stay valid."""
+        self.optimizer.start(tensors, layer_decay)
+        self._skips.zero_()
+        self._pending.zero_()
+        self.clear_totals()
+
+    def warm_up(self, examples: Examples, rows: np.ndarray) -> None:
+        """Capture the largest step first, so that the others fit in its memory. No weight moves."""
+        if self.graphs.enabled and not self.graphs:
+            for _ in range(2):
+                self.accumulate(examples, rows)
+            self._discard()
+
+    def step(self, examples: Examples, rows: np.ndarray, rate: float, seed: int) -> None:
+        """Train on these rows, which all processes share. `seed` fixes the dropout."""
+        _generator(self.hardware.device).manual_seed(seed * self.world.size + self.world.rank)
+        self.accumulate(examples, rows)
+        self.world.add(self.optimizer.grad)
+        self.optimizer.set_rate(rate)
+        try:
+            self.graphs.run("update", None, self._update)
+        except torch.OutOfMemoryError:
+            raise PairtuneError(
+                "Out of memory in the optimizer. Resume with --no_graphs, or start again with "
+                "half the --batch_size and twice the --gradient_accumulation."
+            ) from None
+
+    def accumulate(self, examples: Examples, rows: np.ndarray) -> None:
+        """Add the gradient of this process's share of a step, in batches that fit in memory."""
+        mine = self.world.share(rows)
+        if not self.network.training:
+            self.network.train()
+        while True:
+            try:
+                for start in range(0, len(mine), self._batch_rows):
+                    self._add_batch(examples, mine[start : start + self._batch_rows], len(rows))
+                return
+            except Exception as error:
+                full = out_of_memory(error)
+                if not full and not self.network.simplify(brief(error)):
+                    raise
+            # Outside the handler, where the failed batch's tensors are no longer held.
+            self._discard()
+            self.graphs.clear()
+            self._staging.clear()
+            if full:
+                self._shrink(len(mine), examples.tokens)
+
+    def predict(self, tokens: Tokens, rows: np.ndarray | None = None) -> np.ndarray:
+        """float32 (rows, outputs), in every process."""
+        rows = np.arange(len(tokens)) if rows is None else rows
+        self._runner.forget()
+        return self.world.join_shares(self._runner.outputs(tokens, self.world.share(rows)))
+
+    def totals(self) -> Totals:
+        """Waits for the device."""
+        loss, hits, rows = self.world.add(self._totals.clone()).tolist()
+        return Totals(loss, hits, rows, *self._skips.tolist())
+
+    def clear_totals(self) -> None:
+        self._totals.zero_()
+
+    def set_totals(self, totals: Totals) -> None:
+        sums = [value * self.world.leads for value in (totals.loss, totals.hits, totals.rows)]
+        self._totals.copy_(torch.tensor(sums, dtype=self._totals.dtype))
+        self._skips.copy_(torch.tensor([totals.skipped, totals.skipped_in_a_row]))
+
+    def describe(self) -> dict[str, object]:
+        return {
+            "device": self.hardware.name,
+            "precision": self.hardware.precision,
+            **self.network.describe(),
+            "optimizer": "fused" if self.optimizer.triton else "torch",
+            "graphs": self.graphs.enabled,
+            "graph_count": len(self.graphs),
+            "processes": self.world.size,
+        }
+
+    def _add_batch(self, examples: Examples, rows: np.ndarray, step_rows: int) -> None:
+        tokens, real = examples.tokens, len(rows)
+        if self.graphs.enabled:
+            # A short batch is filled with repeats that do not count, to keep the shapes few.
+            rows = np.resize(rows, self._batch_rows)
+            shape = self.network.graph_shape(tokens.lengths[rows].ravel(), tokens.longest)
+        else:
+            shape = exact_shape(tokens.lengths[rows].ravel())
+        counts = np.arange(len(rows)) < real
+        shares = examples.weights[rows] * counts / step_rows
+        numbers = np.concatenate([examples.targets[rows], shares, counts], dtype=np.float32)
+        packed = pack(tokens, sequences_of(tokens, rows), shape).values
+        values = np.concatenate([packed, numbers.view(np.int32)])
+        staged = to_device(values, self.hardware.device, self._staging.get(shape))
+        if self.graphs.enabled:
+            self._staging[shape] = staged
+        self.graphs.run(
+            "accumulate", shape, partial(self._forward_backward, staged, shape, len(rows))
+        )
+
+    def _forward_backward(self, staged: Tensor, shape: Shape, rows: int) -> None:
+        targets, shares, counts = staged[-3 * rows :].view(torch.float32).view(3, rows)
+        outputs = self.network(Inputs.view(staged, shape))
+        losses = self.task.loss(outputs, targets)
+        loss = losses @ shares
+        self.network.backward(loss * self.optimizer.loss_scale)
+        with torch.no_grad():
+            # Zero, unless the loss is not finite: then the step is skipped, in every process.
+            self.optimizer.grad[-1:].add_(loss * 0)
+            hits = self.task.hits(outputs, targets)
+            hits = torch.zeros_like(counts) if hits is None else hits
+            self._pending.addmv_(torch.stack([losses, hits, counts]), counts)
+
+    @torch.no_grad()
+    def _update(self) -> None:
+        finite = self.optimizer.step()
+        self._totals.add_(self._pending.where(finite, 0))
+        self._pending.zero_()
+        self._skips.add_(~finite)
+        self._skips[1:].mul_(~finite)
+
+    def _discard(self) -> None:
+        self.optimizer.grad.zero_()
+        self._pending.zero_()
+
+    def _shrink(self, rows: int, tokens: Tokens) -> None:
+        tried = self._batch_rows if self.graphs.enabled else min(rows, self._batch_rows)
+        if tried == 1:
+            raise no_room(tokens.longest)
+        self._batch_rows = -(-tried // 2)
+        note(
+            f"Out of memory: going on with batches of {self._batch_rows}. Their gradients are "
+            f"added up, so each step still learns from {self._step_rows} rows."
+        )
+
+
+def _freeze(network: Network, count: int) -> None:
+    layers = max(weight.depth for weight in network.weights) - 1
+    if count > layers:
+        raise PairtuneError(f"--freeze_layers is {count}, but this model has {layers} layers.")
+    for weight in network.weights:
+        weight.parameter.requires_grad_(not count or weight.depth > count)
+
+
+def _generator(device: torch.device) -> torch.Generator:
+    if device.type == "cuda":
+        return torch.cuda.default_generators[device.index]
+    return torch.default_generator

@@ -1,0 +1,68 @@
+"""Settings classes: declared once, checked alike from flags, files and Python calls."""
+
+import difflib
+import os
+import reprlib
+from collections.abc import Mapping
+from dataclasses import field, fields
+from functools import wraps
+from typing import Annotated, Any, TypeVar, dataclass_transform
+
+import pydantic
+
+from pairtune.utils.errors import PairtuneError
+
+T = TypeVar("T")
+Count = Annotated[int, pydantic.Field(ge=1)]
+
+_RULES = pydantic.ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
+
+
+@dataclass_transform(frozen_default=True, kw_only_default=True, field_specifiers=(field,))
+def settings(cls: type[T]) -> type[T]:
+    """Make a frozen, validated dataclass whose complaints name the flag."""
+    made: Any = pydantic.dataclasses.dataclass(cls, frozen=True, kw_only=True, config=_RULES)
+    validate = made.__init__
+
+    @wraps(validate)
+    def init(self: Any, **values: Any) -> None:
+        plain = {name: _plain(value) for name, value in values.items()}
+        try:
+            validate(self, **plain)
+        except pydantic.ValidationError as error:
+            names = [each.name for each in fields(made)]
+            # A union fails once for each of its members. One complaint a setting is enough.
+            faults = {fault["loc"][:1]: fault for fault in reversed(error.errors())}
+            message = " ".join(_explain(fault, names) for fault in reversed(faults.values()))
+            raise PairtuneError(message) from None
+
+    made.__init__ = init
+    return made
+
+
+def narrow(cls: type[T], values: Mapping[str, Any]) -> T:
+    """Build a settings class from those of `values` that it knows."""
+    names = {each.name for each in fields(cls)}  # type: ignore[arg-type]
+    return cls(**{name: value for name, value in values.items() if name in names})
+
+
+def _plain(value: Any) -> Any:
+    """Let a path stand where a name may, and a numpy number where Python's does."""
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, tuple):
+        return tuple(map(_plain, value))
+    return value.item() if getattr(value, "shape", None) == () else value
+
+
+def _explain(error: Mapping[str, Any], names: list[str]) -> str:
+    if not error["loc"]:
+        return error["msg"].removeprefix("Value error, ")
+    name = str(error["loc"][0])
+    if error["type"] == "unexpected_keyword_argument":
+        close = difflib.get_close_matches(name, names, n=1)
+        return f"There is no setting {name!r}." + (f" Did you mean {close[0]!r}?" if close else "")
+    if error["type"] == "missing":
+        return f"--{name} is needed."
+    rule = error["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+    return f"--{name} is {reprlib.repr(error['input'])}, but {rule}."

@@ -1,0 +1,163 @@
+import copy
+import errno
+import os
+import time
+from concurrent.futures import ThreadPoolExecutor
+from threading import Barrier
+
+import numpy as np
+import pytest
+from token_helpers import BERT, make_pairs, sequences, tokenizer_of
+
+from pairtune.data.tokens import cache
+from pairtune.data.tokens import encode as encoding
+from pairtune.data.tokens.cache import cache_folder, cached_tokens
+from pairtune.data.tokens.encode import Encoder, encode
+from pairtune.data.tokens.lengths import choose_limits
+from pairtune.data.tokens.sequences import Limits
+from pairtune.data.tokens.words import Words
+
+PAIRS = make_pairs([f"row {n} 😀 " * (n % 9) for n in range(50)], [f"b {n}" for n in range(50)])
+LIMITS = Limits(16)
+
+
+@pytest.fixture(autouse=True)
+def own_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("PAIRTUNE_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(encoding, "_CHUNK_ROWS", 8)
+
+
+def build(pairs=PAIRS, limits=LIMITS, **options):
+    return cached_tokens(pairs, tokenizer_of(BERT), limits, **options)
+
+
+def assert_right(tokens, pairs=PAIRS, limits=LIMITS):
+    expected = encode(pairs, tokenizer_of(BERT), limits)
+    for part in ("ids", "segments"):
+        assert sequences(tokens, part) == sequences(expected, part)
+        assert getattr(tokens, part).dtype == getattr(expected, part).dtype
+    assert (len(tokens), tokens.cut, tokens.unknown) == (len(pairs), expected.cut, expected.unknown)
+
+
+def files():
+    return sorted(cache_folder().iterdir())
+
+
+def is_mapped(array):
+    return array is not None and (isinstance(array, np.memmap) or is_mapped(array.base))
+
+
+def forbid_tokenizing(monkeypatch):
+    monkeypatch.setattr(Words, "__call__", lambda *_: pytest.fail("tokenized"))
+
+
+@pytest.mark.parametrize("limits", [LIMITS, Limits(15), Limits(16, 3, 1), Limits(8, apart=True)])
+@pytest.mark.parametrize("pairs", [PAIRS, make_pairs(["one"]), make_pairs([], [])])
+def test_cached_tokens_are_mapped_and_equal_fresh_ones(pairs, limits):
+    tokens = build(pairs, limits)
+    assert is_mapped(tokens.ids)
+    assert_right(tokens, pairs, limits)
+
+
+def test_a_second_run_does_not_tokenize_unless_asked(monkeypatch):
+    limits = choose_limits(PAIRS, tokenizer_of(BERT), 512)
+    expected = sequences(build(limits=limits))
+    forbid_tokenizing(monkeypatch)
+    relabelled = make_pairs(PAIRS.text_a, PAIRS.text_b, ["1"] * 50, source="copy.csv")
+    assert choose_limits(relabelled, tokenizer_of(BERT), 512) == limits
+    assert sequences(build(relabelled, limits)) == expected
+    with pytest.raises(pytest.fail.Exception):
+        build(limits=limits, rebuild=True)
+
+
+def test_texts_limits_and_tokenizer_are_each_in_the_key():
+    build()
+    build(make_pairs(PAIRS.text_b, PAIRS.text_a))
+    build(limits=Limits(16, max_length_a=2))
+    larger, left = copy.deepcopy(tokenizer_of(BERT)), copy.deepcopy(tokenizer_of(BERT))
+    larger.add_tokens(["😀"])
+    left.truncation_side = "left"
+    assert cached_tokens(PAIRS, larger, LIMITS).unknown == 0
+    cached_tokens(PAIRS, left, LIMITS)
+    assert len(files()) == 5
+
+
+def test_what_a_call_leaves_on_the_tokenizer_is_not_in_the_key():
+    build()
+    used = copy.deepcopy(tokenizer_of(BERT))
+    used(["a"], truncation=True, max_length=5, padding=True)
+    cached_tokens(PAIRS, used, LIMITS)
+    assert len(files()) == 1
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda b: b"", lambda b: b[:-9], lambda b: b + b"x", lambda b: b"\1" + b[1:]]
+)
+def test_a_damaged_entry_is_rebuilt(damage):
+    build()
+    (entry,) = files()
+    whole = entry.read_bytes()
+    entry.write_bytes(damage(whole))
+    assert_right(build())
+    assert entry.read_bytes() == whole
+
+
+def test_two_builders_at_once(monkeypatch):
+    build(make_pairs(["warm up"]))
+    chunks, both = Encoder.chunks, Barrier(2, timeout=30)
+
+    def in_step(*args):
+        for chunk in chunks(*args):
+            both.wait()
+            yield chunk
+
+    with monkeypatch.context() as patch, ThreadPoolExecutor(2) as pool:
+        patch.setattr(Encoder, "chunks", in_step)
+        results = list(pool.map(lambda _: build(), range(2)))
+    for tokens in results:
+        assert is_mapped(tokens.ids)
+        assert_right(tokens)
+    assert [path.suffix for path in files()] == [".entry"] * 2
+
+
+def test_what_a_killed_builder_left_is_ignored_and_later_removed():
+    cache_folder().mkdir(parents=True)
+    old, recent = (cache_folder() / f"{digit * 32}.partial" for digit in "01")
+    foreign = cache_folder() / "notes.partial"
+    for path in (old, recent, foreign):
+        path.write_bytes(b"half")
+    for path in (old, foreign):
+        os.utime(path, (0, 0))
+    assert_right(build())
+    assert [path.exists() for path in (old, recent, foreign)] == [False, True, True]
+
+
+def test_a_folder_that_cannot_be_made_falls_back_to_memory(tmp_path, capsys):
+    (tmp_path / "cache").write_text("a file in the way")
+    assert choose_limits(PAIRS, tokenizer_of(BERT), 512).max_length == 128
+    assert_right(build())
+    assert "PAIRTUNE_CACHE" in capsys.readouterr().err
+
+
+def test_a_full_disk_falls_back_to_memory_and_leaves_nothing(monkeypatch, capsys):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(cache.shutil, "copyfileobj", full)
+    assert_right(build())
+    assert "No space left" in capsys.readouterr().err
+    assert files() == []
+
+
+@pytest.mark.parametrize("limit", ["_MOST_ENTRIES", "_MOST_BYTES"])
+def test_the_least_recently_used_entry_goes_first(monkeypatch, limit):
+    build(make_pairs(["one"]))
+    (first,) = files()
+    build(make_pairs(["two"]))
+    (second,) = set(files()) - {first}
+    for age, path in ((20, first), (10, second)):
+        os.utime(path, (time.time() - age,) * 2)
+    build(make_pairs(["one"]))
+    monkeypatch.setattr(cache, limit, 2 if limit == "_MOST_ENTRIES" else first.stat().st_size)
+    build(make_pairs(["three"]))
+    assert (first.exists(), second.exists(), len(files())) == (True, False, 2)
