@@ -17,7 +17,7 @@ import pairtune
 from pairtune import _commands
 from pairtune.commands.check import Check
 from pairtune.config import Config
-from pairtune.utils.console import say
+from pairtune.utils.console import complain, say
 from pairtune.utils.errors import Interrupted, PairtuneError
 from pairtune.utils.toml import with_file
 
@@ -50,17 +50,27 @@ def main(argv: Sequence[str] | None = None, config: Config | None = None) -> int
     try:
         _run(args[0], args[1:], config)
     except PairtuneError as error:
-        print(f"Error: {error}", file=sys.stderr)
+        complain(f"Error: {error}")
         return 2
     except Interrupted as stop:
         return 128 + stop.signal
     except KeyboardInterrupt:
-        print("Stopped.", file=sys.stderr)
+        complain("Stopped.")
         return 128 + signal.SIGINT
     except BrokenPipeError:
-        # The reader, such as `head`, has what it wanted. Keep Python's last flush from failing.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        pass  # The reader, such as `head`, has what it wanted.
+    finally:
+        _drop_unwritten()
     return 0
+
+
+def _drop_unwritten() -> None:
+    """Keep Python's last flush from failing again, which would change the exit status."""
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def _spare_the_collector() -> None:

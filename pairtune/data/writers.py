@@ -5,8 +5,9 @@ import csv
 import datetime
 import json
 import math
+import os
 import re
-import sys
+import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from decimal import Decimal
@@ -14,9 +15,10 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, BinaryIO, Protocol
 
-from pairtune.utils.console import note, warn
+from pairtune.data.folder import is_data, list_folder, split_named
+from pairtune.utils.console import note, show_data, warn
 from pairtune.utils.errors import PairtuneError
-from pairtune.utils.files import replacing
+from pairtune.utils.files import PARTIAL, expand, replacing, writing
 
 Rows = Iterable[Sequence[Any]]
 
@@ -37,21 +39,66 @@ class Writer(Protocol):
     def write(self, rows: Rows) -> None: ...
 
 
+def output_path(
+    path: str | os.PathLike[str], *, overwrite: bool, inputs: Iterable[object] = ()
+) -> Path:
+    """`path` with `~` expanded, unless it cannot be written or writing it would harm a file.
+
+    `inputs` are the files and data folders being read. What is no path, such as a DataFrame or
+    None, is passed over.
+    """
+    path = expand(path)
+    with writing(path):
+        # A link is replaced, not followed, so only the folder is resolved.
+        place = Path(os.path.realpath(path.parent), path.name)
+        if place.is_dir():
+            raise PairtuneError(f"--output {path} is a folder. Name a file, such as out.csv.")
+        if path.suffix.lower() not in _SUFFIXES:
+            raise PairtuneError(
+                f"--output {path} does not say which format to write. "
+                f"End its name with one of {', '.join(_SUFFIXES)}."
+            )
+        for source in inputs:
+            if isinstance(source, str | os.PathLike) and (harm := _harm(place, expand(source))):
+                raise PairtuneError(f"--output {path} {harm}. Choose another name or folder.")
+        if place.exists() and not overwrite:
+            raise PairtuneError(f"{path} exists. Choose another --output, or pass --overwrite.")
+        if place.exists() and not os.access(place, os.W_OK):
+            raise PairtuneError(f"--output {path} is read-only. Choose another name.")
+        folder = next(parent for parent in place.parents if parent.exists())
+        if not folder.is_dir():
+            raise PairtuneError(f"--output {path} cannot be made, since {folder} is a file.")
+        tempfile.NamedTemporaryFile(prefix=f".{path.name}.", suffix=PARTIAL, dir=folder).close()
+    return path
+
+
+def _harm(output: Path, source: Path) -> str | None:
+    """What writing `output` would do to a file or a data folder that is being read."""
+    if not os.path.isdir(source):  # noqa: PTH112 (Path.is_dir raises for a name that is too long)
+        return "is the file being read" if _same(output, source) else None
+    data = list(filter(is_data, list_folder(source)))
+    if file := next((file for file in data if _same(output, source / file)), None):
+        return f"is {file} of the data in {source}"
+    if not is_data(output.name):
+        return None
+    # A file in a subfolder such as train/ is a part of that split.
+    for entry in (output, output.parent):
+        if _same(entry.parent, source) and (split := split_named(entry.name)):
+            return f"would later be taken for the {split} split of {source}"
+    if _same(output.parent, source) and len(data) == 1 and not split_named(data[0]):
+        return f"would leave it unclear which file in {source} is the data"
+    return None
+
+
+def _same(one: Path, other: Path) -> bool:
+    try:
+        return one.samefile(other)
+    except OSError:
+        return False
+
+
 def check_output(path: Path, *, overwrite: bool, source: object = None) -> None:
-    """Refuse, before any work, an output that cannot be written or that would lose a file."""
-    if path.is_dir():
-        raise PairtuneError(f"--output {path} is a folder. Name a file, such as out.csv.")
-    if path.suffix.lower() not in _SUFFIXES:
-        raise PairtuneError(
-            f"--output {path} does not say which format to write. "
-            f"End its name with one of {', '.join(_SUFFIXES)}."
-        )
-    if not path.exists():
-        return
-    if isinstance(source, str | Path) and Path(source).exists() and path.samefile(source):
-        raise PairtuneError(f"--output {path} is the file being read. Choose another name.")
-    if not overwrite:
-        raise PairtuneError(f"{path} exists. Choose another --output, or pass --overwrite.")
+    output_path(path, overwrite=overwrite, inputs=[source])
 
 
 @contextmanager
@@ -65,7 +112,7 @@ def open_writer(path: Path | None, columns: Sequence[str]) -> Iterator[Writer]:
         yield text
         text.finish()
         return
-    check_output(path, overwrite=True)
+    path = output_path(path, overwrite=True)
     suffix = path.suffix.lower()
     with replacing(path) as partial, partial.open("w+b") as file:
         if suffix == ".jsonl":
@@ -139,7 +186,8 @@ class _Delimited:
         )
         text = "".join(lines)
         if self._file is None:
-            _to_stdout(text)
+            if text:
+                show_data(text)
             return
         if self._ascii and not text.isascii():
             # Excel reads UTF-8 only after a BOM. Other readers trip on one, so ASCII goes without.
@@ -164,16 +212,6 @@ class _Delimited:
                 f"Put an apostrophe before {_cells(self._defused)} that a spreadsheet could take "
                 "for a formula. A .jsonl or .xlsx --output keeps every text exact."
             )
-
-
-def _to_stdout(text: str) -> None:
-    """As UTF-8 and with line ends untouched, whatever the console's own habits."""
-    sys.stdout.flush()
-    if hasattr(sys.stdout, "buffer"):
-        sys.stdout.buffer.write(_utf8(text))
-    else:
-        sys.stdout.write(text)
-    sys.stdout.flush()
 
 
 def _prepend(file: BinaryIO, start: bytes, block: int = 1 << 20) -> None:

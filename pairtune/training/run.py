@@ -7,7 +7,7 @@ from typing import Any
 from pairtune.models.record import BEST
 from pairtune.training.monitor import epoch_cells
 from pairtune.training.run_folder import REPORT
-from pairtune.utils.console import say, table
+from pairtune.utils.console import show, table
 from pairtune.utils.result import Result
 
 
@@ -43,7 +43,7 @@ class Run(Result):
         if as_json:
             super()._print(as_json)
         else:  # The rows were printed as they came.
-            say(self._closing())
+            show(self._closing())
 
     def _rows(self) -> list[list[str]]:
         cells = [epoch_cells(e, self._record["task"], self._record["metric"]) for e in self.epochs]

@@ -4,6 +4,7 @@ import errno
 import json
 import math
 import os
+import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -14,6 +15,11 @@ from pairtune.utils.errors import PairtuneError
 
 PARTIAL = ".partial"
 _DISK_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EIO)
+
+
+def expand(path: str | os.PathLike[str]) -> Path:
+    """With `~` expanded. Path.expanduser raises on a name such as "~$book.xlsx"."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
 def flush_to_disk(path: Path) -> None:
@@ -36,7 +42,7 @@ def writing(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise PairtuneError(
-            f"Could not write {path}: {error.strerror or error}. What was saved before is whole. "
+            f"Could not write {path}: {error.strerror or error}. "
             "Free some space, or choose a folder that you can write to."
         ) from error
 
@@ -47,7 +53,8 @@ def replacing(path: Path) -> Iterator[Path]:
 
     It may be filled as a file or, where `path` does not exist yet, as a folder.
     """
-    partial = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL}")
+    # Not named by process id: threads, or several machines, may write the same file.
+    partial = path.with_name(f".{path.name}.{secrets.randbelow(10**8)}{PARTIAL}")
     try:
         with writing(path):
             path.parent.mkdir(parents=True, exist_ok=True)

@@ -2,10 +2,18 @@
 
 import html
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from pairtune.utils.console import say
+from pairtune.utils.console import show, show_json
 from pairtune.utils.files import to_json
+from pairtune.utils.wording import visible
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_NOTEBOOK_ROWS = 60
+# Without these classes, a notebook typesets what lies between two dollar signs.
+_NO_MATH = "tex2jax_ignore mathjax_ignore"
 
 
 class Result(ABC):
@@ -16,14 +24,29 @@ class Result(ABC):
     @abstractmethod
     def __str__(self) -> str: ...
 
+    def to_frame(self) -> "pd.DataFrame | None":
+        """The result as a table, where it is one. Import pandas inside the override."""
+        return None
+
+    def _footer(self) -> str:
+        """What a notebook shows under that table."""
+        return ""
+
     def __getitem__(self, key: str) -> Any:
         return self.to_dict()[key]
 
     def __repr__(self) -> str:
-        return str(self)
+        return visible(str(self))
 
     def _repr_html_(self) -> str:
-        return f"<pre>{html.escape(str(self))}</pre>"
+        frame = self.to_frame()
+        table, text = "", str(self) if frame is None else self._footer()
+        if frame is not None:
+            table = frame.to_html(max_rows=_NOTEBOOK_ROWS, na_rep="-", border=0, classes=_NO_MATH)
+        return visible(table + (f"<pre>{html.escape(text)}</pre>" if text else ""))
 
     def _print(self, as_json: bool) -> None:
-        say(to_json(self.to_dict()) if as_json else str(self))
+        if as_json:
+            show_json(to_json(self.to_dict()))
+        else:
+            show(str(self))

@@ -1,8 +1,18 @@
 """Users' text and counts, made fit for a line in a terminal."""
 
+import re
+
+CONTROL = re.compile("[\x00-\t\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+"""What steers a terminal, reorders or ends a line, or has no UTF-8. A newline is not included."""
+
+
+def visible(text: str) -> str:
+    """Lines of text, with control characters written as escapes."""
+    return CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
+
 
 def printable(text: str) -> str:
-    """The text with control and other invisible characters written as escapes."""
+    """One line, with every invisible character written as an escape: newlines and odd spaces."""
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
