@@ -2,7 +2,9 @@ import codecs
 import csv
 import datetime
 import json
+import os
 from decimal import Decimal
+from pathlib import Path
 
 import numpy as np
 import openpyxl
@@ -14,7 +16,7 @@ from openpyxl.utils.escape import unescape
 
 from pairtune import PairtuneError
 from pairtune.data import writers
-from pairtune.data.writers import check_output, open_writer
+from pairtune.data.writers import open_writer, output_path
 
 FORMULAS = ["=1+1", "+A1", "-2+3", "@SUM(A1)", "\t=1", "\r=1", " =1", "＝1+1", "- a dash"]
 HARMLESS = ["-1", "-0.5", "+3", "-1e-5", "-1,5", "-", "a=b", "007", "NA", "#N/A"]
@@ -115,14 +117,64 @@ def test_a_failure_leaves_the_earlier_file_alone(tmp_path, name):
     assert list(tmp_path.iterdir()) == [path] and path.read_text() == "earlier"
 
 
-def test_outputs_that_would_lose_something_are_refused(tmp_path):
-    path = tmp_path / "in.csv"
-    path.write_text("a")
-    with pytest.raises(PairtuneError, match="is the file being read"):
-        check_output(tmp_path / ".." / tmp_path.name / "in.csv", overwrite=True, source=path)
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    """The working and the home folder, with the data folder d."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    for name in ("d/train.csv", "d/dev/0.csv", "lone/pairs.csv", "in.csv", "old.csv", "far.csv"):
+        Path(name).parent.mkdir(exist_ok=True)
+        Path(name).write_text("a")
+    Path("linked").symlink_to("d")
+    Path("soft.csv").symlink_to("d/train.csv")
+    Path("hard.csv").hardlink_to("d/train.csv")
+    Path("d/extra.csv").symlink_to("../far.csv")
+    return tmp_path
+
+
+INPUTS = ["~/d", Path("lone"), "in.csv", None, pd.DataFrame(), "hf:owner/name"]
+
+
+@pytest.mark.parametrize(
+    ("output", "words"),
+    [
+        ("d", "is a folder"),
+        ("out.pdf", r"\.jsonl"),
+        ("old.csv/deep/out.csv", "old.csv is a file"),
+        ("x" * 300 + ".csv", "Could not write"),
+        ("~/d/../in.csv", "is the file being read"),
+        *((name, "is train.csv of") for name in ("d/train.csv", "d/new/../train.csv")),
+        *((name, "is train.csv of") for name in ("linked/train.csv", "soft.csv", "hard.csv")),
+        ("far.csv", "is extra.csv of"),
+        ("d/dev/0.csv", "is dev/0.csv of"),
+        ("d/dev/1.csv", "taken for the dev split"),
+        ("d/test/out.csv", "taken for the test split"),
+        ("linked/Test_scores.xlsx", "taken for the test split"),
+        ("d/train.jsonl", "taken for the train split"),
+        ("lone/out.csv", "unclear which file"),
+    ],
+)
+def test_outputs_that_cannot_work_or_would_harm_the_data_are_refused(home, output, words):
+    with pytest.raises(PairtuneError, match=words):
+        output_path(output, overwrite=True, inputs=INPUTS)
+
+
+@pytest.mark.parametrize("name", ["old.csv", "train.csv", "d/suspects.csv", "d/new/train.csv"])
+def test_a_harmless_output_is_expanded_and_nothing_is_written_yet(home, name):
+    before = set(home.rglob("*"))
+    assert output_path(f"~/{name}", overwrite=True, inputs=INPUTS) == home / name
+    assert set(home.rglob("*")) == before
+
+
+def test_an_existing_output_needs_overwrite(home):
     with pytest.raises(PairtuneError, match="--overwrite"):
-        check_output(path, overwrite=False)
-    with pytest.raises(PairtuneError, match="is a folder"):
-        check_output(tmp_path, overwrite=True)
-    with pytest.raises(PairtuneError, match=r"\.jsonl"):
-        check_output(tmp_path / "out.pdf", overwrite=True)
+        output_path("old.csv", overwrite=False)
+
+
+@pytest.mark.parametrize(("locked", "output"), [("d", "d/new/out.csv"), ("old.csv", "old.csv")])
+def test_an_output_without_permission_is_refused(home, locked, output):
+    Path(locked).chmod(0o555)
+    if os.access(locked, os.W_OK):
+        pytest.skip("this user may write anywhere")
+    with pytest.raises(PairtuneError, match="Permission denied|read-only"):
+        output_path(output, overwrite=True)
