@@ -46,7 +46,7 @@ def _by_query(pairs: Pairs, rows: np.ndarray, labels: list[str], parts: int) -> 
     """Each row's part. Only queries with a right answer are scored, so every part gets some."""
     distinct = order_labels(labels)
     right = {label for label in distinct if (label_number(label) or 0) > 0}
-    right = right or {positive_label(distinct)}
+    right = right or {positive_label(distinct, released=True)}
     answered = np.zeros(pairs.groups.max() + 1, dtype=np.int64)
     answered[pairs.groups[rows[[label in right for label in labels]]]] = 1
     labelled = np.unique(pairs.groups[rows])

@@ -17,6 +17,17 @@ _NEGATIVE = re.compile(
     r"|contradictory"
 )
 _NEGATION = re.compile(r"(not|non|no|un|dis|ir|in|mis|не|不|非) ?")
+_GOOD = re.compile(
+    rf"{_POSITIVE.pattern}|1|accept(ed|able)?|approved?|click(ed)?|helpful|useful|good|right|valid"
+    r"|chosen|selected|preferred|liked?|pass(ed)?|hit|keep|kept|win(ner)?|won|purchased|bought"
+    r"|support(s|ed)?|agrees?|exact|identical|upvoted?|rel|success|相关|正确"
+)
+_BAD = re.compile(
+    rf"{_NEGATIVE.pattern}|0|reject(ed)?|declined|denied|skip(ped)?|ignored|useless|bad|fail(ed|ure)?"
+    r"|miss(ed)?|drop(ped)?|discard(ed)?|los(s|t|e|er)|refute[sd]|unique|random|other|none|non"
+    r"|downvoted?|off topic|无关|错误"
+)
+_CODE = re.compile(r"0[0-9]++(\.[0-9]++)?|[0-9]++\.[0-9]*[1-9]0++")
 
 
 @dataclass(frozen=True)
@@ -40,7 +51,21 @@ def label_number(label: str) -> float | None:
 
 
 def label_key(label: str) -> str:
-    """Equal for the spellings of one label: 1 and 1.0, "Yes " and "yes"."""
+    """Equal for the spellings of one label: 1 and 1.0, "Yes " and "yes", but not 1.1 and 1.10."""
+    return label.strip() if _CODE.fullmatch(label.strip()) else value_key(label)
+
+
+def class_of(label: str, classes: Sequence[str]) -> int | None:
+    """The label's place among a model's classes. 007 is the class 7 if there is no class 007."""
+    for key in (label_key, value_key):
+        wanted = key(label)
+        if len(found := [at for at, name in enumerate(classes) if key(name) == wanted]) == 1:
+            return found[0]
+    return None
+
+
+def value_key(label: str) -> str:
+    """Like `label_key`, but equal for all the ways to write one number."""
     value = label_number(label)
     if value is None:
         return " ".join(label.split()).casefold()
@@ -86,12 +111,44 @@ def is_label_word(label: str) -> bool:
     return bool(_NEGATIVE.fullmatch(words) or _POSITIVE.fullmatch(stem))
 
 
-def positive_label(labels: Sequence[str]) -> str:
-    """Of two classes, the one that F1 and a threshold are about."""
+def _lean(label: str) -> int:
+    """1 for a word that says yes, -1 for one that says no, else 0."""
+    words = _words(label)
+    negation = _NEGATION.match(words)
+    for sign, stem in ((1, words), (-1, words[negation.end() :] if negation else "")):
+        if lean := bool(_GOOD.fullmatch(stem)) - bool(_BAD.fullmatch(stem)):
+            return sign * lean
+    return 0
 
-    def lean(label: str) -> tuple[bool, bool, float]:
+
+def known_positive(labels: Sequence[str]) -> str | None:
+    """Of two labels, the one that means yes, if their words or numbers say so."""
+    if len(labels) != 2:
+        return None
+    for yes, no in (labels, labels[::-1]):
+        high, low = label_number(yes), label_number(no)
+        if high is not None and low is not None:
+            if high > low:
+                return yes
+        elif (_lean(yes), _lean(no)) == (1, -1) or (
+            _lean(yes) == 0 and re.fullmatch(_NEGATION.pattern + re.escape(_words(yes)), _words(no))
+        ):
+            return yes
+    return None
+
+
+def positive_label(labels: Sequence[str], released: bool = False) -> str:
+    """Of two classes, a guess at the one that F1 and a threshold are about.
+
+    `released` gives the guess of 0.1.0, on which its thresholds and held-out queries rest.
+    """
+
+    def lean(label: str) -> tuple[int, bool, float]:
         words, value = _words(label), label_number(label)
-        says_no = _NEGATIVE.fullmatch(words) or _NEGATION.match(words)
-        return bool(_POSITIVE.fullmatch(words)), not says_no, -math.inf if value is None else value
+        size = -math.inf if value is None else value
+        if released:
+            says_no = _NEGATIVE.fullmatch(words) or _NEGATION.match(words)
+            return bool(_POSITIVE.fullmatch(words)), not says_no, size
+        return _lean(label), not re.match("(not?|non|не) |[不非]", words), size
 
-    return max(reversed(labels), key=lean)
+    return (not released and known_positive(labels)) or max(reversed(labels), key=lean)

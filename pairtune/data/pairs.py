@@ -1,12 +1,18 @@
 """Rows as they were read: the form in which data travels through the rest of the program."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
+from typing import Any
 
 import numpy as np
 import xxhash
+
+from pairtune.data.labels import LabelKind
+from pairtune.data.read.settings import Remembered
+
+PER_ROW = ("text_a", "text_b", "labels", "queries", "group_ids")
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +30,12 @@ class Pairs:
     """Query ids, where the file has them."""
     unit: str = "line"
     """What `lines` counts: "line" in a text file, "row" in a sheet or a table."""
+    reading: Remembered | None = None
+    """Which columns they came from, and how their labels were read."""
+    group_ids: list[str] | None = None
+    """From --group_column: rows with the same id belong in the same split or fold."""
+    implied: LabelKind | None = None
+    """What the file's shape says of the task: triples are for ranking."""
 
     def __len__(self) -> int:
         return len(self.text_a)
@@ -33,15 +45,12 @@ class Pairs:
 
     def take(self, rows: Sequence[int] | np.ndarray) -> "Pairs":
         picked = np.asarray(rows, dtype=np.int64).tolist()
-        return Pairs(
-            self.source,
-            [self.text_a[row] for row in picked],
-            None if self.text_b is None else [self.text_b[row] for row in picked],
-            [self.labels[row] for row in picked],
-            self.lines[picked],
-            None if self.queries is None else [self.queries[row] for row in picked],
-            self.unit,
-        )
+        columns: dict[str, Any] = {
+            name: [cells[row] for row in picked]
+            for name in PER_ROW
+            if (cells := getattr(self, name)) is not None
+        }
+        return replace(self, lines=self.lines[picked], **columns)
 
     def labelled(self) -> "Pairs":
         """The rows that have a label."""

@@ -6,40 +6,68 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from pairtune.data.labels import label_key, label_number
+from pairtune.data.labels import GUESSED, LabelKind, are_scores, label_key, label_number, value_key
 from pairtune.data.pairs import Pairs
+from pairtune.data.read.settings import Remembered
 from pairtune.data.read.table import counted, shown
+from pairtune.utils.errors import PairtuneError
 
 NO_LABEL = {"", "-", "–", "—"}
 NOT_A_NUMBER = {"na", "n/a", "nan", "null", "none", "#n/a", "<na>", "\\n", "?"}
 """No label, if the other labels are numbers. Among words, "none" may well be a class."""
 
 _DECIMAL_COMMA = re.compile(r"[+-]?\d+,\d+([eE][+-]?\d+)?")
+_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
 
 
-def loose_number(text: str) -> float | None:
-    """A number as spreadsheets write it too: "4,2", "−1" or "１"."""
+def loose_number(text: str, thousands: bool = False) -> float | None:
+    """A number as spreadsheets write it too: "4,2", "−1", "１" or, with `thousands`, "1,790"."""
     if len(text) > 40:
         return None
     text = unicodedata.normalize("NFKC", text).replace("−", "-").strip()
+    if thousands and _GROUPED.fullmatch(text):
+        text = text.replace(",", "")
     return label_number(text.replace(",", ".") if _DECIMAL_COMMA.fullmatch(text) else text)
 
 
-def settle_labels(splits: Sequence[Pairs], minus_one: str, notes: list[str]) -> list[Pairs]:
+def settle_labels(
+    splits: Sequence[Pairs],
+    minus_one: str,
+    notes: list[str],
+    kind: LabelKind = GUESSED,
+    remembered: Remembered | None = None,
+    released: bool = False,
+) -> list[Pairs]:
     """Give the splits, whose labels are still the cells' text, one reading of them."""
+    known = remembered or Remembered()
     counts = [Counter(filter(None, pairs.labels)) for pairs in splits]
     total = sum(counts, Counter[str]())
-    spelling = _spellings(total, notes)
+    comma = "decimal" if released else _comma(splits, total, known)
+    spelling = _spellings(total, comma == "thousands", notes)
+    are_classes = not are_scores(spelling.values()) if kind.scale is None else not kind.scale
+    codes = not released and _keep_codes(
+        spelling, counts, known.codes or (are_classes and not kind.by_query), notes
+    )
     classes = [_respell(each, spelling) for each in counts]
-    hidden = [minus_one != "class" and set(each) == {"-1"} for each in classes]
+    # Beside other splits, one that is all -1 has had its labels hidden, even if -1 is a class.
+    shown_as_class = minus_one == "class" or (
+        minus_one == "auto" and known.minus_one == "class" and len(splits) == 1
+    )
+    hidden = [not shown_as_class and set(each) == {"-1"} for each in classes]
     mixed = sum((c for c, hide in zip(classes, hidden, strict=True) if not hide), Counter[str]())
     drop = minus_one == "unlabelled"
     if minus_one == "auto" and "-1" in mixed:
-        drop = _marks_no_label(mixed)
+        undecided = known.minus_one == "auto"
+        drop = _marks_no_label(mixed) if undecided else known.minus_one == "unlabelled"
         reading, other = ("no label", "class") if drop else ("a label like any other", "unlabelled")
         rows = counted(mixed["-1"], "row")
         notes.append(f"-1 ({rows}) is read as {reading}. To change that: --minus_one {other}")
 
+    if minus_one == "auto" and "-1" not in mixed:
+        read_as = known.minus_one
+    else:
+        read_as = "unlabelled" if drop else "class"
+    how = {"minus_one": read_as, "codes": codes, "comma": comma}
     settled = []
     for pairs, hide in zip(splits, hidden, strict=True):
         meaning: dict[str | None, str | None] = {
@@ -57,14 +85,61 @@ def settle_labels(splits: Sequence[Pairs], minus_one: str, notes: list[str]) -> 
                 f"{counted(len(pairs), 'row')}, first on {pairs.unit} "
                 f"{pairs.lines[labels.index(None)]}."
             )
-        settled.append(replace(pairs, labels=labels))
+        read = pairs.reading and pairs.reading.model_copy(update=how)
+        settled.append(replace(pairs, labels=labels, reading=read))
     return settled
 
 
-def _spellings(counts: Counter[str], notes: list[str]) -> dict[str, str]:
+def _comma(splits: Sequence[Pairs], cells: Counter[str], known: Remembered) -> str | None:
+    """Whether the commas in numbers are "decimal" points or mark "thousands"."""
+    numbers = {cell: n for cell in cells if (n := loose_number(cell, True)) is not None}
+    grouped = [cell for cell in numbers if _GROUPED.fullmatch(cell)]
+    decimal = any("," in cell for cell in numbers.keys() - grouped)
+    if not grouped or len(numbers) < len(cells) / 2:
+        return "decimal" if decimal else None
+    if any(loose_number(cell) is None for cell in grouped):
+        if not decimal:
+            return "thousands"
+    elif decimal or known.comma:
+        return "decimal" if decimal else known.comma
+    elif any(100 <= abs(n) < 1000 for cell, n in numbers.items() if "," not in cell):
+        return "thousands"
+    elif splits[0].reading and splits[0].reading.comma:
+        return splits[0].reading.comma
+    cell = grouped[0]
+    pairs = next(pairs for pairs in splits if cell in pairs.labels)
+    raise PairtuneError(
+        f"{pairs.where(pairs.labels.index(cell))}: the comma in the label {shown(cell)} could be a "
+        "decimal point or mark thousands. Write the labels without commas, as in 1790 or 1.79."
+    )
+
+
+def _keep_codes(
+    spelling: dict[str, str], counts: list[Counter[str]], classes: bool, notes: list[str]
+) -> bool:
+    """Undo the respelling of class codes such as 007 and 1.10. Say whether labels are codes."""
+    written = {cell: label_key(cell) for cell in spelling if label_number(cell) is not None}
+    twins: dict[str, str] = {}
+    for cells in counts:
+        keys = {written[cell] for cell in cells if cell in written}
+        ways = Counter(map(value_key, keys)) if any(k != value_key(k) for k in keys) else Counter()
+        twins |= {key: key for key in keys if ways and ways[value_key(key)] > 1}
+    if not (classes or twins):
+        return False
+    # Two spellings that never meet in one split are one class, saved by two programs.
+    names: dict[str, str] = {}
+    for cell in (cell for cells in counts for cell in cells if cell in written):
+        spelling[cell] = twins.get(written[cell]) or names.setdefault(spelling[cell], written[cell])
+    if twins and classes:
+        one, two = sorted(twins, key=lambda key: (value_key(key), key))[:2]
+        notes.append(f"{one} and {two} are read as two classes. If they are one, write them alike.")
+    return True
+
+
+def _spellings(counts: Counter[str], thousands: bool, notes: list[str]) -> dict[str, str]:
     """The label for each cell that holds one. A word keeps its commonest spelling."""
     cells = [cell for cell, _ in counts.most_common() if cell not in NO_LABEL]
-    numbers = {cell: loose_number(cell) for cell in cells}
+    numbers = {cell: loose_number(cell, thousands) for cell in cells}
     words = [cell for cell in cells if numbers[cell] is None]
     if len(words) < len(cells) and all(word.casefold() in NOT_A_NUMBER for word in words):
         cells = [cell for cell in cells if numbers[cell] is not None]
@@ -73,17 +148,17 @@ def _spellings(counts: Counter[str], notes: list[str]) -> dict[str, str]:
         words = []
     commas = [cell for cell in cells if "," in cell and not words]
     if commas:
-        notes.append(
-            f"Commas in labels are read as decimal points: {commas[0]} is {numbers[commas[0]]}."
-        )
+        meaning = "marking thousands" if thousands else "decimal points"
+        number = value_key(str(numbers[commas[0]]))
+        notes.append(f"Commas in labels are read as {meaning}: {commas[0]} is {number}.")
 
     spelling: dict[str, str] = {}
     commonest: dict[str, str] = {}
     for cell in cells:
         if label_number(cell) is not None:
-            spelling[cell] = label_key(cell)
+            spelling[cell] = value_key(cell)
         elif numbers[cell] is not None and not ("," in cell and len(words) > 0.1 * len(cells)):
-            spelling[cell] = label_key(str(numbers[cell]))
+            spelling[cell] = value_key(str(numbers[cell]))
         else:
             spelling[cell] = commonest.setdefault(label_key(cell), cell)
     if merged := [word for word in words if spelling[word] != word]:

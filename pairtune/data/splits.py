@@ -11,7 +11,7 @@ from pairtune.data.holdout import cut
 from pairtune.data.labels import GUESSED, LabelKind
 from pairtune.data.pairs import Pairs, Splits
 from pairtune.data.read.reader import Reader, Source, describe, first_rows, join, tell
-from pairtune.data.read.settings import Reading
+from pairtune.data.read.settings import Reading, Remembered
 from pairtune.data.read.table import counted
 from pairtune.data.spellings import settle_labels
 from pairtune.utils.errors import PairtuneError
@@ -28,11 +28,14 @@ def read_splits(
     kind: LabelKind = GUESSED,
     hold_out: bool = True,
     only: Collection[str] | None = None,
+    remembered: Remembered | None = None,
+    released: bool = False,
 ) -> Splits:
     """Read a folder, one file or table, "hf:...", a mapping of splits, or (None) the sample.
 
     With `hold_out`, the splits that training needs are cut from train if they are missing.
-    `only` names the splits to give back; their rows are the same as without it.
+    `only` names the splits to give back; their rows are the same as without it. `released` reads
+    and cuts as 0.1.0 did, so that its runs find their rows again.
     """
     notes: list[str] = []
     found = _locate(source, options.demo, notes)
@@ -46,10 +49,12 @@ def read_splits(
         )
     cutting = hold_out and "train" in found
     # Held-out rows are drawn from the whole file, so that no --max_rows moves one into train.
-    splits, said = _read_all(found, options, kind, whole_train=cutting and "dev" not in found)
+    splits, said = _read_all(
+        found, options, kind, remembered, released, whole_train=cutting and "dev" not in found
+    )
     if cutting and "dev" in splits and not any(splits["dev"].labels):
         if options.max_rows is not None:
-            splits, said = _read_all(found, options, kind, whole_train=True)
+            splits, said = _read_all(found, options, kind, remembered, released, whole_train=True)
         said.append(f"{splits.pop('dev').source} has no labels, so it cannot serve as dev.")
     notes += said
     if cutting and "dev" not in splits:
@@ -96,7 +101,12 @@ def _name(part: Source, key: str) -> str | None:
 
 
 def _read_all(
-    found: Mapping[str, _Parts], options: Reading, kind: LabelKind, whole_train: bool
+    found: Mapping[str, _Parts],
+    options: Reading,
+    kind: LabelKind,
+    remembered: Remembered | None,
+    released: bool,
+    whole_train: bool,
 ) -> tuple[dict[str, Pairs], list[str]]:
     notes: list[str] = []
     readers: list[Reader] = []
@@ -112,10 +122,22 @@ def _read_all(
         for source, name in found[split]:
             if limit is None or sum(map(len, shards)) < limit:
                 like = readers[0] if readers else None
-                readers.append(Reader(source, reading, notes, name=name, like=like, kind=kind))
+                readers.append(
+                    Reader(
+                        source,
+                        reading,
+                        notes,
+                        name=name,
+                        like=like,
+                        kind=kind,
+                        remembered=None if like else remembered,
+                    )
+                )
                 shards.append(readers[-1].read())
         raw[split] = _join_shards(shards)
-    settled = settle_labels(list(raw.values()), options.minus_one, notes)
+    settled = settle_labels(
+        list(raw.values()), options.minus_one, notes, kind, remembered, released
+    )
     return ready | dict(zip(raw, settled, strict=True)), [*describe(readers), *notes]
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from pairtune.data.labels import label_key, label_number, order_labels, positive_label
+from pairtune.data.labels import class_of, label_key, label_number, order_labels, positive_label
 from pairtune.data.pairs import Pairs
 from pairtune.utils.errors import PairtuneError
 
@@ -40,7 +40,7 @@ def class_numbers(pairs: Pairs, labels: tuple[str, ...]) -> np.ndarray:
         advice = "Use those names in the file, or pass --label_column if this is the wrong column."
     return _translate(
         pairs,
-        lambda label: places.get(label_key(label)),
+        lambda label: places.get(label_key(label), class_of(label, labels)),
         f"is not in the model's training set, which has {listed(labels)}. {advice}",
     )
 

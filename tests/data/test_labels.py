@@ -1,7 +1,14 @@
 import pytest
 from pair_rows import headed, labelled
 
-from pairtune.data.labels import are_scores, label_key, order_labels, positive_label
+from pairtune.data.labels import (
+    are_scores,
+    class_of,
+    known_positive,
+    label_key,
+    order_labels,
+    positive_label,
+)
 
 
 @pytest.mark.parametrize(
@@ -13,6 +20,12 @@ from pairtune.data.labels import are_scores, label_key, order_labels, positive_l
         ("1|NA|0|nan|#N/A", "1|_|0|_|_"),
         ("None|some|NA|null", "None|some|NA|null"),
         ("4,2|0,5|3", "4.2|0.5|3"),
+        ("1.1|1.10|1.2|1.0|1", "1.1|1.10|1.2|1|1"),
+        ("007|012|7|100", "007|012|7|100"),
+        ("3.800|5.000|0.50", "3.8|5|0.5"),
+        ("1,790|990", "1790|990"),
+        ("1,790|1,250,000|12", "1790|1250000|12"),
+        ("1,790|0,500|3", "1.79|0.5|3"),
         ("１|−1|1", "1|-1|1"),
         ("-1|-1.0", "_|_"),
         ("-1||-1", "_|_|_"),
@@ -82,3 +95,44 @@ def test_the_positive_class_in_either_order(positive, other):
 
 def test_without_a_hint_the_last_class_is_positive():
     assert positive_label(["ham", "spam"]) == "spam"
+
+
+def test_a_comma_that_could_mean_either_is_refused(read, refusal):
+    rows = labelled(["2", "1,790", "2,500"])
+    assert "line 3: the comma in the label '1,790'" in refusal(headed(rows, "\t"))
+    assert read(headed(rows, ";"))[1][2] == "1.79"
+
+
+def test_a_code_finds_its_class_however_it_was_saved():
+    assert class_of("1.10", ["1.1", "1.10"]) == class_of("007", ["3", "7"]) == 1
+    assert class_of("1.100", ["1.1", "1.10"]) is None
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        "accepted/rejected",
+        "clicked/skipped",
+        "helpful/useless",
+        "informative/uninformative",
+        "insult/no_insult",
+        "valid/invalid",
+        "not_rejected/rejected",
+        "2/1",
+        "Yes/No",
+        "relevant/irrelevant",
+    ],
+)
+def test_words_that_say_which_is_positive(labels):
+    yes, no = labels.split("/")
+    assert (
+        known_positive([yes, no]) == known_positive([no, yes]) == positive_label([yes, no]) == yes
+    )
+
+
+@pytest.mark.parametrize(
+    "labels", ["boring/informative", "banter/insult", "control/disease", "excellent/good"]
+)
+def test_words_that_do_not(labels):
+    assert known_positive(labels.split("/")) is None
+    assert positive_label(labels.split("/")) == labels.split("/")[1]

@@ -1,11 +1,12 @@
 """The roles of a table's columns: once chosen, and while they are being chosen."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from pairtune.data.read.header import Body
 from pairtune.data.read.names import name_key
 from pairtune.data.read.profile import profiles
-from pairtune.data.read.settings import Reading
+from pairtune.data.read.settings import Column, Reading, Remembered, Role
 from pairtune.data.read.table import shown
 from pairtune.utils.errors import PairtuneError
 
@@ -22,6 +23,21 @@ class Columns:
     query: int | None
     guessed: bool
     """Whether anything rests on the cells' content, not on a name or a flag."""
+    by: dict[str, str]
+    """What chose each role's column."""
+
+    def remember(self) -> Remembered:
+        names = self.names or [""] * self.width
+        roles: dict[str, Any] = {
+            role: Role(columns=(Column(name=names[at] or None, position=at + 1),), by=self.by[role])
+            for role, at in self.roles().items()
+            if at is not None
+        }
+        others = [name for at, name in enumerate(names) if name and at not in self.roles().values()]
+        single = self.text_b is None
+        return Remembered(
+            **roles, width=self.width, passed_over=tuple(others[:100]), single_text=single
+        )
 
     def roles(self) -> dict[str, int | None]:
         return {role: getattr(self, role) for role in ("text_a", "text_b", "label", "query")}
@@ -58,6 +74,12 @@ class Choice:
         self.holds = profiles([row for row in rows if len(row) == body.width] or rows, body.width)
         self.chosen: dict[str, int | None] = {}
         self.guessed = False
+        self.by: dict[str, str] = {}
+        self.needs_pair = like is not None
+
+    def credit(self, by: str) -> None:
+        """Note what chose the roles that were given since the last call."""
+        self.by = dict.fromkeys(self.chosen, by) | self.by
 
     def free(self) -> list[int]:
         return [at for at in range(self.width) if at not in self.chosen.values()]

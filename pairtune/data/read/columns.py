@@ -1,11 +1,13 @@
 """Which columns hold the texts, the label and the query id: by flag, by name, else by content."""
 
+from dataclasses import replace
+
 from pairtune.data.labels import LabelKind
 from pairtune.data.read.choice import Choice, Columns
 from pairtune.data.read.header import Body
 from pairtune.data.read.label_column import label_by_content, label_by_name
-from pairtune.data.read.names import name_key, names_query
-from pairtune.data.read.settings import Reading
+from pairtune.data.read.names import PAIRS, name_key, names_query
+from pairtune.data.read.settings import Reading, Remembered
 from pairtune.data.read.text_columns import texts_by_content, texts_by_name
 from pairtune.utils.errors import PairtuneError
 
@@ -18,23 +20,94 @@ def choose_columns(
     like: Columns | None,
     kind: LabelKind,
     labels_matter: bool,
+    remembered: Remembered | None = None,
 ) -> Columns:
     """`like` is the choice made for the training split."""
+    if remembered and remembered.single_text:
+        if options.text_b_column:
+            raise PairtuneError("The model reads single texts. Leave out --text_b_column.")
+        options = replace(options, single_text=True)
     choice = Choice(source, body, options, like)
     if choice.like is not None:
         _follow(choice, choice.like)
     _obey_flags(choice, labels_matter)
+    choice.credit("flag")
+    missed = _recall(choice, remembered) if remembered else []
     texts_by_name(choice)
     if "label" not in choice.chosen:
         label_by_name(choice, kind, labels_matter, notes)
+    choice.credit("name")
     texts_by_content(choice)
     if "query" not in choice.chosen:
         choice.chosen["query"] = _query(choice)
+        choice.by["query"] = "name"
     if "label" not in choice.chosen:
         choice.chosen["label"] = label_by_content(choice) if labels_matter else None
     text_a, text_b, label, query = map(choice.chosen.get, ("text_a", "text_b", "label", "query"))
     assert text_a is not None
-    return Columns(choice.names, choice.width, text_a, text_b, label, query, choice.guessed)
+    choice.credit("content")
+    for role in missed if remembered else ():
+        if (at := choice.chosen[role]) is not None and (labels_matter or role != "label"):
+            assert remembered is not None
+            then = getattr(remembered, role).columns[0]
+            passed = choice.keys[at] in map(name_key, remembered.passed_over)
+            notes.append(
+                f"{'Warning: ' * passed}{source}: {role} is {choice.listed([at])}"
+                f"{', which training passed over' * passed}. The model was trained on "
+                f"{repr(then.name) if then.name else f'column {then.position}'}. "
+                f"To change that: --{role}_column"
+            )
+    return Columns(
+        choice.names, choice.width, text_a, text_b, label, query, choice.guessed, choice.by
+    )
+
+
+def _recall(choice: Choice, known: Remembered) -> list[str]:
+    """Give the open roles the columns that training read. Return those that are not there."""
+    roles = {
+        role: then.columns[0]
+        for role in ("text_a", "text_b", "label", "query")
+        if (then := getattr(known, role)) and then.columns
+    }
+    choice.needs_pair |= "text_b" in roles
+    label = roles.get("label")
+    gone = label.position if label and known.width == choice.width + 1 else None
+    found: dict[str, int] = {}
+    placed = False
+    for role, column in roles.items():
+        if column.name and choice.names:
+            same = [at for at, key in enumerate(choice.keys) if key == name_key(column.name)]
+            same = [at for at in same if choice.titles[at] == column.name] or same
+            if same:
+                found[role] = next((at for at in same if at + 1 == column.position), same[0])
+        elif (
+            column.position
+            and column.position != gone
+            and (gone or known.width in (None, choice.width))
+        ):
+            at = column.position - 1 - bool(gone and column.position > gone)
+            if at < choice.width and (
+                not choice.names or getattr(known, role).by == "flag" or known.passed_over
+            ):
+                found[role], placed = at, True
+    texts = {at for role, at in found.items() if role.startswith("text")}
+    if placed and (
+        any(choice.holds[at].numbers or choice.holds[at].label_words for at in texts)
+        or (
+            "label" in found
+            and (choice.holds[found["label"]].serial or choice.holds[found["label"]].prose)
+        )
+    ):
+        found = {}
+    # Any wide file has a third column, so names that speak for themselves beat a partial match.
+    usual = next((set(pair) for pair in PAIRS if set(pair) <= set(choice.keys)), None)
+    partial = placed or len(texts) < sum(role.startswith("text") for role in roles)
+    if usual and partial and not {choice.keys[at] for at in texts} <= usual:
+        found = {role: at for role, at in found.items() if not (placed or at in texts)}
+    for role, at in found.items():
+        if role not in choice.chosen and (role == "query" or at in choice.free()):
+            choice.chosen[role], choice.by[role] = at, getattr(known, role).by
+    return [role for role in roles if role not in choice.chosen]
 
 
 def _follow(choice: Choice, like: Columns) -> None:

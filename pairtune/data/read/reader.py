@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 from typing import Any
@@ -12,13 +12,13 @@ import numpy as np
 from pairtune.data import hub
 from pairtune.data.labels import GUESSED, LabelKind
 from pairtune.data.limits import MAX_CELL_CHARS, too_long
-from pairtune.data.pairs import Pairs
+from pairtune.data.pairs import PER_ROW, Pairs
 from pairtune.data.read.choice import Columns
 from pairtune.data.read.columns import choose_columns
 from pairtune.data.read.header import find_body
 from pairtune.data.read.open import open_table
 from pairtune.data.read.rows import even_rows
-from pairtune.data.read.settings import Reading
+from pairtune.data.read.settings import Reading, Remembered
 from pairtune.data.read.table import ABSENT, Habits, Row, Table, cell_text, is_nested
 from pairtune.data.spellings import settle_labels
 from pairtune.utils.console import note
@@ -39,30 +39,38 @@ class Chunk:
     pairs: Pairs
 
 
-def read_pairs(source: Source, options: Reading) -> Pairs:
+def read_pairs(source: Source, options: Reading, *, remembered: Remembered | None = None) -> Pairs:
     if isinstance(source, Pairs):
         return first_rows(source, options.max_rows)
     notes: list[str] = []
-    reader = Reader(source, options, notes)
-    (pairs,) = settle_labels([reader.read()], options.minus_one, notes)
+    reader = Reader(source, options, notes, remembered=remembered)
+    (pairs,) = settle_labels([reader.read()], options.minus_one, notes, remembered=remembered)
     tell([*describe([reader]), *notes])
     return pairs
 
 
-def stream_rows(source: Source, options: Reading, chunk_rows: int = 8192) -> Iterator[Chunk]:
+def stream_rows(
+    source: Source,
+    options: Reading,
+    chunk_rows: int = 8192,
+    *,
+    remembered: Remembered | None = None,
+) -> Iterator[Chunk]:
     """Every data row, in constant memory. Labels are passed along, but never stop the reading."""
     if isinstance(source, Pairs):
         yield from _stream_pairs(first_rows(source, options.max_rows), chunk_rows)
         return
     notes: list[str] = []
-    reader = Reader(source, options, notes, labels_matter=False)
+    reader = Reader(source, options, notes, labels_matter=False, remembered=remembered)
     tell([*describe([reader]), *notes])
     notes.clear()
     given = reader.columns.names
     names = given or [f"column_{at + 1}" for at in range(reader.columns.width)]
     for rows, pairs in reader.chunks(chunk_rows):
         cells = [[None if cell is ABSENT else cell for cell in row] for _, row in rows]
-        yield Chunk(names, cells, settle_labels([pairs], options.minus_one, [])[0])
+        with suppress(PairtuneError):
+            (pairs,) = settle_labels([pairs], options.minus_one, [], remembered=remembered)
+        yield Chunk(names, cells, pairs)
     tell(notes)
 
 
@@ -85,7 +93,7 @@ def join(parts: Sequence[Pairs]) -> Pairs:
         return None if None in cells else list(chain.from_iterable(cells))
 
     lines = np.concatenate([part.lines for part in parts])
-    columns = {name: column(name) for name in ("text_a", "text_b", "labels", "queries")}
+    columns = {name: column(name) for name in PER_ROW}
     return replace(parts[0], lines=lines, **columns)
 
 
@@ -119,6 +127,7 @@ class Reader:
         like: "Reader | None" = None,
         kind: LabelKind = GUESSED,
         labels_matter: bool = True,
+        remembered: Remembered | None = None,
     ) -> None:
         if hub.is_hub(source):
             source, name = hub.fetch_file(str(source), notes)
@@ -127,7 +136,7 @@ class Reader:
         try:
             body = find_body(self.table, options, notes, columns.names if columns else None)
             self.columns: Columns = choose_columns(
-                self.table.source, body, options, notes, columns, kind, labels_matter
+                self.table.source, body, options, notes, columns, kind, labels_matter, remembered
             )
         except PairtuneError:
             self.table.rows.close()
@@ -135,6 +144,9 @@ class Reader:
         needed = max(at for at in self.columns.roles().values() if at is not None) + 1
         self._rows = islice(even_rows(self.table, body, needed, notes), options.max_rows)
         self._labels_matter = labels_matter
+        # Where semicolons part the cells, it is because the comma is the decimal point.
+        comma = "decimal" if self.table.separator == ";" else None
+        self._reading = self.columns.remember().model_copy(update={"comma": comma})
 
     def read(self) -> Pairs:
         """All rows, with labels as the cells spell them."""
@@ -155,7 +167,16 @@ class Reader:
             ids = _shared(self._texts(rows, columns.query, required=False))
             queries = [query or text for query, text in zip(ids, text_a, strict=True)]
         lines = np.array([line for line, _ in rows], dtype=np.int64)
-        return Pairs(table.source, text_a, text_b, self._labels(rows), lines, queries, table.unit)
+        return Pairs(
+            table.source,
+            text_a,
+            text_b,
+            self._labels(rows),
+            lines,
+            queries,
+            table.unit,
+            self._reading,
+        )
 
     def _labels(self, rows: list[Row]) -> list[str | None]:
         at, names = self.columns.label, self.columns.names

@@ -1,6 +1,9 @@
-"""The flags that say how files are read."""
+"""The flags that say how files are read, and the record of how one was read."""
 
-from typing import Literal
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from pydantic import BaseModel
 
 from pairtune.utils.settings import Count, settings
 
@@ -35,3 +38,49 @@ class Reading:
     """Take only the first N rows of each split."""
     demo: bool = False
     """Read train_demo.csv and its siblings."""
+
+
+class Column(BaseModel, frozen=True):
+    name: str | None = None
+    """None in a file without a header. A nested field is "outer.inner"."""
+    position: int | None = None
+    """Counted from 1."""
+
+
+class Role(BaseModel, frozen=True):
+    columns: tuple[Column, ...] = ()
+    """Several are joined into one text."""
+    by: str = "flag"
+    """What chose them: "flag", "name" or "content"."""
+
+
+class Remembered(BaseModel, frozen=True):
+    """How a training split was read. It travels with a model, so it holds no paths or texts."""
+
+    text_a: Role | None = None
+    text_b: Role | None = None
+    label: Role | None = None
+    query: Role | None = None
+    group: Role | None = None
+    width: int | None = None
+    passed_over: tuple[str, ...] = ()
+    """The names of the other columns."""
+    single_text: bool = False
+    pair_separator: str | None = None
+    minus_one: str = "auto"
+    """"class" or "unlabelled"; "auto" if the question never came up."""
+    codes: bool = False
+    """Whether labels such as 007 and 1.10 were kept as written."""
+    comma: str | None = None
+    """In a label, "decimal" or "thousands"."""
+
+    @classmethod
+    def from_flags(cls, config: Mapping[str, Any]) -> "Remembered":
+        """What the "config" of a 0.1.0 run.json tells: only the flags that were given."""
+        roles: dict[str, Any] = {}
+        for role in ("text_a", "text_b", "label", "query"):
+            if flag := config.get(f"{role}_column"):
+                column = Column(position=int(flag)) if flag.isdecimal() else Column(name=flag)
+                roles[role] = Role(columns=(column,))
+        single, minus_one = bool(config.get("single_text")), config.get("minus_one") or "auto"
+        return cls(**roles, single_text=single, minus_one=minus_one)

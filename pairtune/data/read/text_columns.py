@@ -65,7 +65,7 @@ def texts_by_content(choice: Choice) -> None:
         prose = _likeliest(choice, prose, len(roles))
     texts = [at for at in (choice.chosen.get("text_a"), *prose) if at is not None]
     plain = [at for at in texts or usable if choice.keys[at] in known_names.SINGLE]
-    if "text_b" in roles and len(texts) <= 1 and len(plain) == 1 and choice.like is None:
+    if "text_b" in roles and len(texts) <= 1 and len(plain) == 1 and not choice.needs_pair:
         choice.chosen |= {"text_a": plain[0], "text_b": None}
         return
     # Texts of one word are told from classes by how seldom they repeat.
