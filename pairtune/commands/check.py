@@ -80,10 +80,12 @@ def check(path: Any = None, **settings: Any) -> Result:
     if options.model is not None:
         # Imported here, so that a check without a model does not wait for the tokenizing code.
         from pairtune.data.tokens.view import view_tokens
+        from pairtune.models.record import locate
 
         tokens = view_tokens(
             named,
             options.model,
+            locate(options.model).model,
             max_length=options.max_length,
             max_length_a=options.max_length_a,
             max_length_b=options.max_length_b,

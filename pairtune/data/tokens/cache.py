@@ -1,20 +1,17 @@
 """Tokens on disk, so that a data set is tokenized once and takes little memory.
 
-An entry is one file: ids, offsets, segments, four counts, and a checksum of all that. Each
-builder writes a file of its own and renames it into place. Two builders write the same bytes,
-so there is no lock for a killed process to leave behind.
+An entry is a .npy file for each array, and a .json file with its counts and a checksum of all.
+Two builders write the same bytes, so there is no lock for a killed process to leave behind.
 """
 
+import hashlib
+import json
 import os
-import shutil
-import struct
 import tempfile
 import time
-import uuid
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
 
 import numpy as np
 import xxhash
@@ -24,20 +21,20 @@ from pairtune.data.tokens.encode import encode, encoder_of
 from pairtune.data.tokens.sequences import Limits, Tokens
 from pairtune.data.tokens.tokenizer import Tokenizer
 from pairtune.utils.console import Progress, note
+from pairtune.utils.errors import PairtuneError
+from pairtune.utils.files import PARTIAL, expand, replacing, write_json
 
-_FORMAT = 1
+_FORMAT = 2
 _MOST_BYTES = 5 << 30
 _MOST_ENTRIES = 500
 _ABANDONED_SECONDS = 3600
-_COUNTS = struct.Struct("<4q")
-"""Tokens, sequences, rows cut, unknown tokens."""
-_CHECKSUM_BYTES = 8
-_BLOCK = 1 << 20
+_ARRAYS = (".ids.npy", ".segments.npy", ".offsets.npy")
+_ANY_KEY = "[0-9a-f]" * 32
 
 
 def cache_folder() -> Path:
     if own := os.environ.get("PAIRTUNE_CACHE"):
-        return Path(own, "tokens")
+        return expand(own) / "tokens"
     # Path.home() raises for a user with no home, as in some containers.
     base = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
     return Path(tempfile.gettempdir() if base.startswith("~") else base, "pairtune", "tokens")
@@ -47,23 +44,24 @@ def cached_tokens(
     pairs: Pairs, tokenizer: Tokenizer, limits: Limits, rebuild: bool = False
 ) -> Tokens:
     """`encode`, memory-mapped from the cache, and built there first if need be."""
-    path = _entry(pairs, tokenizer, limits)
+    entry = _entry(pairs, tokenizer, limits)
     per_row = 2 if limits.apart and pairs.text_b is not None else 1
-    if not rebuild and (tokens := _open(path, per_row)) is not None:
+    if not rebuild and (tokens := _open(entry, per_row)) is not None:
         return tokens
     reason = "what was written could not be read back"
+    encoder = encoder_of(tokenizer)
     try:
-        _prune(path)
+        _prune(entry)
         with Progress(f"Tokenizing {pairs.source}", len(pairs), unit="row") as progress:
-            _build(path, encoder_of(tokenizer).chunks(pairs, limits), progress)
-        _prune(path)
-    except OSError as error:
-        reason = error.strerror or str(error)
+            _build(entry, encoder.chunks(pairs, limits), progress)
+        _prune(entry)
+    except (OSError, PairtuneError) as error:
+        reason = getattr(error.__cause__ or error, "strerror", None) or str(error)
     # Even after an error: Windows will not replace a file that a faster builder has mapped.
-    if (tokens := _open(path, per_row)) is not None:
+    if (tokens := _open(entry, per_row)) is not None:
         return tokens
     note(
-        f"Could not cache tokens in {path.parent} ({reason}), so they stay in memory. "
+        f"Could not cache tokens in {entry.parent} ({reason}), so they stay in memory. "
         "Set PAIRTUNE_CACHE to choose another folder."
     )
     return encode(pairs, tokenizer, limits)
@@ -73,114 +71,111 @@ def cached_number(
     pairs: Pairs, tokenizer: Tokenizer, question: object, answer: Callable[[], int]
 ) -> int:
     """A figure that takes tokenizing to find, kept beside the tokens."""
-    path = _entry(pairs, tokenizer, question)
-    with suppress(OSError):
-        if _is_whole(path):
-            return int(path.read_bytes()[:-_CHECKSUM_BYTES])
+    entry = _entry(pairs, tokenizer, question)
+    if counts := _counts(entry):
+        return counts["number"]
     number = answer()
-    with suppress(OSError):
-        _prune(path)
-        with _creating(path) as file:
-            file.write(str(number).encode())
+    with suppress(OSError, PairtuneError):
+        _prune(entry)
+        _seal(entry, {"number": number})
     return number
 
 
 def _entry(pairs: Pairs, tokenizer: Tokenizer, settings: object) -> Path:
+    """The path of the entry's files, less their suffixes."""
     key = f"{_FORMAT} {pairs.text_digest} {encoder_of(tokenizer).digest} {settings!r}"
-    return cache_folder() / f"{xxhash.xxh3_128_hexdigest(key.encode())}.entry"
+    return cache_folder() / xxhash.xxh3_128_hexdigest(key.encode())
 
 
-def _build(path: Path, chunks: Iterable[Tokens], progress: Progress) -> None:
-    offsets = [np.zeros(1, np.int64)]
+def _build(entry: Path, chunks: Iterable[Tokens], progress: Progress) -> None:
     total = cut = unknown = 0
-    with _creating(path) as file, tempfile.TemporaryFile(dir=path.parent) as segments:
+    paths = [entry.with_suffix(suffix) for suffix in _ARRAYS]
+    with (
+        _growing(paths[0], np.int32) as ids,
+        _growing(paths[1], np.uint8) as segments,
+        _growing(paths[2], np.int64) as offsets,
+    ):
+        offsets(np.zeros(1))
         for chunk in chunks:
-            file.write(chunk.ids.astype("<i4").tobytes())
-            segments.write(chunk.segments.tobytes())
-            offsets.append(chunk.offsets[1:] + total)
+            ids(chunk.ids)
+            segments(chunk.segments)
+            offsets(chunk.offsets[1:] + total)
             total, cut, unknown = total + len(chunk.ids), cut + chunk.cut, unknown + chunk.unknown
             progress.advance(len(chunk))
-        file.write(bytes(-file.tell() % 8))
-        for part in offsets:
-            file.write(part.astype("<i8").tobytes())
-        segments.seek(0)
-        shutil.copyfileobj(segments, file, _BLOCK)
-        file.write(_COUNTS.pack(total, sum(map(len, offsets)) - 1, cut, unknown))
-
-
-def _open(path: Path, per_row: int) -> Tokens | None:
-    """The entry, or None if it is missing or damaged."""
-    try:
-        if not _is_whole(path):
-            return None
-        # Copy-on-write, since torch warns about arrays that are read-only.
-        data = np.asarray(np.memmap(path, np.uint8, mode="c"))[:-_CHECKSUM_BYTES]
-    except OSError:
-        return None
-    total, sequences, cut, unknown = _COUNTS.unpack(data[-_COUNTS.size :].tobytes())
-    offsets_at = 4 * (total + total % 2)
-    segments_at = offsets_at + 8 * (sequences + 1)
-    return Tokens(
-        data[: 4 * total].view("<i4"),
-        data[segments_at : segments_at + total],
-        data[offsets_at:segments_at].view("<i8"),
-        per_row,
-        cut,
-        unknown,
-    )
+    _seal(entry, {"cut": cut, "unknown": unknown}, _ARRAYS)
 
 
 @contextmanager
-def _creating(path: Path) -> Iterator[BinaryIO]:
-    """A file that gets its checksum and its name once it is complete."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    # Not named by process id: several machines may share the folder.
-    partial = path.with_name(f"{uuid.uuid4().hex}.partial")
-    try:
-        with partial.open("w+b") as file:
-            yield file
-            file.write(_checksum(file, file.tell(), path))
-        partial.replace(path)
-    finally:
-        with suppress(OSError):
-            partial.unlink()
+def _growing(path: Path, kind: type) -> Iterator[Callable[[np.ndarray], object]]:
+    """Yield a function that appends to a .npy file, whose header has room for any length."""
+    dtype = np.dtype(kind)
+    header = {"descr": dtype.str, "fortran_order": False, "shape": (0,)}
+    with replacing(path) as partial, partial.open("wb") as file:
+        np.lib.format.write_array_header_1_0(file, header)
+        start = file.tell()
+        yield lambda values: file.write(values.astype(dtype).tobytes())
+        header["shape"] = ((file.tell() - start) // dtype.itemsize,)
+        file.seek(0)
+        np.lib.format.write_array_header_1_0(file, header)
 
 
-def _is_whole(path: Path) -> bool:
-    """Check an entry, and mark it as just used."""
-    with path.open("rb") as file:
-        size = os.fstat(file.fileno()).st_size - _CHECKSUM_BYTES
-        whole = size > 0 and _checksum(file, size, path) == file.read()
+def _open(entry: Path, per_row: int) -> Tokens | None:
+    """The entry's tokens, or None if it is missing or damaged."""
     with suppress(OSError):
-        os.utime(path)
-    return whole
+        if counts := _counts(entry, _ARRAYS):
+            # Copy-on-write, since torch warns about arrays that are read-only.
+            ids, segments, offsets = (
+                np.asarray(np.load(entry.with_suffix(suffix), mmap_mode="c")) for suffix in _ARRAYS
+            )
+            return Tokens(ids, segments, offsets, per_row, **counts)
+    return None
 
 
-def _checksum(file: BinaryIO, size: int, path: Path) -> bytes:
-    """Of the entry's name and the file's first `size` bytes, where it leaves the file."""
-    digest = xxhash.xxh3_64(path.name.encode())
-    file.seek(0)
-    for start in range(0, size, _BLOCK):
-        digest.update(file.read(min(_BLOCK, size - start)))
-    file.seek(size)
-    return digest.digest()
+def _seal(entry: Path, counts: dict[str, int], arrays: Iterable[str] = ()) -> None:
+    checksum = _checksum(entry, counts, arrays)
+    write_json(entry.with_suffix(".json"), {"counts": counts, "checksum": checksum})
+
+
+def _counts(entry: Path, arrays: Iterable[str] = ()) -> dict[str, int] | None:
+    """The counts of an entry that is whole, which is then marked as just used."""
+    path = entry.with_suffix(".json")
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        seal = json.loads(path.read_bytes())
+        if seal["checksum"] == _checksum(entry, seal["counts"], arrays):
+            with suppress(OSError):
+                os.utime(path)
+            return seal["counts"]
+    return None
+
+
+def _checksum(entry: Path, counts: dict[str, int], arrays: Iterable[str]) -> str:
+    digest = xxhash.xxh3_64(f"{entry.name} {counts}".encode())
+    for suffix in arrays:
+        with entry.with_suffix(suffix).open("rb") as file:
+            hashlib.file_digest(file, lambda: digest)  # type: ignore[arg-type, return-value]
+    return digest.hexdigest()
 
 
 def _prune(keep: Path) -> None:
     """Remove what killed builders left, and the least recently used entries over the limits."""
-    entries = []
-    for path in keep.parent.glob("?" * 32 + ".*"):
+    for path in keep.parent.glob(f".{_ANY_KEY}.*{PARTIAL}"):
+        with suppress(OSError):
+            if time.time() - path.stat().st_mtime > _ABANDONED_SECONDS:
+                path.unlink()
+    entries: dict[str, dict[Path, os.stat_result]] = {}
+    for path in keep.parent.glob(f"{_ANY_KEY}.*"):
         with suppress(OSError):
             stat = path.stat()
-            if path.suffix == ".entry":
-                entries.append((path == keep, stat.st_mtime, stat.st_size, path))
-            elif path.suffix == ".partial" and time.time() - stat.st_mtime > _ABANDONED_SECONDS:
-                path.unlink()
+            entries.setdefault(path.name.partition(".")[0], {})[path] = stat
+    # The entry in use is not counted, or a huge one would push out its own dev split.
+    entries.pop(keep.name, None)
+    newest = sorted(entries.values(), key=lambda files: -max(s.st_mtime for s in files.values()))
     total = 0
-    for count, (kept, _, size, path) in enumerate(sorted(entries, reverse=True), start=1):
-        # The entry in use is not counted, or a huge one would push out its own dev split.
-        total += 0 if kept else size
-        if not kept and (total > _MOST_BYTES or count > _MOST_ENTRIES):
+    for count, files in enumerate(newest, start=2):
+        size = sum(stat.st_size for stat in files.values())
+        if total + size <= _MOST_BYTES and count <= _MOST_ENTRIES:
+            total += size
+            continue
+        for path in files:
             with suppress(OSError):
                 path.unlink()
-            total -= size

@@ -1,20 +1,32 @@
 """Pairs to sequences: each text is tokenized alone, cut to fit, and set among special tokens."""
 
+import copy
+import re
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import groupby
 from weakref import WeakKeyDictionary
 
 import numpy as np
+import xxhash
 
 from pairtune.data.pairs import Pairs
 from pairtune.data.tokens.sequences import Limits, Tokens
 from pairtune.data.tokens.tokenizer import Tokenizer
-from pairtune.data.tokens.words import Words, spans
 from pairtune.utils.errors import PairtuneError
 
 _CHUNK_ROWS = 4096
-_CHUNK_CHARACTERS = 1 << 20
+_CHUNK_CHARACTERS = 1 << 18
+# A tokenizer takes hundreds of bytes a character, so a longer text is read in growing pieces.
+_FIRST_PIECE, _LARGEST_PIECE = 1 << 13, 1 << 16
+_CONTEXT = 256
+"""Characters seen on each side of a piece, so that its tokens are those of the whole text."""
+_LONGEST_WORD = 1 << 14
+"""The context goes on to the next space, but no further than this."""
+_WORD_END = re.compile(r"(?<=\S)\s")
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 @dataclass(frozen=True)
@@ -27,14 +39,28 @@ class _Slot:
 
 class Encoder:
     def __init__(self, tokenizer: Tokenizer) -> None:
-        self.words = Words(tokenizer)
-        self._single, self._pair = self._layout(1), self._layout(2)
+        # Every call leaves its truncation and padding on a tokenizer, and the user's gets saved.
+        self._tokenizer = copy.deepcopy(tokenizer)
+        self._backend = self._tokenizer.backend_tokenizer if tokenizer.is_fast else None
+        if self._backend is not None:
+            self._backend.no_truncation()
+            self._backend.no_padding()
+            self._backend.encode_special_tokens = tokenizer.split_special_tokens
         self._unknown = tokenizer.unk_token_id
         self._keeps_end = tokenizer.truncation_side == "left"
+        self._single, self._pair = self._layout(1), self._layout(2)
 
-    @property
+    @cached_property
     def digest(self) -> str:
-        return f"{self.words.digest} {self._single} {self._pair} {self._keeps_end}"
+        """Changes whenever the ids of some text might."""
+        tokenizer = self._tokenizer
+        if self._backend is not None:
+            state = self._backend.to_str()
+        else:
+            state = repr([tokenizer.get_vocab(), tokenizer.init_kwargs])
+        state += f"{type(tokenizer).__name__} {tokenizer.split_special_tokens}"
+        state += f"{self._single} {self._pair} {self._keeps_end}"
+        return xxhash.xxh3_128_hexdigest(state.encode("utf-8", "surrogatepass"))
 
     def specials(self, texts: int) -> int:
         """The special tokens in a sequence of one or two texts."""
@@ -44,13 +70,53 @@ class Encoder:
         for columns in text_chunks(pairs):
             yield self._encode(columns, limits)
 
+    def read(self, texts: list[str], enough: int) -> list[np.ndarray]:
+        """Each text's ids. Of a long text, only `enough` or more, from the end that is kept."""
+        short = list(dict.fromkeys(text for text in texts if len(text) <= _FIRST_PIECE))
+        found = dict(zip(short, self._tokenize(short), strict=True))
+        for text in texts:
+            if text not in found:
+                pieces = list(self._pieces(text, enough))
+                found[text] = np.concatenate(pieces[::-1] if self._keeps_end else pieces)
+        return [found[text] for text in texts]
+
+    def _tokenize(self, texts: list[str]) -> list[np.ndarray]:
+        texts = list(map(_well_formed, texts))
+        if self._backend is None:
+            encode = self._tokenizer.encode
+            rows = (encode(text, add_special_tokens=False, verbose=False) for text in texts)
+        else:
+            batch = self._backend.encode_batch_fast(texts, add_special_tokens=False)
+            rows = (encoding.ids for encoding in batch)
+        return [np.array(ids, np.int32) for ids in rows]
+
+    def _pieces(self, text: str, enough: int) -> Iterator[np.ndarray]:
+        """The text's ids, piece by piece from the end that is kept, until there are enough."""
+        done, size = 0, _FIRST_PIECE
+        while done < len(text) and enough > 0:
+            start, stop = done, min(done + size, len(text))
+            if self._keeps_end:
+                start, stop = len(text) - stop, len(text) - start
+            yield (ids := self._piece(text, start, stop))
+            done, size, enough = done + size, min(2 * size, _LARGEST_PIECE), enough - len(ids)
+
+    def _piece(self, text: str, start: int, stop: int) -> np.ndarray:
+        """The ids of the tokens that end in text[start:stop]."""
+        if self._backend is None:  # It gives no offsets, so the text is cut between words.
+            return self._tokenize([text[_word_end(text, start) : _word_end(text, stop)]])[0]
+        left = _word_end(text, start - _CONTEXT, backwards=True)
+        window = _well_formed(text[left : _word_end(text, stop + _CONTEXT)])
+        encoding = self._backend.encode(window, add_special_tokens=False)
+        ends = np.array([left + max(end, 1) for _, end in encoding.offsets], np.int64)
+        return np.array(encoding.ids, np.int32)[(start < ends) & (ends <= stop)]
+
     def _layout(self, texts: int) -> list[_Slot]:
         """Where the tokenizer puts its special tokens and segment ids, learned by asking it."""
-        tokenizer = self.words.tokenizer
+        tokenizer = self._tokenizer
         probe = tokenizer(*[["a"]] * texts, return_special_tokens_mask=True, verbose=False)
         ids, special = probe["input_ids"][0], probe["special_tokens_mask"][0]
         segments = probe["token_type_ids"][0] if "token_type_ids" in probe else [0] * len(ids)
-        width = int(self.words(["a"]).lengths[0])
+        width = len(self._tokenize(["a"])[0])
         slots, at = [], 0
         for is_special, run in groupby(special):
             end = at + len(list(run))
@@ -65,21 +131,23 @@ class Encoder:
         return slots
 
     def _encode(self, columns: list[list[str]], limits: Limits) -> Tokens:
-        runs = self.words([text for column in columns for text in column])
-        starts, full = (part.reshape(len(columns), -1) for part in (runs.starts, runs.lengths))
+        # One token more than can be used shows that a text is cut.
+        runs = self.read([text for column in columns for text in column], limits.max_length + 1)
+        full = np.array(list(map(len, runs)), np.int64).reshape(len(columns), -1)
+        starts = _offsets(full.ravel())[:-1].reshape(full.shape)
         together = len(columns) == 2 and not limits.apart
-        kept = self._kept(full, limits, together)
+        kept = self._kept(columns, full, limits, together)
         if self._keeps_end:
             starts = starts + full - kept
 
         # Every slot of every row is a span of `source`: the texts' ids, then the special ones.
         slots = self._pair if together else self._single * len(columns)
-        source = np.concatenate([runs.ids, np.array([s.special or 0 for s in slots], np.int32)])
+        source = np.concatenate([*runs, np.array([s.special or 0 for s in slots], np.int32)])
         rows, is_text = len(columns[0]), np.array([slot.special is None for slot in slots])
-        froms = np.tile(len(runs.ids) + np.arange(len(slots)), (rows, 1))
+        froms = np.tile(full.sum() + np.arange(len(slots)), (rows, 1))
         sizes = np.ones_like(froms)
         froms[:, is_text], sizes[:, is_text] = starts.T, kept.T
-        ids = source[spans(froms.ravel(), sizes.ravel())]
+        ids = source[_spans(froms.ravel(), sizes.ravel())]
         segments = np.tile(np.array([slot.segment for slot in slots], np.uint8), rows)
 
         per_row = 1 if together else len(columns)
@@ -92,7 +160,9 @@ class Encoder:
             unknown=0 if self._unknown is None else int((ids == self._unknown).sum()),
         )
 
-    def _kept(self, lengths: np.ndarray, limits: Limits, together: bool) -> np.ndarray:
+    def _kept(
+        self, columns: list[list[str]], lengths: np.ndarray, limits: Limits, together: bool
+    ) -> np.ndarray:
         """How many of each text's tokens fit. lengths and the result are (texts, rows)."""
         kept = lengths.copy()
         for side, limit in zip(kept, (limits.max_length_a, limits.max_length_b), strict=False):
@@ -104,17 +174,30 @@ class Encoder:
         # The tokenizers' "longest_first". Where both texts lose tokens and the room is odd, the
         # Rust ones give the last place to the longer text, and the Python ones to the first.
         a, b = kept
-        odd_to_a = a > b if self.words.tokenizer.is_fast else True
+        odd_to_a = a > b if self._backend is not None else np.ones(len(a), bool)
+        if self._backend is not None and room % 2:
+            for row in np.flatnonzero(np.minimum(a, b) > room // 2):
+                texts = [column[row] for column in columns]
+                if max(map(len, texts)) > _FIRST_PIECE:
+                    odd_to_a[row] = self._first_is_longer(texts, limits)
         share = room // 2 + odd_to_a * (room % 2)
         a = np.minimum(a, np.maximum(share, room - b))
         return np.stack([a, np.minimum(b, room - a)])
+
+    def _first_is_longer(self, texts: list[str], limits: Limits) -> bool:
+        """In tokens. The text with more characters is counted only until it is ahead."""
+        counts = [limits.max_length_a or sys.maxsize, limits.max_length_b or sys.maxsize]
+        for side in sorted((0, 1), key=lambda side: len(texts[side])):
+            most = min(counts[side], counts[1 - side] + 1)
+            counts[side] = min(most, sum(map(len, self._pieces(texts[side], most))))
+        return counts[0] > counts[1]
 
 
 _encoders: WeakKeyDictionary[Tokenizer, tuple[object, Encoder]] = WeakKeyDictionary()
 
 
 def encoder_of(tokenizer: Tokenizer) -> Encoder:
-    """One encoder for as long as the tokenizer lives unchanged, so that its words add up."""
+    """One encoder for as long as the tokenizer lives unchanged: copying it is slow."""
     state = (
         len(tokenizer.added_tokens_decoder),
         tokenizer.truncation_side,
@@ -151,6 +234,31 @@ def text_chunks(pairs: Pairs) -> Iterator[list[list[str]]]:
         rows = max(1, int(np.searchsorted(np.cumsum(sizes), _CHUNK_CHARACTERS)))
         yield [column[:rows] for column in window]
         start += rows
+
+
+def _word_end(text: str, at: int, backwards: bool = False) -> int:
+    """The nearest place from `at` on where a word ends, or the farthest that is looked at."""
+    if not 0 < at < len(text):
+        return 0 if at <= 0 else len(text)
+    if not backwards:
+        found = _WORD_END.search(text, at, at + _LONGEST_WORD)
+        return found.start() if found else min(at + _LONGEST_WORD, len(text))
+    # A round place, since BPE merges a run of one character in twos, fours and so on.
+    farthest = max(0, at - _LONGEST_WORD) // _CONTEXT * _CONTEXT
+    return max(
+        (found.start() for found in _WORD_END.finditer(text, farthest, at)), default=farthest
+    )
+
+
+def _well_formed(text: str) -> str:
+    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
+
+
+def _spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """The ranges starts[i] : starts[i] + lengths[i], laid end to end."""
+    places = np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)
+    places += np.arange(len(places))
+    return places
 
 
 def _offsets(*lengths: np.ndarray) -> np.ndarray:

@@ -18,6 +18,7 @@ _COVERED = 0.995
 _STEP = 32
 _SHORTEST, _LONGEST = 128, 512
 _SAMPLE_ROWS = 10_000
+_MOST_COUNTED = 2048
 
 
 def choose_limits(
@@ -60,21 +61,21 @@ def choose_limits(
             note(f"max_length is {least}: room for {given} and {specials} special tokens.")
             return replace(limits, max_length=least)
 
+    # The user asked for the room that a side's limit takes, so it comes on top of the ceiling.
+    ceiling = int(min(model_limit or math.inf, _LONGEST + sum(sides.values())))
+    counted = max(ceiling, _MOST_COUNTED)
     needed = specials + cached_number(
         pairs,
         tokenizer,
-        (limits, _COVERED, _SAMPLE_ROWS),
-        lambda: _covering_length(pairs, tokenizer, limits),
+        (limits, _COVERED, _SAMPLE_ROWS, counted),
+        lambda: _covering_length(pairs, tokenizer, limits, counted + 1),
     )
-    # The user asked for the room that a side's limit takes, so it comes on top of the ceiling.
-    ceiling = min(model_limit or math.inf, _LONGEST + sum(sides.values()))
-    length = int(min(ceiling, max(_SHORTEST, math.ceil(needed / _STEP) * _STEP)))
-    if needed <= length:
-        why = f"{_COVERED:.1%} of the rows fit in {needed} tokens"
-    elif length == model_limit:
-        why = f"the model's limit; to hold {_COVERED:.1%} of the rows would take {needed:,} tokens"
-    else:
-        why = f"the most chosen unasked; {_COVERED:.1%} of the rows fit in {needed:,} tokens"
+    length = min(ceiling, max(_SHORTEST, math.ceil(needed / _STEP) * _STEP))
+    figure = f"{needed:,}" if needed <= counted else f"over {counted:,}"
+    why = f"{_COVERED:.1%} of the rows fit in {figure} tokens"
+    if needed > length:
+        bound = "the model's limit" if length == model_limit else "the most chosen unasked"
+        why = f"{bound}; to hold {_COVERED:.1%} of the rows would take {figure} tokens"
     note(f"max_length is {length}: {why}. Set it with --max_length.")
     return replace(limits, max_length=length)
 
@@ -87,16 +88,21 @@ def _check_fits(what: str, length: int, model_limit: int | None) -> None:
         )
 
 
-def _covering_length(pairs: Pairs, tokenizer: Tokenizer, limits: Limits) -> int:
-    """The text tokens that nearly every sequence stays within. A side with a limit counts full."""
+def _covering_length(pairs: Pairs, tokenizer: Tokenizer, limits: Limits, enough: int) -> int:
+    """The text tokens that nearly every sequence stays within; past `enough`, a lower bound.
+
+    A side with a limit counts full.
+    """
     if not len(pairs):
         return 0
     if len(pairs) > _SAMPLE_ROWS:
         # Multiples of the golden ratio spread evenly, yet fall in step with no pattern of rows.
         places = np.arange(_SAMPLE_ROWS) * (math.sqrt(5) - 1) / 2 % 1
         pairs = pairs.take(np.sort(places * len(pairs)).astype(np.int64))
-    words = encoder_of(tokenizer).words
-    lengths = np.hstack([[words(side).lengths for side in chunk] for chunk in text_chunks(pairs)])
+    read = encoder_of(tokenizer).read
+    lengths = np.hstack(
+        [[list(map(len, read(side, enough))) for side in chunk] for chunk in text_chunks(pairs)]
+    )
     for side, limit in zip(lengths, (limits.max_length_a, limits.max_length_b), strict=False):
         if limit is not None:
             side[:] = limit

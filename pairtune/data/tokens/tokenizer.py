@@ -25,7 +25,8 @@ _NO_LIMIT = 10**6
 def load_tokenizer(name: str | Path) -> Tokenizer:
     from transformers import AutoTokenizer
 
-    load = partial(AutoTokenizer.from_pretrained, str(name), trust_remote_code=False)
+    name = _expanded(name)
+    load = partial(AutoTokenizer.from_pretrained, name, trust_remote_code=False)
     with hub_errors(name):
         # A downloaded copy comes first. Otherwise transformers asks the Hub about each optional
         # file, which is slow, and without a network can fail though all that matters is here.
@@ -45,7 +46,18 @@ def load_config(name: str | Path) -> Any:
     from transformers import AutoConfig
 
     with hub_errors(name):
-        return AutoConfig.from_pretrained(str(name), trust_remote_code=False)
+        return AutoConfig.from_pretrained(_expanded(name), trust_remote_code=False)
+
+
+def require_fit(config: Any, tokenizer: Tokenizer, name: str | Path) -> None:
+    """Refuse a tokenizer that can give an id for which the model has no embedding."""
+    rows = getattr(config, "vocab_size", None)
+    if rows and (tokens := max(tokenizer.get_vocab().values()) + 1) > rows:
+        raise PairtuneError(
+            f"The tokenizer of {name} has {tokens:,} tokens, but its model has only {rows:,} "
+            "embeddings. Save the model's own tokenizer into its folder; or, if you added tokens, "
+            "call model.resize_token_embeddings(len(tokenizer)) and save the model again."
+        )
 
 
 def length_limit(config: Any, tokenizer: Tokenizer) -> int | None:
@@ -66,6 +78,7 @@ def length_limit(config: Any, tokenizer: Tokenizer) -> int | None:
 @contextmanager
 def hub_errors(name: str | Path) -> Iterator[None]:
     """Turn a failure to load the model `name` into a message that names the cause."""
+    name = _expanded(name)
     _check_path(name)
     # Without a network the Hub's client logs each of its retries.
     retries = logging.getLogger("huggingface_hub.utils._http")
@@ -80,6 +93,11 @@ def hub_errors(name: str | Path) -> Iterator[None]:
         raise PairtuneError(_explain(name, error)) from error
     finally:
         retries.setLevel(level)
+
+
+def _expanded(name: str | Path) -> str:
+    """A string, since a Path would respell a Hub name on Windows."""
+    return os.path.expanduser(name)  # noqa: PTH111
 
 
 def _has_vocabulary(tokenizer: Tokenizer, name: str | Path) -> bool:

@@ -2,7 +2,6 @@
 
 from dataclasses import asdict, dataclass
 from itertools import groupby
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ from pairtune.data.tokens.tokenizer import (
     length_limit,
     load_config,
     load_tokenizer,
+    require_fit,
 )
 from pairtune.utils.console import table
 from pairtune.utils.wording import excerpt, printable, share
@@ -52,10 +52,10 @@ class TokenView:
         return [printable(line) for line in lines]
 
 
-def view_tokens(splits: dict[str, Pairs], model: str, **lengths: Any) -> TokenView:
-    is_run = Path(model, "run.json").exists() and Path(model, "best").is_dir()
-    folder = str(Path(model, "best")) if is_run else model
+def view_tokens(splits: dict[str, Pairs], model: str, folder: str, **lengths: Any) -> TokenView:
+    """`model` is the name that the user gave, and `folder` is where it leads."""
     config, tokenizer = load_config(folder), load_tokenizer(folder)
+    require_fit(config, tokenizer, model)
     limits = choose_limits(
         next(iter(splits.values())),
         tokenizer,

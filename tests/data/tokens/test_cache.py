@@ -15,7 +15,6 @@ from pairtune.data.tokens.cache import cache_folder, cached_tokens
 from pairtune.data.tokens.encode import Encoder, encode
 from pairtune.data.tokens.lengths import choose_limits
 from pairtune.data.tokens.sequences import Limits
-from pairtune.data.tokens.words import Words
 
 PAIRS = make_pairs([f"row {n} 😀 " * (n % 9) for n in range(50)], [f"b {n}" for n in range(50)])
 LIMITS = Limits(16)
@@ -39,8 +38,8 @@ def assert_right(tokens, pairs=PAIRS, limits=LIMITS):
     assert (len(tokens), tokens.cut, tokens.unknown) == (len(pairs), expected.cut, expected.unknown)
 
 
-def files():
-    return sorted(cache_folder().iterdir())
+def files(pattern="*.json"):
+    return sorted(cache_folder().glob(pattern))
 
 
 def is_mapped(array):
@@ -48,7 +47,7 @@ def is_mapped(array):
 
 
 def forbid_tokenizing(monkeypatch):
-    monkeypatch.setattr(Words, "__call__", lambda *_: pytest.fail("tokenized"))
+    monkeypatch.setattr(Encoder, "read", lambda *_: pytest.fail("tokenized"))
 
 
 @pytest.mark.parametrize("limits", [LIMITS, Limits(15), Limits(16, 3, 1), Limits(8, apart=True)])
@@ -90,12 +89,15 @@ def test_what_a_call_leaves_on_the_tokenizer_is_not_in_the_key():
     assert len(files()) == 1
 
 
+@pytest.mark.parametrize("part", ["*.json", "*.ids.npy", "*.segments.npy", "*.offsets.npy"])
 @pytest.mark.parametrize(
-    "damage", [lambda b: b"", lambda b: b[:-9], lambda b: b + b"x", lambda b: b"\1" + b[1:]]
+    "damage",
+    [lambda b: b"", lambda b: b[:-9], lambda b: b + b"x", lambda b: b[:-1] + b"\7"]
+    + [lambda b: b.replace(b'"cut": ', b'"cut": 1').replace(b"\0", b"\1", 1)],
 )
-def test_a_damaged_entry_is_rebuilt(damage):
+def test_a_damaged_entry_is_rebuilt(part, damage):
     build()
-    (entry,) = files()
+    (entry,) = files(part)
     whole = entry.read_bytes()
     entry.write_bytes(damage(whole))
     assert_right(build())
@@ -117,12 +119,12 @@ def test_two_builders_at_once(monkeypatch):
     for tokens in results:
         assert is_mapped(tokens.ids)
         assert_right(tokens)
-    assert [path.suffix for path in files()] == [".entry"] * 2
+    assert (len(files()), files(".*")) == (2, [])
 
 
 def test_what_a_killed_builder_left_is_ignored_and_later_removed():
     cache_folder().mkdir(parents=True)
-    old, recent = (cache_folder() / f"{digit * 32}.partial" for digit in "01")
+    old, recent = (cache_folder() / f".{digit * 32}.ids.npy.7.partial" for digit in "01")
     foreign = cache_folder() / "notes.partial"
     for path in (old, recent, foreign):
         path.write_bytes(b"half")
@@ -143,10 +145,10 @@ def test_a_full_disk_falls_back_to_memory_and_leaves_nothing(monkeypatch, capsys
     def full(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(cache.shutil, "copyfileobj", full)
+    monkeypatch.setattr(os, "fsync", full)
     assert_right(build())
     assert "No space left" in capsys.readouterr().err
-    assert files() == []
+    assert files("*") == []
 
 
 @pytest.mark.parametrize("limit", ["_MOST_ENTRIES", "_MOST_BYTES"])
@@ -155,9 +157,11 @@ def test_the_least_recently_used_entry_goes_first(monkeypatch, limit):
     (first,) = files()
     build(make_pairs(["two"]))
     (second,) = set(files()) - {first}
-    for age, path in ((20, first), (10, second)):
-        os.utime(path, (time.time() - age,) * 2)
+    for age, entry in ((20, first), (10, second)):
+        for path in files(f"{entry.stem}.*"):
+            os.utime(path, (time.time() - age,) * 2)
+    size = sum(path.stat().st_size for path in files(f"{first.stem}.*"))
     build(make_pairs(["one"]))
-    monkeypatch.setattr(cache, limit, 2 if limit == "_MOST_ENTRIES" else first.stat().st_size)
+    monkeypatch.setattr(cache, limit, 2 if limit == "_MOST_ENTRIES" else size)
     build(make_pairs(["three"]))
-    assert (first.exists(), second.exists(), len(files())) == (True, False, 2)
+    assert (first.exists(), files(f"{second.stem}.*"), len(files())) == (True, [], 2)

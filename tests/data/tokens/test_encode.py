@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from token_helpers import BERT, make_pairs, sequences, tokenizer_of
 
 from pairtune.data.tokens import encode as encoding
-from pairtune.data.tokens import words
-from pairtune.data.tokens.encode import encode, encoder_of
+from pairtune.data.tokens.encode import Encoder, encode
+from pairtune.data.tokens.lengths import choose_limits
 from pairtune.data.tokens.sequences import Limits
 
 ROBERTA = "FacebookAI/roberta-base"
@@ -64,8 +64,45 @@ def test_huge_cells(twins):
     assert_as_the_tokenizer(*twins, [long, "short", longer], ["short", longer, long], 512)
 
 
-def test_the_word_shortcut_is_taken_for_the_usual_tokenizers(twins):
-    assert encoder_of(twins[0]).words._cuts != "nowhere"
+@pytest.fixture(scope="module", params=["right", "left"])
+def sided(twins, request):
+    tokenizer = copy.deepcopy(twins[0])
+    tokenizer.truncation_side = request.param
+    return tokenizer, copy.deepcopy(tokenizer)
+
+
+@settings(max_examples=40)
+@given(texts=st.lists(st.lists(TEXTS, max_size=6).map(" ".join), min_size=2, max_size=2))
+def test_reading_in_pieces_changes_nothing(sided, texts):
+    with pytest.MonkeyPatch.context() as patch:
+        for name, size in {"_FIRST_PIECE": 7, "_LARGEST_PIECE": 28, "_CONTEXT": 16}.items():
+            patch.setattr(encoding, name, size)
+        for length in (12, 13, 400):
+            assert_as_the_tokenizer(*sided, texts, texts[::-1], length)
+
+
+@pytest.mark.parametrize("run", ["!", "x", " ", "中文", "😀"])
+def test_a_run_longer_than_any_piece(sided, run, monkeypatch):
+    if run == "x" and "##x" not in sided[0].get_vocab():
+        run = "x,"  # BPE and Unigram may split so long a word otherwise, given only a part of it.
+    monkeypatch.setattr(encoding, "_FIRST_PIECE", 512)
+    monkeypatch.setattr(encoding, "_LONGEST_WORD", 512)
+    assert_as_the_tokenizer(*sided, [f"one two {run * 4096} three four"], None, 7)
+
+
+@pytest.mark.parametrize("side", ["right", "left"])
+def test_a_huge_cell_is_read_only_as_far_as_it_is_used(monkeypatch, side):
+    tokenizer, read, piece = copy.deepcopy(tokenizer_of(BERT)), [], Encoder._piece
+    tokenizer.truncation_side = side
+    monkeypatch.setattr(
+        Encoder, "_piece", lambda *args: read.append(args[3] - args[2]) or piece(*args)
+    )
+    pairs = make_pairs(["!" * 5_000_000] * 2, ["cat", "cat " * 600])
+    limits = choose_limits(pairs, tokenizer, 512)
+    tokens = encode(pairs, tokenizer, limits)
+    expected = tokenizer(["!" * 700] * 2, pairs.text_b, truncation=True, max_length=512)
+    assert (sequences(tokens), tokens.cut) == (expected["input_ids"], 2)
+    assert sum(read) < 50_000
 
 
 def test_a_lone_surrogate_is_read_as_a_replacement_character(twins):
@@ -100,9 +137,10 @@ def test_special_tokens_at_the_end_as_in_xlnet():
 
 
 @pytest.mark.parametrize("length", [8, 9])
-def test_a_tokenizer_written_in_python(tmp_path, length):
+def test_a_tokenizer_written_in_python(tmp_path, monkeypatch, length):
     from transformers import BertJapaneseTokenizer
 
+    monkeypatch.setattr(encoding, "_FIRST_PIECE", 10)
     vocab = tmp_path / "vocab.txt"
     vocab.write_text("[PAD]\n[UNK]\n[CLS]\n[SEP]\n[MASK]\ncat\ndog\n")
     tokenizer = BertJapaneseTokenizer(str(vocab))
@@ -112,10 +150,9 @@ def test_a_tokenizer_written_in_python(tmp_path, length):
     assert_as_the_tokenizer(tokenizer, tokenizer, a, b, length)
 
 
-def test_chunks_and_forgetting_words_change_nothing(monkeypatch):
+def test_chunks_change_nothing(monkeypatch):
     monkeypatch.setattr(encoding, "_CHUNK_ROWS", 7)
     monkeypatch.setattr(encoding, "_CHUNK_CHARACTERS", 100)
-    monkeypatch.setattr(words, "_MOST_REMEMBERED", 5)
     a, b = [f"row {n} " * (n % 20) for n in range(60)], [json.dumps([n]) for n in range(60)]
     assert_as_the_tokenizer(tokenizer_of(BERT), copy.deepcopy(tokenizer_of(BERT)), a, b, 24)
 

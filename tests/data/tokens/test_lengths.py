@@ -43,6 +43,12 @@ def test_a_rare_long_row_is_not_provided_for_and_the_choice_is_printed(capsys):
     assert "max_length is 160" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize(("words", "figure"), [(900, "1,003"), (90_000, "over 2,048")])
+def test_the_note_says_what_long_rows_would_take(words, figure, capsys):
+    assert choose(pairs_of((100, words))).max_length == 512
+    assert f"would take {figure} tokens" in capsys.readouterr().err
+
+
 def test_the_sample_reaches_the_whole_file_and_every_phase(monkeypatch):
     monkeypatch.setattr(lengths, "_SAMPLE_ROWS", 100)
     assert choose(pairs_of(*[(1, 1)] * 900, *[(1, 1), (99, 99)] * 50)).max_length == 224

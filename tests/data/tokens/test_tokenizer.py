@@ -1,3 +1,4 @@
+import copy
 import json
 import socket
 from types import SimpleNamespace
@@ -7,7 +8,7 @@ import pytest
 from token_helpers import BERT, tokenizer_of
 from transformers import AutoConfig
 
-from pairtune import PairtuneError
+from pairtune import PairtuneError, check
 from pairtune.data.tokens.tokenizer import (
     hub_errors,
     length_limit,
@@ -45,6 +46,25 @@ def test_bad_folders_are_named(tmp_path):
     (tmp_path / "tokenizer.json").write_text('{"model": ')
     with pytest.raises(PairtuneError, match="damaged"):
         load_tokenizer(tmp_path)
+
+
+def test_a_tokenizer_with_more_tokens_than_embeddings_is_refused(tmp_path):
+    tokenizer = copy.deepcopy(tokenizer_of(BERT))
+    tokenizer.add_tokens(["zorbling"])
+    tokenizer.save_pretrained(tmp_path)
+    AutoConfig.for_model("bert").save_pretrained(tmp_path)
+    with pytest.raises(PairtuneError, match="30,523 tokens.* 30,522 embeddings"):
+        check(model=tmp_path)
+    AutoConfig.for_model("bert", vocab_size=30_523).save_pretrained(tmp_path)
+    assert check(model=tmp_path)["tokens"]["max_length"] == 128
+
+
+def test_a_model_may_be_named_from_home_or_by_the_folder_above_best(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    tokenizer_of(BERT).save_pretrained(tmp_path / "run" / "best")
+    AutoConfig.for_model("bert").save_pretrained(tmp_path / "run" / "best")
+    assert load_config("~/run/best").vocab_size == len(load_tokenizer("~/run/best"))
+    assert check(model="~/run")["tokens"]["model"] == "~/run"
 
 
 def test_a_models_own_code_never_runs(tmp_path):
