@@ -9,7 +9,7 @@ import os
 import re
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager
 from decimal import Decimal
 from pathlib import Path
 from types import SimpleNamespace
@@ -19,6 +19,7 @@ from pairtune.data.folder import is_data, list_folder, split_named
 from pairtune.utils.console import note, show_data, warn
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.files import PARTIAL, expand, replacing, writing
+from pairtune.utils.wording import count
 
 Rows = Iterable[Sequence[Any]]
 
@@ -31,8 +32,17 @@ _SHEET_ROWS = 1_048_576
 _SHEET_COLUMNS = 16_384
 _CELL_CHARACTERS = 32_767
 _EXACT_INTEGERS = 10**15
-# What XML cannot hold is spelled _xHHHH_ in xlsx, so a text that looks like that is escaped too.
-_NOT_XML = re.compile(r"[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
+_XLSX_OPTIONS = {
+    "constant_memory": True,
+    "use_zip64": True,
+    "strings_to_formulas": False,
+    "strings_to_urls": False,
+}
+_DATE_FORMATS = {
+    datetime.datetime: "yyyy-mm-dd hh:mm:ss",
+    datetime.date: "yyyy-mm-dd",
+    datetime.time: "hh:mm:ss",
+}
 
 
 class Writer(Protocol):
@@ -118,7 +128,8 @@ def open_writer(path: Path | None, columns: Sequence[str]) -> Iterator[Writer]:
         if suffix == ".jsonl":
             yield _JsonLines(file, columns)
         elif suffix == ".xlsx":
-            with closing(_Workbook(file, columns)) as book:
+            with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+                book = _Workbook(file, columns, scratch)
                 yield book
                 book.finish()
         else:
@@ -209,8 +220,8 @@ class _Delimited:
     def finish(self) -> None:
         if self._defused:
             note(
-                f"Put an apostrophe before {_cells(self._defused)} that a spreadsheet could take "
-                "for a formula. A .jsonl or .xlsx --output keeps every text exact."
+                f"Put an apostrophe before {count(self._defused, 'cell')} that a spreadsheet "
+                "could take for a formula. A .jsonl or .xlsx --output keeps every text exact."
             )
 
 
@@ -224,10 +235,6 @@ def _prepend(file: BinaryIO, start: bytes, block: int = 1 << 20) -> None:
     file.seek(0)
     file.write(start)
     file.seek(size + len(start))
-
-
-def _cells(count: int) -> str:
-    return f"{count:,} cell{'s' * (count != 1)}"
 
 
 class _JsonLines:
@@ -246,69 +253,62 @@ class _JsonLines:
 
 
 class _Workbook:
-    def __init__(self, file: BinaryIO, columns: Sequence[str]) -> None:
-        import openpyxl
+    def __init__(self, file: BinaryIO, columns: Sequence[str], scratch: str) -> None:
+        import xlsxwriter
 
         if len(columns) > _SHEET_COLUMNS:
             raise PairtuneError(
                 f"A sheet holds {_SHEET_COLUMNS:,} columns, and this table has {len(columns):,}. "
                 "Choose a .csv or .jsonl --output."
             )
-        self._file, self._columns = file, columns
-        self._book = openpyxl.Workbook(write_only=True)
-        self._new_cell = openpyxl.cell.WriteOnlyCell
-        self._cut = 0
+        self._book = xlsxwriter.Workbook(file, {**_XLSX_OPTIONS, "tmpdir": scratch})
+        style = self._book.add_format
+        self._dates = {kind: style({"num_format": text}) for kind, text in _DATE_FORMATS.items()}
+        self._stays_text = style({"quote_prefix": True})  # Even when someone edits the cell.
+        self._columns, self._cut = columns, 0
         self._start_sheet()
 
     def _start_sheet(self) -> None:
-        self._sheet = self._book.create_sheet(f"Sheet{len(self._book.worksheets) + 1}")
-        self._sheet.freeze_panes = "A2"
-        self._rows = 0
+        self._sheet, self._rows = self._book.add_worksheet(), 0
+        self._sheet.freeze_panes(1, 0)
         self.write([self._columns])
 
     def write(self, rows: Rows) -> None:
         for row in rows:
             if self._rows == _SHEET_ROWS:
                 self._start_sheet()
-            self._sheet.append([self._cell(cell) for cell in row])
+            for column, cell in enumerate(row):
+                self._sheet.write(self._rows, column, *self._styled(cell))
             self._rows += 1
 
-    def _cell(self, cell: Any) -> Any:
-        timely = type(cell) in (datetime.datetime, datetime.date, datetime.time)
-        if timely and getattr(cell, "tzinfo", None) is None:
-            return cell
+    def _styled(self, cell: Any) -> tuple[Any, Any]:
+        """The value and its style. What Excel would change becomes text: a long id, an old date."""
+        dated = type(cell) in self._dates and getattr(cell, "tzinfo", None) is None
+        if dated and getattr(cell, "year", 1901) > 1900:
+            return cell, self._dates[type(cell)]
         if isinstance(cell, Decimal) and cell.is_finite() and Decimal(str(float(cell))) == cell:
-            return cell
+            return cell, None
         value = _flat(cell)
         if isinstance(value, int) and abs(value) >= _EXACT_INTEGERS:
-            value = str(value)  # Excel would round a long id.
+            value = str(value)
         if not isinstance(value, str):
-            return value
-        text = _NOT_XML.sub(lambda found: f"_x{ord(found[0]):04X}_", value)
-        if len(text) > _CELL_CHARACTERS // 2:
-            units = text.encode("utf-16-le")  # Excel counts an emoji as two.
-            self._cut += len(units) > 2 * _CELL_CHARACTERS
-            text = units[: 2 * _CELL_CHARACTERS].decode("utf-16-le", "ignore")
-        made = self._new_cell(self._sheet, text)
-        made.data_type = "s"
-        if _FORMULA.match(value):
-            made.quotePrefix = True  # It stays text even when someone edits the cell.
-        return made
+            return value, None
+        units = value.encode("utf-16-le", "backslashreplace")  # Excel counts an emoji as two.
+        self._cut += len(units) > 2 * _CELL_CHARACTERS
+        text = units[: 2 * _CELL_CHARACTERS].decode("utf-16-le", "ignore")
+        return text, self._stays_text if _FORMULA.match(text) else None
 
     def finish(self) -> None:
-        self._book.save(self._file)
+        from xlsxwriter.exceptions import FileCreateError
+
+        try:
+            self._book.close()
+        except FileCreateError as error:
+            raise error.args[0] from None  # The OSError, which `replacing` explains.
         if self._cut:
             warn(
-                f"Cut {_cells(self._cut)} to the {_CELL_CHARACTERS:,} characters that xlsx allows. "
-                "A .jsonl or .csv --output keeps them whole."
+                f"Cut {count(self._cut, 'cell')} to the {_CELL_CHARACTERS:,} characters that xlsx "
+                "allows. A .jsonl or .csv --output keeps them whole."
             )
-        if (sheets := len(self._book.worksheets)) > 1:
+        if (sheets := len(self._book.worksheets())) > 1:
             warn(f"A sheet holds {_SHEET_ROWS:,} rows, so the table runs over {sheets} sheets.")
-
-    def close(self) -> None:
-        """After a failure, remove the temporary files in which openpyxl keeps its rows."""
-        for sheet in self._book.worksheets:
-            if not sheet.closed:
-                with suppress(Exception):
-                    sheet.close()
-                    sheet._writer.cleanup()

@@ -54,6 +54,7 @@ def test_stdout_is_defused_csv_without_a_bom(capsys):
 
 def test_xlsx_texts_are_unchanged_string_cells(tmp_path):
     texts = [*FORMULAS, *HARMLESS, "bell\x07", "_x0041_", " padded ", "two\nlines", "\ufffe"]
+    texts += ["{=1+1}", "<r>&</r>", "<r><t>a</t></r>", "https://example.com/a", "a\r\nb"]
     path = write(tmp_path / "out.xlsx", ["=head"], [[text] for text in texts])
     cells = [row[0] for row in openpyxl.load_workbook(path).active.rows]
     assert [unescape(cell.value) for cell in cells] == ["=head", *texts]
@@ -72,6 +73,12 @@ def test_typed_cells_keep_their_values(tmp_path):
     assert list(record.values()) == (
         [3, 0.5, True, None, None, None, "2024-02-29T12:00:00", 2**60, "1.5", [1, "é"]]
     )
+
+
+def test_what_xlsx_cannot_hold_becomes_text(tmp_path):
+    row = [datetime.date(1850, 1, 2), float("inf"), "a\ud83db"]
+    book = openpyxl.load_workbook(write(tmp_path / "out.xlsx", list("abc"), [row]))
+    assert list(book.active.values)[1] == ("1850-01-02", "inf", r"a\ud83db")
 
 
 def test_xlsx_limits_are_kept_and_told(tmp_path, monkeypatch, capsys):
