@@ -1,9 +1,11 @@
 """An engine and examples for it, without the files of a whole run."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
-from networks import tokens_of
-from tiny import made_up_rows, tokenizer_for
+from networks import tokens_for
+from tiny import made_up_rows
 
 from pairtune import Config
 from pairtune.data.tokens.tokenizer import load_tokenizer
@@ -17,19 +19,21 @@ from pairtune.training.engine import Engine, Examples
 
 CPU = Hardware(torch.device("cpu"), "fp32")
 SPEC = Spec("classification", ("no", "yes"), 128)
+_LABELS = {"classification": SPEC.labels, "regression": (), "ranking": ("0", "1")}
 
 
-def engine_for(model, hardware=CPU, **settings):
+def engine_for(model, hardware=CPU, task="classification", encoder="cross", **settings):
     config, tokenizer = Config(**settings), load_tokenizer(model)
-    pretrained = load_pretrained(model, SPEC, tokenizer, config.dropout)
-    network = build_network(pretrained.model, tokenizer, hardware, SPEC.max_length)
-    engine = Engine(network, task_of(SPEC), config, hardware, World())
+    spec = replace(SPEC, task=task, labels=_LABELS[task], encoder=encoder)
+    pretrained = load_pretrained(model, spec, tokenizer, config.dropout)
+    network = build_network(pretrained.model, tokenizer, hardware, spec.max_length)
+    engine = Engine(network, task_of(spec), config, hardware, World())
     engine.start(pretrained.start(0), config.layer_decay or 1.0)
     return engine
 
 
-def examples_for(family, count, most_words=6):
+def examples_for(family, count, most_words=6, apart=False):
     first, second, labels = zip(*made_up_rows(count, most_words=most_words), strict=True)
-    tokens = tokens_of(tokenizer_for(family), list(first), list(second))
+    tokens = tokens_for(family, list(first), list(second), apart)
     targets = np.array([label == "yes" for label in labels], np.float32)
     return Examples(tokens, targets, np.ones_like(targets), np.arange(count))

@@ -1,8 +1,10 @@
 """Batches and gradients in a form that lets networks be compared with transformers' models."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
-from tiny import made_up_rows
+from tiny import made_up_rows, tokenizer_for
 
 from pairtune.data.batches import exact_shape, pack
 from pairtune.data.tokens.sequences import Tokens
@@ -22,6 +24,14 @@ def tokens_of(tokenizer, first, second):
     ids = encoded["input_ids"]
     segments = encoded.get("token_type_ids") or [[0] * len(row) for row in ids]
     return Tokens(np.concatenate(ids), np.concatenate(segments), np.cumsum([0, *map(len, ids)]))
+
+
+def tokens_for(family, first, second, apart=False):
+    """With `apart`, each text is a sequence of its own, as a bi-encoder reads them."""
+    if not apart:
+        return tokens_of(tokenizer_for(family), first, second)
+    each = [text for pair in zip(first, second, strict=True) for text in pair]
+    return replace(tokens_of(tokenizer_for(family), each, None), per_row=2)
 
 
 def inputs_of(tokens, shape=None, device="cpu"):

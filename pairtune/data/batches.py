@@ -51,6 +51,13 @@ def sequences_of(tokens: Tokens, rows: np.ndarray) -> np.ndarray:
     return (rows[:, None] * tokens.per_row + np.arange(tokens.per_row)).ravel()
 
 
+def tokens_of(tokens: Tokens, sequences: np.ndarray) -> np.ndarray:
+    """The places in `tokens.ids` of these sequences, laid end to end."""
+    starts = tokens.offsets[sequences]
+    lengths = tokens.offsets[sequences + 1] - starts
+    return np.arange(lengths.sum()) + np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)
+
+
 def exact_shape(lengths: np.ndarray) -> Shape:
     return Shape(len(lengths), int(lengths.sum()), int(lengths.max()))
 

@@ -56,8 +56,7 @@ def _checked_packed(
     if hardware.device == cpu and hardware.precision == "fp32":
         return packed
 
-    packed.to(hardware.device, hardware.dtype)
-    packed.dtype = hardware.dtype
+    packed.move(hardware.device, hardware.dtype)
     head_size = packed.width // packed.heads
     suits_flash = packed.distances is None and head_size % 8 == 0 and head_size <= 128
     packed.flash = hardware.flash and suits_flash

@@ -1,6 +1,8 @@
 """What the packed and the stock model have in common."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -44,20 +46,36 @@ class Weight:
     """0 for embeddings, 1 for the first layer, and so on up to the head."""
 
 
+class LastLayer(nn.Module):
+    """The linear layer that gives the outputs. It stays float32 at any precision: a regression's
+    holds the mean of its labels, and 16 bits would round 2003.9 to 2000."""
+
+    def __init__(self, weight: nn.Parameter, bias: nn.Parameter | None) -> None:
+        super().__init__()
+        self.weight, self.bias, self.skipped = weight, bias, False
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.float() if self.skipped else linear_fp32(x, self.weight, self.bias)
+
+
 class Network(nn.Module, ABC):
     """A classifier or a bi-encoder over a flat run of tokens."""
 
     weights: list[Weight]
     dtype: torch.dtype
-    """Of the parameters."""
+    """Of the parameters, but for `last`."""
     width: int
     """The hidden size."""
     pair_head: nn.Module | None
     """A bi-encoder's head, which reads two vectors."""
+    last: LastLayer
+    per_token: bool
+    """Outputs are (tokens, n), filler included, in place of (sequences, n)."""
 
-    def __init__(self) -> None:
+    def __init__(self, model: nn.Module) -> None:
         super().__init__()
         self.pair_head = None
+        self.per_token = type(model).__name__.endswith("ForTokenClassification")
 
     @abstractmethod
     def encode(self, inputs: Inputs) -> Tensor:
@@ -81,14 +99,32 @@ class Network(nn.Module, ABC):
     def forward(self, inputs: Inputs) -> Tensor:
         """float32 (rows, outputs)."""
         encoded = self.encode(inputs)
-        return encoded if self.pair_head is None else self.pair_head(encoded[0::2], encoded[1::2])
+        return encoded if self.pair_head is None else self.compare(encoded[0::2], encoded[1::2])
+
+    def compare(self, u: Tensor, v: Tensor) -> Tensor:
+        """A bi-encoder's outputs, from the vectors of its first and second texts."""
+        assert self.pair_head is not None
+        if not self.last.skipped:
+            return self.pair_head(u, v)
+        identity = torch.eye(self.last.weight.shape[1], device=u.device)
+        swapped = {"weight": identity, "bias": identity.new_zeros(len(identity))}
+        return torch.func.functional_call(self.pair_head, swapped, (u, v))
+
+    @contextmanager
+    def headless(self) -> Iterator[None]:
+        """Meanwhile the last linear layer is left out, so its input is the network's output."""
+        self.last.skipped = True
+        try:
+            yield
+        finally:
+            self.last.skipped = False
 
 
 def to_device(values: np.ndarray, device: torch.device, out: Tensor | None = None) -> Tensor:
     """Copy without waiting for the GPU, so that the next batch is packed while this one runs."""
     tensor = torch.from_numpy(values)
     if device.type != "cuda":
-        return tensor.to(device)
+        return tensor.to(device) if out is None else out.copy_(tensor)
     if out is None:
         out = torch.empty_like(tensor, device=device)
     return out.copy_(tensor.pin_memory(), non_blocking=True)

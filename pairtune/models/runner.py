@@ -39,20 +39,33 @@ class Runner:
         """Drop a bi-encoder's remembered vectors, once its weights have changed."""
         self._vectors.clear()
 
-    @torch.no_grad()
     def outputs(self, tokens: Tokens, rows: np.ndarray | None = None) -> np.ndarray:
-        """float32 (rows, outputs), for all rows unless some are picked."""
+        """float32 (rows, outputs), for all rows unless some are picked.
+
+        A network that labels tokens gives (tokens, outputs), with the rows laid end to end.
+        """
+        return self._run(tokens, rows, self._outputs)
+
+    def features(self, tokens: Tokens, rows: np.ndarray | None = None) -> np.ndarray:
+        """As `outputs`, but the input of the head's last linear layer."""
+        with self.network.headless():
+            return self._run(tokens, rows, self.network.last.weight.shape[1])
+
+    @torch.no_grad()
+    def _run(self, tokens: Tokens, rows: np.ndarray | None, width: int) -> np.ndarray:
         self.network.eval()
         rows = np.arange(len(tokens)) if rows is None else rows
-        result = np.empty((len(rows), self._outputs), np.float32)
+        count = tokens.lengths[rows].sum() if self.network.per_token else len(rows)
+        result, filled = np.empty((count, width), np.float32), 0
         score = self._encode if self.network.pair_head is None else self._compare
         with (
             Progress("Scoring", len(rows) * tokens.per_row, unit="text") as progress,
             keep_freed_memory(self.device.type == "cpu"),
         ):
             for start in range(0, len(rows), BLOCK_ROWS):
-                block = slice(start, start + BLOCK_ROWS)
-                result[block] = score(tokens, rows[block], progress)
+                block = score(tokens, rows[start : start + BLOCK_ROWS], progress)
+                result[filled : filled + len(block)] = block
+                filled += len(block)
         return result
 
     def _compare(self, tokens: Tokens, rows: np.ndarray, progress: Progress) -> np.ndarray:
@@ -68,10 +81,9 @@ class Runner:
             encoded = self._encode(tokens, np.array(list(new.values())), progress)
             self._vectors.update(zip(new, encoded, strict=True))
         vectors = torch.from_numpy(np.stack([self._vectors[key] for key in keys]))
-        assert self.network.pair_head is not None
         parts = (side.split(1024) for side in vectors.chunk(2))
         scored = [
-            self.network.pair_head(u.to(self.device), v.to(self.device))
+            self.network.compare(u.to(self.device), v.to(self.device))
             for u, v in zip(*parts, strict=True)
         ]
         return torch.cat(scored).cpu().numpy()
@@ -87,18 +99,19 @@ class Runner:
                 fits
                 and (found := self._try(tokens, sequences[picked], lengths[picked])) is not None
             ):
-                done.append(picked)
+                done.append(picked.repeat(lengths[picked]) if self.network.per_token else picked)
                 encoded.append(found)
                 progress.advance(len(picked))
             else:
                 waiting.extendleft(np.array_split(picked, 2))
-        return torch.cat(encoded).cpu().numpy()[np.argsort(np.concatenate(done))]
+        return torch.cat(encoded).cpu().numpy()[np.argsort(np.concatenate(done), kind="stable")]
 
     def _try(self, tokens: Tokens, sequences: np.ndarray, lengths: np.ndarray) -> Tensor | None:
         batch = pack(tokens, sequences, exact_shape(lengths))
         try:
             inputs = Inputs.view(to_device(batch.values, self.device), batch.shape)
-            return self.network.encode(inputs)
+            encoded = self.network.encode(inputs)
+            return encoded[: lengths.sum()] if self.network.per_token else encoded
         except RuntimeError as error:
             if not out_of_memory(error):
                 raise

@@ -1,6 +1,5 @@
 """Any transformers classifier behind the same interface as the packed encoder."""
 
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ from torch.nn.attention import sdpa_kernel
 
 from pairtune.data.batches import Shape, round_length, round_tokens
 from pairtune.models.bi_encoder import BiEncoder, named_weights
-from pairtune.models.network import Inputs, Network, Weight, linear_fp32, mean_pool
+from pairtune.models.network import Inputs, LastLayer, Network, Weight, mean_pool
 from pairtune.models.packed.attention import BACKENDS
 
 
@@ -18,26 +17,34 @@ class StockNetwork(Network):
     """Keeps float32 parameters, and computes in `precision` under autocast."""
 
     def __init__(self, model: Any, tokenizer: Any, precision: torch.dtype) -> None:
-        super().__init__()
+        super().__init__(model)
         self.model, self.precision = model, precision
         self.dtype, self.width = torch.float32, model.config.hidden_size
         self.pad = tokenizer.pad_token_id or 0
         self.pad_left = tokenizer.padding_side == "left"
-        self.has_segments = "token_type_ids" in tokenizer.model_input_names
-        self.weights = _weights(model)
+        last = last_linear(model)
+        self.has_segments = takes_segments(model.config, tokenizer)
+        self.weights, self.last = _weights(model), LastLayer(last.weight, last.bias)
         if isinstance(model, BiEncoder):
             self.pair_head = model.head
 
     def prepare(self, max_length: int) -> None:
         """Adapt the model for good to 16-bit arithmetic and to CUDA graphs."""
         if self.pair_head is None:
-            last = last_linear(self.model)
-            last.forward = partial(linear_fp32, weight=last.weight, bias=last.bias)  # type: ignore[method-assign,assignment]
+            last_linear(self.model).forward = self.last.forward
         for module in self.model.modules():
             if hasattr(module, "get_rel_pos") and module.relative_attention:
                 module.get_rel_pos = _RelativePositions(module, max_length)
 
     def encode(self, inputs: Inputs) -> Tensor:
+        if self.pair_head is not None:
+            result, real = self._call(self.model.base, inputs)
+            return mean_pool(result.last_hidden_state, real)
+        logits = self._call(self.model, inputs)[0].logits.float()
+        return self._unpad(logits, inputs) if self.per_token else logits
+
+    def _call(self, module: nn.Module, inputs: Inputs) -> tuple[Any, Tensor]:
+        """The module's result on the padded batch, and which places in it are not padding."""
         tokens, real = inputs.grid()
         if self.pad_left:
             # The padding moves from the end of each row to its start.
@@ -53,9 +60,17 @@ class StockNetwork(Network):
             real.device.type, self.precision if mixed else None, mixed, cache_enabled=False
         )
         with autocast, sdpa_kernel(BACKENDS):
-            if self.pair_head is None:
-                return self.model(**fed).logits.float()
-            return mean_pool(self.model.base(**fed).last_hidden_state, real)
+            return module(**fed), real
+
+    def _unpad(self, padded: Tensor, inputs: Inputs) -> Tensor:
+        """(sequences, longest, n) -> (tokens, n). Filler repeats values of the last sequence."""
+        count, tokens, longest = inputs.shape
+        numbers = torch.arange(tokens, dtype=torch.int32, device=padded.device)
+        sequence = torch.bucketize(numbers, inputs.offsets[1:count], right=True)
+        places = sequence * longest + inputs.positions
+        if self.pad_left:
+            places = places + longest - inputs.offsets.diff()[sequence]
+        return padded.flatten(0, 1).index_select(0, places)
 
     def graph_shape(self, lengths: np.ndarray, limit: int) -> Shape:
         longest = round_length(int(lengths.max()), limit)
@@ -77,6 +92,12 @@ class _RelativePositions:
     def __call__(self, states: Tensor, *_: Any, **__: Any) -> Tensor:
         self.table = self.table.to(states.device)
         return self.table[:, : states.shape[1], : states.shape[1]]
+
+
+def takes_segments(config: Any, tokenizer: Any) -> bool:
+    """A model with one segment type reads 0 throughout, whatever its tokenizer gives."""
+    single = getattr(config, "type_vocab_size", None) == 1 or config.model_type == "distilbert"
+    return "token_type_ids" in tokenizer.model_input_names and not single
 
 
 def last_linear(model: Any) -> Any:

@@ -66,12 +66,15 @@ class World:
             dist.all_gather_object(values, value)
         return values
 
-    def join_shares(self, mine: np.ndarray) -> np.ndarray:
-        """Undo `share`, for an array with one entry a row."""
+    def join_shares(self, mine: np.ndarray, sizes: np.ndarray | None = None) -> np.ndarray:
+        """Undo `share`, for an array with one entry a row, or with `sizes` entries for each."""
+        if self.size == 1:
+            return mine
         parts = self.gather(mine)
         whole = np.empty((sum(map(len, parts)), *mine.shape[1:]), mine.dtype)
+        owners = np.arange(len(whole)) if sizes is None else np.arange(len(sizes)).repeat(sizes)
         for rank, part in enumerate(parts):
-            whole[rank :: self.size] = part
+            whole[owners % self.size == rank] = part
         return whole
 
     def lead(self, work: Callable[[], T]) -> T:

@@ -1,6 +1,7 @@
 """One training step on any device: accumulate, then update."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 
@@ -9,7 +10,7 @@ import torch
 from torch import Tensor
 
 from pairtune.config import Config
-from pairtune.data.batches import Shape, exact_shape, pack, sequences_of
+from pairtune.data.batches import Shape, exact_shape, pack, sequences_of, tokens_of
 from pairtune.data.tokens.sequences import Tokens
 from pairtune.models.build import brief
 from pairtune.models.hardware import Hardware
@@ -27,9 +28,10 @@ from pairtune.utils.errors import PairtuneError
 class Examples:
     tokens: Tokens
     targets: np.ndarray
-    """float32, one for each row of `tokens`."""
+    """float32 (rows,) for a class or a number, (rows, classes) for a distribution, or (tokens,)
+    for a label on each of `tokens.ids`, where a negative one has no loss."""
     weights: np.ndarray
-    """float32; how much each row's loss counts."""
+    """float32 (len(targets),); how much each target's loss counts."""
     rows: np.ndarray
     """The rows to train on."""
 
@@ -41,6 +43,7 @@ class Totals:
     loss: float
     hits: float
     rows: float
+    """Or labelled tokens, where each token has a target."""
     skipped: int
     skipped_in_a_row: int
 
@@ -97,13 +100,15 @@ class Engine:
 
     def accumulate(self, examples: Examples, rows: np.ndarray) -> None:
         """Add the gradient of this process's share of a step, in batches that fit in memory."""
-        mine = self.world.share(rows)
+        mine, count = self.world.share(rows), len(rows)
+        if self.network.per_token:
+            count = max(1, int((examples.targets[tokens_of(examples.tokens, rows)] >= 0).sum()))
         if not self.network.training:
             self.network.train()
         while True:
             try:
                 for start in range(0, len(mine), self._batch_rows):
-                    self._add_batch(examples, mine[start : start + self._batch_rows], len(rows))
+                    self._add_batch(examples, mine[start : start + self._batch_rows], count)
                 return
             except Exception as error:
                 full = out_of_memory(error)
@@ -117,10 +122,12 @@ class Engine:
                 self._shrink(len(mine), examples.tokens)
 
     def predict(self, tokens: Tokens, rows: np.ndarray | None = None) -> np.ndarray:
-        """float32 (rows, outputs), in every process."""
-        rows = np.arange(len(tokens)) if rows is None else rows
-        self._runner.forget()
-        return self.world.join_shares(self._runner.outputs(tokens, self.world.share(rows)))
+        """float32 (rows, outputs), or (tokens, outputs) for labels on tokens, in every process."""
+        return self._score(self._runner.outputs, tokens, rows)
+
+    def features(self, tokens: Tokens, rows: np.ndarray | None = None) -> np.ndarray:
+        """As `predict`, but the input of the head's last linear layer."""
+        return self._score(self._runner.features, tokens, rows)
 
     def totals(self) -> Totals:
         """Waits for the device."""
@@ -146,28 +153,44 @@ class Engine:
             "processes": self.world.size,
         }
 
-    def _add_batch(self, examples: Examples, rows: np.ndarray, step_rows: int) -> None:
-        tokens, real = examples.tokens, len(rows)
+    def _score(
+        self, run: Callable[..., np.ndarray], tokens: Tokens, rows: np.ndarray | None
+    ) -> np.ndarray:
+        rows = np.arange(len(tokens)) if rows is None else rows
+        self._runner.forget()
+        sizes = tokens.lengths[rows, 0] if self.network.per_token else None
+        return self.world.join_shares(run(tokens, self.world.share(rows)), sizes)
+
+    def _add_batch(self, examples: Examples, rows: np.ndarray, step_targets: int) -> None:
+        tokens, per_token = examples.tokens, self.network.per_token
+        picked = tokens_of(tokens, rows) if per_token else rows
         if self.graphs.enabled:
             # A short batch is filled with repeats that do not count, to keep the shapes few.
             rows = np.resize(rows, self._batch_rows)
             shape = self.network.graph_shape(tokens.lengths[rows].ravel(), tokens.longest)
         else:
             shape = exact_shape(tokens.lengths[rows].ravel())
-        counts = np.arange(len(rows)) < real
-        shares = examples.weights[rows] * counts / step_rows
-        numbers = np.concatenate([examples.targets[rows], shares, counts], dtype=np.float32)
+        outputs = shape.tokens if per_token else len(rows)
+        counts, picked = np.arange(outputs) < len(picked), np.resize(picked, outputs)
+        targets = examples.targets[picked]
+        if per_token:
+            counts, targets = counts & (targets >= 0), targets.clip(min=0)
+        shares = examples.weights[picked] * counts / step_targets
+        numbers = np.concatenate([targets.ravel(), shares, counts], dtype=np.float32)
         packed = pack(tokens, sequences_of(tokens, rows), shape).values
         values = np.concatenate([packed, numbers.view(np.int32)])
         staged = to_device(values, self.hardware.device, self._staging.get(shape))
         if self.graphs.enabled:
             self._staging[shape] = staged
         self.graphs.run(
-            "accumulate", shape, partial(self._forward_backward, staged, shape, len(rows))
+            "accumulate", shape, partial(self._forward_backward, staged, shape, targets.shape)
         )
 
-    def _forward_backward(self, staged: Tensor, shape: Shape, rows: int) -> None:
-        targets, shares, counts = staged[-3 * rows :].view(torch.float32).view(3, rows)
+    def _forward_backward(self, staged: Tensor, shape: Shape, sizes: tuple[int, ...]) -> None:
+        """`sizes` is the shape of the targets."""
+        parts = [math.prod(sizes), sizes[0], sizes[0]]
+        targets, shares, counts = staged[-sum(parts) :].view(torch.float32).split(parts)
+        targets = targets.view(sizes)
         outputs = self.network(Inputs.view(staged, shape))
         losses = self.task.loss(outputs, targets)
         loss = losses @ shares

@@ -24,9 +24,9 @@ _CLEAN_STEPS_TO_GROW = 2000
 class Optimizer:
     """Takes over the parameters: each becomes a view of `working`, and its gradient of `grad`.
 
-    `master` is float32. `working` is the same tensor, or its 16-bit copy. Weights of one depth
-    and one weight decay lie together as a group. A CUDA graph reads these tensors' addresses, so
-    they are only ever changed in place.
+    `master` is float32. `working` is the same tensor, or its 16-bit copy; a float32 parameter
+    among 16-bit ones is a view of `master`. Weights of one depth and one weight decay lie together
+    as a group. A CUDA graph reads these tensors' addresses, so they are only ever changed in place.
     """
 
     def __init__(
@@ -34,7 +34,8 @@ class Optimizer:
     ) -> None:
         self.max_norm, self.triton = max_norm, hardware.triton
         self._places, self._groups, keys = _lay_out(weights)
-        device, dtype = hardware.device, weights[0].parameter.dtype
+        device = hardware.device
+        dtype = min((weight.parameter.dtype for weight in weights), key=lambda kind: kind.itemsize)
         size = self._groups[-1].stop
         for weight in weights:
             weight.parameter.data = weight.parameter.new_empty(0)
@@ -46,7 +47,9 @@ class Optimizer:
         # The spare element past the end is where a non-finite loss leaves its mark.
         self.grad = torch.zeros(size + _ALIGN, device=device, dtype=dtype)
         for weight, place, shape in self._places:
-            weight.parameter.data = self.working[place].view(shape)
+            home = self.working if weight.parameter.dtype == dtype else self.master
+            weight.parameter.data = home[place].view(shape)
+            weight.parameter.grad_dtype = dtype
             weight.parameter.grad = self.grad[place].view(shape)
 
         self._heights = [max(depth for depth, _ in keys) - depth for depth, _ in keys]

@@ -13,7 +13,7 @@ from pairtune.models.packed.families import family_of
 from pairtune.training.optimizer import Optimizer
 
 pytest.importorskip("triton")
-from pairtune.models._networks import _fused  # noqa: E402
+from pairtune.models.packed import fused  # noqa: E402
 
 DEVICE = torch.device("cuda:0" if torch.cuda.is_available() else "cpu")
 
@@ -40,7 +40,7 @@ def test_fused_layers_equal_the_plain_ones(p, monkeypatch):
     monkeypatch.setattr(PaddedAttention, "attend", attend, raising=False)
     torch.manual_seed(0)
     logits, grads = network_results(network, inputs)
-    network.fused = _fused.FusedLayers()
+    network.fused = fused.FusedLayers()
     torch.manual_seed(0)
     fused_logits, fused_grads = network_results(network, inputs)
     torch.testing.assert_close(fused_logits, logits, atol=1e-5, rtol=1e-4)

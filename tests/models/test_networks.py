@@ -129,7 +129,7 @@ def test_rounding_wastes_little_and_leaves_few_shapes():
 @pytest.mark.parametrize("family", ["bert", "deberta-v3"])
 def test_a_step_with_filler_reads_no_value_back(family, monkeypatch):
     """A CUDA graph cannot hold such a read. The meta device has no values, so one would raise."""
-    monkeypatch.setattr(encoder, "linear_fp32", torch.nn.functional.linear)
+    monkeypatch.setattr("pairtune.models.network.linear_fp32", torch.nn.functional.linear)
     tokenizer = tokenizer_for(family)
     network = build_network(random_classifier(family), tokenizer, CPU, 128).to("meta").train()
     tokens = tokens_of(tokenizer, *texts())

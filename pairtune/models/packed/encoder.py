@@ -1,5 +1,6 @@
 """A BERT-style encoder over one flat run of tokens, filled from a transformers model."""
 
+from copy import deepcopy
 from functools import partial
 from typing import Any
 
@@ -9,14 +10,15 @@ from torch import Tensor, nn
 from torch.nn.functional import gelu
 
 from pairtune.data.batches import Shape, round_length, round_tokens
-from pairtune.models.bi_encoder import BiEncoder, PairHead, named_weights
-from pairtune.models.network import Inputs, Network, Weight, linear_fp32, mean_pool
+from pairtune.models.bi_encoder import BiEncoder, named_weights
+from pairtune.models.network import Inputs, LastLayer, Network, Weight, mean_pool
 from pairtune.models.packed.affine import Adopt, Affine
 from pairtune.models.packed.attention import choose_attention
 from pairtune.models.packed.dropout import add_dropped, dropout
 from pairtune.models.packed.families import Family
 from pairtune.models.packed.in_place import look_up
 from pairtune.models.packed.relative import Distances, RelativeAttention
+from pairtune.models.stock import last_linear
 from pairtune.utils.console import note
 
 
@@ -45,7 +47,9 @@ class Embeddings(nn.Module):
             positions = (seen - seen[first] + real[first]) * real + self.pad
         x = look_up(self.words, inputs.ids, self.pad)
         if self.segments is not None:
-            x = x + look_up(self.segments, inputs.segments, None)
+            # A tokenizer may give two segments to a model that has one.
+            segments = inputs.segments if len(self.segments) > 1 else inputs.segments * 0
+            x = x + look_up(self.segments, segments, None)
         if self.positions is not None:
             x = x + look_up(self.positions, positions, self.pad_position)
         x = dropout(self.norm.norm(x), self.p * self.training)
@@ -86,22 +90,21 @@ class Layer(nn.Module):
 class Head(nn.Module):
     def __init__(self, adopt: Adopt, model: nn.Module, family: Family) -> None:
         super().__init__()
-        self.dense, self.out = (Affine(adopt, model.get_submodule(path)) for path in family.head)
+        self.dense = Affine(adopt, model.get_submodule(family.head[0]))
         self.activation = family.head_activation
         self.p_before = _rate(model, family.dropout_before_head)
         self.p = _rate(model, family.head_dropout)
 
     def forward(self, first_tokens: Tensor) -> Tensor:
         x = self.dense.linear(dropout(first_tokens, self.p_before * self.training))
-        x = dropout(self.activation(x), self.p * self.training)
-        return linear_fp32(x, self.out.weight, self.out.bias)
+        return dropout(self.activation(x), self.p * self.training)
 
 
 class PackedNetwork(Network):
     """Built in float32 on the CPU, where it shares memory with the model and leaves it as it is."""
 
     def __init__(self, model: Any, family: Family) -> None:
-        super().__init__()
+        super().__init__(model)
         bi = isinstance(model, BiEncoder)
         base = model.base if bi else model.base_model
         names = {id(tensor): name for name, tensor in named_weights(model).items()}
@@ -128,8 +131,18 @@ class PackedNetwork(Network):
         )
         top = at(len(self.layers) + 1)
         self.head = None if bi else Head(top, model, family)
+        last = last_linear(model)
+        self.last = LastLayer(top(last.weight), top(last.bias))
         if bi:
-            self.pair_head = PairHead(model.head.task, top(model.head.weight), top(model.head.bias))
+            self.pair_head = head = deepcopy(last)
+            head.weight, head.bias = self.last.weight, self.last.bias
+
+    def move(self, device: torch.device, dtype: torch.dtype) -> None:
+        kept = set(self.last.parameters())
+        for parameter in self.parameters():
+            parameter.data = parameter.data.to(device, None if parameter in kept else dtype)
+        self.to(device)
+        self.dtype = dtype
 
     def encode(self, inputs: Inputs) -> Tensor:
         # The head reads only each sequence's first token, so the last layer drops the rest.
@@ -139,7 +152,7 @@ class PackedNetwork(Network):
             kept = keep if layer is self.layers[-1] else None
             x = self.fused(layer, x, attention, kept) if self.fused else layer(x, attention, kept)
         if self.head is not None:
-            return self.head(x)
+            return self.last(self.head(x))
         tokens, real = inputs.grid()
         return mean_pool(x.index_select(0, tokens.flatten()).view(*tokens.shape, -1), real)
 
