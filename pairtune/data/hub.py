@@ -7,7 +7,6 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -15,6 +14,7 @@ from pairtune.data.folder import assign_files, choose_names, is_data, split_name
 from pairtune.utils.errors import PairtuneError
 
 _ADDRESS = re.compile(r"hf:(?://)?(?:datasets/)?([\w.-]+/[\w.-]+)(?:/([^@]+?))?/?(?:@(.+))?")
+_HIDDEN = re.compile(r"(^|/)(\.|__[^/]*/|README\.md$|dataset_(infos?|dict)\.json$)")
 
 
 def is_hub(source: object) -> bool:
@@ -44,6 +44,8 @@ def fetch(address: str, demo: bool, notes: list[str]) -> dict[str, list[tuple[Pa
         def get(file: str) -> Path:
             return cached / file if cached else Path(hf_hub_download(repo, file, **where))
 
+        if configs and "README.md" in files:
+            get("README.md")  # so that the card still names the splits when the Hub is out of reach
         return {
             split: [(get(file), f"hf:{repo}/{file}") for file in names]
             for split, names in splits.items()
@@ -62,7 +64,7 @@ def fetch_file(address: str, notes: list[str]) -> tuple[Path, str]:
 
 def _list(repo: str, where: dict[str, Any], notes: list[str]) -> tuple[list[str], Any, Path | None]:
     """The files, the card's subsets, and the cached copy if the Hub is out of reach."""
-    from huggingface_hub import HfApi, constants, snapshot_download
+    from huggingface_hub import HfApi, constants, metadata_load, snapshot_download
     from huggingface_hub.errors import HfHubHTTPError
 
     api, revision = HfApi(endpoint=where["endpoint"]), where["revision"]
@@ -76,10 +78,11 @@ def _list(repo: str, where: dict[str, Any], notes: list[str]) -> tuple[list[str]
         except OSError:
             raise error from None
         files = [
-            path.relative_to(cached).as_posix() for path in cached.rglob("*") if path.is_file()
+            each.relative_to(cached).as_posix() for each in cached.rglob("*") if each.is_file()
         ]
+        card = metadata_load(cached / "README.md") if "README.md" in files else None
         notes.append(f"Warning: the Hub is out of reach, so hf:{repo} is read from the cache.")
-        return files, None, cached
+        return files, card and card.get("configs"), cached
     files = [each.rfilename for each in info.siblings or []]
     files = files or api.list_repo_files(repo, repo_type="dataset", revision=revision)
     return files, info.card_data and info.card_data.get("configs"), None
@@ -124,6 +127,8 @@ def _from_card(
     address: str, subset: str | None, configs: Any, files: list[str], notes: list[str]
 ) -> dict[str, list[str]] | None:
     """The splits as the data set's card lists them, if it does."""
+    from fsspec.utils import glob_translate
+
     named = {each["config_name"]: each for each in configs or [] if "config_name" in each}
     if not named:
         return None
@@ -131,15 +136,20 @@ def _from_card(
     name = subset or (defaults or list(named))[0]
     if name not in named or not (subset or defaults or len(named) == 1):
         raise _which_subset(address, subset, list(named))
-    entries = named[name].get("data_files")
-    if not (isinstance(entries, list) and all(isinstance(entry, dict) for entry in entries)):
-        return None
-    found = {}
-    for entry in entries:
-        patterns = entry["path"] if isinstance(entry["path"], list) else [entry["path"]]
-        matches = [file for file in files if any(fnmatchcase(file, each) for each in patterns)]
-        if matches:
-            found[str(entry["split"])] = sorted(matches)
+    folder, entries = named[name].get("data_dir") or "", named[name].get("data_files") or "**"
+
+    def matching(patterns: str | list[str]) -> list[str]:
+        """By the rules of `datasets`, in which * stays within one folder and ** does not."""
+        listed = [patterns] if isinstance(patterns, str) else patterns
+        regex = "|".join(glob_translate(str(PurePosixPath(folder, each))) for each in listed)
+        return sorted(file for file in files if re.match(regex, file) and not _HIDDEN.search(file))
+
+    if isinstance(entries, list) and isinstance(entries[0], dict):
+        entries = {entry["split"]: entry["path"] for entry in entries}
+    if not isinstance(entries, dict):
+        listed = folder or entries != "**"
+        return assign_files(address, matching(entries), False, notes) if listed else None
+    found = {str(split): names for split, path in entries.items() if (names := matching(path))}
     return {split: found[name] for split, name in choose_names(address, found, notes).items()}
 
 

@@ -49,9 +49,20 @@ CARD = {
         for subset, folder in [("paraphrases", "mrpc"), ("rte", "rte")]
     ]
 }
+NESTED = {"data/a.csv": headed().encode(), "data/held/b.csv": headed(ROWS[:1]).encode()}
+
+
+def card(data_files, **more):
+    return {"configs": [{"config_name": "default", "data_files": data_files, **more}]}
+
+
 REPOS = {
+    "acme/star": (NESTED, card([{"split": "train", "path": "data/*.csv"}])),
+    "acme/stars": (NESTED, card([{"split": "train", "path": ["data/**"]}])),
+    "acme/bare": (NESTED, card("./data/held/*.csv")),
+    "acme/within": (NESTED, card([{"split": "train", "path": "*.csv"}], data_dir="data")),
     "acme/suite": (SUITE, None),
-    "acme/carded": (SUITE, CARD),
+    "acme/carded": (SUITE | {"README.md": f"---\n{json.dumps(CARD)}\n---\n".encode()}, CARD),
     "acme/plain": ({"data/train.csv": headed(ROWS * 5).encode(), ".gitattributes": b""}, None),
     "acme/script": ({"script.py": b"raise SystemExit"}, None),
 }
@@ -64,10 +75,10 @@ class Hub(BaseHTTPRequestHandler):
         if repo not in REPOS:
             code = "GatedRepo" if repo == "acme/gated" else "RepoNotFound"
             return self.answer(401, b"{}", {"X-Error-Code": code})
-        files, card = REPOS[repo]
+        files, front = REPOS[repo]
         if self.path.startswith("/api/"):
             siblings = [{"rfilename": name} for name in files]
-            info = {"id": repo, "sha": COMMIT, "siblings": siblings, "cardData": card}
+            info = {"id": repo, "sha": COMMIT, "siblings": siblings, "cardData": front}
             return self.answer(200, json.dumps(info).encode(), {})
         body = files["/".join(parts[6:])]
         tag = f'"{hashlib.sha256(body).hexdigest()}"'
@@ -109,6 +120,12 @@ def test_a_subset_in_shards_with_class_names(hub, name):
     assert splits.test.labels == [None]
 
 
+@pytest.mark.parametrize(("name", "rows"), [("star", 4), ("stars", 5), ("bare", 1), ("within", 4)])
+def test_one_star_in_a_card_stays_within_its_folder(hub, name, rows):
+    splits = read_splits(f"hf:acme/{name}", Reading(), hold_out=False)
+    assert [len(pairs) for _, pairs in splits.items()] == [rows]
+
+
 def test_a_repository_of_one_csv(hub):
     splits = read_splits("hf:acme/plain", Reading())
     assert (len(splits.train), len(splits.dev), splits.test) == (18, 2, None)
@@ -136,7 +153,7 @@ def test_refusals(hub, name, words):
         read_splits(name, Reading())
 
 
-@pytest.mark.parametrize("name", ["hf:acme/suite/mrpc", "hf:acme/carded/rte"])
+@pytest.mark.parametrize("name", ["hf:acme/suite/mrpc", "hf:acme/carded/paraphrases"])
 def test_without_a_network_the_cache_serves(hub, name):
     first = read_splits(name, Reading(), hold_out=False)
     hub.shutdown()

@@ -1,13 +1,14 @@
 """Tables whose columns have names and types: Parquet, Arrow, DataFrames and Datasets."""
 
 import json
+import re
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from pairtune.data.limits import check_columns
-from pairtune.data.read.files import File
+from pairtune.data.limits import check_columns, check_expansion
 from pairtune.data.read.table import Row, Table
+from pairtune.data.read.text import File
 
 _BATCH_ROWS = 1024
 
@@ -39,8 +40,10 @@ def dataset_table(dataset: Any, source: str) -> Table:
     return Table(source, "Dataset", rows, names, class_names=classes)
 
 
-def arrow_table(file: File, form: str) -> Table:
-    """`form` is "Parquet" or "Arrow"."""
+def arrow_table(file: File) -> Table | None:
+    if not re.match(rb"PAR1[\x00-\x1f]|ARROW1\0|\xff{4}", file.magic):
+        return None
+    form = "Parquet" if file.magic.startswith(b"PAR1") else "Arrow"
     with _arrow_file(file, form) as (schema, _):
         check_columns(file.source, len(schema.names))
 
@@ -48,7 +51,7 @@ def arrow_table(file: File, form: str) -> Table:
         size = 0
         with _arrow_file(file, form) as (_, found):
             for batch in found:
-                file.check_expansion(size := size + batch.nbytes)
+                check_expansion(file.source, file.size, size := size + batch.nbytes)
                 yield [_arrow_cells(column) for column in batch.columns]
 
     return Table(file.source, form, _rows(batches()), schema.names, class_names=_classes(schema))
@@ -59,14 +62,16 @@ def _arrow_file(file: File, form: str) -> Iterator[tuple[Any, Iterable[Any]]]:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    with file.open_seekable() as stream:
+    with file.open(seekable=True) as stream:
         try:
             if form == "Parquet":
                 parquet = pq.ParquetFile(stream, buffer_size=2**20, pre_buffer=False)
                 groups = map(parquet.metadata.row_group, range(parquet.num_row_groups))
-                file.check_expansion(sum(group.total_byte_size for group in groups))
+                check_expansion(
+                    file.source, file.size, sum(group.total_byte_size for group in groups)
+                )
                 yield parquet.schema_arrow, parquet.iter_batches(_BATCH_ROWS, use_threads=False)
-            elif file.head(6) == b"ARROW1":
+            elif file.magic.startswith(b"ARROW1"):
                 reader = pa.ipc.open_file(stream)
                 yield reader.schema, map(reader.get_batch, range(reader.num_record_batches))
             else:

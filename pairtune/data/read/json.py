@@ -4,12 +4,12 @@ import json
 import re
 from collections.abc import Generator, Iterator
 from itertools import chain, islice
-from typing import Any, TextIO
+from typing import Any
 
 from pairtune.data.limits import MAX_JSON_DEPTH, MAX_JSON_OBJECT_CHARS, check_columns
 from pairtune.data.read.names import is_known
 from pairtune.data.read.table import ABSENT, Habits, Row, Table, is_nested, shown
-from pairtune.data.read.text import Text
+from pairtune.data.read.text import File
 from pairtune.utils.errors import PairtuneError
 
 _START = re.compile(r"""\s*((\[\s*)*+\{\s*(["'][^\n]*:|\})|\[\s*\[\s*["\d\[-]|\[\s*\]?\s*\Z)""")
@@ -19,29 +19,18 @@ _ARRAY_OF_ROWS = re.compile(r"\[\s*[\[\]{]")
 _BLOCK = 2**18
 
 
-def _gap_end(text: str, start: int) -> int:
-    gap = _GAP.match(text, start)
-    return gap.end() if gap else start
-
-
-def is_json(head: str) -> bool:
-    head = head[_gap_end(head, 0) :]
-    if _START.match(head):
-        return True
+def _is_json(head: str) -> bool:
+    head = _GAP.sub("", head, count=1)
     try:
-        return isinstance(json.loads(head.partition("\n")[0]), list | dict)
+        return bool(_START.match(head)) or isinstance(json.loads(head.split("\n")[0]), list | dict)
     except (ValueError, RecursionError):
         return False
 
 
-def json_table(text: Text, max_rows: int | None) -> Table:
-    source = text.file.source
-
-    def records(strict: bool) -> Generator[tuple[int, Any], None, None]:
-        with text.open(newline=None) as stream:
-            yield from _Scanner(stream, source, strict).values()
-
-    each = records(strict=True)
+def json_table(file: File) -> Table | None:
+    if file.options.separator is not None or not _is_json(file.head):
+        return None
+    source, each = file.source, _values(file, strict=True)
     first = list(islice(each, 2))
     wrapped = _unwrap(source, first[0][1]) if len(first) == 1 else None
     # An array on one line is no place to look for "line 1".
@@ -56,7 +45,7 @@ def json_table(text: Text, max_rows: int | None) -> Table:
     # Any record may bring a new key, so they are all read once before the first is given out.
     lists = isinstance((wrapped or [first[0][1] if first else None])[0], list)
     keys: dict[str, None] = {}
-    for line, record in islice(numbered(chain(first, each)), max_rows):
+    for line, record in islice(numbered(chain(first, each)), file.options.max_rows):
         if not isinstance(record, list if lists else dict):
             raise PairtuneError(
                 f"{source}, {unit} {line}: {shown(str(record))} is not a record. Each pair must be "
@@ -68,13 +57,11 @@ def json_table(text: Text, max_rows: int | None) -> Table:
     each.close()
 
     def rows() -> Generator[Row, None, None]:
-        for line, record in numbered(records(strict=False)):
+        for line, record in numbered(_values(file, strict=False)):
             yield line, record if lists else [record.get(key, ABSENT) for key in keys]
 
-    names = None if lists else list(keys)
-    return Table(
-        source, f"JSON, {text.encoding}", rows(), names, unit, habits=Habits(text.encoding)
-    )
+    names, habits = None if lists else list(keys), Habits(file.encoding)
+    return Table(source, f"JSON, {file.encoding}", rows(), names, unit, habits=habits)
 
 
 def _unwrap(source: str, value: Any) -> list[Any] | None:
@@ -111,21 +98,12 @@ def _unwrap(source: str, value: Any) -> list[Any] | None:
     return [{name: part[key] for name, part in value.items() if key in part} for key in index]
 
 
-def _too_deep(where: str) -> PairtuneError:
-    return PairtuneError(
-        f"{where}: the JSON is nested more deeply than the limit of {MAX_JSON_DEPTH} levels. "
-        "Each pair should be one flat object."
-    )
-
-
-def _check_depth(where: str, value: Any) -> None:
-    level = [value]
-    for _ in range(MAX_JSON_DEPTH + 1):
-        level = [each for each in level if isinstance(each, dict | list)]
-        if not level:
-            return
-        level = [*chain.from_iterable(e.values() if isinstance(e, dict) else e for e in level)]
-    raise _too_deep(where)
+def _check_depth(value: Any, depth: int = 1) -> None:
+    if isinstance(value, dict | list):
+        if depth > MAX_JSON_DEPTH:
+            raise RecursionError
+        for part in value.values() if isinstance(value, dict) else value:
+            _check_depth(part, depth + 1)
 
 
 def _without_repeats(items: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -137,80 +115,59 @@ def _without_repeats(items: list[tuple[str, Any]]) -> dict[str, Any]:
     return record
 
 
-class _Scanner:
-    """Yields the values in a file, or in the array that it is, holding one at a time."""
+def _values(file: File, strict: bool) -> Generator[tuple[int, Any], None, None]:
+    """Each value in the file, or in the array that it is, with its line, holding one at a time.
 
-    def __init__(self, stream: TextIO, source: str, strict: bool) -> None:
-        """`strict` also looks for repeated keys and deep nesting, which a second pass need not."""
-        self.stream, self.source, self.strict = stream, source, strict
-        self.buffer, self.at, self.line = "", 0, 1
-        hook = _without_repeats if strict else None
-        self.decode = json.JSONDecoder(strict=False, object_pairs_hook=hook).raw_decode
-
-    def values(self) -> Iterator[tuple[int, Any]]:
-        inside = False
-        while self._skip_gap():
-            if inside and self.buffer[self.at] == "]":
-                inside, self.at = False, self.at + 1
-            elif not inside and _ARRAY_OF_ROWS.match(self.buffer, self.at):
-                inside, self.at = True, self.at + 1
-            else:
-                yield self.line, self._value()
-        if inside:
-            raise self._invalid(self.line, "the array is never closed")
-
-    def _fill(self) -> bool:
-        # Doubling keeps the time linear when one value spans many blocks.
-        more = self.stream.read(max(_BLOCK, len(self.buffer) - self.at))
-        more += self.stream.readline(_BLOCK)
-        if more:
-            self.buffer, self.at = self.buffer[self.at :] + more, 0
-        return bool(more)
-
-    def _move(self, to: int) -> None:
-        self.line += self.buffer.count("\n", self.at, to)
-        self.at = to
-
-    def _skip_gap(self) -> bool:
-        while True:
-            self._move(_gap_end(self.buffer, self.at))
-            if len(self.buffer) - self.at > 1000 or not self._fill():
-                return self.at < len(self.buffer)
-
-    def _value(self) -> Any:
-        while True:
-            try:
-                value, end = self.decode(self.buffer, self.at)
-            except json.JSONDecodeError as error:
-                unfinished = "Unterminated" in error.msg or error.pos > len(self.buffer) - 20
-                if unfinished and len(self.buffer) - self.at > MAX_JSON_OBJECT_CHARS:
-                    raise PairtuneError(
-                        f"{self.source}, line {self.line}: one JSON value is longer than the limit "
-                        f"of {MAX_JSON_OBJECT_CHARS:,} characters. Write one pair on each line."
-                    ) from None
-                if not (unfinished and self._fill()):
-                    raise self._syntax(error) from None
-            except RecursionError:
-                raise _too_deep(f"{self.source}, line {self.line}") from None
-            except ValueError as error:
-                raise self._invalid(self.line, str(error)[:100]) from None
-            else:
-                if self.strict and self._brackets(end) > MAX_JSON_DEPTH:
-                    _check_depth(f"{self.source}, line {self.line}", value)
-                self._move(end)
-                return value
-
-    def _brackets(self, end: int) -> int:
-        return self.buffer.count("[", self.at, end) + self.buffer.count("{", self.at, end)
-
-    def _syntax(self, error: json.JSONDecodeError) -> PairtuneError:
-        lines = self.buffer[self.at : error.pos].rstrip().count("\n")
-        what = error.msg.removesuffix(" at").removesuffix(" starting")
-        what = what[0].lower() + what[1:] + (f", on line {self.line + lines}" if lines else "")
-        return self._invalid(self.line, what)
-
-    def _invalid(self, line: int, what: str) -> PairtuneError:
-        return PairtuneError(
-            f"{self.source}, line {line}: this is not valid JSON ({what}). Mend the record, or "
-            "save the file again if it was cut short."
-        )
+    `strict` also looks for repeated keys and deep nesting, which a second pass need not. The
+    streaming parsers, such as ijson, count no lines and refuse the NaN that `json.dump` writes.
+    """
+    decoder = json.JSONDecoder(strict=False, object_pairs_hook=_without_repeats if strict else None)
+    text, at, line, inside, more, short = "", 0, 1, False, "...", False
+    with file.text(newline=None) as stream:
+        try:
+            while more or at < len(text):
+                if more and (short or len(text) - at < 1000):
+                    if len(text) - at > MAX_JSON_OBJECT_CHARS:
+                        raise PairtuneError(
+                            f"{file.source}, line {line}: one JSON value is longer than the limit "
+                            f"of {MAX_JSON_OBJECT_CHARS:,} characters. Write one pair on each line."
+                        )
+                    # Doubling keeps the time linear when one value spans many blocks.
+                    more = stream.read(max(_BLOCK, len(text) - at)) + stream.readline(_BLOCK)
+                    text, at, short = text[at:] + more, 0, False
+                    continue
+                if (gap := _GAP.match(text, at)) and gap.end() > at:
+                    end = gap.end()
+                elif text[at] == "]" if inside else _ARRAY_OF_ROWS.match(text, at):
+                    inside, end = not inside, at + 1
+                else:
+                    try:
+                        value, end = decoder.raw_decode(text, at)
+                    except json.JSONDecodeError as error:
+                        short = "Unterminated" in error.msg or error.pos > len(text) - 20
+                        if short and more:
+                            continue
+                        last = line + text[at : error.pos].rstrip().count("\n")
+                        what = re.sub("( starting)? at$", "", error.msg[0].lower() + error.msg[1:])
+                        raise ValueError(what + f", on line {last}" * (last > line)) from None
+                    if (
+                        strict
+                        and text.count("[", at, end) + text.count("{", at, end) > MAX_JSON_DEPTH
+                    ):
+                        _check_depth(value)
+                    yield line, value
+                line, at = line + text.count("\n", at, end), end
+            if inside:
+                raise ValueError("the array is never closed")
+        except RecursionError:
+            raise PairtuneError(
+                f"{file.source}, line {line}: the JSON is nested more deeply than the limit of "
+                f"{MAX_JSON_DEPTH} levels. Each pair should be one flat object."
+            ) from None
+        except PairtuneError:
+            raise
+        except ValueError as error:
+            raise PairtuneError(
+                f"{file.source}, line {line}: this is not valid JSON ({str(error)[:100]}). Mend "
+                "the record, or save the file again if it was cut short."
+            ) from None

@@ -6,13 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from pairtune.data.read.csv import delimited_table
-from pairtune.data.read.files import ZIP, File
 from pairtune.data.read.frames import arrow_table, dataset_table, frame_table
-from pairtune.data.read.json import is_json, json_table
+from pairtune.data.read.json import json_table
 from pairtune.data.read.settings import Reading
 from pairtune.data.read.sheets import sheet_table
 from pairtune.data.read.table import Habits, Table
-from pairtune.data.read.text import decode
+from pairtune.data.read.text import File
 from pairtune.utils.errors import PairtuneError
 
 _NOT_TABLES = {
@@ -37,7 +36,9 @@ def open_table(
 ) -> Table:
     """`name` is what messages call the source. By default that is its path or its type."""
     if isinstance(source, str | os.PathLike):
-        return _file_table(_existing(Path(source), name or str(source)), options, sibling, notes)
+        name = name or str(source)
+        file = File(_existing(Path(source), name), name, options, sibling, notes)
+        return next(table for read in _FORMATS if (table := read(file)))
     # By what it can do, so that neither pandas nor datasets is imported to find out.
     if hasattr(source, "iloc") and hasattr(source, "columns"):
         return frame_table(source, name or "the DataFrame")
@@ -49,10 +50,10 @@ def open_table(
     )
 
 
-def _existing(path: Path, name: str) -> File:
+def _existing(path: Path, name: str) -> Path:
     path = Path(os.path.expanduser(path))  # noqa: PTH111 (Path.expanduser raises on "~$book.xlsx")
     if os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises on a name that is too long)
-        return File(path, name)
+        return path
     if os.path.isdir(path):  # noqa: PTH112
         raise PairtuneError(f"{name} is a folder, and one file is needed here.")
     if os.path.exists(path):  # noqa: PTH110
@@ -61,24 +62,14 @@ def _existing(path: Path, name: str) -> File:
     raise PairtuneError(f"{name} does not exist: no such file or folder. {fix}")
 
 
-def _file_table(file: File, options: Reading, sibling: Habits, notes: list[str]) -> Table:
-    head = file.head(512)
-    if head.startswith(ZIP):
-        return sheet_table(file, options, notes)
-    if re.match(rb"PAR1[\x00-\x1f]", head):
-        return arrow_table(file, "Parquet")
-    if head.startswith((b"ARROW1\0", b"\xff\xff\xff\xff")):
-        return arrow_table(file, "Arrow")
-    for pattern, what in _NOT_TABLES.items():
-        if re.match(pattern, head, re.DOTALL):
+def _refuse_others(file: File) -> None:
+    for magic, what in _NOT_TABLES.items():
+        if re.match(magic, file.magic, re.DOTALL):
+            raise PairtuneError(f"{file.source} is {what}.")
+    for words, what in _NOT_DATA.items() if file.options.separator is None else ():
+        if re.match(words, file.head.lstrip()[:4000], re.DOTALL | re.IGNORECASE):
             raise PairtuneError(f"{file.source} is {what}.")
 
-    text = decode(file, options.encoding, sibling.encoding, notes)
-    start = text.head().lstrip()
-    if options.separator is None:
-        for words, what in _NOT_DATA.items():
-            if re.match(words, start[:4000], re.DOTALL | re.IGNORECASE):
-                raise PairtuneError(f"{file.source} is {what}.")
-        if is_json(start):
-            return json_table(text, options.max_rows)
-    return delimited_table(text, options, sibling, notes)
+
+_FORMATS = (sheet_table, arrow_table, _refuse_others, json_table, delimited_table)
+"""Tried in turn. Each gives None for a file of another format."""

@@ -1,65 +1,51 @@
 """Excel workbooks."""
 
+import re
 import warnings
 import zipfile
 from collections.abc import Generator, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing
+from functools import partial
 from itertools import islice
 from typing import Any
 
-from pairtune.data.read.files import File
+from pairtune.data.limits import check_expansion
 from pairtune.data.read.header import TITLE_ROWS, names_columns
-from pairtune.data.read.settings import Reading
 from pairtune.data.read.table import Row, Table, shown
+from pairtune.data.read.text import ZIP, File
 from pairtune.utils.errors import PairtuneError
 
 
-def sheet_table(file: File, options: Reading, notes: list[str]) -> Table:
-    def rows() -> Generator[Row, None, None]:
-        with ExitStack() as stack:
-            sheet = _choose_sheet(file, stack.enter_context(_book(file, True)), options, notes)
-            formulas: Iterator[tuple[int, Any]] | None = None
-            for number, cells in enumerate(_cells(sheet), 1):
-                # A formula that no spreadsheet has worked out has no value. It is most often a
-                # text that starts with "=", saved by pandas.
-                if None in cells:
-                    if formulas is None:
-                        book = stack.enter_context(_book(file, False))
-                        formulas = enumerate(_cells(book[sheet.title]), 1)
-                    written = next(row for at, row in formulas if at == number)
-                    cells = [_value(*both) for both in zip(cells, written, strict=False)]
-                yield number, cells
-
-    return Table(file.source, "xlsx", rows())
+def sheet_table(file: File) -> Table | None:
+    return Table(file.source, "xlsx", _rows(file)) if file.magic.startswith(ZIP) else None
 
 
-def _value(cell: Any, formula: Any) -> Any:
-    as_text = cell is None and isinstance(formula, str) and '""' not in formula
-    return formula if as_text else cell
-
-
-@contextmanager
-def _book(file: File, values: bool) -> Iterator[Any]:
+def _rows(file: File) -> Generator[Row, None, None]:
     from openpyxl import load_workbook
 
-    with file.open_seekable() as stream:
-        with zipfile.ZipFile(stream) as archive:
-            file.check_expansion(sum(entry.file_size for entry in archive.infolist()))
-            if not any(
-                name.startswith("xl/") and "workbook.xml" in name for name in archive.namelist()
-            ):
-                raise PairtuneError(
-                    f"{file.source} is not an xlsx workbook. Save it as xlsx or CSV."
-                )
+    with file.open(seekable=True) as stream, zipfile.ZipFile(stream) as archive:
+        check_expansion(file.source, file.size, sum(each.file_size for each in archive.filelist))
+        parts = [name for name in archive.namelist() if re.match("xl/.*workbook.xml$", name)]
+        if not parts:
+            raise PairtuneError(f"{file.source} is not an xlsx workbook. Save it as xlsx or CSV.")
         try:
+            # A formula that no spreadsheet has worked out is most often a text that starts with
+            # "=", saved by pandas. Its stored value is nothing, or 0.
+            values = b'fullCalcOnLoad="1"' not in archive.read(parts[0]) or _has_results(archive)
             with warnings.catch_warnings(action="ignore"):
                 book = load_workbook(stream, read_only=True, data_only=values, keep_links=False)
             with closing(book):
-                yield book
+                yield from enumerate(_cells(_choose_sheet(file, book)), 1)
         except PairtuneError:
             raise
         except Exception as error:  # openpyxl has no one error for a damaged workbook
             raise file.damaged(error) from error
+
+
+def _has_results(archive: zipfile.ZipFile) -> bool:
+    sheets = (archive.open(name) for name in archive.namelist() if "worksheets/" in name)
+    blocks = (block for sheet in sheets for block in iter(partial(sheet.read, 2**20), b""))
+    return any(re.search(rb"</f><v>(?!0?<)", block) for block in blocks)
 
 
 def _cells(sheet: Any) -> Iterator[list[Any]]:
@@ -77,8 +63,8 @@ def _cells(sheet: Any) -> Iterator[list[Any]]:
         yield cells
 
 
-def _choose_sheet(file: File, book: Any, options: Reading, notes: list[str]) -> Any:
-    sheets = book.worksheets
+def _choose_sheet(file: File, book: Any) -> Any:
+    sheets, options = book.worksheets, file.options
     titles = ", ".join(shown(sheet.title) for sheet in sheets)
     if options.sheet is not None:
         found = [sheet for sheet in sheets if sheet.title.casefold() == options.sheet.casefold()]
@@ -97,7 +83,7 @@ def _choose_sheet(file: File, book: Any, options: Reading, notes: list[str]) -> 
         return bool(wide) and sheet.sheet_state == "visible", named, len(wide) > 2
 
     sheet = max(sheets, key=promise)
-    notes.append(
+    file.notes.append(
         f"{file.source}: read the sheet {shown(sheet.title)}, of {titles}. To change that: --sheet"
     )
     return sheet

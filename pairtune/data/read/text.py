@@ -1,200 +1,211 @@
-"""From bytes to text."""
+"""A file as bytes, unpacked if it is compressed, and as text."""
 
 import codecs
 import io
 import re
+import shutil
+import tempfile
+import zipfile
 from collections.abc import Generator, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from functools import partial
-from typing import TextIO
+from functools import cached_property, partial
+from itertools import filterfalse
+from pathlib import Path
+from typing import IO, Any, TextIO
 
-from pairtune.data.limits import MAX_CELL_CHARS, too_long
-from pairtune.data.read.files import File
-from pairtune.data.read.table import Lines, shown
+from xopen import xopen
+
+from pairtune.data.limits import MAX_CELL_CHARS, check_expansion, too_long
+from pairtune.data.read.settings import Reading
+from pairtune.data.read.table import Habits, Lines, shown
 from pairtune.utils.errors import PairtuneError
 
-_BOMS = {
-    codecs.BOM_UTF32_LE: "utf-32-le",
-    codecs.BOM_UTF32_BE: "utf-32-be",
-    codecs.BOM_UTF16_LE: "utf-16-le",
-    codecs.BOM_UTF16_BE: "utf-16-be",
-    codecs.BOM_UTF8: "utf-8",
-}
-# The detector gives the web's names. Python's codecs of those names lack what Windows added.
-_WINDOWS = {
-    "gbk": "gb18030",
-    "shift_jis": "cp932",
-    "big5": "cp950",
-    "euc-kr": "cp949",
-    "windows-874": "cp874",
-}
-_OTHER_LATIN = {"cp1250", "cp1254", "cp1257", "cp1258", "iso8859-2", "iso8859-4", "iso8859-13"}
-_CONTROL = re.compile("[\x00-\x08\x0e-\x19]")
-_SAMPLE_BYTES = 2**18
+ZIP = b"PK\x03\x04"
+_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+_UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
+_CLIPPED_QUOTE = re.compile(rb"\xe2\x80(?![\x80-\xbf])")
 
 
-@dataclass(frozen=True)
-class Text:
-    file: File
-    encoding: str
+@dataclass
+class File:
+    """What a format's reader is given. It can be opened again and again."""
+
+    path: Path
+    source: str
+    options: Reading
+    sibling: Habits
+    notes: list[str]
 
     @contextmanager
-    def open(self, newline: str | None = "") -> Iterator[TextIO]:
-        with self.file.open() as stream:
-            yield io.TextIOWrapper(stream, self.encoding, errors="replace", newline=newline)
+    def open(self, seekable: bool = False) -> Iterator[IO[bytes]]:
+        with ExitStack() as stack:
+            enter = stack.enter_context
+            try:
+                # Given a name, xopen would trust its ending over the content.
+                raw = enter(open(enter(self.path.open("rb")).fileno(), "rb", closefd=False))  # noqa: SIM115
+                stream = enter(self._zipped(raw) or xopen(raw, "rb", threads=0))
+                if stream is not raw:
+                    stream = io.BufferedReader(_Bounded(stream, self), 2**16)
+                if seekable and stream is not raw:
+                    shutil.copyfileobj(stream, stream := enter(tempfile.TemporaryFile()))  # noqa: SIM115
+                    stream.seek(0)
+                yield stream
+            except PermissionError as error:
+                raise PairtuneError(
+                    f"{self.source} cannot be opened: permission denied. Check its permissions, "
+                    "and close it if it is open in a spreadsheet."
+                ) from error
+            except (OSError, zipfile.BadZipFile, NotImplementedError) as error:
+                raise self.damaged(error) from error
 
-    def head(self) -> str:
+    def _zipped(self, raw: io.BufferedReader) -> IO[bytes] | None:
+        """The one file in a zip archive. A workbook is a zip archive too, and is left whole."""
+        if not raw.peek().startswith(ZIP):
+            return None
+        with zipfile.ZipFile(self.path) as archive:
+            names = [n for n in archive.namelist() if not re.search(r"/$|(^|/)(\.|__MACOSX)", n)]
+            if "[Content_Types].xml" in names or "mimetype" in names:
+                return None
+            if len(names) == 1 and not archive.getinfo(names[0]).flag_bits & 1:
+                return archive.open(names[0])
+        raise PairtuneError(
+            f"{self.source} is a zip archive that holds several files or has a password. Unpack "
+            "it, and give the folder or one file."
+        )
+
+    @cached_property
+    def size(self) -> int:
+        return self.path.stat().st_size
+
+    @cached_property
+    def magic(self) -> bytes:
         with self.open() as stream:
+            return stream.read(4096)
+
+    def damaged(self, error: Exception) -> PairtuneError:
+        return PairtuneError(
+            f"{self.source} is damaged or cut short ({str(error).strip()[:200]}). Save or download "
+            "it again."
+        )
+
+    @contextmanager
+    def text(self, newline: str | None = "") -> Iterator[TextIO]:
+        with self.open() as stream:
+            yield io.TextIOWrapper(stream, self.encoding, "replace", newline)
+
+    @cached_property
+    def head(self) -> str:
+        with self.text() as stream:
             return stream.read(2**16).lstrip("\ufeff")
 
     def lines(self) -> Generator[str, None, None]:
         """With their ends. A lone carriage return ends a line only in a file that has no others."""
-        ends = re.findall(r"\r{0,2}\n|\r", self.head())
-        with self.open(
+        ends = re.findall(r"\r{0,2}\n|\r", self.head)
+        with self.text(
             "" if 2 * ends.count("\r") >= len(ends) or ends[0] == "\r" else "\n"
-        ) as file:
-            for number, line in enumerate(iter(partial(file.readline, MAX_CELL_CHARS), ""), 1):
+        ) as text:
+            for number, line in enumerate(_pieces(text, MAX_CELL_CHARS), 1):
                 if len(line) == MAX_CELL_CHARS:
-                    raise too_long(f"{self.file.source}, line {number}", "the line")
-                # Files that were joined end to end each bring their own mark.
-                yield line.lstrip("\ufeff") if line[0] == "\ufeff" else line
+                    raise too_long(f"{self.source}, line {number}", "the line")
+                # Joined files each bring their own mark, and DOS ended a file with Ctrl-Z.
+                yield line.lstrip("\ufeff\x1a") if line[0] in "\ufeff\x1a" else line
+
+    @cached_property
+    def encoding(self) -> str:
+        name = self.options.encoding
+        try:
+            b"a\xff".decode(name := name and codecs.lookup(name).name or "utf-16", "replace")
+        except (LookupError, ValueError):
+            raise PairtuneError(
+                f"--encoding {self.options.encoding!r} is not a text encoding. Try utf-8, utf-16, "
+                "cp1252, cp1251, gbk, big5 or cp932."
+            ) from None
+        # These two names leave the byte order open.
+        if name in ("utf-16", "utf-32") or self.magic.startswith(_MARKS):
+            name = _detect(self)
+        _check_damage(self, name)
+        return name
 
 
-def decode(file: File, given: str | None, sibling: str | None, notes: list[str]) -> Text:
-    """`given` is the user's choice, and `sibling` the encoding of another split."""
-    head = file.head()
-    given = given and _codec(given)
-    encoding = next((name for bom, name in _BOMS.items() if head.startswith(bom)), None)
-    if encoding is None and given in (None, "utf-16", "utf-32"):
-        encoding = _wide(head) or (given and f"{given}-le")
-    text = Text(file, encoding or given or "utf-8")
-    start = text.head()
-    if len(_CONTROL.findall(start)) > max(3, 0.02 * len(start)):
+class _Bounded(io.RawIOBase):
+    """Stops a small file from expanding without end."""
+
+    def __init__(self, stream: Any, file: File) -> None:
+        self.stream, self.file, self.unpacked = stream, file, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        try:
+            self.unpacked += (size := self.stream.readinto(buffer))
+        except Exception as error:  # each codec has errors of its own
+            raise self.file.damaged(error) from error
+        check_expansion(self.file.source, self.file.size, self.unpacked)
+        return size
+
+
+def _pieces(stream: IO[Any], size: int = 2**20) -> Iterator[Any]:
+    """Lines, in pieces if they are very long, as a JSON array on one line is."""
+    return iter(partial(stream.readline, size), stream.read(0))
+
+
+def _detect(file: File) -> str:
+    data = file.magic
+    if b"\0" not in data and not data.startswith(_MARKS):
+        # Only lines outside ASCII tell encodings apart, and the first may be far down.
+        lines, size = [], 0
+        with file.open() as stream:
+            for line in filterfalse(bytes.isascii, _pieces(stream)):
+                lines.append(line)
+                if (size := size + len(line)) > 2**18:
+                    break
+        # chardet rules UTF-8 out for one broken byte, which would garble every other line.
+        mended = (_CLIPPED_QUOTE.sub(b"", line) for line in lines)
+        texts = (codecs.utf_8_decode(line, "surrogateescape")[0] for line in mended)
+        if 6 * sum(not re.search("[\udc80-\udcff]", text) for text in texts) >= len(lines):
+            return "utf-8"
+        data = b"".join([b"\n", *lines])
+
+    import chardet
+
+    sibling = None if file.options.encoding else file.sibling.encoding
+    among = [sibling, *_UNICODE] if sibling and not sibling.startswith("utf") else None
+    found = chardet.detect(data, max_bytes=len(data), prefer_superset=True, include_encodings=among)
+    if found["encoding"] is None:
         raise PairtuneError(
             f"{file.source} is not text, nor an xlsx or Parquet file. Save it as CSV, or pass "
             "--encoding if it is text."
         )
-    if _decodes(text):
-        return text
-    if not (encoding or given) and (sample := _foreign_lines(file)):
-        text = Text(file, _code_page(sample, sibling))
-        word = re.search(r"\w{0,8}[^\x00-\x7f]+\w*", sample.decode(text.encoding, "replace"))
-        notes.append(
-            f"{file.source} is not UTF-8, and is read as {text.encoding}, as in "
-            f"{shown(word[0] if word else '', 20)}. If that looks wrong: --encoding"
+    name = codecs.lookup(found["encoding"]).name.removesuffix("-sig")
+    if not name.startswith("utf"):
+        word = re.search(r"\w{0,8}[^\x00-\x7f]+\w*", data.decode(name, "replace"))
+        if word is None:
+            return "utf-8"
+        file.notes.append(
+            f"{file.source} is not UTF-8, and is read as {name}, as in {shown(word[0], 20)}. If "
+            "that looks wrong: --encoding"
         )
-        if _decodes(text):
-            return text
-    _report_damage(text, given is not None, notes)
-    return text
+    return name
 
 
-def _codec(name: str) -> str:
-    try:
-        codec = codecs.lookup(name).name
-        b"a\xff".decode(codec, "replace")
-    except (LookupError, ValueError):
-        raise PairtuneError(
-            f"--encoding {name!r} is not a text encoding. Try utf-8, utf-16, cp1252, cp1251, gbk, "
-            "big5 or cp932."
-        ) from None
-    return "utf-8" if codec == "utf-8-sig" else codec
-
-
-def _wide(head: bytes) -> str | None:
-    """UTF-16 or UTF-32 without a mark: the one in which the separators come out as themselves."""
-    if b"\0" not in head:
-        return None
-
-    def separators(name: str) -> int:
-        text = head.decode(name, "replace")[:-1]
-        sound = "\ufffd" not in text and len(_CONTROL.findall(text)) <= 0.02 * len(text)
-        return len(re.findall('[\n\r\t,;|" ]', text)) if sound else 0
-
-    best = max((name for name in _BOMS.values() if name != "utf-8"), key=separators)
-    return best if separators(best) >= max(2, len(re.findall(b"[\n\r\t, ]", head)) / 20) else None
-
-
-def _decodes(text: Text) -> bool:
-    decoder = codecs.getincrementaldecoder(text.encoding)()
-    with text.file.open() as stream:
-        try:
-            for block in iter(partial(stream.read, 2**20), b""):
-                decoder.decode(block)
-            decoder.decode(b"", final=True)
-        except UnicodeError:
-            return False
-    return True
-
-
-def _pieces(text: Text) -> Iterator[str]:
-    """Lines, in pieces if they are very long, as a JSON array on one line is."""
-    with text.open() as stream:
-        yield from iter(partial(stream.readline, MAX_CELL_CHARS), "")
-
-
-def _foreign_lines(file: File) -> bytes:
-    """Lines that are not UTF-8, or nothing if the file is UTF-8 with some damage.
-
-    Text in a code page is almost never valid UTF-8 by chance, so a few valid lines outweigh more
-    that are not.
-    """
-    sample = bytearray()
-    for_utf8 = against = 0
-    for piece in _pieces(Text(file, "latin-1")):
-        if piece.isascii():
-            continue
-        raw = piece.encode("latin-1")
-        decoded = raw.decode("utf-8", "replace")
-        broken = decoded.count("\ufffd") - raw.count("\ufffd".encode())
-        whole = len(decoded) - len(decoded.encode("ascii", "ignore")) - broken
-        # Curly quotes and dashes that lost their last byte.
-        clipped = len(re.findall(rb"\xe2\x80(?![\x80-\xbf])", raw))
-        if whole + clipped >= broken + (broken > clipped):
-            for_utf8 += 1
-        else:
-            against += 1
-            start = re.search(rb"[\x80-\xff]", raw)
-            sample += raw[max(0, start.start() - 200) :][:_SAMPLE_BYTES] if start else b""
-            if len(sample) >= _SAMPLE_BYTES:
-                break
-    return b"" if 5 * for_utf8 >= against else bytes(sample)
-
-
-def _code_page(sample: bytes, sibling: str | None) -> str:
-    from chardetng_py import EncodingDetector
-
-    if (
-        sibling
-        and not sibling.startswith("utf")
-        and "\ufffd" not in sample.decode(sibling, "replace")
-    ):
-        return sibling
-    detector = EncodingDetector()
-    detector.feed(sample, last=False)
-    name = detector.guess(tld=None, allow_utf8=False).lower()
-    page = codecs.lookup(_WINDOWS.get(name, name)).name
-    if page in _OTHER_LATIN:
-        # One "£5" or "naïve" in English is enough for the detector to see "Ł5" or "naīve".
-        both = zip(sample.decode(page, "replace"), sample.decode("cp1252", "replace"), strict=True)
-        if sum(own != western != "£" for own, western in both) < max(3, len(sample) / 250):
-            return "cp1252"
-    return page
-
-
-def _report_damage(text: Text, chosen: bool, notes: list[str]) -> None:
+def _check_damage(file: File, encoding: str) -> None:
+    with file.open() as stream, suppress(UnicodeError):
+        for _ in codecs.iterdecode(iter(partial(stream.read, 2**20), b""), encoding):
+            pass
+        return
     damaged, total = Lines(), 0
-    for total, piece in enumerate(_pieces(text), 1):
-        if "\ufffd" in piece:
-            damaged.add(total)
-    source, encoding = text.file.source, text.encoding
-    if damaged.count > max(10, total * (0.6 if chosen else 0.1)):
+    with file.open() as stream:
+        for total, piece in enumerate(_pieces(io.TextIOWrapper(stream, encoding, "replace")), 1):
+            if "\ufffd" in piece:
+                damaged.add(total)
+    if damaged.count > max(10, total * (0.6 if file.options.encoding else 0.1)):
         raise PairtuneError(
-            f"{source} is not valid {encoding} on {damaged.listed()}: it may mix two encodings. "
-            "Save it as UTF-8, or name its encoding with --encoding."
+            f"{file.source} is not valid {encoding} on {damaged.listed()}: it may mix two "
+            "encodings. Save it as UTF-8, or name its encoding with --encoding."
         )
-    notes.append(
-        f"Warning: {source}: bytes that are not {encoding} became \ufffd on {damaged.listed()}. "
-        "If the file has another encoding: --encoding"
+    file.notes.append(
+        f"Warning: {file.source}: bytes that are not {encoding} became \ufffd on "
+        f"{damaged.listed()}. If the file has another encoding: --encoding"
     )

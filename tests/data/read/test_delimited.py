@@ -98,11 +98,20 @@ def test_stray_quotes_beside_real_quoting_are_kept_as_text(read, capsys):
     assert "Warning" in capsys.readouterr().err
 
 
-def test_stray_quotes_that_form_a_sound_row_are_put_to_the_user(read, refusal):
+def test_stray_quotes_that_form_a_sound_row_are_put_to_the_user(read, refusal, capsys):
     content = headed(stray(ROWS, (0, 0, True), (2, 0, False))) + COMMA
-    message = refusal(content)
-    assert "line 2" in message and "line 4" in message and "--quotes" in message
+    assert len(read(content)) == 3
+    warning = capsys.readouterr().err.partition("Warning")[2]
+    for message in warning, refusal(content + text(stray(ROWS, (0, 0, True)))):
+        assert "line 2" in message and "line 4" in message and "--quotes" in message
     assert len(read(content, quotes="quoting")) == 3
+    assert "Warning" not in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("separator", [",", "\t"])
+def test_cells_that_hold_tables_of_their_own(read, separator):
+    table = text(ROWS, separator).strip()
+    assert read(headed([(f'"{table}"', "b", "1")] * 3, separator)) == [(table, "b", "1")] * 3
 
 
 def test_prose_over_several_lines_is_one_cell(read):
@@ -185,7 +194,7 @@ def test_decimal_commas_do_not_pass_for_separators(read):
 
 
 def test_the_separator_flag(read, refusal):
-    assert "--separator" in refusal(headed(separator="~"))
-    assert read(headed(separator="~"), separator="~") == ROWS
+    assert "--separator" in refusal(text(ROWS, "%"))
+    assert read(text(ROWS, "%"), separator="%") == ROWS
     assert read(headed(separator="\t"), separator="tab") == ROWS
     assert "one character" in refusal(headed(), separator="::")

@@ -31,9 +31,17 @@ def test_unicode_with_or_without_a_mark(read, encoding, mark, rows):
     assert read((mark + text(rows, "\t")).encode(encoding)) == rows
 
 
-def test_a_code_page_that_shows_only_far_down(read):
-    rows = ROWS * 3000 + [("Le café est fermé", "Déjà fermé", "1")]
-    assert read(headed(rows).encode("cp1252")) == rows
+@pytest.mark.parametrize(("encoding", "a", "b"), PAGES[3:6])
+def test_a_code_page_that_shows_only_far_down(read, encoding, a, b):
+    rows = ROWS * 3000 + [(a, b, "1")]
+    assert read(headed(rows).encode(encoding)) == rows
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "gbk"])
+@pytest.mark.parametrize("shift", ["", "a", "ab"])
+def test_a_line_that_is_longer_than_the_sample(read, encoding, shift):
+    rows = [(shift + "渡轮几点出发，船什么时候开" * 50_000, "可以刷卡", "1")]
+    assert read(headed(rows).encode(encoding)) == rows
 
 
 def test_a_few_broken_bytes_leave_the_rest_as_utf8(read, capsys):
@@ -54,7 +62,7 @@ def test_two_encodings_in_one_file_are_refused(refusal):
     assert "lines 32, 33" in message and "--encoding" in message
 
 
-def test_the_flag_names_an_encoding_that_cannot_be_guessed(read, refusal):
+def test_the_flag_names_the_encoding(read, refusal):
     rows = [("Un café", "Un thé", "1")]
     assert read(headed(rows).encode("mac_roman"), encoding="mac_roman") == rows
     assert read(headed(rows).encode("utf-16-be"), encoding="utf-16") == rows

@@ -5,6 +5,7 @@ import io
 import json
 import lzma
 import pickle
+import re
 import subprocess
 import sys
 import tracemalloc
@@ -57,6 +58,10 @@ FORMATS = {
 @pytest.mark.parametrize("pack", [bytes, gzip.compress, bz2.compress, lzma.compress, zipped])
 def test_every_format_under_the_name_csv(read, form, pack):
     assert read(pack(FORMATS[form])) == ROWS
+
+
+def test_a_download_that_the_browser_unpacked(read, write):
+    assert read(write(headed(), "pairs.csv.gz")) == ROWS
 
 
 @pytest.mark.parametrize("form", ["array", "xlsx", "parquet"])
@@ -161,6 +166,16 @@ def test_sheet_cells_read_as_they_look(read):
         ("=1+1", "one\r\ntwo", None),
         ("True", "NA", "1"),
     ]
+
+
+@pytest.mark.parametrize(("stored", "cell"), [("", "=1+1"), ("0", "=1+1"), ("2", "2")])
+def test_a_formula_is_text_until_it_is_worked_out(read, stored, cell):
+    book = zipfile.ZipFile(io.BytesIO(workbook(pairs=[NAMES, ("=1+1", "b", 0)])))
+    with zipfile.ZipFile(saved := io.BytesIO(), "w") as copy:
+        for name in book.namelist():
+            value = f"</f><v>{stored}</v></c>".encode()
+            copy.writestr(name, re.sub(rb"</f>.*?</c>", value, book.read(name)))
+    assert read(saved.getvalue()) == [(cell, "b", "0")]
 
 
 def test_the_sheet_with_the_pairs_is_found(read, refusal, capsys):

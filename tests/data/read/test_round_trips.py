@@ -67,6 +67,31 @@ def test_written_with_quoting(read, seed):
     assert read(random_bytes(rng, content.getvalue(), page)) == rows
 
 
+@pytest.mark.parametrize("seed", range(30))
+def test_articles_of_many_lines(read, seed):
+    rng = random.Random(seed)
+    separator, header = rng.choice(",,;|\t\t:~ "), rng.choice([*HEADERS, None])
+    extras = rng.sample([*AWKWARD, *QUOTES, "\t", "so,", separator], rng.randint(1, 6))
+    lines = [a for _ in range(8) for a, *_ in random_rows(rng, "cp1252", extras)]
+    long_share, gap = rng.choice([0.02, 0.5, 1]), rng.choice(["\n", "\n\n", "\r\n"])
+
+    def article(most):
+        count = rng.randint(2, most) if rng.random() < long_share else 1
+        return gap.join(rng.choices(lines, k=count))
+
+    count, most = rng.choice([(4, 1500), (60, 100), (1200, 4)])
+    rows = [(article(most), article(2), rng.choice("01")) for _ in range(count)]
+    frame = pd.DataFrame(rows, columns=header or NAMES).iloc[:, rng.choice([[0, 1, 2], [2, 0, 1]])]
+    content = frame.to_csv(
+        sep=separator,
+        header=header is not None or separator in ": ",
+        index=header is not None and rng.random() < 0.5,
+        lineterminator=rng.choice(["\n", "\r\n"]),
+        quoting=rng.choice([csv.QUOTE_MINIMAL] * 3 + [csv.QUOTE_ALL, csv.QUOTE_NONNUMERIC]),
+    )
+    assert read(content) == rows
+
+
 @pytest.mark.parametrize("seed", SEEDS)
 def test_written_without_quoting(read, seed):
     rng = random.Random(seed)
@@ -79,7 +104,7 @@ def test_written_without_quoting(read, seed):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_stray_quotes_lose_no_row_unless_refused(read, seed):
+def test_stray_quotes_lose_no_row_in_silence(read, capsys, seed):
     rng = random.Random(seed)
     rows, separator = random_rows(rng, "cp1252", ["so,", "x;", '"no"']), rng.choice(",;\t")
 
@@ -90,7 +115,8 @@ def test_stray_quotes_lose_no_row_unless_refused(read, seed):
 
     content = text([NAMES, *((written(a), written(b), y) for a, b, y in rows)], separator)
     try:
-        assert [row[2] for row in read(content)] == [row[2] for row in rows]
+        whole = [row[2] for row in read(content)] == [row[2] for row in rows]
+        assert whole or "lines that look like rows" in capsys.readouterr().err
     except PairtuneError as error:
         assert "line" in str(error) and "--quotes" in str(error)
 
