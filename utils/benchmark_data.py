@@ -1,4 +1,4 @@
-"""Time and peak memory of `pairtune check` and of preparing data, as the number of rows grows.
+"""CPU time and peak memory of `pairtune check` and of preparing data, as the number of rows grows.
 
     python utils/benchmark_data.py [--rows 100000 1000000] [--words 20] [--model NAME]
 
@@ -56,9 +56,9 @@ def generate(path: Path, rows: int, words: int) -> None:
 def check(path: str, model: str) -> float:
     import pairtune
 
-    started = time.perf_counter()
+    started = time.process_time()
     str(pairtune.check(path))
-    return time.perf_counter() - started
+    return time.process_time() - started
 
 
 def prepare(path: str, model: str) -> float:
@@ -74,7 +74,7 @@ def prepare(path: str, model: str) -> float:
 
     tokenizer = load_tokenizer(model)
     limit = length_limit(load_config(model), tokenizer)
-    started = time.perf_counter()
+    started = time.process_time()
     splits = read_splits(path, Config())
     assert splits.train is not None
     find(splits).short()
@@ -82,7 +82,7 @@ def prepare(path: str, model: str) -> float:
     limits = choose_limits(splits.train, tokenizer, limit)
     tokens = [cached_tokens(pairs, tokenizer, limits) for _, pairs in splits.items()]
     assert sum(map(len, tokens)) == sum(len(pairs) for _, pairs in splits.items())
-    return time.perf_counter() - started
+    return time.process_time() - started
 
 
 def peak_bytes() -> int:
@@ -97,12 +97,10 @@ def peak_bytes() -> int:
 def measure(stage: str, path: Path, model: str) -> list[str]:
     command = [sys.executable, __file__, "--stage", stage, "--file", str(path), "--model", model]
     environment = {**os.environ, "PAIRTUNE_CACHE": str(path.parent / "cache")}
-    started = time.perf_counter()
     done = subprocess.run(command, env=environment, capture_output=True, encoding="utf-8")
-    whole = time.perf_counter() - started
     if done.returncode:
         sys.exit(f"The stage {stage} failed:\n{done.stderr}")
-    work, peak = json.loads(done.stdout.splitlines()[-1])
+    work, whole, peak = json.loads(done.stdout.splitlines()[-1])
     return [f"{work:.1f}", f"{whole:.1f}", f"{peak / 2**20:,.0f}"]
 
 
@@ -116,7 +114,7 @@ def main() -> None:
     args = parser.parse_args()
     if args.stage:
         seconds = {"check": check, "prepare": prepare}[args.stage](args.file, args.model)
-        print(json.dumps([seconds, peak_bytes()]))
+        print(json.dumps([seconds, time.process_time(), peak_bytes()]))
         return
 
     results = [["stage", "pairs", "CSV, MiB", "work, s", "with start-up, s", "peak RSS, MiB"]]
