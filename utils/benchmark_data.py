@@ -21,7 +21,7 @@ from pathlib import Path
 
 import psutil
 
-from pairtune.data.bundled import sample_folder
+from pairtune.data.folder import sample_folder
 from pairtune.utils.console import table
 
 STAGES = {"check": "check", "prepare": "prepare", "prepare again": "prepare"}

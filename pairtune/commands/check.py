@@ -5,7 +5,7 @@ import os
 import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice, repeat
 from pathlib import Path
@@ -14,12 +14,15 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from pydantic import Field
 from tyro.conf import Positional
 
-from pairtune.data.findings import Findings, find
+from pairtune.data.findings import Findings, Problem, doubtful_labels, find
+from pairtune.data.labels import label_number
 from pairtune.data.language import detect_language
 from pairtune.data.pairs import Pairs
+from pairtune.data.read.reader import tell
 from pairtune.data.read.settings import Reading
-from pairtune.data.splits import read_splits
-from pairtune.tasks import kind_of, task_name
+from pairtune.data.splits import complete, read_splits
+from pairtune.tasks import choose_task, kind_of, task_name
+from pairtune.utils.console import silence
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.files import to_json
 from pairtune.utils.result import Result
@@ -70,11 +73,21 @@ def check(path: Any = None, **settings: Any) -> Result:
         if getattr(options, flag) is not None and options.model is None:
             raise PairtuneError(f"--{flag} counts a model's tokens, so it needs --model.")
     source = options.data_dir if path is None else path
-    splits = read_splits(source, options, kind=kind_of(options.task), hold_out=False)
+    kind = kind_of(options.task)
+    splits = read_splits(source, options, kind=kind, hold_out=False)
     named = dict(splits.items())
-    if list(named) == ["train"] and not _has_splits(source):
+    if list(named) == ["train"] and not _has_splits(source) and not options.train_file:
         named = {"file": named["train"]}
+    labels = {label for pairs in named.values() for label in pairs.labels}
+    task = task_name(options.task, labels)
+    advice = []
+    if options.task == "auto" and next(iter(named.values())).implied:
+        task = "ranking"
+    elif (options.task, task) == ("auto", "classification") and _could_be_ratings(labels):
+        advice = ["The labels are read as classes. If they are on a scale: --task regression"]
+    doubt = doubtful_labels(splits, kind)
     if options.rows:
+        tell(advice + ([f"Warning: line {doubt.lines[0][0]}: {doubt.message}."] if doubt else []))
         return _Rows(named)
     tokens = None
     if options.model is not None:
@@ -90,8 +103,29 @@ def check(path: Any = None, **settings: Any) -> Result:
             max_length_a=options.max_length_a,
             max_length_b=options.max_length_b,
         )
-    task = task_name(options.task, {label for pairs in named.values() for label in pairs.labels})
-    return _Checked(splits.notes, task, find(named, kind_of(task)), tokens)
+    findings, first = find(named, kind_of(task)), next(iter(named))
+    try:
+        with silence():
+            # --max_rows cuts the splits after the hold-out, which needs the whole file.
+            ready = (
+                read_splits(source, options, kind=kind)
+                if options.max_rows
+                else complete(splits, kind)
+            )
+            choose_task(options.task, ready)
+        advice += [line for line in ready.notes if "--group_column" in line]
+    except PairtuneError as error:
+        refused = Problem("refused", first, 1, f"training would stop: {str(error).rstrip('.')}")
+        findings.problems.insert(
+            0, replace(doubt, split=first if len(named) == 1 else doubt.split) if doubt else refused
+        )
+    tell(advice)
+    return _Checked(splits.notes + advice, task, findings, tokens)
+
+
+def _could_be_ratings(labels: set[str | None]) -> bool:
+    numbers = [label_number(label) for label in labels if label is not None]
+    return len(numbers) >= 4 and None not in numbers
 
 
 @dataclass(frozen=True, repr=False)
@@ -116,12 +150,14 @@ class _Checked(Result):
 
     def __str__(self) -> str:
         lines = []
-        splits = self._findings.splits.values()
-        for heading, pairs in zip(self._findings.split_lines(), splits, strict=True):
+        splits = self._findings.splits.items()
+        for heading, (name, pairs) in zip(self._findings.split_lines(), splits, strict=True):
             lines.append(heading)
             for end, row in _ends(pairs, 100).items():
                 lines.append(printable(f"  {end}: {pairs.source}, {pairs.unit} {row.pop('line')}"))
                 lines += [printable(f"    {key:6}  {_cell(value)}") for key, value in row.items()]
+            if shared := self._findings.summaries[name].get("shared_texts"):
+                lines.append(f"  rows with a text that train has in another pair: {shared:,}")
             lines.append("")
         lines.append(f"Task: {self._task}. The text looks {_LANGUAGES[self._language]}.")
         if problems := self._findings.problem_lines():

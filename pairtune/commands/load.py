@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from pairtune.data.pairs import Pairs
-from pairtune.data.read.choice import Columns
+from pairtune.data.read.columns import Columns
 from pairtune.data.read.reader import Reader, describe, tell
 from pairtune.data.read.settings import Reading
 from pairtune.evaluation.checkpoint import no_calibration, open_checkpoint

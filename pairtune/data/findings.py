@@ -1,22 +1,45 @@
 """What is in a data set, and what is wrong with it."""
 
+import re
 from collections import Counter
-from dataclasses import asdict, dataclass
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field
+from itertools import combinations
 from typing import Any
 
 import numpy as np
 
 from pairtune.data.labels import GUESSED, LabelKind, are_scores, label_number, order_labels
 from pairtune.data.pairs import Pairs, Splits
-from pairtune.data.problems import Problem, find_problems
-from pairtune.data.repeats import matching_rows
+from pairtune.data.repeats import EMPTY, first_rows, matching_rows, pair_keys, text_keys
 from pairtune.data.tokens.sequences import Limits, Tokens
+from pairtune.utils.errors import PairtuneError
 from pairtune.utils.wording import count, excerpt, printable, share
 
 _SHOWN = 5
 """Examples of a problem in text, and lines in an example."""
 _LABELS_SHOWN, _LABELS_KEPT = 12, 1000
 _MUCH_CUT, _MUCH_UNKNOWN = 0.05, 0.02
+_KEPT = 100
+"""Examples kept of a problem, and lines kept of an example."""
+_IMBALANCE = 4
+"""The commonest class over the rarest."""
+_FEW_CLASSES = 12
+_MUCH_SHARED = 0.1
+_MILD = ("duplicate", "unlabelled", "shared_text")
+_LIST = re.compile(r"""[\[({]\s*(-?[\d.]+|'[^']*'|"[^"]*")[\s,]+[^\s,].*[\])}]|\[[^,]+,.+\]""")
+
+
+@dataclass(frozen=True)
+class Problem:
+    kind: str
+    split: str
+    count: int
+    message: str
+    lines: list[list[int]] = field(default_factory=list)
+    """The first examples, each the lines of the split's file that belong together."""
+    other_split: str | None = None
+    """For a leak, where the pair was first. An example is then [line here, line there]."""
 
 
 @dataclass(frozen=True)
@@ -66,7 +89,59 @@ def find(splits: Splits | dict[str, Pairs], kind: LabelKind = GUESSED) -> Findin
     if kind.scale is None:
         kind = LabelKind(are_scores(label for labels in counts.values() for label in labels))
     summaries = {name: _summarize(pairs, counts[name], kind) for name, pairs in named}
-    return Findings(dict(named), summaries, find_problems(named, counts, kind))
+    problems = [leak for two in combinations(named, 2) for leak in _leaks(*two[0], *two[1])]
+    for name, pairs in named:
+        problems += _label_problems(name, pairs, counts, kind)
+        problems += _repeats(name, pairs)
+        empty = (text_keys(pairs) == EMPTY).any(axis=0)
+        problems += _rows("empty_text", name, pairs, empty, "with an empty text")
+        if name != "train" and (train := dict(named).get("train")):
+            problems += _shared(train, name, pairs, kind, summaries[name])
+    return Findings(dict(named), summaries, sorted(problems, key=lambda each: each.kind in _MILD))
+
+
+def refuse_doubtful_labels(splits: Splits, kind: LabelKind) -> None:
+    """Stop where labels would train, but hardly as meant. `kind` is what --task asked for."""
+    if problem := doubtful_labels(splits, kind):
+        pairs = dict(splits.items())[problem.split]
+        raise PairtuneError(
+            f"{pairs.source}, {pairs.unit} {problem.lines[0][0]}: {problem.message}."
+        )
+
+
+def doubtful_labels(splits: Splits, kind: LabelKind) -> Problem | None:
+    if splits.released:
+        return None
+    counts = sum(
+        (Counter(filter(None, pairs.labels)) for _, pairs in splits.items()), Counter[str]()
+    )
+    values = {label: label_number(label) for label in counts}
+    words = [label for label in counts if values[label] is None]
+    odd = {label for label in words if len(label) < 1000 and _LIST.fullmatch(label)}
+    if kind == GUESSED:
+        # "a|b" is two labels if a and b are each one.
+        parts = {label: re.split(r" ?[,;|] ?", label) for label in words}
+        odd |= {
+            label for label, each in parts.items() if len(each) > 1 and all(map(counts.get, each))
+        }
+    name, message = "multi_label", (
+        "a row has several labels, {}, but a model learns one for each pair. Keep one label a row, "
+        "or train a model for each label"
+    )  # fmt: skip
+    if not odd and kind == GUESSED and not words:
+        odd = {label for label, value in values.items() if value and not value.is_integer()}
+        strays, total = sum(map(counts.__getitem__, odd)), counts.total()
+        if strays > max(1, total / 100) or len(counts) - len(odd) > min(10, total / 4):
+            return None
+        name, message = "stray_score", (
+            "the label {} is a fraction among whole numbers, which would turn classes into scores. "
+            "Mend it, or pass --task regression if they are scores"
+        )  # fmt: skip
+    for split, pairs in splits.items() if odd else ():
+        if len(rows := np.flatnonzero(_having(pairs, odd))):
+            said = message.format(_quote(str(pairs.labels[rows[0]])))
+            return Problem(name, split, len(rows), said, [pairs.lines[rows[:_KEPT]].tolist()])
+    return None
 
 
 def leaked(train: Pairs, other: Pairs) -> np.ndarray:
@@ -130,3 +205,122 @@ def _describe(name: str, summary: dict[str, Any]) -> str:
         parts.append(f"{summary['unlabelled']:,} unlabelled")
     queries = f" in {summary['queries']:,} queries" if "queries" in summary else ""
     return f"{name}: {count(rows, 'row')}{queries}" + (f"; {', '.join(parts)}" if parts else "")
+
+
+def _leaks(earlier_name: str, earlier: Pairs, name: str, pairs: Pairs) -> Iterator[Problem]:
+    there = matching_rows(earlier, pairs)
+    rows = np.flatnonzero(there >= 0)
+    if len(rows):
+        message = f"{_part(rows, pairs)} also in {earlier_name}"
+        if swapped := int((~np.isin(pair_keys(pairs)[rows], pair_keys(earlier))).sum()):
+            message += f", {swapped:,} with the texts swapped"
+        lines = np.column_stack([pairs.lines[rows[:_KEPT]], earlier.lines[there[rows[:_KEPT]]]])
+        yield Problem("leak", name, len(rows), message, lines.tolist(), earlier_name)
+
+
+def _shared(
+    train: Pairs, name: str, pairs: Pairs, kind: LabelKind, summary: dict[str, Any]
+) -> Iterator[Problem]:
+    """Rows that have a text or a group in train, though not their pair. Adds to the summary."""
+    if train.group_ids and pairs.group_ids:
+        inside = np.fromiter(map(set(train.group_ids).__contains__, pairs.group_ids), bool)
+        yield from _rows("shared_group", name, pairs, inside, "with a group that is also in train")
+    if pairs.text_b is None or not len(pairs):
+        return
+    known, first = np.unique(text_keys(train), return_index=True)
+    keys = text_keys(pairs)
+    at = np.minimum(np.searchsorted(known, keys), len(known) - 1)
+    seen = (known[at] == keys) & (keys != EMPTY) & ~leaked(train, pairs)
+    rows = np.flatnonzero(seen.any(axis=0))
+    summary["shared_texts"] = len(rows)
+    if len(rows) >= max(4, _MUCH_SHARED * len(pairs)):
+        there = first[at[seen.argmax(axis=0), np.arange(len(pairs))][rows]] % len(train)
+        message = f"{_part(rows, pairs)} with a text that train has in another pair"
+        if not kind.scale and None not in pairs.labels:
+            other = sum(
+                pairs.labels[a] != train.labels[b] for a, b in zip(rows, there, strict=True)
+            )
+            message += f", {other:,} with another label there"
+        lines = np.column_stack([pairs.lines[rows[:_KEPT]], train.lines[there[:_KEPT]]])
+        yield Problem("shared_text", name, len(rows), message, lines.tolist(), "train")
+
+
+def _repeats(name: str, pairs: Pairs) -> Iterator[Problem]:
+    """Order counts here: in entailment, a swapped pair rightly has a label of its own."""
+    first = first_rows(pair_keys(pairs))
+    rows = np.flatnonzero(np.bincount(first)[first] > 1)
+    if not len(rows):
+        return
+    numbers: dict[str | None, int] = {None: 0}
+    labels = np.array([numbers.setdefault(pairs.labels[row], len(numbers)) for row in rows])
+    pair, labelled = first[rows], labels > 0
+    version = pair * len(numbers) + labels
+
+    distinct, versions = np.unique(np.unique(version[labelled]) // len(numbers), return_counts=True)
+    if len(disputed := distinct[versions > 1]):
+        what = count(len(disputed), "text" if pairs.text_b is None else "pair")
+        lines = [pairs.lines[rows[(pair == key) & labelled][:_KEPT]] for key in disputed[:_KEPT]]
+        message = f"{what} with conflicting labels"
+        yield Problem("conflict", name, len(disputed), message, [x.tolist() for x in lines])
+
+    distinct, copies = np.unique(version, return_counts=True)
+    if extra := len(rows) - len(distinct):
+        lines = [pairs.lines[rows[version == key][:_KEPT]] for key in distinct[copies > 1][:_KEPT]]
+        message = f"{count(extra, 'duplicate row')}"
+        yield Problem("duplicate", name, extra, message, [x.tolist() for x in lines])
+
+
+def _label_problems(
+    name: str, pairs: Pairs, counts: dict[str, Counter[str | None]], kind: LabelKind
+) -> Iterator[Problem]:
+    labels = {label: number for label, number in counts[name].items() if label is not None}
+    if labels and counts[name][None]:
+        yield from _rows("unlabelled", name, pairs, _having(pairs, {None}), "with no label")
+    if kind.scale:
+        if words := {label for label in labels if label_number(label) is None}:
+            what = f"with a label that is no number, such as {_quote(min(words))}"
+            yield from _rows("not_a_number", name, pairs, _having(pairs, words), what)
+        return
+    known = counts.get("train", counts[name]).keys() - {None}
+    if known and (unseen := labels.keys() - known):
+        what = f"with a label that train lacks, such as {_quote(min(unseen))}"
+        yield from _rows("unseen_label", name, pairs, _having(pairs, set(unseen)), what)
+    if not labels:
+        return
+    most, least = max(labels, key=labels.__getitem__), min(labels, key=labels.__getitem__)
+    if len(labels) == 1:
+        yield Problem("one_class", name, labels[most], f"one class only, {_quote(most)}")
+    # The other splits follow the first, and few right answers is the nature of ranking.
+    if name != next(iter(counts)) or kind.by_query:
+        return
+    if len(labels) > max(_FEW_CLASSES, sum(labels.values()) / 3):
+        message = (
+            f"{len(labels):,} different labels, too many to learn as classes. Pass --label_column "
+            "if this is the wrong column, or --task regression if they are scores"
+        )
+        yield Problem("many_classes", name, len(labels), message)
+    elif labels[most] >= _IMBALANCE * labels[least]:
+        message = (
+            f"imbalanced classes: {_quote(most)} has {count(labels[most], 'row')} and "
+            f"{_quote(least)} has {labels[least]:,}. Accuracy may mislead; consider "
+            "--class_weights balanced and --metric macro_f1"
+        )
+        yield Problem("imbalance", name, labels[least], message)
+
+
+def _rows(kind: str, name: str, pairs: Pairs, mask: np.ndarray, what: str) -> Iterator[Problem]:
+    if len(rows := np.flatnonzero(mask)):
+        lines = [pairs.lines[rows[:_KEPT]].tolist()]
+        yield Problem(kind, name, len(rows), f"{count(len(rows), 'row')} {what}", lines)
+
+
+def _part(rows: np.ndarray, pairs: Pairs) -> str:
+    return f"{count(len(rows), 'row')} ({share(len(rows), len(pairs))})"
+
+
+def _having(pairs: Pairs, labels: set[Any]) -> np.ndarray:
+    return np.fromiter(map(labels.__contains__, pairs.labels), bool, len(pairs))
+
+
+def _quote(label: str) -> str:
+    return f'"{excerpt(label, 40)}"'

@@ -1,9 +1,9 @@
 """Rows as they were read: the form in which data travels through the rest of the program."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ import xxhash
 from pairtune.data.labels import LabelKind
 from pairtune.data.read.settings import Remembered
 
-PER_ROW = ("text_a", "text_b", "labels", "queries", "group_ids")
+PER_ROW = ("text_a", "text_b", "labels", "queries", "group_ids", "split_names")
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +36,12 @@ class Pairs:
     """From --group_column: rows with the same id belong in the same split or fold."""
     implied: LabelKind | None = None
     """What the file's shape says of the task: triples are for ranking."""
+    split_names: list[str] | None = None
+    """The cells of a split column."""
+    origin: tuple[Callable[..., Any], ...] = ()
+    """For `source_rows`: each of these opens one of the input's files again."""
+    places: np.ndarray | None = None
+    """Which of all those files' rows these are."""
 
     def __len__(self) -> int:
         return len(self.text_a)
@@ -50,7 +56,14 @@ class Pairs:
             for name in PER_ROW
             if (cells := getattr(self, name)) is not None
         }
-        return replace(self, lines=self.lines[picked], **columns)
+        places = None if self.places is None else self.places[picked]
+        return replace(self, lines=self.lines[picked], places=places, **columns)
+
+    def first(self, count: int | None) -> "Pairs":
+        return self if count is None or len(self) <= count else self.take(range(count))
+
+    def texts(self, row: int) -> tuple[str, str | None]:
+        return self.text_a[row], None if self.text_b is None else self.text_b[row]
 
     def labelled(self) -> "Pairs":
         """The rows that have a label."""
@@ -85,10 +98,24 @@ class Splits:
     test: Pairs | None
     notes: list[str] = field(default_factory=list)
     """The guesses made in reading it, a line each."""
+    whole: bool = False
+    """Whether it came as one file or table, and not as splits."""
+    released: bool = False
+    """Whether it was read as 0.1.0 read it."""
 
     def items(self) -> list[tuple[str, Pairs]]:
         named = {"train": self.train, "dev": self.dev, "test": self.test}
         return [(name, pairs) for name, pairs in named.items() if pairs is not None]
+
+
+def join(parts: Sequence[Pairs]) -> Pairs:
+    def column(name: str) -> Any:
+        cells = [getattr(part, name) for part in parts]
+        return None if None in cells else list(chain.from_iterable(cells))
+
+    lines = np.concatenate([part.lines for part in parts])
+    columns = {name: column(name) for name in PER_ROW}
+    return replace(parts[0], lines=lines, origin=(), places=None, **columns)
 
 
 def _digest(*columns: Sequence[str | None]) -> str:

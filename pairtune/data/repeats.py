@@ -29,6 +29,14 @@ def text_keys(pairs: Pairs) -> np.ndarray:
     return _keys[pairs]
 
 
+def take(pairs: Pairs, rows: np.ndarray) -> Pairs:
+    """`pairs.take`, which keeps any keys already worked out."""
+    taken = pairs.take(rows)
+    if pairs in _keys:
+        _keys[taken] = _keys[pairs][:, rows]
+    return taken
+
+
 def pair_keys(pairs: Pairs, either_order: bool = False) -> np.ndarray:
     """(rows,) uint64."""
     keys = text_keys(pairs)

@@ -1,24 +1,27 @@
 """A data set's train, dev and test splits, all read the same way."""
 
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 
-from pairtune.data import hub
-from pairtune.data.folder import SPLITS, assign_files, choose_names, list_folder
-from pairtune.data.holdout import cut
+import numpy as np
+
+from pairtune.data import folder, hub
+from pairtune.data.folder import SPLITS, split_named, split_value
+from pairtune.data.holdout import hold_out as cut
 from pairtune.data.labels import GUESSED, LabelKind
-from pairtune.data.pairs import Pairs, Splits
-from pairtune.data.read.reader import Reader, Source, describe, first_rows, join, tell
+from pairtune.data.pairs import Pairs, Splits, join
+from pairtune.data.read.reader import Reader, Source, describe, tell
 from pairtune.data.read.settings import Reading, Remembered
-from pairtune.data.read.table import counted
+from pairtune.data.read.table import counted, shown
 from pairtune.data.spellings import settle_labels
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.settings import narrow
 
-_Parts = list[tuple[Source, str | None]]
-"""The files or tables of one split, with their names for messages."""
+_Found = dict[str, list[tuple[Source, str | None]]]
+"""The files or tables of each split, with their names for messages. A lone one has the key ""."""
 
 
 def read_splits(
@@ -38,107 +41,162 @@ def read_splits(
     and cuts as 0.1.0 did, so that its runs find their rows again.
     """
     notes: list[str] = []
-    found = _locate(source, options.demo, notes)
-    lone = "" in found
-    found = {"train": found[""]} if lone else found
-    if hold_out and "train" not in found and (only is None or "train" in only):
-        place = source if isinstance(source, str | os.PathLike) else "The data"
-        raise PairtuneError(
-            f"{place} has no train split, only {' and '.join(found)}. Add "
-            f"{'train_demo.csv' if options.demo else 'train.csv'}, or give one file to be split."
+    options = narrow(Reading, asdict(options))
+    opener = partial(Reader, kind=kind, remembered=remembered, released=released)
+    found, spare = _locate(source, options, opener, released, notes)
+    whole = list(found) == [""]
+    found = {"train" if split == "" else split: parts for split, parts in found.items()}
+
+    def read(whole_train: bool) -> tuple[dict[str, Pairs], list[Reader], list[str]]:
+        said: list[str] = []
+        readers: list[Reader] = []
+        ready = {
+            split: parts[0][0] for split, parts in found.items() if isinstance(parts[0][0], Pairs)
+        }
+        raw: dict[str, Pairs] = {}
+        for split in (split for split in SPLITS if split in found and split not in ready):
+            limit = None if whole_train and split == "train" else options.max_rows
+            shards: list[Pairs] = []
+            for part, name in found[split]:
+                if limit is None or sum(map(len, shards)) < limit:
+                    like = readers[0].like if readers else None
+                    readers.append(
+                        opener(part, replace(options, max_rows=limit), said, name=name, like=like)
+                    )
+                    shards.append(readers[-1].read())
+            raw[split] = _join_shards(shards)
+        if "train" in raw and raw["train"].split_names:
+            if options.max_rows and not whole_train:
+                return read(whole_train=True)
+            raw = _by_column(raw, options.split_column is not None, said)
+        settled = settle_labels(
+            [*raw.values()], options.minus_one, said, kind, remembered, released
         )
-    cutting = hold_out and "train" in found
+        return ready | dict(zip(raw, settled, strict=True)), readers, said
+
     # Held-out rows are drawn from the whole file, so that no --max_rows moves one into train.
-    splits, said = _read_all(
-        found, options, kind, remembered, released, whole_train=cutting and "dev" not in found
-    )
-    if cutting and "dev" in splits and not any(splits["dev"].labels):
-        if options.max_rows is not None:
-            splits, said = _read_all(found, options, kind, remembered, released, whole_train=True)
-        said.append(f"{splits.pop('dev').source} has no labels, so it cannot serve as dev.")
-    notes += said
-    if cutting and "dev" not in splits:
-        splits |= _hold_out(splits["train"], ["dev", "test"] if lone else ["dev"], kind, notes)
-    elif cutting and (only is None or "train" in only):
-        _require_labels(splits["train"])
-    tell(notes)
-    kept = {name: pairs for name, pairs in splits.items() if only is None or name in only}
-    kept = {name: first_rows(pairs, options.max_rows) for name, pairs in kept.items()}
-    return Splits(kept.get("train"), kept.get("dev"), kept.get("test"), notes)
+    named, readers, said = read(whole_train=hold_out and "dev" not in found)
+    if hold_out and options.max_rows and "dev" in found and not any(named["dev"].labels):
+        named, readers, said = read(whole_train=True)
+    tables = {records.source for reader in readers for records in reader.records.values()}
+    if spare := [file.name for file in spare if str(file) not in tables]:
+        more = f" and {len(spare) - 8:,} more" * (len(spare) > 8)
+        notes.append(
+            f"Not read: {', '.join(spare[:8])}{more}. To use a file: --train_file, --dev_file or "
+            "--test_file"
+        )
+    notes = list(dict.fromkeys([*notes, *describe(readers), *said]))
+    train, dev, test = map(named.get, SPLITS)
+    splits = Splits(train, dev, test, notes, whole and len(named) == 1, released)
+    if hold_out and (train or only is None or "train" in only):
+        place = str(source) if isinstance(source, str | os.PathLike) else "The data"
+        splits = complete(splits, kind, place, need_labels=only is None or "train" in only)
+    tell(splits.notes)
+    kept = {n: p.first(options.max_rows) for n, p in splits.items() if only is None or n in only}
+    return replace(splits, train=kept.get("train"), dev=kept.get("dev"), test=kept.get("test"))
 
 
-def _locate(source: Source, demo: bool, notes: list[str]) -> Mapping[str, _Parts]:
-    """The parts of each split. A single file or table has the key ""."""
-    if source is None:
-        from pairtune.data.bundled import sample_folder
+def complete(
+    splits: Splits, kind: LabelKind, place: str = "The data", need_labels: bool = True
+) -> Splits:
+    """The splits that training needs: what is missing is held out from train."""
+    train, dev, notes = splits.train, splits.dev, list(splits.notes)
+    if train is None:
+        raise PairtuneError(
+            f"{place} has no train split, only {' and '.join(dict(splits.items()))}. Add "
+            "train.csv (train_demo.csv for --demo), pass --train_file, or give a single file."
+        )
+    has_dev = dev is not None and any(dev.labels)
+    if not any(train.labels) and (need_labels or not has_dev):
+        raise PairtuneError(
+            f"{train.source} has no labels to train on. Add a column named label, or name the "
+            "one that holds them with --label_column."
+        )
+    if has_dev:
+        return splits
+    if dev is not None:
+        notes.append(f"{dev.source} has no labels, so it cannot serve as dev.")
+    kind = train.implied if kind == GUESSED and train.implied else kind
+    train, dev, *test = cut(train, 2 if splits.whole else 1, kind, splits.released, notes)
+    return replace(splits, train=train, dev=dev, test=next(iter(test), splits.test), notes=notes)
 
-        source = sample_folder()
+
+def _locate(
+    source: Source,
+    options: Reading,
+    opener: Callable[..., Reader],
+    released: bool,
+    notes: list[str],
+) -> tuple[_Found, list[Path]]:
+    """Also gives the folder's other data files."""
+    given = {split: file for split in SPLITS if (file := getattr(options, f"{split}_file"))}
+    flagged: _Found = {split: [(file, None)] for split, file in given.items()}
+    if source is None and given:
+        return flagged, []
+    source = folder.sample_folder() if source is None else source
     if hub.is_hub(source):
-        return {split: [*parts] for split, parts in hub.fetch(str(source), demo, notes).items()}
+        fetched = hub.fetch(str(source), options.demo, notes)
+        return _with(flagged, {split: [*parts] for split, parts in fetched.items()}), []
     if isinstance(source, Mapping):
-        given = {str(key): part for key, part in source.items() if part is not None}
-        chosen = choose_names("The data", given, notes)
-        if not chosen:
+        parts = {str(key): part for key, part in source.items() if part is not None}
+        if not (chosen := folder.choose_names("The data", parts, notes)):
             raise PairtuneError(
-                f"The data has the keys {', '.join(given) or '(none)'}, but a dict must map train, "
+                f"The data has the keys {', '.join(parts) or '(none)'}, but a dict must map train, "
                 "dev and test to files or DataFrames. For columns, make a DataFrame of them."
             )
-        if unused := [key for key in given if key not in chosen.values()]:
+        if unused := [key for key in parts if key not in chosen.values()]:
             notes.append(f"Not read, since it is not train, dev or test: {', '.join(unused)}.")
-        return {split: [(given[key], _name(given[key], key))] for split, key in chosen.items()}
-    if isinstance(source, str | os.PathLike):
-        folder = Path(os.path.expanduser(source))  # noqa: PTH111 (Path's raises on "~$book.xlsx")
-        if os.path.isdir(folder):  # noqa: PTH112 (Path's raises on a name that is too long)
-            files = assign_files(str(source), list_folder(folder), demo, notes)
-            return {split: [(folder / file, None) for file in files[split]] for split in files}
-    if demo:
-        raise PairtuneError("--demo reads train_demo.csv and its siblings, so it needs a folder.")
-    return {"": [(source, None)]}
+        return {
+            split: [(parts[k], _name(parts[k], k))] for split, k in chosen.items()
+        } | flagged, []
+    # Path's own methods raise on "~$book.xlsx", and on a name that is too long.
+    home = Path(os.path.expanduser(source)) if isinstance(source, str | os.PathLike) else None  # noqa: PTH111
+    if home is None or not os.path.isdir(home):  # noqa: PTH112
+        if options.demo:
+            raise PairtuneError(
+                "--demo reads train_demo.csv and its siblings, so it needs a folder."
+            )
+        return _with(flagged, {"": [(source, None)]}), []
+
+    def worth(file: str) -> int:
+        try:
+            return 1 + any(opener(home / file, replace(options, max_rows=100), []).read().labels)
+        except PairtuneError:
+            return 0
+
+    flagged = {s: [(home / f if os.path.isfile(home / f) else f, None)] for s, f in given.items()}  # noqa: PTH113
+    taken = [parts[0][0] for parts in flagged.values()] + [options.table_a, options.table_b]
+    real = {os.path.realpath(os.path.expanduser(file)) for file in taken if file}  # noqa: PTH111
+    data = [
+        f
+        for f in folder.list_folder(home)
+        if folder.is_data(f) and os.path.realpath(home / f) not in real
+    ]
+    left = [file for file in data if split_named(file) not in given]
+    if released:
+        left = [file for file in left if not folder.is_eval(file)] or left
+    if "train" in given:
+        left = [file for file in left if split_named(file)]
+    files: dict[str, list[str]] = {}
+    if left or not given:
+        files = folder.assign_files(
+            str(source), left, options.demo, notes, None if released else worth
+        )
+    used = {file for names in files.values() for file in names}
+    spare = [f for f in sorted(data) if f not in used and ("demo" in f.lower()) == options.demo]
+    spare = [home / file for file in spare if not any(file in line for line in notes)]
+    return _with(flagged, {s: [(home / file, None) for file in files[s]] for s in files}), spare
+
+
+def _with(flagged: _Found, found: _Found) -> _Found:
+    """Beside files that flags name, a lone file is the training split."""
+    if "" in found and "train" in flagged:
+        raise PairtuneError("Give the training file once: as the data, or with --train_file.")
+    return {(split or "train") if flagged else split: found[split] for split in found} | flagged
 
 
 def _name(part: Source, key: str) -> str | None:
     return None if isinstance(part, str | os.PathLike) else f"the {key} {type(part).__name__}"
-
-
-def _read_all(
-    found: Mapping[str, _Parts],
-    options: Reading,
-    kind: LabelKind,
-    remembered: Remembered | None,
-    released: bool,
-    whole_train: bool,
-) -> tuple[dict[str, Pairs], list[str]]:
-    notes: list[str] = []
-    readers: list[Reader] = []
-    ready: dict[str, Pairs] = {}
-    raw: dict[str, Pairs] = {}
-    for split in filter(found.__contains__, SPLITS):
-        if isinstance(given := found[split][0][0], Pairs):
-            ready[split] = given
-            continue
-        limit = None if whole_train and split == "train" else options.max_rows
-        reading = narrow(Reading, asdict(options) | {"max_rows": limit})
-        shards: list[Pairs] = []
-        for source, name in found[split]:
-            if limit is None or sum(map(len, shards)) < limit:
-                like = readers[0] if readers else None
-                readers.append(
-                    Reader(
-                        source,
-                        reading,
-                        notes,
-                        name=name,
-                        like=like,
-                        kind=kind,
-                        remembered=None if like else remembered,
-                    )
-                )
-                shards.append(readers[-1].read())
-        raw[split] = _join_shards(shards)
-    settled = settle_labels(
-        list(raw.values()), options.minus_one, notes, kind, remembered, released
-    )
-    return ready | dict(zip(raw, settled, strict=True)), [*describe(readers), *notes]
 
 
 def _join_shards(shards: list[Pairs]) -> Pairs:
@@ -147,26 +205,36 @@ def _join_shards(shards: list[Pairs]) -> Pairs:
         return shards[0]
     for at in range(1, len(shards)):
         shards[at] = replace(shards[at], lines=shards[at].lines + shards[at - 1].lines[-1])
-    more = counted(len(shards) - 1, "more part")
-    return replace(join(shards), source=f"{shards[0].source} and {more}")
+    pairs, origin = join(shards), tuple(shard.origin[0] for shard in shards)
+    source = f"{shards[0].source} and {counted(len(shards) - 1, 'more part')}"
+    return replace(pairs, source=source, origin=origin, places=np.arange(len(pairs)))
 
 
-def _require_labels(train: Pairs) -> None:
-    if not any(train.labels):
-        raise PairtuneError(
-            f"{train.source} has no labels to train on. Add a column named label, or name the "
-            "one that holds them with --label_column."
+def _by_column(read: dict[str, Pairs], asked: bool, notes: list[str]) -> dict[str, Pairs]:
+    """Deal the training file's rows to the splits that its split column names."""
+    pairs = read["train"]
+    cells = pairs.split_names or []
+    meaning = {cell: split_value(cell) for cell in dict.fromkeys(cells)}
+    named = [split for split in SPLITS if split in meaning.values()]
+    if len(meaning) == 1 and not asked:
+        return read
+    if clash := [split for split in named[1:] if split in read]:
+        if asked:
+            raise PairtuneError(
+                f"Both the split column of {pairs.source} and {read[clash[0]].source} give "
+                f"{clash[0]} rows. Give {pairs.source} alone, or leave out --split_column."
+            )
+        notes.append(
+            f"Warning: the split column of {pairs.source} is not used, since there is a "
+            f"{clash[0]} file, so all its rows are trained on. For --split_column, give it alone."
         )
-
-
-def _hold_out(
-    train: Pairs, names: list[str], kind: LabelKind, notes: list[str]
-) -> dict[str, Pairs]:
-    _require_labels(train)
-    parts, how = cut(train, len(names), kind)
-    sizes = [
-        f"{counted(len(part), 'row')} as {name}"
-        for name, part in zip(names, parts[1:], strict=True)
-    ]
-    notes.append(f"Held out {' and '.join(sizes)} from {train.source}, {how}.")
-    return dict(zip(["train", *names], parts, strict=True))
+        return read
+    for cell in (cell for cell, split in meaning.items() if split is None):
+        raise PairtuneError(
+            f"{pairs.where(cells.index(cell))}: the split {shown(cell)} is not train, dev or test. "
+            "Mend it, or pass --split_column none."
+        )
+    splits = np.array([meaning[cell] for cell in cells])
+    notes.append(f"{pairs.source} is split by its column. To ignore that: --split_column none")
+    others = {split: part for split, part in read.items() if split != "train"}
+    return {split: pairs.take(np.flatnonzero(splits == split)) for split in named} | others

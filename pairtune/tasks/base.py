@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
+from pairtune.data.findings import refuse_doubtful_labels
 from pairtune.data.labels import (
     GUESSED,
     LabelKind,
@@ -255,6 +256,7 @@ def task_of(spec: Spec) -> Task:
 
 def choose_task(requested: str, splits: Splits) -> Task:
     """The task that the training labels allow, once every split is known to fit it."""
+    refuse_doubtful_labels(splits, kind_of(requested))
     train = (splits.train or splits.items()[0][1]).labelled()
     if not len(train):
         raise PairtuneError(

@@ -9,7 +9,7 @@ from token_helpers import BERT
 
 import pairtune
 from pairtune.cli import main
-from pairtune.data.bundled import sample_folder
+from pairtune.data.folder import sample_folder
 
 HEADER = "text_a,text_b,label\n"
 
@@ -116,3 +116,13 @@ def test_the_sample_set_is_clean_and_balanced(demo, sizes):
     assert (found["problems"], found["language"]) == ([], "english")
     expected = [{"different": size // 2, "duplicate": size // 2} for size in sizes]
     assert [split["labels"] for split in found["splits"].values()] == expected
+
+
+@pytest.mark.parametrize(
+    ("labels", "kind"),
+    [("01", "refused"), (["", "", ""], "refused"), ([*"01" * 10, "3.8"], "stray_score")],
+)
+def test_what_training_would_refuse_is_a_problem(tmp_path, labels, kind):
+    rows = "".join(f"First {n}.,Second {n}.,{label}\n" for n, label in enumerate(labels))
+    (tmp_path / "all.csv").write_text(f"text_a,text_b,label\n{rows}", encoding="utf-8")
+    assert pairtune.check(tmp_path / "all.csv")["problems"][0]["kind"] == kind

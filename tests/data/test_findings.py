@@ -1,13 +1,22 @@
 import json
+from dataclasses import replace
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from token_helpers import make_pairs
 
-from pairtune.data.findings import find, leaked, token_warnings
+from pairtune.data.findings import (
+    doubtful_labels,
+    find,
+    leaked,
+    refuse_doubtful_labels,
+    token_warnings,
+)
 from pairtune.data.pairs import Splits
 from pairtune.data.tokens.sequences import Limits, Tokens
 from pairtune.tasks import kind_of
+from pairtune.utils.errors import PairtuneError
 
 
 def rows(*triples):
@@ -118,3 +127,29 @@ def test_token_warnings():
     assert warnings(cut=1, unknown=1) == []
     assert "30.0% of the rows are cut at --max_length 10," in warnings(cut=30)[0]
     assert "25.0% of the tokens are unknown to m" in warnings(unknown=250)[0]
+
+
+def test_texts_that_train_has_in_other_pairs_are_counted():
+    train = rows(*[(f"Claim {n}", f"Source {n}", str(n % 2)) for n in range(10)])
+    test = rows(*[(f"New {n}", f"source {n}", str(n % 2 ^ 1)) for n in range(5, 15)])
+    findings = find(Splits(train, None, test))
+    assert findings.summaries["test"]["shared_texts"] == 5
+    assert "5 rows (50.0%) with a text that train has" in findings.lines()[-1]
+    assert "5 with another label there (line 2 = train line 7;" in findings.lines()[-1]
+
+
+@pytest.mark.parametrize(
+    ("odd", "usual", "words"),
+    [("3.8", "01", "fraction"), ("[0, 1]", "01", "several"), ("a|b", "ab", "several")],
+)
+def test_doubtful_labels_are_refused(odd, usual, words):
+    splits = Splits(labelled(usual * 10), labelled([*usual, odd]), None)
+    with pytest.raises(PairtuneError, match=f"line 4: .*{words}"):
+        refuse_doubtful_labels(splits, kind_of("auto"))
+    assert doubtful_labels(replace(splits, released=True), kind_of("auto")) is None
+    assert (doubtful_labels(splits, kind_of("regression")) is None) == ("[" not in odd)
+
+
+@pytest.mark.parametrize("labels", [["0", "2.5", "4", "3.5"], ["Food, drink", "Toys", "(no idea)"]])
+def test_scores_and_names_with_commas_are_not_in_doubt(labels):
+    assert doubtful_labels(Splits(labelled(labels * 9), None, None), kind_of("auto")) is None

@@ -1,4 +1,4 @@
-from collections import Counter
+import random
 
 import pandas as pd
 import pytest
@@ -44,6 +44,8 @@ def sizes(splits):
         "train/part.csv validation/part.csv test/part.csv",
         "train.tsv dev_matched.tsv test.tsv dev_mismatched.tsv msr_train.txt train.py ._test.csv",
         "train.csv dev.csv test.csv train_demo.csv ~$train.xlsx test_predictions.csv",
+        "train.csv eval.csv test_eval.csv",
+        "train.csv dev.csv test.csv eval.csv",
     ],
 )
 def test_file_names(splits, names):
@@ -83,10 +85,11 @@ def test_demo_files(splits):
 def test_one_file_is_cut_by_class_and_always_alike(write):
     path = write(headed(MANY))
     found = read_splits(path, Reading())
-    assert Counter(found.dev.labels) == Counter(found.test.labels) == {"a": 14, "b": 5, "c": 1}
+    assert all({*pairs.labels} == {*"abc"} for _, pairs in found.items())
+    assert 12 <= len(found.dev) <= 28 and 12 <= len(found.test) <= 28
     assert sorted(row for _, pairs in found.items() for row in rows(pairs)) == sorted(MANY)
     again = read_splits(path, Reading(), only=["test"])
-    assert sizes(again) == {"test": 20} and rows(again.test) == rows(found.test)
+    assert list(sizes(again)) == ["test"] and rows(again.test) == rows(found.test)
     assert sizes(read_splits(path, Reading(), hold_out=False)) == {"train": 200}
 
 
@@ -103,20 +106,21 @@ def test_max_rows_leaves_the_rest_unread(splits):
 
 
 def test_a_missing_or_unlabelled_dev_is_cut_from_train(splits):
-    assert sizes(splits({"train.csv": headed(MANY)})) == {"train": 180, "dev": 20}
+    alone = sizes(splits({"train.csv": headed(MANY)}))
+    assert list(alone) == ["train", "dev"] and sum(alone.values()) == 200
     found = splits({"dev.csv": headed(labelled(["-1"] * 3))})
-    assert sizes(found) == {"train": 180, "dev": 20}
+    assert sizes(found) == alone
     assert any("dev.csv has no labels" in line for line in found.notes)
 
 
 def test_train_keeps_rare_classes_and_unlabelled_rows(splits):
     found = splits({"train.csv": headed(labelled(["a"] * 20 + ["rare", "", ""]))})
-    assert found.dev.labels == ["a", "a"] and found.train.labels[-3:] == ["rare", None, None]
+    assert {*found.dev.labels} == {"a"} and found.train.labels[-3:] == ["rare", None, None]
 
 
 def test_scores_are_cut_at_random(splits):
-    found = splits({"all.csv": headed(labelled([str(n / 8) for n in range(100)]))})
-    assert sizes(found) == {"train": 80, "dev": 10, "test": 10}
+    found = splits({"all.csv": headed(labelled([str(n / 8) for n in range(5000)]))})
+    assert sizes(found) == pytest.approx({"train": 4000, "dev": 500, "test": 500}, abs=70)
 
 
 @pytest.mark.parametrize("labels", [("1", "0"), ("yes", "no")])
@@ -185,3 +189,72 @@ def test_a_dict_of_frames_paths_and_pairs(write):
     assert read_splits({"train": found.train, "dev": frame}, Reading()).train is found.train
     with pytest.raises(PairtuneError, match="make a DataFrame"):
         read_splits(frame.to_dict("list"), Reading())
+
+
+@pytest.mark.parametrize(
+    ("task", "settings"), [("auto", {}), ("ranking", {}), ("auto", {"group_column": "text_a"})]
+)
+def test_no_row_changes_split_when_the_file_grows_or_is_shuffled(splits, task, settings):
+    made = [(f"Query {n // 4}?", f"Passage {n}.", str(n % 2)) for n in range(1100)]
+    before = splits({"all.csv": headed(made[:1000])}, task, **settings)
+    random.Random(0).shuffle(made)
+    after = splits({"all.csv": headed(made)}, task, **settings)
+    for name, pairs in before.items():
+        assert {*rows(pairs)} < {*rows(getattr(after, name))}
+
+
+@pytest.mark.parametrize("size", range(6, 40, 3))
+def test_a_small_file_has_every_class_in_train_and_rows_in_every_split(splits, size):
+    found = splits({"all.csv": headed(labelled([*"ab" * size][:size] + ["rare"]))})
+    assert {*found.train.labels} == {"a", "b", "rare"} and len(sizes(found)) == 3
+    assert len(found.dev) and len(found.test) and len(found.train) >= size / 2
+
+
+@pytest.mark.parametrize("flag", ["group_column", "query_column"])
+def test_a_group_stays_in_one_split_for_any_task(splits, flag):
+    made = [(*row, f"shop{n % 30}") for n, row in enumerate(MANY)]
+    found = splits({"all.csv": headed(made, names=(*NAMES, "shop"))}, **{flag: "shop"})
+    assert sum(len({*pairs.group_ids}) for _, pairs in found.items()) == 30
+
+
+def test_a_text_that_repeats_like_a_key_is_pointed_out(splits):
+    files = {"all.csv": headed([(a, f"Article {n % 20}.", y) for n, (a, _, y) in enumerate(MANY)])}
+    assert "--group_column text_b" in splits(files).notes[-1]
+    found = splits(files, group_column="text_b")
+    assert sum(len({*pairs.text_b}) for _, pairs in found.items()) == 20
+
+
+def test_a_split_column(splits):
+    def files(cells, name="split"):
+        made = [(*row, cell) for row, cell in zip(MANY, cells, strict=False)]
+        return {"all.csv": headed(made, names=(*NAMES, name))}
+
+    cells = ["Train"] * 150 + ["validation"] * 20 + ["TEST"] * 30
+    assert sizes(splits(files(cells))) == {"train": 150, "dev": 20, "test": 30}
+    assert sizes(splits(files(cells), max_rows=25)) == {"train": 25, "dev": 20, "test": 25}
+    assert sizes(splits(files(cells, "part"), split_column="part"))["test"] == 30
+    assert sizes(splits(files(cells), split_column="none", hold_out=False)) == {"train": 200}
+    found = splits(files(["train"] * 150 + ["test"] * 50))
+    assert len(found.train) + len(found.dev) == 150 and rows(found.test) == MANY[150:]
+    with pytest.raises(PairtuneError, match="line 3: the split 'trian'"):
+        splits(files(["train", "trian", "test"]))
+
+
+def test_flags_name_the_files_and_unused_ones_are_named(splits, tmp_path):
+    names = ("train.csv", "dev.csv", "hard.csv", "extra.csv")
+    files = {name: headed(ROWS * count) for count, name in enumerate(names, 1)}
+    found = splits(files, dev_file="hard.csv")
+    assert sizes(found) == {"train": 4, "dev": 12}
+    assert any("Not read: dev.csv, extra.csv" in line for line in found.notes)
+    flags = {
+        f"{split}_file": tmp_path / name
+        for split, name in zip(("test", "dev", "train"), names, strict=False)
+    }
+    assert sizes(read_splits(None, Reading(**flags))) == {"train": 12, "dev": 8, "test": 4}
+
+
+@pytest.mark.parametrize("bare", ["x_dev.csv", "dev.csv"])
+def test_a_labelled_file_wins_over_its_unlabelled_copy(splits, bare):
+    copy = headed([row[:2] for row in ROWS], names=NAMES[:2])
+    found = splits({"train.csv": headed(), bare: copy, "x_dev_with_labels.csv": headed()})
+    assert rows(found.dev) == ROWS and f"not {bare}" in found.notes[0]

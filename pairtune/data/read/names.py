@@ -24,10 +24,7 @@ PAIRS = [
 HALVES = {name for pair in PAIRS for name in pair} - {"text"}
 
 
-def _words(text: str) -> list[str]:
-    return text.split()
-
-
+_words = str.split
 FIRST = _words(
     "premise query querytext question questiontext anchor claim prompt original source headline "
     "context text sentence 问题 質問 вопрос"
@@ -52,7 +49,19 @@ SCORES = _words(
     "相似度 スコア оценка"
 )
 
-_QUERY_IDS = {"queryid", "qid", "questionid", "groupid", "topicid", "queryno"}
+PARTNERS = {
+    "evidence": "claim", "response": "prompt", "body": "headline", "positive": "anchor",
+    "paraphrase": "original", "answer": "question",
+}  # fmt: skip
+"""The first text that goes with a second, where several names could."""
+
+_SIDES = [("left", "right"), ("ltable", "rtable"), ("l", "r"), ("1", "2"), ("a", "b")]
+_TRAIT = re.compile(
+    r"(.* )?(topic|category|subject|section|country|region|city|gender|age|price|brand|page|rank"
+    r"|position|version|batch|group|month|day|size|words|tokens|chars|views|votes|round|turn)"
+    r"|(n|num) .*"
+)
+QUERY_IDS = {"queryid", "qid", "questionid", "groupid", "topicid", "queryno"}
 _ID = re.compile(
     r"(.* )?(id|ids|idx|index|uid|guid|uuid|key)( ?\d+| [ab])?|id .*|[qpds]id ?\d*|unnamed 0.*"
     r"|(pair|prompt|query|question|doc|sentence|caption|row|user|test)id ?\d*|no|nr|row|number"
@@ -80,8 +89,41 @@ def names_id(name: str) -> bool:
     return bool(_ID.fullmatch(name_words(name)))
 
 
-def names_query(name: str) -> bool:
-    return name_key(name) in _QUERY_IDS
+def names_split(name: str) -> bool:
+    return bool(
+        re.fullmatch(r"(.* )?(split|set|subset|dataset|partition|fold|usage)", name_words(name))
+    )
+
+
+def names_trait(name: str) -> bool:
+    """Whether the column, such as a topic or a price, says nothing of how two texts relate."""
+    return bool(_TRAIT.fullmatch(name_words(name)))
+
+
+def side_of(name: str) -> tuple[str, str, int] | None:
+    """For "right_name", the field "name", the pair's first mark "left", and the side 1."""
+    words = re.findall(r"\d+|[^\d ]+", name_words(name))
+    for marks in _SIDES if len(words) > 1 else ():
+        for at in reversed(range(len(words))):
+            if words[at] in marks:
+                return " ".join(words[:at] + words[at + 1 :]), marks[0], marks.index(words[at])
+    return None
+
+
+def is_no_field(field: str) -> bool:
+    """Whether twin columns such as label1 and label2 are about the texts, and no part of them."""
+    about = re.search(r"\b(parse|len|length|count|annotator|rater|source|url)\b", field)
+    return bool(about) or names_id(field) or name_key(field) in {*CLASSES, *SCORES}
+
+
+def field_names(names: list[str]) -> list[str]:
+    """The columns' names without the side that they share, so that both texts read alike."""
+    sides = [side_of(name) for name in names]
+    shared = len({side and side[1:] for side in sides}) == 1
+    return [
+        side[0] if side and shared else name_words(name)
+        for name, side in zip(names, sides, strict=True)
+    ]
 
 
 def names_aside(name: str) -> bool:
@@ -89,9 +131,20 @@ def names_aside(name: str) -> bool:
     return bool(_ASIDE.fullmatch(name_words(name)))
 
 
-_KNOWN = {*HALVES, *FIRST, *SECOND, *SINGLE, *CLASSES, *SCORES, "id", "idx", "index"}
+_KNOWN = {*HALVES, *FIRST, *SECOND, *SINGLE, *CLASSES, *SCORES, "id", "idx", "index", "stance"}
 
 
 def is_known(name: str) -> bool:
     # "Question?" and "Answer." are texts, although their keys are names.
-    return name_key(name) in _KNOWN and not name.rstrip().endswith((".", "?", "!"))
+    if name.rstrip().endswith((".", "?", "!")):
+        return False
+    return name_key(name) in _KNOWN or bool(
+        re.fullmatch(r"\w{1,20}(_id| ?ID)|q?id_?[12]", name.strip())
+    )
+
+
+def is_header(cells: list[str]) -> bool:
+    """Whether a row has too many of the usual names to be a pair and its label."""
+    # "Question 1" and q1 are as likely to be made-up texts or ids.
+    keys = {name_key(c) for c in cells if is_known(c) and not re.fullmatch(r"(.* |.)\d", c)}
+    return len(keys) > 2 or (len(keys) == 2 and ("label" in keys or keys <= HALVES))

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
-from pairtune.data.labels import is_label_word, label_key
+from pairtune.data.folder import split_value
+from pairtune.data.labels import is_label_word, label_key, label_number
 from pairtune.data.read.table import cell_text, is_nested
 from pairtune.data.spellings import NO_LABEL, NOT_A_NUMBER, loose_number
 
@@ -25,10 +26,35 @@ def is_short(text: str) -> bool:
 
 
 class Profile:
-    def __init__(self, cells: Sequence[Any]) -> None:
-        self.nested = any(map(is_nested, cells))
-        texts = [] if self.nested else map(cell_text, cells)
-        self.values = [text[:300] for text in texts if text not in NO_LABEL]
+    """Each answer is worked out when first asked for, so that an unused column costs nothing."""
+
+    def __init__(self, rows: Sequence[Sequence[Any]], at: int) -> None:
+        self._rows, self._at = rows, at
+
+    @property
+    def cells(self) -> list[Any]:
+        return [row[self._at] for row in self._rows if self._at < len(row)]
+
+    @cached_property
+    def nested(self) -> bool:
+        return any(map(is_nested, self.cells))
+
+    @cached_property
+    def lists(self) -> bool:
+        return self.nested and not any(isinstance(cell, dict | str | int) for cell in self.cells)
+
+    @cached_property
+    def values(self) -> list[str]:
+        texts = [] if self.nested else map(cell_text, self.cells)
+        return [text[:300] for text in texts if text not in NO_LABEL]
+
+    @cached_property
+    def numeric(self) -> bool:
+        """Like `numbers`, but 20 numbers from all over the sample are proof enough."""
+        rows = self._rows[:: len(self._rows) // 20 + 1]
+        glance = [cell_text(row[self._at]) for row in rows if self._at < len(row)]
+        glance = [text for text in glance if text]
+        return (len(glance) > 5 and None not in map(label_number, glance)) or bool(self.numbers)
 
     def _mostly(self, matches: Sequence[object], share: float) -> bool:
         return bool(matches) and sum(map(bool, matches)) >= share * len(matches)
@@ -45,13 +71,13 @@ class Profile:
         return numbers if len(numbers) >= 0.9 * len(found) else []
 
     @cached_property
-    def length(self) -> float:
-        return sum(map(len, self.values)) / max(1, len(self.values))
-
-    @cached_property
     def prose(self) -> bool:
         wordy = [word_count(value) > 1 or not is_short(value) for value in self.values]
         return self._mostly(wordy, 0.4) and not (self.classes or self.codes or self.numbers)
+
+    @property
+    def long(self) -> bool:
+        return self.prose and not any(map(is_short, self.values[:50]))
 
     @cached_property
     def label_words(self) -> bool:
@@ -80,11 +106,27 @@ class Profile:
             return highest > 10
         return highest > 1000 or (highest > 100 and distinct > len(numbers) / 2)
 
+    @property
+    def counts_rows(self) -> bool:
+        numbers = self.numbers
+        return len(numbers) > 1 and numbers == [int(numbers[0]) + n for n in range(len(numbers))]
+
+    @property
+    def usual_labels(self) -> bool:
+        """Whether it holds label words, small whole numbers, or fractions."""
+        if not self.numbers:
+            return self.label_words
+        return max(map(abs, self.numbers)) <= 10 or not all(map(float.is_integer, self.numbers))
+
+    @property
+    def splits(self) -> bool:
+        return self._mostly([split_value(value) for value in self.values], 0.5)
+
     def admits(self, text: str) -> bool:
         """Whether a column of numbers or classes could hold this too."""
         if (text := text.strip()) in NO_LABEL:
             return True
-        if self.numbers:
+        if self.numeric:
             return loose_number(text) is not None or text.casefold() in NOT_A_NUMBER
         # A few rows do not show every class.
         unseen = len(self.values) < 20 and word_count(text) == 1 and is_short(text)
@@ -92,15 +134,18 @@ class Profile:
 
 
 def profiles(rows: Sequence[Sequence[Any]], width: int) -> list[Profile]:
-    return [Profile([row[at] for row in rows if at < len(row)]) for at in range(width)]
+    return [Profile(rows, at) for at in range(width)]
 
 
 class Shape:
     """Tells a row whose cells are in their columns from one whose cells have shifted."""
 
     def __init__(self, rows: Sequence[Sequence[Any]], width: int) -> None:
-        columns = enumerate(profiles(rows, width))
-        self.narrow = {at: each for at, each in columns if each.numbers or each.classes}
+        self._columns = profiles(rows, width)
+
+    @cached_property
+    def narrow(self) -> dict[int, Profile]:
+        return {at: each for at, each in enumerate(self._columns) if each.numeric or each.classes}
 
     def fits(self, cells: Sequence[Any]) -> bool:
         present = ((each, cells[at]) for at, each in self.narrow.items() if at < len(cells))

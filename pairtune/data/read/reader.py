@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
-from itertools import chain, islice
+from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -12,22 +13,24 @@ import numpy as np
 from pairtune.data import hub
 from pairtune.data.labels import GUESSED, LabelKind
 from pairtune.data.limits import MAX_CELL_CHARS, too_long
-from pairtune.data.pairs import PER_ROW, Pairs
-from pairtune.data.read.choice import Columns
-from pairtune.data.read.columns import choose_columns
-from pairtune.data.read.header import find_body
+from pairtune.data.pairs import Pairs, join
+from pairtune.data.read import shapes
+from pairtune.data.read.columns import TEXTS, Aim, Columns
+from pairtune.data.read.header import Body, even_rows, find_body
+from pairtune.data.read.names import field_names, name_key, names_id
 from pairtune.data.read.open import open_table
-from pairtune.data.read.rows import even_rows
-from pairtune.data.read.settings import Reading, Remembered
-from pairtune.data.read.table import ABSENT, Habits, Row, Table, cell_text, is_nested
+from pairtune.data.read.settings import Column, Reading, Remembered, Role
+from pairtune.data.read.table import ABSENT, Habits, Row, Table, cell_text, is_nested, shown
 from pairtune.data.spellings import settle_labels
-from pairtune.utils.console import note
+from pairtune.utils.console import note, warn
 from pairtune.utils.errors import PairtuneError
 
 Source = Any
 """A path, a DataFrame, a `datasets` Dataset, or Pairs."""
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_MARKS = {"newline": "\n", "\\n": "\n", "tab": "\t", "\\t": "\t"}
+_ROWS = 8192
 
 
 @dataclass(frozen=True)
@@ -39,9 +42,19 @@ class Chunk:
     pairs: Pairs
 
 
+@dataclass(frozen=True)
+class Records:
+    """A table of texts, by id."""
+
+    source: str
+    texts: dict[str, str]
+    columns: tuple[Column, ...]
+    """Those that were joined into the texts."""
+
+
 def read_pairs(source: Source, options: Reading, *, remembered: Remembered | None = None) -> Pairs:
     if isinstance(source, Pairs):
-        return first_rows(source, options.max_rows)
+        return source.first(options.max_rows)
     notes: list[str] = []
     reader = Reader(source, options, notes, remembered=remembered)
     (pairs,) = settle_labels([reader.read()], options.minus_one, notes, remembered=remembered)
@@ -52,53 +65,119 @@ def read_pairs(source: Source, options: Reading, *, remembered: Remembered | Non
 def stream_rows(
     source: Source,
     options: Reading,
-    chunk_rows: int = 8192,
+    chunk_rows: int = _ROWS,
     *,
     remembered: Remembered | None = None,
 ) -> Iterator[Chunk]:
     """Every data row, in constant memory. Labels are passed along, but never stop the reading."""
     if isinstance(source, Pairs):
-        yield from _stream_pairs(first_rows(source, options.max_rows), chunk_rows)
+        yield from _in_chunks(source.first(options.max_rows), chunk_rows)
         return
     notes: list[str] = []
     reader = Reader(source, options, notes, labels_matter=False, remembered=remembered)
     tell([*describe([reader]), *notes])
     notes.clear()
-    given = reader.columns.names
-    names = given or [f"column_{at + 1}" for at in range(reader.columns.width)]
     for rows, pairs in reader.chunks(chunk_rows):
-        cells = [[None if cell is ABSENT else cell for cell in row] for _, row in rows]
         with suppress(PairtuneError):
             (pairs,) = settle_labels([pairs], options.minus_one, [], remembered=remembered)
-        yield Chunk(names, cells, pairs)
+        yield Chunk(reader.names, [reader.cells(cells) for _, cells in rows], pairs)
     tell(notes)
 
 
-def _stream_pairs(pairs: Pairs, chunk_rows: int) -> Iterator[Chunk]:
-    for start in range(0, len(pairs), chunk_rows):
-        part = pairs.take(range(start, min(start + chunk_rows, len(pairs))))
-        named = {"query_id": part.queries, "text_a": part.text_a, "text_b": part.text_b}
-        columns = {name: cells for name, cells in named.items() if cells is not None}
-        rows = zip(*columns.values(), part.labels, strict=True)
-        yield Chunk([*columns, "label"], [list(row) for row in rows], part)
+def source_rows(pairs: Pairs) -> Iterator[Chunk]:
+    """These pairs' rows with all the input's columns, for which it is read again.
+
+    If the input is gone or has changed, the columns are just the texts and the label.
+    """
+    if not pairs.origin or pairs.places is None:
+        return _in_chunks(pairs, _ROWS)
+    wanted = dict(zip(pairs.places.tolist(), range(len(pairs)), strict=True))
+    found: dict[int, list[object]] = {}
+    names, start = [], 0
+    with suppress(PairtuneError):
+        for reopen in pairs.origin:
+            reader = reopen([])
+            names = names or reader.names
+            order = [reader.names.index(n) if n in reader.names else None for n in names]
+            for rows, read in reader.chunks(_ROWS):
+                for at in (at for at in range(len(rows)) if start + at in wanted):
+                    row, cells = wanted[start + at], reader.cells(rows[at][1])
+                    if reader.names != names:
+                        cells = [None if k is None else cells[k] for k in order]
+                    if read.texts(at) == pairs.texts(row):
+                        found[start + at] = cells
+                start += len(rows)
+    if len(found) < len(wanted):
+        warn(f"{pairs.source} has changed since it was read, so its other columns are left out.")
+        return _in_chunks(pairs, _ROWS)
+    return _in_chunks(pairs, _ROWS, names, [found[place] for place in pairs.places.tolist()])
 
 
-def first_rows(pairs: Pairs, count: int | None) -> Pairs:
-    return pairs if count is None or len(pairs) <= count else pairs.take(range(count))
+def _in_chunks(
+    pairs: Pairs, size: int, names: Sequence[str] = (), rows: Any = None
+) -> Iterator[Chunk]:
+    for start in range(0, len(pairs), size):
+        part = pairs.take(range(start, min(start + size, len(pairs))))
+        if names:
+            yield Chunk(list(names), rows[start : start + size], part)
+        else:
+            named = {"query_id": part.queries, "text_a": part.text_a, "text_b": part.text_b}
+            columns = {name: cells for name, cells in named.items() if cells is not None}
+            own = zip(*columns.values(), part.labels, strict=True)
+            yield Chunk([*columns, "label"], [list(row) for row in own], part)
 
 
-def join(parts: Sequence[Pairs]) -> Pairs:
-    def column(name: str) -> Any:
-        cells = [getattr(part, name) for part in parts]
-        return None if None in cells else list(chain.from_iterable(cells))
+def read_records(
+    source: Source,
+    options: Reading,
+    notes: list[str],
+    wanted: str | None = None,
+    remembered: Role | None = None,
+    key: str = "",
+) -> Records:
+    """A table's rows as texts, by its column `key`, else its own id, else the row's number from 1.
 
-    lines = np.concatenate([part.lines for part in parts])
-    columns = {name: column(name) for name in PER_ROW}
-    return replace(parts[0], lines=lines, **columns)
+    The texts join the `wanted` columns, else the `remembered` ones, else all but the id.
+    """
+    options = Reading(encoding=options.encoding, header="yes")
+    table = open_table(source, None, options, Habits(), notes)
+    with closing(table.rows):
+        body = find_body(table, options, notes)
+        columns = Columns(table.source, body, Aim(options))
+        ids = [at for at, title in enumerate(columns.titles) if names_id(title)]
+        ranks = [name_key(key), "id"]
+        ids.sort(key=lambda at: [*ranks, columns.keys[at]].index(columns.keys[at]))
+        chosen = columns.find(wanted, "--text_a_column") if wanted else []
+        if wanted and not chosen:
+            raise PairtuneError(
+                f"{table.source} has no column {wanted!r}, only {columns.listed(range(body.width))}"
+            )
+        if remembered and not chosen:
+            fields = field_names([column.name or "" for column in remembered.columns])
+            same = [at for field in fields for at in columns.find(field, "--table_a")]
+            chosen = same if len(same) == len(fields) else []
+        others = [at for at in range(body.width) if at not in ids and columns.titles[at]]
+        chosen = chosen or [at for at in others if not columns.holds[at].nested]
+        if not chosen:
+            raise PairtuneError(f"{table.source} has only ids. Give the table with the texts.")
+        texts: dict[str, str] = {}
+        stream, cells = even_rows(table, body, body.width, notes), _Cells(table, columns)
+        while rows := list(islice(stream, _ROWS)):
+            numbers = map(str, range(len(texts) + 1, len(texts) + len(rows) + 1))
+            keys = cells.texts(rows, ids[0]) if ids else numbers
+            for (line, _), each, text in zip(rows, keys, cells.joined(rows, chosen), strict=True):
+                if texts.setdefault(each, text) != text:
+                    raise PairtuneError(
+                        f"{table.where(line)}: the id {shown(each)} is also that of an earlier "
+                        "row. Give each row its own."
+                    )
+    by = columns.listed(ids[:1]) or "row number"
+    notes.append(f"Read {table.source} as a table: {columns.listed(chosen, ' + ')}, by {by}")
+    return Records(table.source, texts, tuple(Column(name=columns.titles[at]) for at in chosen))
 
 
 def tell(notes: Sequence[str]) -> None:
-    for line in notes:
+    for line in dict.fromkeys(notes):
         note(line)
 
 
@@ -107,15 +186,25 @@ def describe(readers: Sequence["Reader"]) -> list[str]:
     alike: dict[str, list[str]] = {}
     for reader in readers:
         table, columns = reader.table, reader.columns
-        roles = [(role, at) for role, at in columns.roles().items() if at is not None]
-        literal = all(columns.names and columns.names[at] == role for role, at in roles)
+        literal = all(
+            columns.titles[at] == role for role, ats in columns.roles.items() for at in ats
+        )
         if not (literal and table.form in ("DataFrame", "Dataset")):
             alike.setdefault(f"{table.form}; {columns.describe()}", []).append(table.source)
     return [f"Read {', '.join(sources)}: {how}" for how, sources in alike.items()]
 
 
+@dataclass(frozen=True)
+class Like:
+    """What the other splits take from the training split."""
+
+    habits: Habits
+    header: list[str] | None
+    reading: Remembered
+
+
 class Reader:
-    """An open source whose columns are known. `like` is the reader of the training split."""
+    """An open source whose columns are known."""
 
     def __init__(
         self,
@@ -124,72 +213,197 @@ class Reader:
         notes: list[str],
         *,
         name: str | None = None,
-        like: "Reader | None" = None,
+        like: Like | None = None,
         kind: LabelKind = GUESSED,
         labels_matter: bool = True,
         remembered: Remembered | None = None,
+        released: bool = False,
     ) -> None:
         if hub.is_hub(source):
             source, name = hub.fetch_file(str(source), notes)
-        habits, columns = (like.table.habits, like.columns) if like else (Habits(), None)
-        self.table: Table = open_table(source, name, options, habits, notes)
+        how: dict[str, Any] = {"like": like, "kind": kind, "remembered": remembered}
+        self._reopen = partial(Reader, source, options, name=name, released=released, **how)
+        memory = like.reading if like else remembered
+        aim = Aim(options, kind, memory, like is not None, labels_matter, released)
+        self.table: Table = open_table(
+            source, name, options, like.habits if like else Habits(), notes
+        )
+        self.records: dict[str, Records] = {}
+        self._implied: LabelKind | None = None
         try:
-            body = find_body(self.table, options, notes, columns.names if columns else None)
-            self.columns: Columns = choose_columns(
-                self.table.source, body, options, notes, columns, kind, labels_matter, remembered
-            )
+            body = find_body(self.table, options, notes, like.header if like else None)
+            self.columns, shape = self._choose(source, body, aim, notes)
         except PairtuneError:
             self.table.rows.close()
             raise
-        needed = max(at for at in self.columns.roles().values() if at is not None) + 1
-        self._rows = islice(even_rows(self.table, body, needed, notes), options.max_rows)
-        self._labels_matter = labels_matter
+        columns = self.columns
+        notes += [*columns.notes, *columns.unused()]
+        needed = (
+            body.width if shape else max(max(ats, default=0) for ats in columns.roles.values()) + 1
+        )
+        rows = even_rows(self.table, body, needed, notes)
+        self._rows = islice(shape.convert(rows) if shape else rows, options.max_rows)
+        self._cells = _Cells(self.table, columns)
+        names = columns.names or [f"column_{at + 1}" for at in range(columns.width)]
+        self.names: list[str] = names[: shape.width] if shape else names
+        reading = columns.remember()
         # Where semicolons part the cells, it is because the comma is the decimal point.
-        comma = "decimal" if self.table.separator == ";" else None
-        self._reading = self.columns.remember().model_copy(update={"comma": comma})
+        more: dict[str, Any] = {"comma": "decimal" if self.table.separator == ";" else None}
+        for role, records in self.records.items():
+            key = getattr(reading, role).columns[0]
+            more[role] = Role(columns=records.columns, by=columns.by[role], key=key)
+        self.like = Like(self.table.habits, body.names, reading.model_copy(update=more))
+
+    def _choose(
+        self, source: Source, body: Body, aim: Aim, notes: list[str]
+    ) -> tuple[Columns, shapes.Reshaped | None]:
+        """The plainest shape in which the table has its texts and its label."""
+        name, options = self.table.source, aim.options
+        if shape := shapes.triples(body, aim):
+            if not shape.body.sample:
+                raise PairtuneError(f"{name} has no positives and no negatives. Fill them in.")
+            self._implied = LabelKind(scale=False, by_query=True)
+            notes.append(
+                "Each query is paired with its positives (label 1) and its negatives (label 0). "
+                "To read the columns as they are: --text_b_column"
+            )
+            return Columns(name, shape.body, aim).choose(), shape
+        plain, refusal = None, None
+        try:
+            if not (options.table_a or options.table_b):
+                plain = Columns(name, body, aim).choose()
+        except PairtuneError as error:
+            refusal = error
+        whole = plain and plain.roles["label"]
+        whole = (
+            whole
+            and plain
+            and not any(plain.holds[plain.roles[r][0]].nested for r in ("text_a", "label"))
+        )
+        inner = any(
+            "." in (c.name or "")
+            for _, r in aim.memory or ()
+            if isinstance(r, Role)
+            for c in r.columns
+        )
+        if (inner or not whole) and (plain or refusal) and (shape := shapes.nested(body)):
+            try:
+                flat = Columns(name, shape.body, aim).choose()
+                if not (plain and flat.guessed and not inner):
+                    return flat, shape
+            except PairtuneError as error:
+                refusal = error
+        if plain:
+            return plain, None
+        columns = Columns(name, body, aim)
+        tables = shapes.link_tables(columns, source)
+        if refusal and not tables:
+            raise refusal
+        for role, (path, wanted) in tables.items():
+            then, key = getattr(columns.memory, role), columns.titles[columns.roles[role][0]]
+            self.records[role] = read_records(path, options, notes, wanted, then, key)
+        return columns.choose(), None
+
+    def cells(self, row: list[Any]) -> list[object]:
+        """A row as it is given back to the user, under `names`."""
+        return [None if cell is ABSENT else cell for cell in row[: len(self.names)]]
 
     def read(self) -> Pairs:
         """All rows, with labels as the cells spell them."""
-        return join([pairs for _, pairs in self.chunks(8192)])
+        pairs = join([pairs for _, pairs in self.chunks(_ROWS)])
+        return replace(pairs, origin=(self._reopen,), places=np.arange(len(pairs), dtype=np.int32))
 
     def chunks(self, size: int) -> Iterator[tuple[list[Row], Pairs]]:
+        # Wide rows come fewer at a time, so that unused columns are not held in bulk.
+        size = min(size, max(64, 1_000_000 // self.columns.width))
         with closing(self.table.rows):
             while rows := list(islice(self._rows, size)):
                 yield rows, self._pairs(rows)
 
     def _pairs(self, rows: list[Row]) -> Pairs:
         columns, table = self.columns, self.table
-        text_a = self._texts(rows, columns.text_a)
-        text_b = None if columns.text_b is None else self._texts(rows, columns.text_b)
-        queries = None
-        if columns.query is not None:
-            # Rows without an id must not all become one query.
-            ids = _shared(self._texts(rows, columns.query, required=False))
-            queries = [query or text for query, text in zip(ids, text_a, strict=True)]
-        lines = np.array([line for line, _ in rows], dtype=np.int64)
+        text_a = self._side(rows, "text_a")
+        text_b = self._side(rows, "text_b") if columns.roles["text_b"] else None
+        if columns.separator:
+            text_a, text_b = self._halves(rows, text_a, columns.separator)
+
+        def keys(role: str, default: list[str]) -> list[str] | None:
+            if (at := columns.at(role)) is None:
+                return None
+            ids = _shared(self._cells.texts(rows, at, required=False))
+            return [each or other for each, other in zip(ids, default, strict=True)]
+
+        # Rows without an id must not all become one query or one group.
+        queries, groups = keys("query", text_a), keys("group", text_a)
+        if groups is None and (side := columns.options.group_column) in TEXTS:
+            groups = text_b if side == "text_b" and text_b else text_a
+        elif groups is None and columns.by.get("query") == "flag":
+            groups = queries
         return Pairs(
-            table.source,
-            text_a,
-            text_b,
-            self._labels(rows),
-            lines,
-            queries,
-            table.unit,
-            self._reading,
-        )
+            table.source, text_a, text_b, self._labels(rows),
+            np.array([line for line, _ in rows], dtype=np.int64), queries, table.unit,
+            self.like.reading, groups, self._implied, keys("split", [""] * len(rows)),
+        )  # fmt: skip
+
+    def _side(self, rows: list[Row], role: str) -> list[str]:
+        texts = self._cells.joined(rows, self.columns.roles[role])
+        if not (records := self.records.get(role)):
+            return texts
+        for (line, _), key in zip(rows, texts, strict=True):
+            if key not in records.texts and key.removesuffix(".0") not in records.texts:
+                raise PairtuneError(
+                    f"{self.table.where(line)}: {records.source} has no row with the id "
+                    f"{shown(key)}. Mend the id, or name the right table with --table_{role[-1]}."
+                )
+        return [records.texts[k if k in records.texts else k.removesuffix(".0")] for k in texts]
+
+    def _halves(self, rows: list[Row], texts: list[str], flag: str) -> tuple[list[str], list[str]]:
+        mark = _MARKS.get(flag, flag)
+        halves = [[part.strip() for part in text.split(mark)] for text in texts]
+        halves = [parts if len(parts) == 2 else list(filter(None, parts)) for parts in halves]
+        for (line, _), parts in zip(rows, halves, strict=True):
+            if len(parts) != 2:
+                raise PairtuneError(
+                    f"{self.table.where(line)}: --pair_separator {shown(flag)} parts the text into "
+                    f"{len(parts)}, not 2. Mend the cell, or pass another separator."
+                )
+        return [a for a, _ in halves], [b for _, b in halves]
 
     def _labels(self, rows: list[Row]) -> list[str | None]:
-        at, names = self.columns.label, self.columns.names
-        if at is None:
+        if (at := self.columns.at("label")) is None:
             return [None] * len(rows)
-        labels = self._texts(rows, at, required=False) if self._labels_matter else None
-        labels = labels or [cell_text(cells[at]) for _, cells in rows]
-        if names and (classes := self.table.class_names.get(names[at])):
+        if self.columns.aim.labels_matter and not self.columns.holds[at].lists:
+            labels = self._cells.texts(rows, at, required=False)
+        else:
+            labels = [cell_text(_label_of(cells[at])) for _, cells in rows]
+        if classes := self.table.class_names.get(self.columns.titles[at]):
             named = {"-1": ""} | {str(number): name for number, name in enumerate(classes)}
             labels = [named.get(label, label) for label in labels]
         return list(_shared(labels))
 
-    def _texts(self, rows: list[Row], at: int, required: bool = True) -> list[str]:
+
+@dataclass(frozen=True)
+class _Cells:
+    """Takes texts out of a table's rows."""
+
+    table: Table
+    columns: Columns
+
+    def joined(self, rows: list[Row], columns: list[int]) -> list[str]:
+        """Several columns give "name: Lamp; price: 12", without the fields that are empty."""
+        if len(columns) == 1:
+            return self.texts(rows, columns[0])
+        names = [
+            name and f"{name}: "
+            for name in field_names([self.columns.titles[at] for at in columns])
+        ]
+        fields = zip(*(self.texts(rows, at, required=False) for at in columns), strict=True)
+        return [
+            "; ".join(n + cell for n, cell in zip(names, row, strict=True) if cell)
+            for row in fields
+        ]
+
+    def texts(self, rows: list[Row], at: int, required: bool = True) -> list[str]:
         try:
             texts = [str.strip(cells[at]) for _, cells in rows]
         except TypeError:
@@ -205,16 +419,22 @@ class Reader:
     def _text(self, line: int, cell: object, at: int, required: bool) -> str:
         if cell is ABSENT and required:
             raise PairtuneError(
-                f"{self.table.where(line)}: the record has no {self.columns.title(at)}. Add it, "
+                f"{self.table.where(line)}: the record has no {self.columns.listed([at])}. Add it, "
                 "or remove the record."
             )
         if is_nested(cell):
             raise PairtuneError(
-                f"{self.table.where(line)}: {self.columns.title(at)} holds a list or an object, "
-                "not one value. Flatten it, or choose other columns with --text_a_column, "
-                "--text_b_column and --label_column."
+                f"{self.table.where(line)}: {self.columns.listed([at])} holds a list or an object, "
+                "not one value. Name a field of it, as in --label_column labels.label, or choose "
+                "other columns with --text_a_column and --text_b_column."
             )
         return cell_text(cell)
+
+
+def _label_of(cell: Any) -> Any:
+    """A list of one label is that label. A longer one is kept whole, to be reported."""
+    items = cell.tolist() if hasattr(cell, "tolist") else cell
+    return next(iter(items), None) if isinstance(items, list) and len(items) < 2 else items
 
 
 def _shared(texts: list[str]) -> Iterator[str]:

@@ -13,13 +13,29 @@ class Reading:
     """How files are read. Every command takes these."""
 
     text_a_column: str | None = None
-    """The first text's column: a name, or a position counted from 1."""
+    """The first text's column: a name, or a position counted from 1. a,b joins two columns."""
     text_b_column: str | None = None
     """The second text's column."""
     label_column: str | None = None
-    """The label's column; `none` if the file has no labels."""
+    """The label's column, or a nested field such as labels.label; `none` for no labels."""
     query_column: str | None = None
-    """For ranking, the column that groups rows by query. Default: a query id, else text_a."""
+    """The column that groups rows by query. Default, for ranking: a query id, else text_a."""
+    group_column: str | None = None
+    """Rows with the same value in this column are held out together."""
+    split_column: str | None = None
+    """The column that says train, dev or test for each row; `none` to ignore it."""
+    train_file: str | None = None
+    """The training split's file, in place of the one that the folder would give."""
+    dev_file: str | None = None
+    """The dev split's file."""
+    test_file: str | None = None
+    """The test split's file."""
+    table_a: str | None = None
+    """The table in which the first id of each pair is looked up."""
+    table_b: str | None = None
+    """The table for the second id."""
+    pair_separator: str | None = None
+    """What stands between the texts where one cell holds both; `newline` for a line break."""
     single_text: bool = False
     """Each row has one text, not a pair."""
     encoding: str | None = None
@@ -52,6 +68,8 @@ class Role(BaseModel, frozen=True):
     """Several are joined into one text."""
     by: str = "flag"
     """What chose them: "flag", "name" or "content"."""
+    key: Column | None = None
+    """The column of ids, if `columns` are those of another table."""
 
 
 class Remembered(BaseModel, frozen=True):

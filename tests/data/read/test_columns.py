@@ -48,6 +48,10 @@ def laid_out(names, layout, repeat=1):
         ("What they asked|What we found|Is it the same?", "{a}|{b}|{y}"),
         ("|left one|other one|ok", "{n}|{a}|{b}|{y}"),
         ("0|1|2", "{a}|{b}|{y}"),
+        ("question|evidence|claim|label", "Who asks {n}?|{b}|{a}|{y}"),
+        ("text_a|text_b|1", "{a}|{b}|{y}"),
+        ("question|answer|1", "{a}|{b}|{y}"),
+        ("text_a|text_b|topic|ok", "{a}|{b}|3|{y}"),
         ("", "{a}|{b}|{y}"),
         ("", "{y}|{a}|{b}"),
         ("", "{a}|{y}|{b}"),
@@ -69,6 +73,7 @@ def test_known_layouts(read, names, layout, repeat):
         ("test_id|question1|question2", "{n}|{a}|{b}"),
         ("index|promptID|genre|sentence1|sentence2", "{n}|6{n}|slate|{a}|{b}"),
         ("Frage|Antwort", "{a}|{b}"),
+        ("text_a|text_b|topic|num_words", "{a}|{b}|{y}|7"),
         ("", "{a}|{b}"),
         ("", "{n}|{a}|{b}"),
     ],
@@ -85,6 +90,7 @@ def test_ids_and_genres_are_not_labels(read, names, layout):
         [("cat", "dog", "near"), ("sun", "pen", "far"), ("cup", "mug", "near"), ("a", "b", "far")],
         [("question", "answer", "1"), ("cup", "mug", "1"), ("sun", "pen", "0")],
         [("Hello", "Hi", "1"), *ROWS],
+        [(f"Question {n}", f"Text {n}", str(n % 2)) for n in range(9)],
         [("Is it open?", "Is it shut?", "maybe"), *ROWS],
         [("Is it open", "Is it shut", None), *ROWS],
         [("你好", "您好", "相似"), ("渡轮几点出发", "可以刷卡吗", "不相似")],
@@ -185,3 +191,13 @@ def test_query_ids(write):
     assert queries("QID|text_a|text_b|label") == ["q1", "q0", "q1", "q0"]
     assert queries("batch|text_a|text_b|label") is None
     assert queries("batch|text_a|text_b|label", query_column="batch") == ["q1", "q0", "q1", "q0"]
+
+
+def test_unused_text_is_named(read, capsys):
+    read(laid_out("query|title|body|label", "{a}|A title {n}|{b}|{y}"))
+    assert "not used: 'title'. To use it: --text_a_column" in capsys.readouterr().err
+
+
+def test_numbered_columns_with_word_labels(read):
+    rows = [(a, b, "agree" if y == "1" else "disagree") for a, b, y in ROWS * 6]
+    assert read(headed(rows, names="012")) == rows
