@@ -11,8 +11,8 @@ TOPICS = [
     ["red", "green", "blue", "black", "white", "brown"],
 ]
 WORDS = [word for topic in TOPICS for word in topic]
-PACKED = ["bert", "roberta", "xlm-roberta", "electra", "distilbert", "deberta-v3"]
-STOCK = ["deberta-v2", "modernbert", "mpnet", "xlnet"]
+PACKED = ["bert", "roberta", "xlm-roberta", "electra", "distilbert", "deberta-v3", "modernbert"]
+STOCK = ["deberta-v2", "mpnet", "xlnet"]
 
 _SIZES = {
     "hidden_size": 32,
@@ -31,7 +31,9 @@ _SETTINGS = {
     | {"norm_rel_ebd": "layer_norm", "share_att_key": True, "pooler_hidden_size": 32},
     "modernbert": _SIZES
     | dict.fromkeys(["bos_token_id", "cls_token_id"], 2)
-    | dict.fromkeys(["eos_token_id", "sep_token_id"], 3),
+    | dict.fromkeys(["eos_token_id", "sep_token_id"], 3)
+    | {"local_attention": 8}
+    | dict.fromkeys([f"{x}_dropout" for x in ("embedding", "attention", "mlp", "classifier")], 0.1),
     "xlnet": {"d_model": 32, "n_layer": 2, "n_head": 2, "d_inner": 48},
 }
 _SETTINGS["deberta-v3"] = _SETTINGS["deberta-v2"] | {"position_biased_input": False}
@@ -62,16 +64,21 @@ def tokenizer_for(family="bert"):
     )
 
 
-def random_classifier(family="bert", **changes):
+def random_classifier(family="bert", per_token=False, **changes):
     """Every tensor is random, biases and norms too, so that a swapped one shows."""
     import torch
-    from transformers import AutoConfig, AutoModelForSequenceClassification
+    from transformers import (
+        AutoConfig,
+        AutoModelForSequenceClassification,
+        AutoModelForTokenClassification,
+    )
 
     values = {"vocab_size": len(WORDS) + 4, "pad_token_id": 1, "num_labels": 3}
     kind = "deberta-v2" if family == "deberta-v3" else family
     config = AutoConfig.for_model(kind, **values | _SETTINGS.get(family, _SIZES) | changes)
     torch.manual_seed(0)
-    model = AutoModelForSequenceClassification.from_config(config)
+    auto = AutoModelForTokenClassification if per_token else AutoModelForSequenceClassification
+    model = auto.from_config(config)
     with torch.no_grad():
         for parameter in model.parameters():
             parameter.add_(torch.randn_like(parameter) * 0.5 / config.hidden_size**0.5)

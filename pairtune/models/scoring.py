@@ -96,7 +96,7 @@ def open_scorer(
     members: list[Member] = []
     for folder in located.seeds if ensemble else [located.model]:
         model, spec, tokenizer = load_trained(folder)
-        network = build_network(model, tokenizer, chosen, spec.max_length)
+        network = build_network(model, tokenizer, chosen, spec.max_length, trains=False)
         members.append(Runner(network, chosen.device, spec.outputs, batch_size).outputs)
     if ensemble:
         spec = replace(spec, **record["ensemble"]["calibration"])

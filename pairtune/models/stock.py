@@ -43,6 +43,10 @@ class StockNetwork(Network):
         logits = self._call(self.model, inputs)[0].logits.float()
         return self._unpad(logits, inputs) if self.per_token else logits
 
+    def states(self, inputs: Inputs) -> Tensor:
+        """The last hidden states, (tokens, width)."""
+        return self._unpad(self._call(base_of(self.model), inputs)[0].last_hidden_state, inputs)
+
     def _call(self, module: nn.Module, inputs: Inputs) -> tuple[Any, Tensor]:
         """The module's result on the padded batch, and which places in it are not padding."""
         tokens, real = inputs.grid()
@@ -100,6 +104,16 @@ def takes_segments(config: Any, tokenizer: Any) -> bool:
     return "token_type_ids" in tokenizer.model_input_names and not single
 
 
+def base_of(model: Any) -> Any:
+    """The transformers encoder under a head."""
+    return model.base if isinstance(model, BiEncoder) else model.base_model
+
+
+def layer_lists(model: Any) -> list[nn.ModuleList]:
+    count = getattr(model.config, "num_hidden_layers", None)
+    return [m for m in base_of(model).modules() if isinstance(m, nn.ModuleList) and len(m) == count]
+
+
 def last_linear(model: Any) -> Any:
     """The layer that gives a classifier's or a bi-encoder's outputs."""
     if isinstance(model, BiEncoder):
@@ -109,16 +123,13 @@ def last_linear(model: Any) -> Any:
 
 
 def _weights(model: Any) -> list[Weight]:
-    base = model.base if isinstance(model, BiEncoder) else model.base_model
-    count = getattr(base.config, "num_hidden_layers", None)
     layers: list[nn.Module] = []
-    for module in base.modules():
-        if isinstance(module, nn.ModuleList) and len(module) == count:
-            layers += [layer for layer in module if not _inside(layer, layers)]
+    for each in layer_lists(model):
+        layers += [layer for layer in each if not _inside(layer, layers)]
     # Below the layers lie the embeddings, and what feeds every layer, such as position tables.
     depths = {
         id(parameter): 0
-        for name, parameter in base.named_parameters()
+        for name, parameter in base_of(model).named_parameters()
         if not any(word in name for word in ("pooler", "final", "ln_f"))
     }
     for depth, layer in enumerate(layers, 1):

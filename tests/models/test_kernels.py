@@ -7,9 +7,8 @@ from tiny import random_classifier, tokenizer_for
 
 from pairtune.models.hardware import Hardware
 from pairtune.models.network import Weight
-from pairtune.models.packed import encoder
+from pairtune.models.packed import bert, encoder
 from pairtune.models.packed.attention import PaddedAttention
-from pairtune.models.packed.families import family_of
 from pairtune.training.optimizer import Optimizer
 
 pytest.importorskip("triton")
@@ -23,7 +22,7 @@ def test_fused_layers_equal_the_plain_ones(p, monkeypatch):
     model = random_classifier(
         hidden_size=24, intermediate_size=160, hidden_dropout_prob=p, attention_probs_dropout_prob=0
     )
-    network = encoder.PackedNetwork(model, family_of(model.config)).to(DEVICE).train()
+    network = bert.Bert(model).to(DEVICE).train()
     inputs = inputs_of(tokens_of(tokenizer_for(), *texts(3, most_words=9)), device=DEVICE)
 
     def same_masks(residual, x, p):
@@ -33,7 +32,7 @@ def test_fused_layers_equal_the_plain_ones(p, monkeypatch):
     def attend(self, q, k, v, p):
         return self(torch.stack([q, k, v], 1), p)
 
-    monkeypatch.setattr(encoder, "add_dropped", same_masks)
+    monkeypatch.setattr(bert, "add_dropped", same_masks)
     monkeypatch.setattr(
         encoder, "choose_attention", lambda *_: PaddedAttention(inputs, torch.float32)
     )

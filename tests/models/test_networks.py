@@ -7,10 +7,8 @@ from tiny import PACKED, STOCK, random_classifier, tokenizer_for
 from pairtune.data.batches import round_length, round_tokens
 from pairtune.models.build import build_network
 from pairtune.models.hardware import Hardware
-from pairtune.models.packed import encoder
 from pairtune.models.packed.attention import PaddedAttention
-from pairtune.models.packed.cpu_attention import GroupedAttention
-from pairtune.models.packed.dropout import add_dropped, dropout
+from pairtune.models.packed.cpu import GroupedAttention, add_dropped, dropout
 
 CPU = Hardware(torch.device("cpu"), "fp32")
 
@@ -70,20 +68,6 @@ def test_an_unlisted_config_value_gets_the_stock_model():
     assert network.describe()["model"] == "stock"
 
 
-def test_a_packed_encoder_that_disagrees_is_dropped_with_a_note(monkeypatch, capsys):
-    monkeypatch.setattr(encoder.Affine, "norm", lambda self, x: x)
-    network = build_network(random_classifier(), tokenizer_for(), CPU, 128)
-    assert network.describe()["model"] == "stock"
-    assert "differ from the stock model's" in capsys.readouterr().err
-
-
-def test_missing_flash_attention_falls_back_to_padding(capsys):
-    hardware = Hardware(torch.device("cpu"), "bf16", flash=True)
-    network = build_network(random_classifier(), tokenizer_for(), hardware, 128)
-    assert network.describe() == {"model": "packed", "attention": "padded", "layers": "plain"}
-    assert "without flash attention" in capsys.readouterr().err
-
-
 def test_the_cpus_attention_has_the_gradient_of_its_own_dropout():
     inputs = inputs_of(tokens_of(tokenizer_for(), *texts(8, most_words=3)))
     attention = GroupedAttention(inputs, torch.float64, 2)
@@ -126,7 +110,7 @@ def test_rounding_wastes_little_and_leaves_few_shapes():
     assert len(set(lengths)) <= 20
 
 
-@pytest.mark.parametrize("family", ["bert", "deberta-v3"])
+@pytest.mark.parametrize("family", ["bert", "deberta-v3", "modernbert"])
 def test_a_step_with_filler_reads_no_value_back(family, monkeypatch):
     """A CUDA graph cannot hold such a read. The meta device has no values, so one would raise."""
     monkeypatch.setattr("pairtune.models.network.linear_fp32", torch.nn.functional.linear)

@@ -14,9 +14,13 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 
 from pairtune.models.network import Inputs
-from pairtune.models.packed.cpu_attention import GroupedAttention, RunAttention
-from pairtune.models.packed.dropout import dropout
-from pairtune.models.packed.padding import Padding
+from pairtune.models.packed.cpu import (
+    GroupedAttention,
+    RunAttention,
+    dropout,
+    joined,
+    length_groups,
+)
 
 # cuDNN's attention is left out: it compiles anew for each shape.
 BACKENDS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
@@ -67,3 +71,68 @@ def choose_attention(inputs: Inputs, dtype: torch.dtype, heads: int, flash: bool
     return (
         GroupedAttention(inputs, dtype, heads) if torch.is_grad_enabled() else RunAttention(inputs)
     )
+
+
+class Padding:
+    """Pads all sequences to the batch's longest, or groups of similar length to their own.
+
+    Forming groups reads the lengths, so it is for a CPU. Filler tokens belong to no sequence.
+    """
+
+    def __init__(self, inputs: Inputs, dtype: torch.dtype, group_size: int | None = None) -> None:
+        grids = [inputs.grid()]
+        if group_size:
+            tokens, real = grids[0]
+            lengths = real.sum(1)
+            groups = length_groups(lengths, group_size)
+            cuts = [(group, slice(int(lengths[group[-1]]))) for group in groups]
+            grids = [(tokens[cut], real[cut]) for cut in cuts]
+        self.biases = [
+            torch.zeros_like(real, dtype=dtype).masked_fill_(~real, -torch.inf) for _, real in grids
+        ]
+        """For each group, (sequences, length): what to add to the scores of its keys."""
+        self._source = joined([tokens.flatten() for tokens, _ in grids])
+        self._real_slots = joined([real.flatten() for _, real in grids])
+
+        # Every padding slot points at one spare place past the end, which is then cut off.
+        count = inputs.shape.tokens
+        slot = self._source.new_full((count + 1,), -1)
+        numbers = torch.arange(len(self._source), device=slot.device)
+        slot = slot.scatter_(0, self._source.where(self._real_slots, count), numbers)[:count]
+        self._slot, self._real_tokens = slot.clamp(min=0), slot >= 0
+
+    def pad(self, x: Tensor) -> list[Tensor]:
+        """(tokens, ...) -> for each group, (sequences, length, ...)."""
+        padded = _Regroup.apply(x.flatten(1), self._source, self._slot, self._real_tokens)
+        sizes = [bias.numel() for bias in self.biases]
+        parts = padded.split(sizes) if len(sizes) > 1 else [padded]
+        return [
+            part.view(*bias.shape, *x.shape[1:])
+            for part, bias in zip(parts, self.biases, strict=True)
+        ]
+
+    def unpad(self, parts: list[Tensor]) -> Tensor:
+        """For each group, (sequences, length, heads, head_dim) -> (tokens, width)."""
+        flat = joined([part.flatten(2).flatten(0, 1) for part in parts])
+        return _Regroup.apply(flat, self._slot, self._source, self._real_slots)
+
+
+class _Regroup(torch.autograd.Function):
+    """x[there], for a mapping that is one to one on the rows that matter.
+
+    The gradient is then a gather too, where autograd would scatter with atomic adds.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, there: Tensor, back: Tensor, real: Tensor) -> Tensor:
+        ctx.back, ctx.real = back, real
+        return x.index_select(0, there)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None, None]:  # type: ignore[override]
+        return (
+            grad.index_select(0, ctx.back).mul_(ctx.real[:, None].to(grad.dtype)),
+            None,
+            None,
+            None,
+        )

@@ -1,116 +1,84 @@
-"""A BERT-style encoder over one flat run of tokens, filled from a transformers model."""
+"""What all packed architectures share: an encoder over one flat run of tokens, and its head."""
 
+import pkgutil
+from abc import abstractmethod
+from collections.abc import Callable
 from copy import deepcopy
-from functools import partial
-from typing import Any
+from importlib import import_module
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import gelu
+from torch.nn.functional import layer_norm
 
 from pairtune.data.batches import Shape, round_length, round_tokens
+from pairtune.models import packed
 from pairtune.models.bi_encoder import BiEncoder, named_weights
+from pairtune.models.hardware import Hardware
 from pairtune.models.network import Inputs, LastLayer, Network, Weight, mean_pool
-from pairtune.models.packed.affine import Adopt, Affine
 from pairtune.models.packed.attention import choose_attention
-from pairtune.models.packed.dropout import add_dropped, dropout
-from pairtune.models.packed.families import Family
-from pairtune.models.packed.in_place import look_up
-from pairtune.models.packed.relative import Distances, RelativeAttention
-from pairtune.models.stock import last_linear
+from pairtune.models.packed.cpu import linear
+from pairtune.models.stock import base_of, last_linear
 from pairtune.utils.console import note
 
+# Makes one parameter of the given transformers tensors, joined along their first axis.
+Adopt = Callable[..., nn.Parameter]
 
-class Embeddings(nn.Module):
-    def __init__(self, adopt: Adopt, base: Any, family: Family) -> None:
+_NEED_TRITON = ("fused", "kernels")
+_ARCHITECTURES: list[type["PackedNetwork"]] = []
+
+
+class Affine(nn.Module):
+    """The weight and bias of a linear layer or a norm, or of several linear layers joined."""
+
+    def __init__(self, adopt: Adopt, *modules: Any) -> None:
         super().__init__()
-        source = base.embeddings
-        segments = getattr(source, "token_type_embeddings", None)
-        project = getattr(base, "embeddings_project", None)
-        self.words = adopt(source.word_embeddings.weight)
-        self.positions = None if family.relative else adopt(source.position_embeddings.weight)
-        self.segments = None if segments is None else adopt(segments.weight)
-        self.norm = Affine(adopt, source.LayerNorm)
-        self.project = None if project is None else Affine(adopt, project)
-        self.pad = source.word_embeddings.padding_idx
-        self.pad_position = self.pad if family.positions_after_pad else None
-        self.p = source.dropout.p
+        self.weight = adopt(*(module.weight for module in modules))
+        self.bias: Any = None if modules[0].bias is None else adopt(*(m.bias for m in modules))
+        self.eps: float = getattr(modules[0], "eps", 0.0)
 
-    def forward(self, inputs: Inputs) -> Tensor:
-        positions = inputs.positions
-        if self.pad_position is not None:
-            # As in transformers, a pad token inside a text is not counted.
-            real = inputs.ids != self.pad
-            seen = real.cumsum(0)
-            first = torch.arange(len(real), device=real.device) - positions
-            positions = (seen - seen[first] + real[first]) * real + self.pad
-        x = look_up(self.words, inputs.ids, self.pad)
-        if self.segments is not None:
-            # A tokenizer may give two segments to a model that has one.
-            segments = inputs.segments if len(self.segments) > 1 else inputs.segments * 0
-            x = x + look_up(self.segments, segments, None)
-        if self.positions is not None:
-            x = x + look_up(self.positions, positions, self.pad_position)
-        x = dropout(self.norm.norm(x), self.p * self.training)
-        return x if self.project is None else self.project.linear(x)
+    def linear(self, x: Tensor) -> Tensor:
+        return linear(x, self.weight, self.bias)
 
-
-class Layer(nn.Module):
-    def __init__(self, adopt: Adopt, source: nn.Module, family: Family, heads: int) -> None:
-        super().__init__()
-        find = source.get_submodule
-        self.qkv = Affine(adopt, *map(find, family.qkv))
-        self.mix = Affine(adopt, find(family.mix))
-        self.mix_norm = Affine(adopt, find(family.mix_norm))
-        self.up = Affine(adopt, find(family.up))
-        self.down = Affine(adopt, find(family.down))
-        self.down_norm = Affine(adopt, find(family.down_norm))
-        self.heads = heads
-        paths = family.attention_dropout, family.mix_dropout, family.down_dropout
-        self._rates = [_rate(source, path) for path in paths]
-
-    @property
-    def rates(self) -> list[float]:
-        """Dropout on the attention weights, after `mix`, and after `down`."""
-        return [p * self.training for p in self._rates]
-
-    def forward(self, x: Tensor, attention: Any, keep: Tensor | None) -> Tensor:
-        """x is (tokens, width). With `keep`, only those tokens go on after attention."""
-        p_attention, p_mix, p_down = self.rates
-        attended = attention(self.qkv.linear(x).view(len(x), 3, self.heads, -1), p_attention)
-        if keep is not None:
-            x, attended = x.index_select(0, keep), attended.index_select(0, keep)
-        x = self.mix_norm.norm(add_dropped(x, self.mix.linear(attended), p_mix))
-        wide = self.up.linear(x)
-        wide = gelu(wide) if wide.requires_grad else torch.ops.aten.gelu_(wide)
-        return self.down_norm.norm(add_dropped(x, self.down.linear(wide), p_down))
-
-
-class Head(nn.Module):
-    def __init__(self, adopt: Adopt, model: nn.Module, family: Family) -> None:
-        super().__init__()
-        self.dense = Affine(adopt, model.get_submodule(family.head[0]))
-        self.activation = family.head_activation
-        self.p_before = _rate(model, family.dropout_before_head)
-        self.p = _rate(model, family.head_dropout)
-
-    def forward(self, first_tokens: Tensor) -> Tensor:
-        x = self.dense.linear(dropout(first_tokens, self.p_before * self.training))
-        return dropout(self.activation(x), self.p * self.training)
+    def norm(self, x: Tensor) -> Tensor:
+        """x may be float32 at any precision. The result has the weight's type."""
+        parts: Any = [x, self.weight, self.bias]
+        # On a CPU, torch would sum the weight's gradient in 16 bits, and lose much of it.
+        if x.dtype != self.weight.dtype or (x.is_cpu and x.requires_grad):
+            parts = [part if part is None else part.float() for part in parts]
+        normal = layer_norm(parts[0], self.weight.shape, parts[1], parts[2], self.eps)
+        return normal.to(self.weight.dtype)
 
 
 class PackedNetwork(Network):
-    """Built in float32 on the CPU, where it shares memory with the model and leaves it as it is."""
+    """Built in float32 on the CPU, where it shares memory with the model and leaves it as it is.
 
-    def __init__(self, model: Any, family: Family) -> None:
+    An architecture is a subclass in a file of this folder. Pooling and the last layer are done
+    for it, and so are a bi-encoder's head and the comparison with the stock model at start-up.
+    """
+
+    model_types: ClassVar[tuple[str, ...]]
+    """As in transformers' configs."""
+    embeddings: nn.Module
+    """Inputs -> (tokens, width)."""
+    layers: nn.ModuleList
+    """Each is called with x, its attention, and the tokens to go on with after that, or None."""
+    head: nn.Module
+    """What lies between pooling and the last linear layer. A bi-encoder needs none."""
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        _ARCHITECTURES.append(cls)
+
+    def __init__(self, model: Any) -> None:
         super().__init__(model)
-        bi = isinstance(model, BiEncoder)
-        base = model.base if bi else model.base_model
         names = {id(tensor): name for name, tensor in named_weights(model).items()}
         self.weights = []
-        self.dtype, self.width = torch.float32, base.config.hidden_size
-        self.heads: int = base.config.num_attention_heads
+        self.dtype, self.width = torch.float32, model.config.hidden_size
+        self.heads: int = model.config.num_attention_heads
+        self.pools_mean = bi = isinstance(model, BiEncoder)
+        """Otherwise the head reads each sequence's first token."""
         self.flash = False
         self.fused: Any = None
 
@@ -123,45 +91,59 @@ class PackedNetwork(Network):
 
             return adopt
 
-        self.embeddings = Embeddings(at(0), base, family)
-        self.distances = Distances(at(0), base.encoder) if family.relative else None
-        self.layers = nn.ModuleList(
-            Layer(at(depth), layer, family, self.heads)
-            for depth, layer in enumerate(base.get_submodule(family.layers), 1)
-        )
-        top = at(len(self.layers) + 1)
-        self.head = None if bi else Head(top, model, family)
-        last = last_linear(model)
+        self.build_encoder(base_of(model), at)
+        top, last = at(len(self.layers) + 1), last_linear(model)
+        if not bi:
+            self.build_head(model, top)
         self.last = LastLayer(top(last.weight), top(last.bias))
         if bi:
             self.pair_head = head = deepcopy(last)
             head.weight, head.bias = self.last.weight, self.last.bias
 
-    def move(self, device: torch.device, dtype: torch.dtype) -> None:
-        kept = set(self.last.parameters())
-        for parameter in self.parameters():
-            parameter.data = parameter.data.to(device, None if parameter in kept else dtype)
-        self.to(device)
-        self.dtype = dtype
+    @staticmethod
+    @abstractmethod
+    def suits(config: Any) -> bool:
+        """Whether every switch in the config is one that this class implements."""
 
-    def encode(self, inputs: Inputs) -> Tensor:
-        # The head reads only each sequence's first token, so the last layer drops the rest.
-        keep = None if self.head is None else inputs.offsets[: inputs.shape.sequences]
+    @abstractmethod
+    def build_encoder(self, base: Any, at: Callable[[int], Adopt]) -> None:
+        """Set `embeddings` and `layers`. `at(depth)` adopts tensors; see `Weight.depth`."""
+
+    @abstractmethod
+    def build_head(self, model: Any, adopt: Adopt) -> None:
+        """Set `head`, for sequences or, if `per_token`, for tokens."""
+
+    def attentions(self, inputs: Inputs) -> list[Any]:
+        """One for each layer, called as those in attention.py are."""
+        return [choose_attention(inputs, self.dtype, self.heads, self.flash)] * len(self.layers)
+
+    def states(self, inputs: Inputs, keep: Tensor | None = None) -> Tensor:
+        """The last hidden states, (tokens, width); with `keep`, of those tokens alone."""
         x = self.embeddings(inputs)
-        for layer, attention in zip(self.layers, self._attentions(inputs), strict=True):
+        for layer, attention in zip(self.layers, self.attentions(inputs), strict=True):
             kept = keep if layer is self.layers[-1] else None
             x = self.fused(layer, x, attention, kept) if self.fused else layer(x, attention, kept)
-        if self.head is not None:
-            return self.last(self.head(x))
-        tokens, real = inputs.grid()
-        return mean_pool(x.index_select(0, tokens.flatten()).view(*tokens.shape, -1), real)
+        return x
 
-    def _attentions(self, inputs: Inputs) -> list[Any]:
-        """One for each layer."""
-        if self.distances is None:
-            return [choose_attention(inputs, self.dtype, self.heads, self.flash)] * len(self.layers)
-        attention: Any = RelativeAttention(inputs, self.distances)
-        return [partial(attention, project=layer.qkv) for layer in self.layers]
+    def encode(self, inputs: Inputs) -> Tensor:
+        if self.per_token:
+            x = self.states(inputs)
+        elif self.pools_mean:
+            tokens, real = inputs.grid()
+            x = self.states(inputs).index_select(0, tokens.flatten())
+            x = mean_pool(x.view(*tokens.shape, -1), real)
+        else:
+            x = self.states(inputs, keep=inputs.offsets[: inputs.shape.sequences])
+        return x if self.pair_head is not None else self.last(self.head(x.to(self.dtype)))
+
+    def move(self, hardware: Hardware) -> None:
+        """Go to the device and its precision, and take up the fast paths that suit."""
+        kept = set(self.last.parameters())
+        for parameter in self.parameters():
+            dtype = None if parameter in kept else hardware.dtype
+            parameter.data = parameter.data.to(hardware.device, dtype)
+        self.to(hardware.device)
+        self.dtype = hardware.dtype
 
     def graph_shape(self, lengths: np.ndarray, limit: int) -> Shape:
         longest = limit if self.flash else round_length(int(lengths.max()), limit)
@@ -198,6 +180,10 @@ class PackedNetwork(Network):
         }
 
 
-def _rate(module: nn.Module, path: str | None) -> float:
-    found: Any = module.get_submodule(path) if path else None
-    return found.p if found else 0.0
+def architecture_of(config: Any) -> type[PackedNetwork] | None:
+    """None if the model needs the stock implementation."""
+    for module in pkgutil.iter_modules(packed.__path__):
+        if module.name not in _NEED_TRITON:
+            import_module(f"{packed.__name__}.{module.name}")
+    found = (each for each in _ARCHITECTURES if config.model_type in each.model_types)
+    return next((each for each in found if each.suits(config)), None)

@@ -1,4 +1,4 @@
-"""`Layer.forward` again, with its backward pass written out so that small kernels can be fused.
+"""BERT's `Layer.forward` again, with its backward pass written out to fuse small kernels.
 
 Gradients of the weight matrices are added straight into their `grad`, on a second stream: nothing
 in the backward pass waits for them, and one product of this size does not fill a large GPU.
@@ -14,8 +14,8 @@ from triton import cdiv, next_power_of_2
 
 from pairtune.models.hardware import side_stream
 from pairtune.models.packed import kernels
-from pairtune.models.packed.affine import Affine
-from pairtune.models.packed.encoder import Layer
+from pairtune.models.packed.bert import Layer
+from pairtune.models.packed.encoder import Affine
 
 _NORM_ROWS, _NORM_WARPS = 8, 8
 _TILE_ROWS, _TILE_COLUMNS = 32, 128

@@ -7,7 +7,7 @@ from tiny import random_classifier, tokenizer_for
 
 from pairtune.models.build import build_network
 from pairtune.models.hardware import Hardware
-from pairtune.models.packed import relative
+from pairtune.models.packed import deberta
 
 CPU = Hardware(torch.device("cpu"), "fp32")
 FAMILY = "deberta-v3"
@@ -36,7 +36,7 @@ def test_near_and_far_distances_get_the_stock_models_rows(changes):
 
 @pytest.mark.parametrize(("precision", "share"), [("fp32", 1e-4), ("bf16", 0.02), ("fp16", 0.01)])
 def test_the_way_of_a_gpu_equals_the_stock_model(precision, share, monkeypatch, capsys):
-    monkeypatch.setattr(relative, "_SEQUENCES_IN_GROUP", None)
+    monkeypatch.setattr(deberta, "_SEQUENCES_IN_GROUP", None)
     hardware = Hardware(torch.device("cpu"), precision, flash=True, triton=True)
     facts = compare(random_classifier(FAMILY), hardware, share, limit=128)
     assert facts == {"model": "packed", "attention": "padded", "layers": "plain"}

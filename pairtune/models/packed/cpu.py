@@ -1,20 +1,102 @@
-"""Attention on a CPU, where launches are free, and arithmetic and copies are not.
+"""Operations with a way of their own on a CPU, where launches are free and copies are not.
 
-Both kinds are called as those of `_attention.py` are. Their batches have no filler.
+Embeddings and linear layers add their gradients straight into the weight's `grad`, where autograd
+would fill a second matrix first. Dropout cuts its masks from random bits, where torch draws each
+element's fate separately. The two kinds of attention take batches with no filler.
 """
 
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import scaled_dot_product_attention
 
 from pairtune.models.network import Inputs
-from pairtune.models.packed.dropout import cpu_mask
-from pairtune.models.packed.padding import joined, length_groups
 
+_LEVELS = 2**16
 _SEQUENCES_IN_GROUP = 6
+
+
+def look_up(table: Tensor, ids: Tensor, frozen_row: int | None) -> Tensor:
+    if table.is_cpu:
+        return _Lookup.apply(table, ids, frozen_row)
+    return nn.functional.embedding(ids, table, frozen_row)
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """x is (rows, features)."""
+    if weight.is_cpu:
+        return _Linear.apply(x, weight, bias)
+    return nn.functional.linear(x, weight, bias)
+
+
+class _Lookup(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, table: Tensor, ids: Tensor, frozen_row: int | None) -> Tensor:
+        ctx.table, ctx.ids, ctx.frozen_row = table, ids, frozen_row
+        return table.index_select(0, ids)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Any:  # type: ignore[override]
+        total = ctx.table.grad
+        rows, slots = ctx.ids.long().unique(return_inverse=True)
+        sums = total.index_select(0, rows).float().index_add_(0, slots, grad.float())
+        total.index_copy_(0, rows, sums.to(total.dtype))
+        if ctx.frozen_row is not None:
+            total[ctx.frozen_row].zero_()
+        return None, None, None
+
+
+class _Linear(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        ctx.weight = weight
+        ctx.save_for_backward(x if weight.requires_grad else None)
+        return x @ weight.T if bias is None else torch.addmm(bias, x, weight.T)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Any:  # type: ignore[override]
+        (x,), (for_x, for_weight, for_bias) = ctx.saved_tensors, ctx.needs_input_grad
+        if for_weight:
+            ctx.weight.grad.addmm_(grad.T, x)
+        return grad @ ctx.weight if for_x else None, None, grad.sum(0) if for_bias else None
+
+
+def dropout(x: Tensor, p: float) -> Tensor:
+    if not p:
+        return x
+    if not x.is_cpu:
+        return nn.functional.dropout(x, p)
+    mask, scale = cpu_mask(x, p)
+    return torch.addcmul(x.new_zeros(()), x, mask, value=scale)
+
+
+def add_dropped(residual: Tensor, x: Tensor, p: float) -> Tensor:
+    """residual + dropout(x). It may overwrite x."""
+    if not p or not x.is_cpu:
+        return dropout(x, p).add_(residual)
+    mask, scale = cpu_mask(x, p)
+    return torch.addcmul(residual, x, mask, value=scale)
+
+
+def cpu_mask(x: Tensor, p: float) -> tuple[Tensor, float]:
+    """Ones and zeros, each from 16 random bits, and the scale that keeps the mean."""
+    # Seeding from torch leaves torch's generator as the only random state.
+    source = np.random.SFC64(int(torch.randint(2**62, ())))
+    bits = source.random_raw(-(-x.numel() // 4)).view(np.int16)[: x.numel()]
+    dropped = min(round(p * _LEVELS), _LEVELS - 1)
+    mask = torch.from_numpy((bits >= dropped - _LEVELS // 2).view(np.uint8))
+    return mask.view(x.shape).to(x.dtype), _LEVELS / (_LEVELS - dropped)
+
+
+def length_groups(lengths: Tensor, most: int) -> tuple[Tensor, ...]:
+    """The sequences' numbers, shortest first, in even groups of at most `most`."""
+    return lengths.argsort(stable=True).tensor_split(-(-len(lengths) // most))
+
+
+def joined(parts: list[Tensor]) -> Tensor:
+    return torch.cat(parts) if len(parts) > 1 else parts[0]
 
 
 class RunAttention:

@@ -1,4 +1,4 @@
-"""DeBERTa-v3's attention, whose scores also depend on the distance between two tokens.
+"""DeBERTa-v3: BERT, but its attention scores also depend on the distance between two tokens.
 
     score[i, j] = (q[i] . k[j] + q[i] . K[i - j] + k[j] . Q[i - j]) / sqrt(3 * head_dim)
 
@@ -7,17 +7,63 @@ token against the whole table and gathers. Here only the distances that a batch 
 in an order that makes the gather a view.
 """
 
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from pairtune.models.hardware import Hardware
 from pairtune.models.network import Inputs
-from pairtune.models.packed.affine import Adopt, Affine
-from pairtune.models.packed.dropout import dropout
-from pairtune.models.packed.padding import Padding
+from pairtune.models.packed.attention import Padding
+from pairtune.models.packed.bert import Bert, Family
+from pairtune.models.packed.cpu import dropout
+from pairtune.models.packed.encoder import Adopt, Affine
 
 _SEQUENCES_IN_GROUP = 8
+_FAMILY = Family(
+    "pooler.dense",
+    nn.functional.gelu,
+    "pooler.dropout",
+    "dropout",
+    qkv=("attention.self.query_proj", "attention.self.key_proj", "attention.self.value_proj"),
+)
+
+
+class Deberta(Bert):
+    families = {"deberta-v2": _FAMILY}
+    model_types = tuple(families)
+
+    @staticmethod
+    def suits(config: Any) -> bool:
+        """transformers has one type for both versions, with many switches."""
+        width, setting = config.hidden_size, partial(getattr, config)
+        head_size = width // config.num_attention_heads
+        return (
+            Bert.suits(config)
+            and config.relative_attention
+            and not config.position_biased_input
+            and sorted(config.pos_att_type or ()) == ["c2p", "p2c"]
+            and config.pooler_hidden_act == "gelu"
+            and setting("share_att_key", False)
+            and setting("norm_rel_ebd", None) == "layer_norm"
+            and not setting("conv_kernel_size", 0)
+            and setting("embedding_size", width) == width
+            and setting("attention_head_size", head_size) == head_size
+        )
+
+    def build_encoder(self, base: Any, at: Callable[[int], Adopt]) -> None:
+        super().build_encoder(base, at)
+        self.distances = Distances(at(0), base.encoder)
+
+    def attentions(self, inputs: Inputs) -> list[Any]:
+        attention: Any = RelativeAttention(inputs, self.distances)
+        return [partial(attention, project=layer.qkv) for layer in self.layers]
+
+    def move(self, hardware: Hardware) -> None:
+        super().move(replace(hardware, flash=False))
 
 
 class Distances(nn.Module):
@@ -49,7 +95,7 @@ class Distances(nn.Module):
 
 
 class RelativeAttention:
-    """Called as those of `_attention.py` are, and with the layer's projection."""
+    """Called as those of attention.py are, and with the layer's projection."""
 
     def __init__(self, inputs: Inputs, distances: Distances) -> None:
         self.longest = inputs.shape.longest

@@ -1,0 +1,187 @@
+"""BERT and its post-norm relatives, which differ in little but where they keep their modules."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import gelu
+
+from pairtune.models.hardware import Hardware
+from pairtune.models.network import Inputs
+from pairtune.models.packed.cpu import add_dropped, dropout, look_up
+from pairtune.models.packed.encoder import Adopt, Affine, PackedNetwork
+
+
+@dataclass(frozen=True)
+class Family:
+    """Module paths in transformers' implementation of one architecture."""
+
+    head: str | None
+    """The linear layer before the last one."""
+    head_activation: Any
+    dropout_before_head: str | None
+    head_dropout: str
+    positions_after_pad: bool = False
+    """Positions start at the pad id plus one."""
+    layers: str = "encoder.layer"
+    qkv: tuple[str, ...] = ("attention.self.query", "attention.self.key", "attention.self.value")
+    mix: str = "attention.output.dense"
+    mix_norm: str = "attention.output.LayerNorm"
+    up: str = "intermediate.dense"
+    down: str = "output.dense"
+    down_norm: str = "output.LayerNorm"
+    attention_dropout: str = "attention.self.dropout"
+    mix_dropout: str | None = "attention.output.dropout"
+    down_dropout: str = "output.dropout"
+
+
+_ROBERTA = Family("classifier.dense", torch.tanh, "classifier.dropout", "classifier.dropout", True)
+_FAMILIES = {
+    "bert": Family("bert.pooler.dense", torch.tanh, None, "dropout"),
+    "roberta": _ROBERTA,
+    "xlm-roberta": _ROBERTA,
+    "camembert": _ROBERTA,
+    "electra": Family("classifier.dense", gelu, "classifier.dropout", "classifier.dropout"),
+    "distilbert": Family(
+        "pre_classifier",
+        torch.relu,
+        None,
+        "dropout",
+        layers="transformer.layer",
+        qkv=("attention.q_lin", "attention.k_lin", "attention.v_lin"),
+        mix="attention.out_lin",
+        mix_norm="sa_layer_norm",
+        up="ffn.lin1",
+        down="ffn.lin2",
+        down_norm="output_layer_norm",
+        attention_dropout="attention.dropout",
+        mix_dropout=None,
+        down_dropout="ffn.dropout",
+    ),
+}
+_ALLOWED = {
+    "hidden_act": "gelu",
+    "activation": "gelu",
+    "position_embedding_type": "absolute",
+    "is_decoder": False,
+    "add_cross_attention": False,
+}
+
+
+class Embeddings(nn.Module):
+    def __init__(self, adopt: Adopt, base: Any, family: Family) -> None:
+        super().__init__()
+        source = base.embeddings
+        segments = getattr(source, "token_type_embeddings", None)
+        positions = source.position_embeddings
+        project = getattr(base, "embeddings_project", None)
+        self.words = adopt(source.word_embeddings.weight)
+        self.positions = None if positions is None else adopt(positions.weight)
+        self.segments = None if segments is None else adopt(segments.weight)
+        self.norm = Affine(adopt, source.LayerNorm)
+        self.project = None if project is None else Affine(adopt, project)
+        self.pad = source.word_embeddings.padding_idx
+        self.pad_position = self.pad if family.positions_after_pad else None
+        self.p = source.dropout.p
+
+    def forward(self, inputs: Inputs) -> Tensor:
+        positions = inputs.positions
+        if self.pad_position is not None:
+            # As in transformers, a pad token inside a text is not counted.
+            real = inputs.ids != self.pad
+            seen = real.cumsum(0)
+            first = torch.arange(len(real), device=real.device) - positions
+            positions = (seen - seen[first] + real[first]) * real + self.pad
+        x = look_up(self.words, inputs.ids, self.pad)
+        if self.segments is not None:
+            # A tokenizer may give two segments to a model that has one.
+            segments = inputs.segments if len(self.segments) > 1 else inputs.segments * 0
+            x = x + look_up(self.segments, segments, None)
+        if self.positions is not None:
+            x = x + look_up(self.positions, positions, self.pad_position)
+        x = dropout(self.norm.norm(x), self.p * self.training)
+        return x if self.project is None else self.project.linear(x)
+
+
+class Layer(nn.Module):
+    def __init__(self, adopt: Adopt, source: nn.Module, family: Family, heads: int) -> None:
+        super().__init__()
+        find = source.get_submodule
+        self.qkv = Affine(adopt, *map(find, family.qkv))
+        self.mix = Affine(adopt, find(family.mix))
+        self.mix_norm = Affine(adopt, find(family.mix_norm))
+        self.up = Affine(adopt, find(family.up))
+        self.down = Affine(adopt, find(family.down))
+        self.down_norm = Affine(adopt, find(family.down_norm))
+        self.heads = heads
+        paths = family.attention_dropout, family.mix_dropout, family.down_dropout
+        self._rates = [_rate(source, path) for path in paths]
+
+    @property
+    def rates(self) -> list[float]:
+        """Dropout on the attention weights, after `mix`, and after `down`."""
+        return [p * self.training for p in self._rates]
+
+    def forward(self, x: Tensor, attention: Any, keep: Tensor | None) -> Tensor:
+        """x is (tokens, width). With `keep`, only those tokens go on after attention."""
+        p_attention, p_mix, p_down = self.rates
+        attended = attention(self.qkv.linear(x).view(len(x), 3, self.heads, -1), p_attention)
+        if keep is not None:
+            x, attended = x.index_select(0, keep), attended.index_select(0, keep)
+        x = self.mix_norm.norm(add_dropped(x, self.mix.linear(attended), p_mix))
+        wide = self.up.linear(x)
+        wide = gelu(wide) if wide.requires_grad else torch.ops.aten.gelu_(wide)
+        return self.down_norm.norm(add_dropped(x, self.down.linear(wide), p_down))
+
+
+class Head(nn.Module):
+    def __init__(self, adopt: Adopt, model: nn.Module, family: Family) -> None:
+        super().__init__()
+        self.dense = Affine(adopt, model.get_submodule(family.head)) if family.head else None
+        self.activation = family.head_activation
+        self.p_before = _rate(model, family.head and family.dropout_before_head)
+        self.p = _rate(model, family.head_dropout)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.dense is not None:
+            x = self.activation(self.dense.linear(dropout(x, self.p_before * self.training)))
+        return dropout(x, self.p * self.training)
+
+
+class Bert(PackedNetwork):
+    families: ClassVar[dict[str, Family]] = _FAMILIES
+    model_types = tuple(families)
+
+    @staticmethod
+    def suits(config: Any) -> bool:
+        return all((getattr(config, key, None) or want) == want for key, want in _ALLOWED.items())
+
+    def build_encoder(self, base: Any, at: Callable[[int], Adopt]) -> None:
+        self.family = self.families[base.config.model_type]
+        self.embeddings = Embeddings(at(0), base, self.family)
+        self.layers = nn.ModuleList(
+            Layer(at(depth), layer, self.family, self.heads)
+            for depth, layer in enumerate(base.get_submodule(self.family.layers), 1)
+        )
+
+    def build_head(self, model: Any, adopt: Adopt) -> None:
+        on_tokens = replace(self.family, head=None, head_dropout="dropout")
+        self.head = Head(adopt, model, on_tokens if self.per_token else self.family)
+
+    def move(self, hardware: Hardware) -> None:
+        super().move(hardware)
+        head_size = self.width // self.heads
+        self.flash = hardware.flash and head_size % 8 == 0 and head_size <= 128
+        if self.flash and hardware.triton:
+            with suppress(ImportError):
+                from pairtune.models.packed.fused import FusedLayers
+
+                self.fused = FusedLayers()
+
+
+def _rate(module: nn.Module, path: str | None) -> float:
+    found: Any = module.get_submodule(path) if path else None
+    return found.p if found else 0.0
