@@ -19,8 +19,10 @@ from pairtune.models.record import BEST, FORMAT_VERSION, RECORD, WEIGHTS, requir
 from pairtune.models.weights import DamagedFile, read_weights, write_weights
 from pairtune.utils.console import warn
 from pairtune.utils.files import PARTIAL, flush_to_disk, to_json, write_text, writing
+from pairtune.utils.memory import ram
 
 STATE = "state"
+_FREE_MEMORY_PER_COPY = 3
 Saved = tuple[dict[str, Tensor], dict[str, Any]]
 
 
@@ -63,10 +65,16 @@ class Store:
     def save_state(self, tensors: Mapping[str, Tensor], facts: Mapping[str, Any]) -> None:
         """`tensors` are the optimizer's own, and may change as soon as this returns."""
         self.wait()
-        tensors = {key: tensor.to("cpu", copy=True) for key, tensor in tensors.items()}
+        size, free = sum(tensor.nbytes for tensor in tensors.values()), ram()[1]
+        # A copy lets training go on during the write. Where memory is short, training waits.
+        copied = free is not None and size * _FREE_MEMORY_PER_COPY <= free
+        if copied:
+            tensors = {key: tensor.to("cpu", copy=True) for key, tensor in tensors.items()}
         history = facts["history"]
         name = f"step-{history['step']:09}-epoch-{len(history['epochs']):05}.safetensors"
         self._queue(self._write_state, name, tensors, {"format_version": FORMAT_VERSION, **facts})
+        if not copied:
+            self.wait()
 
     def load_best(self) -> Saved | None:
         if not (self.folder / BEST).exists():
