@@ -39,6 +39,14 @@ def pytest_runtest_setup(item):
             pytest.skip("needs an NVIDIA GPU")
 
 
+@pytest.fixture
+def tape(monkeypatch):
+    """Engines whose hardware has `graphs` capture and replay their steps, on a CPU."""
+    from tape import install
+
+    return install(monkeypatch)
+
+
 @pytest.fixture(scope="session")
 def random_bert(tmp_path_factory):
     return save_random_model(tmp_path_factory.mktemp("random-bert"))

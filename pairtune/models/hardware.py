@@ -1,6 +1,7 @@
 """Choosing the device and the precision."""
 
 import os
+import subprocess
 import threading
 from contextlib import suppress
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from importlib.util import find_spec
 import torch
 
 from pairtune.models.settings import Running
+from pairtune.utils.console import warn
 from pairtune.utils.errors import PairtuneError
 
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
@@ -77,6 +79,20 @@ def wake(hardware: Hardware) -> threading.Thread:
     return thread
 
 
+def generator_of(device: torch.device) -> torch.Generator:
+    """The one that dropout draws from."""
+    if device.type == "cuda":
+        return torch.cuda.default_generators[device.index]
+    return (
+        torch.mps._get_default_mps_generator() if device.type == "mps" else torch.default_generator
+    )
+
+
+def compiles_each_shape(device: torch.device) -> bool:
+    """MPS compiles a graph for each shape that it meets, and keeps them all."""
+    return device.type == "mps"
+
+
 @cache
 def side_stream(device: torch.device, purpose: str) -> torch.cuda.Stream:
     """One stream a purpose, for good: cuBLAS keeps a workspace for each stream that it meets."""
@@ -87,18 +103,51 @@ def _choose_device(name: str) -> torch.device:
     if name == "auto":
         mps = torch.backends.mps.is_available() and "WORLD_SIZE" not in os.environ
         name = "cuda" if torch.cuda.is_available() else "mps" if mps else "cpu"
+        if name == "cpu":
+            _warn_of_unseen_card()
     if name == "mps" and not torch.backends.mps.is_available():
         raise PairtuneError("--device mps: there is no Apple GPU here. Use --device cpu.")
     if not name.startswith("cuda"):
         return torch.device(name)
     index = int(name.partition(":")[2] or os.environ.get("LOCAL_RANK", "0"))
     if index >= (count := torch.cuda.device_count()):
+        if not count and (unseen := _unseen_card()):
+            raise PairtuneError(f"--device {name}: {unseen}")
         raise PairtuneError(
             f"--device {name}: torch {torch.__version__} sees {count} CUDA GPU(s), so there is no "
             f"GPU {index}. Choose one that is there, or use --device cpu."
         )
     torch.cuda.set_device(index)
     return torch.device("cuda", index)
+
+
+@cache
+def _warn_of_unseen_card() -> None:
+    if unseen := _unseen_card():
+        warn(f"Running on the CPU. {unseen}")
+
+
+def _unseen_card() -> str | None:
+    """Given that torch sees no GPU: what to say if the machine has one, not hidden on purpose."""
+    if "CUDA_VISIBLE_DEVICES" in os.environ:
+        return None
+    try:
+        ask = ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"]
+        card = subprocess.run(ask, capture_output=True, check=True, text=True, timeout=5).stdout
+    except (OSError, subprocess.SubprocessError):
+        return None
+    if not card.strip():
+        return None
+    found = f"This machine has a GPU ({card.splitlines()[0]}), but torch {torch.__version__}"
+    if torch.version.cuda is None:
+        return (
+            f"{found} was built without CUDA, as PyPI's is for Windows. Install a CUDA build: "
+            "see https://pytorch.org/get-started/locally/."
+        )
+    return (
+        f"{found} cannot use it. Update the NVIDIA driver to one for CUDA {torch.version.cuda}, or "
+        "install a torch that was built for an older CUDA."
+    )
 
 
 def _cpu_has_bf16() -> bool:

@@ -7,8 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pairtune.data.batches import exact_shape, pack, plan_scoring
+from pairtune.data.batches import exact_shape, pack, plan_scoring, round_length
 from pairtune.data.tokens.sequences import Tokens
+from pairtune.models.hardware import compiles_each_shape
 from pairtune.models.network import Inputs, Network, to_device
 from pairtune.utils.console import Progress, note
 from pairtune.utils.errors import PairtuneError
@@ -18,6 +19,13 @@ from pairtune.utils.heap import keep_freed_memory
 _BATCH_NUMBERS = {"cuda": 8192 * 768, "mps": 4096 * 768, "cpu": 1024 * 768}
 BLOCK_ROWS = 16384
 _KEPT_VECTOR_BYTES = 2**30
+_NO_MEMORY = (
+    "out of memory",
+    "CUBLAS_STATUS_ALLOC_FAILED",
+    "can't allocate memory",  # A CPU, on Linux and macOS.
+    "not enough memory",  # A CPU, on Windows.
+    "Invalid buffer size",  # MPS, for one tensor that is too large.
+)
 
 
 class Runner:
@@ -89,12 +97,14 @@ class Runner:
         return torch.cat(scored).cpu().numpy()
 
     def _encode(self, tokens: Tokens, sequences: np.ndarray, progress: Progress) -> np.ndarray:
-        lengths = tokens.lengths.ravel()[sequences]
-        waiting = deque(plan_scoring(lengths, self._most_tokens, self._most_rows))
+        room = lengths = tokens.lengths.ravel()[sequences]
+        if compiles_each_shape(self.device):
+            room = np.array([round_length(length, tokens.longest) for length in lengths.tolist()])
+        waiting = deque(plan_scoring(room, self._most_tokens, self._most_rows))
         done, encoded = [], []
         while waiting:
             picked = waiting.popleft()
-            fits = len(picked) == 1 or len(picked) * lengths[picked[0]] <= self._most_tokens
+            fits = len(picked) == 1 or len(picked) * room[picked[0]] <= self._most_tokens
             if (
                 fits
                 and (found := self._try(tokens, sequences[picked], lengths[picked])) is not None
@@ -107,7 +117,11 @@ class Runner:
         return torch.cat(encoded).cpu().numpy()[np.argsort(np.concatenate(done), kind="stable")]
 
     def _try(self, tokens: Tokens, sequences: np.ndarray, lengths: np.ndarray) -> Tensor | None:
-        batch = pack(tokens, sequences, exact_shape(lengths))
+        rounds = compiles_each_shape(self.device)
+        shape = (
+            self.network.graph_shape(lengths, tokens.longest) if rounds else exact_shape(lengths)
+        )
+        batch = pack(tokens, sequences, shape)
         try:
             inputs = Inputs.view(to_device(batch.values, self.device), batch.shape)
             encoded = self.network.encode(inputs)
@@ -125,8 +139,9 @@ class Runner:
 
 
 def out_of_memory(error: BaseException) -> bool:
-    signs = ("out of memory", "CUBLAS_STATUS_ALLOC_FAILED", "can't allocate memory")
-    return isinstance(error, torch.OutOfMemoryError) or any(sign in str(error) for sign in signs)
+    return isinstance(error, torch.OutOfMemoryError) or any(
+        sign in str(error) for sign in _NO_MEMORY
+    )
 
 
 def no_room(length: int) -> PairtuneError:

@@ -101,7 +101,15 @@ def join_world(hardware: Hardware) -> Iterator[World]:
     ours = not dist.is_initialized()
     if ours:
         nccl = hardware.cuda and dist.is_nccl_available()
-        dist.init_process_group("cpu:gloo,cuda:nccl" if nccl else "gloo", timeout=_PATIENCE)
+        try:
+            dist.init_process_group("cpu:gloo,cuda:nccl" if nccl else "gloo", timeout=_PATIENCE)
+        except RuntimeError as error:
+            raise PairtuneError(
+                f"The processes of this job could not connect ({brief(error)}). If this machine's "
+                "name does not resolve, set GLOO_SOCKET_IFNAME to its network interface, such as "
+                "eth0, or lo for a job on one machine (lo0 on macOS). Across machines, also check "
+                "torchrun's --master_addr and --master_port."
+            ) from error
     try:
         yield World(dist.get_rank(), dist.get_world_size())
     finally:

@@ -13,12 +13,12 @@ from pairtune.config import Config
 from pairtune.data.batches import Shape, exact_shape, pack, sequences_of, tokens_of
 from pairtune.data.tokens.sequences import Tokens
 from pairtune.models.build import brief
-from pairtune.models.hardware import Hardware
+from pairtune.models.hardware import Hardware, compiles_each_shape, generator_of
 from pairtune.models.network import Inputs, Network, to_device
 from pairtune.models.runner import Runner, no_room, out_of_memory
 from pairtune.tasks.base import Task
 from pairtune.training.distributed import World
-from pairtune.training.graphs import Graphs
+from pairtune.training.graphs import CaptureSpoiled, Graphs
 from pairtune.training.optimizer import Optimizer
 from pairtune.utils.console import note
 from pairtune.utils.errors import PairtuneError
@@ -86,13 +86,15 @@ class Engine:
 
     def step(self, examples: Examples, rows: np.ndarray, rate: float, seed: int) -> None:
         """Train on these rows, which all processes share. `seed` fixes the dropout."""
-        _generator(self.hardware.device).manual_seed(seed * self.world.size + self.world.rank)
+        generator_of(self.hardware.device).manual_seed(seed * self.world.size + self.world.rank)
         self.accumulate(examples, rows)
         self.world.add(self.optimizer.grad)
         self.optimizer.set_rate(rate)
         try:
             self.graphs.run("update", None, self._update)
-        except torch.OutOfMemoryError:
+        except RuntimeError as error:
+            if not out_of_memory(error):
+                raise
             raise PairtuneError(
                 "Out of memory in the optimizer. Resume with --no_graphs, or start again with "
                 "half the --batch_size and twice the --gradient_accumulation."
@@ -110,6 +112,8 @@ class Engine:
                 for start in range(0, len(mine), self._batch_rows):
                     self._add_batch(examples, mine[start : start + self._batch_rows], count)
                 return
+            except CaptureSpoiled:
+                raise
             except Exception as error:
                 full = out_of_memory(error)
                 if not full and not self.network.simplify(brief(error)):
@@ -153,6 +157,10 @@ class Engine:
             "processes": self.world.size,
         }
 
+    @property
+    def _rounds_shapes(self) -> bool:
+        return self.graphs.enabled or compiles_each_shape(self.hardware.device)
+
     def _score(
         self, run: Callable[..., np.ndarray], tokens: Tokens, rows: np.ndarray | None
     ) -> np.ndarray:
@@ -164,7 +172,7 @@ class Engine:
     def _add_batch(self, examples: Examples, rows: np.ndarray, step_targets: int) -> None:
         tokens, per_token = examples.tokens, self.network.per_token
         picked = tokens_of(tokens, rows) if per_token else rows
-        if self.graphs.enabled:
+        if self._rounds_shapes:
             # A short batch is filled with repeats that do not count, to keep the shapes few.
             rows = np.resize(rows, self._batch_rows)
             shape = self.network.graph_shape(tokens.lengths[rows].ravel(), tokens.longest)
@@ -215,7 +223,7 @@ class Engine:
         self._pending.zero_()
 
     def _shrink(self, rows: int, tokens: Tokens) -> None:
-        tried = self._batch_rows if self.graphs.enabled else min(rows, self._batch_rows)
+        tried = self._batch_rows if self._rounds_shapes else min(rows, self._batch_rows)
         if tried == 1:
             raise no_room(tokens.longest)
         self._batch_rows = -(-tried // 2)
@@ -231,9 +239,3 @@ def _freeze(network: Network, count: int) -> None:
         raise PairtuneError(f"--freeze_layers is {count}, but this model has {layers} layers.")
     for weight in network.weights:
         weight.parameter.requires_grad_(not count or weight.depth > count)
-
-
-def _generator(device: torch.device) -> torch.Generator:
-    if device.type == "cuda":
-        return torch.cuda.default_generators[device.index]
-    return torch.default_generator

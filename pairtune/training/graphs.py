@@ -4,15 +4,21 @@ import gc
 import warnings
 from collections.abc import Callable, Hashable
 from contextlib import suppress
+from typing import Any
 
 import torch
 
 from pairtune.models.build import brief
-from pairtune.models.hardware import Hardware, side_stream
+from pairtune.models.hardware import Hardware, generator_of, side_stream
 from pairtune.models.runner import out_of_memory
 from pairtune.utils.console import note
+from pairtune.utils.errors import PairtuneError
 
 MOST_GRAPHS = 64
+
+
+class CaptureSpoiled(PairtuneError):
+    """The step did not happen: the weights and the optimizer's state are those from before it."""
 
 
 class Graphs:
@@ -59,8 +65,9 @@ class Graphs:
         torch.cuda.synchronize()
         # The graphs' pool cannot reuse what eager work left in the ordinary one.
         torch.cuda.empty_cache()
-        graph = torch.cuda.CUDAGraph()
-        pool = next(iter(self._graphs.values())).pool() if self._graphs else None
+        graph, ended = torch.cuda.CUDAGraph(), False
+        older = next(iter(self._graphs.values()), None)
+        pool = torch.cuda.graph_pool_handle() if older is None else older.pool()
         collecting, sync_mode = gc.isenabled(), torch.cuda.get_sync_debug_mode()
         # Freeing an older graph in the middle of a capture would spoil it.
         gc.disable()
@@ -75,12 +82,15 @@ class Graphs:
                 except BaseException:
                     with suppress(RuntimeError):
                         graph.capture_end()
+                        ended = True
                     raise
                 finally:
                     torch.cuda.set_sync_debug_mode(sync_mode)
                 graph.capture_end()
-        except RuntimeError as error:
-            if out_of_memory(error):
+        except BaseException as error:
+            if not ended:
+                self._recover(pool, error)
+            if not isinstance(error, RuntimeError) or out_of_memory(error):
                 raise
             note(f"Going on without CUDA graphs, which cannot hold this model: {brief(error)}")
             self.enabled = False
@@ -90,3 +100,24 @@ class Graphs:
             if collecting:
                 gc.enable()
         return graph
+
+    def _recover(self, pool: Any, cause: BaseException) -> None:
+        """When `capture_end` fails, torch 2.11 leaves its allocator and its generator capturing,
+        so that every later dropout raises (pytorch/pytorch#171263)."""
+        with suppress(RuntimeError, AttributeError):  # A later torch may have done this itself.
+            torch._C._cuda_endAllocateToPool(self._device.index, pool)
+            torch._C._cuda_releasePool(self._device.index, pool)
+        # They would go on reading the random state that is replaced here.
+        self._graphs.clear()
+        try:
+            generator = generator_of(self._device)
+            generator.graphsafe_set_state(generator.clone_state())
+            torch.rand(1, device=self._device).item()
+            torch.cuda.empty_cache()
+        except RuntimeError as error:
+            self.enabled = False
+            raise CaptureSpoiled(
+                f"Capturing a CUDA graph failed ({brief(cause)}), and this process can no longer "
+                "train on the GPU. Start a new one (in a notebook, restart the session), and train "
+                "again with --resume --no_graphs."
+            ) from error

@@ -114,10 +114,19 @@ def test_fp16_skips_an_overflow_and_recovers(random_bert):
 
 def test_a_model_that_waits_for_the_gpu_trains_without_graphs(random_bert, capsys):
     engine, examples = engine_for(random_bert, hardware_for("fastest")), examples_for("bert", 32)
-    hook = engine.network.head.register_forward_hook(lambda _, __, out: out * bool(out.any()))
+    hook = engine.network.last.register_forward_hook(lambda _, __, out: out * bool(out.any()))
     for step in range(4):
         engine.step(examples, examples.rows, 1e-3, step)
     hook.remove()
+    assert engine.totals().rows == 4 * 32
+    assert "without CUDA graphs" in capsys.readouterr().err
+
+
+def test_training_goes_on_after_a_capture_that_cannot_end(random_bert, capsys):
+    engine, examples = engine_for(random_bert, hardware_for("fastest")), examples_for("bert", 32)
+    engine.network.last.register_forward_hook(lambda *_: torch.cuda.synchronize())
+    for step in range(4):
+        engine.step(examples, examples.rows, 1e-3, step)
     assert engine.totals().rows == 4 * 32
     assert "without CUDA graphs" in capsys.readouterr().err
 

@@ -18,7 +18,7 @@ ROOT = Path(__file__).parents[2]
 SIZES = {"odd": (33, 7, 5), "few": (3, 1, 1)}
 
 
-def torchrun(*command):
+def torchrun(*command, interface="lo"):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
@@ -28,7 +28,7 @@ def torchrun(*command):
         capture_output=True,
         text=True,
         timeout=300,
-        env=os.environ | ({"GLOO_SOCKET_IFNAME": "lo"} if sys.platform == "linux" else {}),
+        env=os.environ | ({"GLOO_SOCKET_IFNAME": interface} if sys.platform == "linux" else {}),
     )
 
 
@@ -121,3 +121,11 @@ def test_train_py_runs_under_torchrun_and_only_one_process_prints(job):
     assert done.returncode == 0, done.stderr
     assert done.stdout.count("train loss") == done.stderr.count("Engine:") == 1
     assert_same_run(home / "command", home / "odd-alone")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the interface is set on Linux only")
+def test_gloos_failure_to_find_an_address_names_the_setting(random_bert, data, tmp_path):
+    flags = [f"--model={random_bert}", f"--data_dir={data}", f"--output_dir={tmp_path}"]
+    done = torchrun(ROOT / "train.py", *flags, "--device=cpu", interface="absent0")
+    assert done.returncode and "set GLOO_SOCKET_IFNAME" in done.stderr
+    assert "init_process_group" not in done.stderr

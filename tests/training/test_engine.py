@@ -3,11 +3,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from engines import CPU, SPEC, engine_for, examples_for
-from tiny import made_up_rows, tokenizer_for
+from engines import CPU, KINDS, SPEC, engine_for, engine_of_kind, examples_for
+from networks import assert_near
+from tiny import PACKED, STOCK, made_up_rows, random_classifier, tokenizer_for
 
 from pairtune.data.batches import plan_epoch
 from pairtune.models.loading import load_pretrained
+from pairtune.training.distributed import World
 from pairtune.training.loop import Schedule
 
 
@@ -52,16 +54,77 @@ def test_steps_equal_a_plain_loop_with_torchs_adamw(random_bert, packed, batch_s
             torch.testing.assert_close(weights_of(engine)[name], parameter.data, atol=5e-5, rtol=0)
 
 
-def test_batches_shaped_for_graphs_give_the_same_gradient(random_bert, monkeypatch):
-    examples, grads = examples_for("bert", 11), []
-    for graphs in (False, True):
-        engine = engine_for(random_bert, dropout=0.0, batch_size=8)
-        engine.graphs.enabled = graphs
-        monkeypatch.setattr(engine.graphs, "run", lambda kind, shape, work: work())
+@pytest.mark.parametrize("rounded", [False, True], ids=["exact", "filler"])
+@pytest.mark.parametrize("family", PACKED + STOCK)
+@pytest.mark.parametrize("kind", KINDS)
+def test_other_targets_give_transformers_outputs_and_gradient(kind, family, rounded, monkeypatch):
+    if rounded:
+        round_shapes(monkeypatch)
+    task, rows = KINDS[kind], np.array([9, 2, 5, 0, 7])
+    engine, examples = (
+        engine_of_kind(kind, family, batch_size=3, dropout=0),
+        task.examples(family, 11),
+    )
+    assert engine.describe()["model"] == ("packed" if family in PACKED else "stock")
+
+    first, second, _ = zip(*np.array(made_up_rows(11))[rows].tolist(), strict=True)
+    fed = tokenizer_for(family)(list(first), list(second), padding=True, return_tensors="pt")
+    model = random_classifier(family, task.per_token)
+    logits, targets = model(**fed).logits, torch.from_numpy(examples.targets[rows])
+    if task.per_token:
+        real = fed["attention_mask"].bool()
+        logits, targets = logits[real], (fed["input_ids"][real] - 4) // 6
+    loss = torch.nn.functional.cross_entropy(
+        logits, targets, ignore_index=-1 if task.per_token else -100
+    )
+    loss.backward()
+
+    np.testing.assert_allclose(engine.predict(examples.tokens, rows), logits.detach(), atol=1e-5)
+    engine.accumulate(examples, rows)
+    grads = {name: p.grad for name, p in model.named_parameters() if p.grad is not None}
+    assert_near(engine.optimizer.named(engine.optimizer.grad), grads, 1e-4)
+    engine.step(examples, rows[:0], 0.0, 0)
+    totals = engine.totals()
+    assert totals.rows == ((targets >= 0).sum() if task.per_token else len(rows))
+    assert totals.loss / totals.rows == pytest.approx(loss.item(), rel=1e-5)
+
+
+def test_labels_on_tokens_are_learnt_and_a_step_may_have_none():
+    engine, examples = engine_of_kind("tokens", "bert"), KINDS["tokens"].examples("bert", 24)
+    for step in range(20):
+        engine.step(examples, examples.rows, 1e-2, step)
+    engine.step(replace(examples, targets=examples.targets * 0 - 1), examples.rows, 0.0, 0)
+    right = engine.predict(examples.tokens).argmax(1) == examples.targets
+    assert right[examples.targets >= 0].all() and not engine.totals().skipped
+
+
+def test_the_shares_of_token_outputs_join_in_the_order_of_the_rows(monkeypatch):
+    tokens, rows = examples_for("bert", 7).tokens, np.array([4, 1, 6, 0, 2])
+    alone = engine_of_kind("tokens", "bert")
+    parts = [alone.predict(tokens, rows[rank::2]) for rank in (0, 1)]
+    monkeypatch.setattr(World, "gather", lambda *_: parts)
+    joined = engine_of_kind("tokens", "bert", world=World(1, 2)).predict(tokens, rows)
+    np.testing.assert_allclose(joined, alone.predict(tokens, rows), atol=1e-5)
+
+
+def round_shapes(monkeypatch):
+    for module in ("training.engine", "models.runner"):
+        monkeypatch.setattr(f"pairtune.{module}.compiles_each_shape", lambda _: True)
+
+
+def test_a_device_that_compiles_each_shape_meets_few(random_bert, monkeypatch):
+    examples, results = examples_for("bert", 403, most_words=20), []
+    for rounded in (False, True):
+        if rounded:
+            round_shapes(monkeypatch)
+        engine, shapes = engine_for(random_bert, dropout=0.0, batch_size=8), set()
+        engine.network.embeddings.register_forward_pre_hook(
+            lambda _, fed, shapes=shapes: shapes.add(fed[0].shape)
+        )
         engine.accumulate(examples, examples.rows)
-        grads.append(engine.optimizer.grad)
-    assert grads[0].norm() > 0.01
-    torch.testing.assert_close(grads[1], grads[0], atol=1e-6, rtol=1e-4)
+        results.append((len(shapes), engine.optimizer.grad, engine.predict(examples.tokens)))
+    assert results[0][0] > 40 and results[1][0] <= 8
+    torch.testing.assert_close(results[1][1:], results[0][1:], atol=1e-5, rtol=1e-4)
 
 
 @pytest.mark.parametrize("packed", [True, False])
