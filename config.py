@@ -7,6 +7,7 @@ from pairtune import Config
 
 config = Config(
     data_dir=None,
+    preset="auto",  # "base" is the classic BERT run; also "fast" and "best".
     model=None,
     epochs=None,
     batch_size=32,

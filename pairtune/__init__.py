@@ -13,49 +13,35 @@ _HOMES = {
     "Config": "config",
     "PairtuneError": "utils.errors",
     "PairClassifier": "commands.estimator",
-    "check": "commands.check",
-    "compare": "commands.compare",
-    "evaluate": "commands.evaluate",
-    "export": "commands.export",
-    "load": "commands.load",
-    "predict": "commands.predict",
-    "suspects": "commands.suspects",
-    "train": "commands.train",
+    "load": "models.predictor",
 }
 
-__all__ = [
-    "Config",
-    "PairClassifier",
-    "PairtuneError",
-    "check",
-    "compare",
-    "evaluate",
-    "export",
-    "load",
-    "predict",
-    "suspects",
-    "train",
-]
-
-if TYPE_CHECKING:
-    from pairtune.commands.check import check
-    from pairtune.commands.compare import compare
-    from pairtune.commands.estimator import PairClassifier
-    from pairtune.commands.evaluate import evaluate
-    from pairtune.commands.export import export
-    from pairtune.commands.load import load
-    from pairtune.commands.predict import predict
-    from pairtune.commands.suspects import suspects
-    from pairtune.commands.train import train
-    from pairtune.config import Config
-    from pairtune.utils.errors import PairtuneError
+if TYPE_CHECKING:  # Editors and type checkers cannot follow `__getattr__`.
+    from pairtune.commands.check import check as check
+    from pairtune.commands.compare import compare as compare
+    from pairtune.commands.estimator import PairClassifier as PairClassifier
+    from pairtune.commands.evaluate import evaluate as evaluate
+    from pairtune.commands.export import export as export
+    from pairtune.commands.predict import predict as predict
+    from pairtune.commands.suggest import suggest as suggest
+    from pairtune.commands.suspects import suspects as suspects
+    from pairtune.commands.train import train as train
+    from pairtune.config import Config as Config
+    from pairtune.models.predictor import load as load
+    from pairtune.utils.errors import PairtuneError as PairtuneError
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'pairtune' has no attribute {name!r}")
-    return getattr(import_module(f"pairtune.{_HOMES[name]}"), name)
+    if name in _HOMES:
+        return getattr(import_module(f"pairtune.{_HOMES[name]}"), name)
+    if name == "__all__" or not name.startswith("_"):
+        commands = import_module("pairtune.cli").COMMANDS
+        if name == "__all__":
+            return sorted([*_HOMES, *commands])
+        if name in commands:
+            return getattr(import_module(f"pairtune.commands.{name}"), name)
+    raise AttributeError(f"module 'pairtune' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "__version__"]
+    return [*__getattr__("__all__"), "__version__"]

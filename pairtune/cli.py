@@ -8,14 +8,13 @@ import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
 from dataclasses import asdict
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import tyro
 
 import pairtune
-from pairtune import _commands
-from pairtune.commands.check import Check
 from pairtune.config import Config
 from pairtune.utils.console import complain, say
 from pairtune.utils.errors import Interrupted, PairtuneError
@@ -23,15 +22,8 @@ from pairtune.utils.toml import with_file
 
 __all__ = ["main"]
 
-_COMMANDS: dict[str, type] = {
-    "train": Config,
-    "evaluate": _commands.Evaluate,
-    "check": Check,
-    "predict": _commands.Predict,
-    "compare": _commands.Compare,
-    "export": _commands.Export,
-    "suspects": _commands.Suspects,
-}
+COMMANDS = ("train", "evaluate", "check", "predict", "compare", "export", "suspects", "suggest")
+"""Each is a module in commands/, with a function of that name and its `Settings`."""
 _JSON_HELP = "--json prints the result as JSON."
 _CONFIG_HELP = "--config FILE.toml reads settings from a file; flags override it."
 
@@ -79,17 +71,21 @@ def _spare_the_collector() -> None:
     atexit.register(gc.freeze)
 
 
+def _settings(command: str) -> type:
+    return import_module(f"pairtune.commands.{command}").Settings
+
+
 def _overview() -> str:
-    lines = [f"  {name:10}{kind.__doc__}" for name, kind in _COMMANDS.items()]
+    lines = [f"  {name:10}{_settings(name).__doc__}" for name in COMMANDS]
     return "\n".join(
         ["usage: pairtune COMMAND [FLAGS]", "", *lines, "", "`pairtune COMMAND --help` says more."]
     )
 
 
 def _run(command: str, args: list[str], config: Config | None) -> None:
-    if command not in _COMMANDS:
+    if command not in COMMANDS:
         raise PairtuneError(f"There is no command {command!r}.\n\n{_overview()}")
-    kind = _COMMANDS[command]
+    kind = _settings(command)
     as_json = "--json" in args
     args = [arg for arg in args if arg != "--json"]
     description = f"{kind.__doc__} {_JSON_HELP}"

@@ -1,17 +1,56 @@
-"""Every setting of a training run. A setting left at None is chosen for you, and printed."""
+"""Settings. One that is left at None is chosen for you, and printed."""
 
+import re
+from collections.abc import Mapping
+from dataclasses import asdict, field, replace
+from os import PathLike, fspath
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from pairtune.data.read.settings import Reading
-from pairtune.models.settings import Running
+from pairtune.tasks import TaskFlag
 from pairtune.utils.settings import Count, settings
+from pairtune.utils.toml import with_file
 
 __all__ = ["Config"]
 
 _Share = Annotated[float, Field(ge=0, lt=1)]
+
+
+def _known_device(name: str) -> str:
+    if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", name):
+        raise ValueError("it should be auto, cpu, mps, cuda or cuda:N")
+    return name
+
+
+@settings
+class Running:
+    """Where and how a model runs."""
+
+    device: Annotated[str, AfterValidator(_known_device)] = "auto"
+    """cuda, cuda:N, mps or cpu. auto takes the first of these that is present."""
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
+    """auto is bf16 where the hardware has it, fp16 on an older GPU, and otherwise fp32."""
+    packed: bool = True
+    """Run supported models without padding."""
+    graphs: bool = True
+    """Replay steps as CUDA graphs."""
+    kernels: bool = True
+    """Use flash attention and fused Triton kernels where the GPU has them."""
+
+
+@settings
+class Scoring(Running, Reading):
+    """Settings shared by the commands that run a saved model."""
+
+    batch_size: Count | None = None
+    """The most pairs scored at once. Default: by their lengths and the device."""
+    calibrated: bool = False
+    """Apply the temperature and the threshold that were fitted on dev."""
+    ensemble: bool = False
+    """Average all the models of a run that was trained with --seeds."""
 
 
 @settings
@@ -28,11 +67,19 @@ class Config(Running, Reading):
     """Replace the run in the output folder."""
 
     model: str | None = None
-    """A Hugging Face model's name, or a folder. Default: chosen by language and device."""
-    preset: Literal["fast", "base", "best"] | None = None
-    """Choose the model by aim: a small one, BERT-base, or the most accurate."""
-    task: Literal["auto", "classification", "regression", "ranking"] = "auto"
+    """A Hugging Face model's name, or a folder. Default: by --preset."""
+    preset: Annotated[
+        Literal["auto", "fast", "base", "best"] | None, AfterValidator(lambda name: name or "auto")
+    ] = "auto"
+    """auto suits the model to the data and the device; or a small one, BERT-base, or the best."""
+    teacher: str | None = None
+    """Distil: also learn from the outputs of this run or checkpoint."""
+    unlabelled: str | Path | None = None
+    """With --teacher, a file of further pairs for it to label."""
+    task: TaskFlag = "auto"
     """What the labels mean. auto is regression for real-valued labels, else classification."""
+    positive_label: str | None = None
+    """Of two labels, the one that means yes: for F1, the threshold and ranking."""
     encoder: Literal["cross", "bi"] = "cross"
     """cross reads both texts together; bi encodes them apart, so that vectors can be reused."""
     max_length: Annotated[int, Field(ge=4)] | None = None
@@ -82,3 +129,33 @@ class Config(Running, Reading):
     """Tokenize again, even if the tokens are cached."""
     tensorboard: bool = False
     """Also log to the run's tensorboard/ folder."""
+
+
+@settings
+class Plan(Config):
+    """The settings with nothing left to choose."""
+
+    model: str = field()
+    metric: str = field()
+    max_length: int = field()
+    epochs: int = field()
+    learning_rate: float = field()
+    layer_decay: float = field()
+
+
+def settle(kind: type[Config], source: Any, base: Any, values: dict[str, Any]) -> tuple[Any, Any]:
+    """The validated settings, and the data if it is in memory; a path goes to `data_dir`.
+
+    `values` override `base`, which is a Config, a mapping, a TOML file or None.
+    """
+    if base is None or isinstance(base, Config):
+        start = kind(**asdict(base or Config()))
+    elif isinstance(base, Mapping):
+        start = kind(**base)
+    else:
+        start = with_file(kind(), Path(base))
+    if isinstance(source, str | PathLike):
+        values, source = values | {"data_dir": fspath(source)}, None
+    elif source is not None:
+        values = values | {"data_dir": None}
+    return replace(start, **values), source

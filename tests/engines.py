@@ -1,7 +1,5 @@
 """An engine and examples for it, without the files of a whole run."""
 
-from dataclasses import replace
-
 import numpy as np
 import torch
 from networks import tokens_for
@@ -15,21 +13,20 @@ from pairtune.models.build import build_network
 from pairtune.models.hardware import Hardware
 from pairtune.models.loading import load_pretrained
 from pairtune.models.spec import Spec
-from pairtune.tasks.base import task_of
 from pairtune.training.distributed import World
 from pairtune.training.engine import Engine, Examples
 
 CPU = Hardware(torch.device("cpu"), "fp32")
-SPEC = Spec("classification", ("no", "yes"), 128)
+SPEC = Spec(task="classification", labels=("no", "yes"), max_length=128)
 _LABELS = {"classification": SPEC.labels, "regression": (), "ranking": ("0", "1")}
 
 
 def engine_for(model, hardware=CPU, task="classification", encoder="cross", **settings):
     config, tokenizer = Config(**settings), load_tokenizer(model)
-    spec = replace(SPEC, task=task, labels=_LABELS[task], encoder=encoder)
+    spec = SPEC.but(task=task, labels=_LABELS[task], encoder=encoder)
     pretrained = load_pretrained(model, spec, tokenizer, config.dropout)
     network = build_network(pretrained.model, tokenizer, hardware, spec.max_length)
-    engine = Engine(network, task_of(spec), config, hardware, World())
+    engine = Engine(network, spec.as_task, config, hardware, World())
     engine.start(pretrained.start(0), config.layer_decay or 1.0)
     return engine
 

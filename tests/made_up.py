@@ -3,6 +3,7 @@
 import numpy as np
 
 from pairtune.data.pairs import Pairs
+from pairtune.models.record import Record
 
 
 def labelled(labels, queries=None, source="pairs.csv"):
@@ -24,20 +25,28 @@ def logits_for(truth, classes, rng, skill=1.5):
     return (skill * noisy).astype(np.float32)
 
 
-def record_for(assessment, epochs=3, **changes):
-    """What run.json would hold after a run that ended in `assessment`."""
+def record_for(assessment, epochs=3, model="owner/model", **changes):
+    """The record of a run that ended in `assessment`."""
     dev, steps = assessment.scores["dev"], range(1, 10 * epochs + 1)
-    epoch = {"train_loss": 0.6, "train_accuracy": 0.7, "dev": dev, "seconds": 12.5}
-    epoch |= {"pairs_per_second": 300.0, "ram_bytes": 2**30, "gpu_peak_bytes": None}
-    return {
-        "config": {"model": "owner/model", "learning_rate": 5e-5, "epochs": epochs},
+    epoch = {"train_loss": 0.6, "train_accuracy": 0.7, "dev": dev, "seconds": 12.5, "elapsed": 13}
+    epoch |= {"pairs_per_second": 300.0, "ram_bytes": 2**30, "learning_rate": 5e-5}
+    plan = {"model": model, "learning_rate": 5e-5, "layer_decay": 1, "epochs": epochs}
+    values = {
+        "config": plan | {"metric": assessment.metric, "max_length": 128},
+        "model_digest": "0",
         "task": assessment.task.name,
         "metric": assessment.metric,
-        "labels": list(assessment.task.labels),
+        "labels": assessment.task.labels,
+        "data_dir": None,
+        "data": {"train": {"source": "train.csv", "rows": 100, "digest": "0"}},
+        "versions": {},
+        "engine": {},
         "epochs": [{"epoch": number + 1} | epoch for number in range(epochs)],
         "best_epoch": epochs,
         "curve": [{"step": n, "loss": n**-0.2, "learning_rate": 5e-5 / n} for n in steps],
         "dev": dev,
         "test": assessment.scores.get("test"),
         "parameters": {"total": 4_386_178, "trainable": 4_386_178},
-    } | changes
+        "warnings": assessment.warnings,
+    }
+    return Record.model_validate(values | changes)

@@ -55,7 +55,7 @@ def test_train_prints_nothing_but_json_on_request(random_bert, tmp_path, capsys)
 def test_help_and_reading_never_import_torch():
     script = (
         "import contextlib, sys, pairtune.cli\n"
-        "for name in pairtune.cli._COMMANDS:\n"
+        "for name in pairtune.cli.COMMANDS:\n"
         "    with contextlib.suppress(SystemExit): pairtune.cli.main([name, '--help'])\n"
         "assert pairtune.cli.main(['check', 'data/sample']) == 0\n"
         "assert not {'torch', 'transformers'} & sys.modules.keys()"

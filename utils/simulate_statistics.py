@@ -14,7 +14,8 @@ import numpy as np
 from pairtune.data.pairs import Pairs
 from pairtune.evaluation import paired
 from pairtune.evaluation.intervals import BLOCKS, scores_with_intervals
-from pairtune.tasks.base import Classification, Ranking, Regression, Task
+from pairtune.tasks import Classification, Ranking, Regression
+from pairtune.tasks.base import Task
 from pairtune.utils.console import table
 
 POPULATION = 300_000

@@ -9,19 +9,19 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice, repeat
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import Field
 from tyro.conf import Positional
 
 from pairtune.data.findings import Findings, Problem, doubtful_labels, find
-from pairtune.data.labels import label_number
+from pairtune.data.labels import LabelKind, label_number
 from pairtune.data.language import detect_language
 from pairtune.data.pairs import Pairs
 from pairtune.data.read.reader import tell
 from pairtune.data.read.settings import Reading
 from pairtune.data.splits import complete, read_splits
-from pairtune.tasks import choose_task, kind_of, task_name
+from pairtune.tasks import TaskFlag, choose_task, kind_of, task_name
 from pairtune.utils.console import silence
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.files import to_json
@@ -39,15 +39,17 @@ _UNSAFE = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 @settings
-class Check(Reading):
+class Settings(Reading):
     """Say how a file or folder is read, and what is wrong with it."""
 
     path: Positional[str | Path | None] = None
     """A file, a folder of splits, or hf:OWNER/NAME."""
     data_dir: str | Path | None = None
     """The same, as a flag."""
-    task: Literal["auto", "classification", "regression", "ranking"] = "auto"
+    task: TaskFlag = "auto"
     """What the labels mean."""
+    positive_label: str | None = None
+    """Of two labels, the one that means yes."""
     model: str | None = None
     """Also show what this model's tokenizer makes of the texts."""
     max_length: Annotated[int, Field(ge=4)] | None = None
@@ -66,7 +68,7 @@ def check(path: Any = None, **settings: Any) -> Result:
     `path` is a file, a folder of splits, "hf:OWNER/NAME", a DataFrame or a Dataset; the sample
     set if left out. The settings are the flags of `pairtune check`.
     """
-    options = Check(**settings)
+    options = Settings(**settings)
     if path is not None and options.data_dir is not None:
         raise PairtuneError("Give the data once: as a path, or with --data_dir.")
     for flag in ("max_length", "max_length_a", "max_length_b"):
@@ -79,11 +81,13 @@ def check(path: Any = None, **settings: Any) -> Result:
     if list(named) == ["train"] and not _has_splits(source) and not options.train_file:
         named = {"file": named["train"]}
     labels = {label for pairs in named.values() for label in pairs.labels}
-    task = task_name(options.task, labels)
+    task = task_name(options.task, list(named.values()))
     advice = []
-    if options.task == "auto" and next(iter(named.values())).implied:
-        task = "ranking"
-    elif (options.task, task) == ("auto", "classification") and _could_be_ratings(labels):
+    if (
+        options.task == "auto"
+        and kind_of(task) == LabelKind(scale=False)
+        and _could_be_ratings(labels)
+    ):
         advice = ["The labels are read as classes. If they are on a scale: --task regression"]
     doubt = doubtful_labels(splits, kind)
     if options.rows:
@@ -112,7 +116,7 @@ def check(path: Any = None, **settings: Any) -> Result:
                 if options.max_rows
                 else complete(splits, kind)
             )
-            choose_task(options.task, ready)
+            choose_task(options.task, ready, options.positive_label)
         advice += [line for line in ready.notes if "--group_column" in line]
     except PairtuneError as error:
         refused = Problem("refused", first, 1, f"training would stop: {str(error).rstrip('.')}")

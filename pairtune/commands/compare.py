@@ -1,39 +1,51 @@
 """`pairtune compare`: whether one checkpoint beats another on the same pairs."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import combinations
 from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
 
 import numpy as np
+from tyro.conf import Positional
 
-from pairtune._commands import Compare
-from pairtune.data.findings import leaked
+from pairtune.config import Scoring
+from pairtune.data.labels import value_key
 from pairtune.data.pairs import Pairs
 from pairtune.evaluation import paired
-from pairtune.evaluation.calibration import Calibration
-from pairtune.evaluation.checkpoint import (
-    no_calibration,
-    open_checkpoint,
-    outputs_for,
-    stored_calibration,
-    task_for,
-)
-from pairtune.evaluation.inputs import read_inputs, training_rows
+from pairtune.evaluation.inputs import count_seen, read_inputs, same_rows, trained_keys
 from pairtune.evaluation.intervals import BLOCKS
-from pairtune.evaluation.summary import figure
 from pairtune.models.record import Located, locate
-from pairtune.models.scoring import Scorer
-from pairtune.tasks.base import Classification, Task
-from pairtune.tasks.metrics import Tally
+from pairtune.models.scoring import Scorer, open_scorer
+from pairtune.tasks import TaskFlag
+from pairtune.tasks.base import UNCALIBRATED, Task
+from pairtune.tasks.metrics import Tally, figure
 from pairtune.utils.console import note, table, warn
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.result import Result
+from pairtune.utils.settings import settings
 from pairtune.utils.wording import count
 
 _ALPHA = 0.05
+
+
+@settings
+class Settings(Scoring):
+    """Test whether checkpoints differ on the same pairs."""
+
+    checkpoints: Positional[tuple[str, ...]] = field(default=())
+    """Two or more runs or checkpoints."""
+    data_dir: str | Path | None = None
+    """Compare on this data set's test split, or on dev if test has no labels."""
+    file: str | Path | None = None
+    """Compare on this one file instead."""
+    task: TaskFlag = "auto"
+    """What the labels mean. Default: the checkpoint's own task."""
+    positive_label: str | None = None
+    """Of two labels, the one that means yes. Default: the checkpoint's own."""
+    metric: str | None = None
+    """Default: accuracy, spearman or map, by task."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,20 +65,16 @@ def compare(*checkpoints: str | Path, **settings: Any) -> "Comparison":
     """
     data, file = settings.pop("data_dir", None), settings.pop("file", None)
     names = [str(each) for each in checkpoints or settings.pop("checkpoints", ())]
-    options = Compare(**settings)
+    options = Settings(**settings)
     if len(names) < 2:
         raise PairtuneError("Name two or more checkpoints: pairtune compare RUN_A RUN_B.")
     places = [locate(name) for name in names]
-    first = _open(names[0], options, places[0])
-    record = next((place.record for place in places if place.record), None)
-    inputs = read_inputs(data, file, options, first.spec, record)
-    split, pairs = list(inputs.scored.items())[-1]
-    task = task_for(first, options.task, [pairs])
-    metric = options.metric or task.default_metric
-    if metric not in task.metric_names:
-        raise PairtuneError(
-            f"--metric is {metric!r}, but {task.name} has {', '.join(task.metric_names)}."
-        )
+    # A run leads, since it knows its data, its held-out rows and its labels.
+    lead = next((at for at, place in enumerate(places) if place.record), 0)
+    first, record = _open(names[lead], options, places[lead]), places[lead].record
+    split, pairs = list(read_inputs(data, file, options, first.spec, record).scored.items())[-1]
+    task = first.task_for(options.task, options.positive_label, [pairs])
+    metric = task.choose_metric(options.metric)
     if options.ensemble and not any(place.seeds for place in places):
         raise PairtuneError("--ensemble needs a run trained with --seeds. Leave the flag out.")
     seeded = not options.ensemble and all(len(place.seeds) > 1 for place in places)
@@ -75,45 +83,56 @@ def compare(*checkpoints: str | Path, **settings: Any) -> "Comparison":
     if split == "dev":
         note("Comparing on dev, since there is no labelled test split. Dev also chose the epochs.")
 
+    def rows_of(scorer: Scorer) -> Pairs:
+        """The same rows and labels, with the texts that this model was trained to read."""
+        if scorer.spec.foreign or scorer.spec.reading == first.spec.reading:
+            return pairs
+        theirs = same_rows(pairs, data, file, options, scorer.spec, record)
+        if not _same_labels(theirs, pairs):
+            raise PairtuneError(
+                f"{scorer.located.model} and {first.located.model} take their labels from "
+                f"different columns of {pairs.source}. Choose one with --label_column."
+            )
+        return replace(pairs, text_a=theirs.text_a, text_b=theirs.text_b)
+
     sides = []
     for name, place in zip(names, places, strict=True):
-        train = inputs.train if place.record is record and record else training_rows(place.record)
-        if train and (leaks := int(leaked(train, pairs).sum())):
-            warn(f"{name} trained on {leaks:,} of these {len(pairs):,} rows, which flatters it.")
+        scored, rows = [], None
         # One at a time, so that the seeds need not fit in memory together.
-        scorers = (
-            first if model == names[0] else _open(model, options, place)
-            for model in (map(str, place.seeds) if seeded else [name])
-        )
-        scored = [_score(each, task, pairs, metric, options.calibrated) for each in scorers]
+        for model in map(str, place.seeds) if seeded else [name]:
+            scorer = first if model == names[lead] else _open(model, options, place)
+            rows = rows or rows_of(scorer)
+            scored.append(_score(scorer, task, rows, metric, options.calibrated))
+        if rows and (keys := trained_keys(place)) is not None and (leaks := count_seen(keys, rows)):
+            warn(f"{name} trained on {leaks:,} of these {len(pairs):,} rows, which flatters it.")
         tallies = [tally for tally, _ in scored]
-        sides.append(
-            _Side(name, tallies, [each.values()[metric] for each in tallies], scored[0][1])
-        )
+        scores = [each.values()[metric] for each in tallies]
+        sides.append(_Side(name, tallies, scores, scored[0][1]))
     return Comparison(sides, metric, pairs)
 
 
-def _open(model: str, options: Compare, place: Located) -> Scorer:
-    return open_checkpoint(model, options, options.ensemble and bool(place.seeds))
+def _same_labels(one: Pairs, other: Pairs) -> bool:
+    keys = ([value_key(label or "") for label in each.labels] for each in (one, other))
+    return not any(one.labels) or next(keys) == next(keys)
+
+
+def _open(model: str, options: Settings, place: Located) -> Scorer:
+    return open_scorer(model, replace(options, ensemble=options.ensemble and bool(place.seeds)))
 
 
 def _score(
     scorer: Scorer, task: Task, pairs: Pairs, metric: str, calibrated: bool
 ) -> tuple[Tally, np.ndarray | None]:
-    calibration = stored_calibration(scorer, task) if calibrated else Calibration()
-    if calibration is None:
-        raise no_calibration(scorer, task)
-    outputs = outputs_for(scorer, task, pairs) / (calibration.temperature or 1)
+    calibration = scorer.require_calibration(task) if calibrated else UNCALIBRATED
+    outputs = scorer.outputs(pairs, task) / (calibration.temperature or 1)
     if np.isnan(task.metrics(outputs, pairs)[metric]):
         raise PairtuneError(
             f"{scorer.located.model} has no {metric} on {pairs.source}: the labels or its outputs "
             "do not vary enough to define one. Choose another --metric, or other rows."
         )
     tallies = task.tallies(outputs, pairs, BLOCKS, calibration.threshold)
-    tally = next(each for each in tallies if metric in each.values())
-    if metric != "accuracy" or not isinstance(task, Classification):
-        return tally, None
-    return tally, task.decide(outputs, threshold=calibration.threshold) == task.targets(pairs)
+    hits = task.right(outputs, pairs, calibration.threshold) if metric == "accuracy" else None
+    return next(each for each in tallies if metric in each.values()), hits
 
 
 def _test(first: _Side, second: _Side, metric: str, alpha: float) -> tuple[str, paired.Difference]:

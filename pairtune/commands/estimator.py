@@ -11,9 +11,9 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
-from pairtune.commands.load import Predictor, listed_pairs, load
 from pairtune.commands.train import train
 from pairtune.data.pairs import Pairs
+from pairtune.models.predictor import Predictor, listed_pairs, load
 from pairtune.models.record import BEST
 from pairtune.utils.console import silence
 from pairtune.utils.errors import PairtuneError

@@ -1,30 +1,40 @@
 """`pairtune evaluate`: how good a checkpoint is, how sure that is, and against what."""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from pairtune._commands import Evaluate
-from pairtune.data.pairs import Pairs
-from pairtune.evaluation import summary as summaries
-from pairtune.evaluation.assess import Assessment, judge
-from pairtune.evaluation.calibration import (
-    Calibration,
-    calibration_error,
-    fit_calibration,
-)
-from pairtune.evaluation.checkpoint import (
-    no_calibration,
-    open_checkpoint,
-    outputs_for,
-    stored_calibration,
-    task_for,
-)
-from pairtune.evaluation.inputs import read_inputs
-from pairtune.evaluation.scored import Scored
-from pairtune.tasks.base import Classification, Task
+from pairtune.config import Scoring
+from pairtune.data.pairs import Pairs, Splits
+from pairtune.evaluation.assess import Assessment, assess
+from pairtune.evaluation.inputs import count_seen, read_inputs
+from pairtune.evaluation.summary import summary, verdict
+from pairtune.models.scoring import open_scorer
+from pairtune.tasks import TaskFlag
+from pairtune.tasks.base import Task
+from pairtune.utils.advice import in_force
 from pairtune.utils.console import note, table, warn
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.result import Result
+from pairtune.utils.settings import settings
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@settings
+class Settings(Scoring):
+    """Score a checkpoint on labelled pairs."""
+
+    checkpoint: str | Path
+    """A run folder, its best/, an exported folder, or any transformers classifier."""
+    data_dir: str | Path | None = None
+    """Score this data set's dev and test splits. Default: the data that the run trained on."""
+    file: str | Path | None = None
+    """Score this one file instead."""
+    task: TaskFlag = "auto"
+    """What the labels mean. Default: the checkpoint's own task."""
+    positive_label: str | None = None
+    """Of two labels, the one that means yes. Default: the checkpoint's own."""
 
 
 def evaluate(
@@ -35,33 +45,32 @@ def evaluate(
     Either may be a path or a DataFrame. With neither, a run is scored on its own data.
     The result reads as `result["test"]["accuracy"]`.
     """
-    options = Evaluate(checkpoint=checkpoint, **settings)
-    scorer = open_checkpoint(checkpoint, options, options.ensemble)
+    options = Settings(checkpoint=checkpoint, **settings)
+    scorer = open_scorer(checkpoint, options)
     record = scorer.located.record
     inputs = read_inputs(data_dir, file, options, scorer.spec, record)
-    task = task_for(scorer, options.task, inputs.scored.values())
-    calibration = stored_calibration(scorer, task)
-    can_fit = isinstance(task, Classification) and "dev" in inputs.scored
-    if options.calibrated and not (calibration or can_fit):
-        raise no_calibration(scorer, task)
+    task = scorer.task_for(options.task, options.positive_label, inputs.scored.values())
+    if options.calibrated and not (task.classes and "dev" in inputs.scored):
+        scorer.require_calibration(task)
 
-    outputs = {name: outputs_for(scorer, task, pairs) for name, pairs in inputs.scored.items()}
-    metric = (record or {}).get("metric")
-    if calibration is None and isinstance(task, Classification) and can_fit:
-        calibration = fit_calibration(
-            task, outputs["dev"], inputs.scored["dev"], metric or "accuracy"
-        )
-    assessment = judge(
+    assessment = assess(
         task,
-        _usable(inputs.train, task),
-        inputs.scored,
-        outputs,
-        metric,
-        calibration or Calibration(),
+        Splits(_usable(inputs.train, task), None, None),
+        {name: scorer.outputs(pairs, task) for name, pairs in inputs.scored.items()},
+        record.metric if record else None,
+        calibration=scorer.calibration_for(task),
         calibrated=options.calibrated,
+        scored=inputs.scored,
     )
-    for line in assessment.warnings:
-        warn(line)
+    keys = scorer.located.keys("trained")
+    for split in assessment.splits.values():
+        seen = 0 if keys is None else count_seen(keys, split.pairs)
+        # Its training file may have changed since, or an earlier run may have seen the rows.
+        if seen > split.scores.get("leaked_rows", 0):
+            warn(f"The model has trained on {seen:,} rows of {split.title}, which flatters it.")
+    with in_force(record and record.config):
+        for line in assessment.warnings:
+            warn(line)
     return Evaluation(assessment, options.calibrated)
 
 
@@ -94,27 +103,32 @@ class Evaluation(Result):
         }
 
     def __str__(self) -> str:
-        parts = []
+        parts, task = [], self._assessment.task
         for split in self._assessment.splits.values():
-            parts.append(summaries.summary(split, self._assessment.metric))
-            if split.task.name == "classification" and split.finite:
-                parts += [
-                    table(summaries.class_rows(split)),
-                    table(summaries.confusion_rows(split)),
-                ]
-                parts.append(self._calibration(split))
-        return "\n\n".join(parts)
+            parts.append(summary(split, self._assessment.metric))
+            if split.finite:
+                parts += [table(each.rows) for each in task.tables(split)]
+                fitted = self._assessment.calibration
+                parts.append(task.calibration_line(split, fitted, self._calibrated))
+        return "\n\n".join(filter(None, parts))
 
-    def _calibration(self, split: Scored) -> str:
-        temperature, threshold = self._assessment.temperature, self._assessment.threshold
-        line = f"Calibration error: {split.scores['calibration_error']:.4f}"
-        if temperature is None:
-            return f"{line}."
-        fitted = f"temperature {temperature:.2f}"
-        fitted += "" if threshold is None else f" and threshold {threshold:.3f}"
-        if self._calibrated:
-            return f"{line}, with {fitted} (fitted on dev) applied."
-        mended = calibration_error(
-            split.task.probabilities(split.outputs, temperature), split.truth
-        )
-        return f"{line}. With --calibrated ({fitted}, fitted on dev) it is {mended:.4f}."
+    def to_frame(self) -> "pd.DataFrame":
+        """A row for each split and metric: the model's score, its interval and the baselines."""
+        import pandas as pd
+
+        rows = {
+            (name, metric): {
+                "model": split.scores[metric],
+                **dict(
+                    zip(("low", "high"), split.scores.get(f"{metric}_interval", ()), strict=False)
+                ),
+                **{rival: values[metric] for rival, values in split.baselines.items()},
+            }
+            for name, split in self._assessment.splits.items()
+            for metric in split.task.metric_names
+        }
+        return pd.DataFrame.from_dict(rows, orient="index").rename_axis(["split", "metric"])
+
+    def _footer(self) -> str:
+        found = self._assessment
+        return "\n".join([verdict(found.last, found.metric), *found.warnings])

@@ -5,7 +5,7 @@ import math
 import shutil
 import tempfile
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
@@ -13,26 +13,23 @@ from typing import Any
 import humanize
 import numpy as np
 
-from pairtune._commands import Export
+from pairtune.config import Scoring
 from pairtune.data.pairs import Pairs
 from pairtune.data.read.reader import read_pairs
 from pairtune.data.read.settings import Reading
 from pairtune.data.splits import read_splits
-from pairtune.evaluation.checkpoint import open_checkpoint
 from pairtune.evaluation.inputs import read_inputs
-from pairtune.models.loading import load_trained
-from pairtune.models.onnx import HEAD, MODEL, quantize, write_onnx
 from pairtune.models.record import Located, locate
-from pairtune.models.saving import write_all_but_weights
-from pairtune.models.settings import Scoring
+from pairtune.models.scoring import open_scorer, with_reading
 from pairtune.models.spec import Spec
-from pairtune.tasks.base import Task, task_of
+from pairtune.tasks.base import Task
 from pairtune.utils.console import note, silence, table, warn
 from pairtune.utils.errors import PairtuneError, require
-from pairtune.utils.files import PARTIAL, flush_to_disk, write_json, writing
+from pairtune.utils.files import PARTIAL, expand, replacing, write_json, writing
 from pairtune.utils.result import Result
+from pairtune.utils.settings import settings
 
-_RECORD = "export.json"
+_RECORD, _MODEL = "export.json", "model.onnx"
 _MOST_PAIRS = 1000
 # The most that an fp32 export may differ on any pair, as a share of the outputs' size.
 _ROUNDING = 1e-3
@@ -40,62 +37,80 @@ _ROUNDING = 1e-3
 _CLOSE, _FAULTY = 0.05, 0.25
 
 
+@settings
+class Settings(Reading):
+    """Write a checkpoint as ONNX, and check it."""
+
+    checkpoint: str | Path
+    """A run folder, its best/, or any transformers classifier."""
+    output: str | Path
+    """The folder to write."""
+    int8: bool = False
+    """Quantize the weights to 8 bits."""
+    data_dir: str | Path | None = None
+    """Check on this data set. Default: the data that the run trained on, else the sample."""
+    file: str | Path | None = None
+    """Check on this one file instead."""
+    overwrite: bool = False
+    """Replace an earlier export."""
+
+
 def export(
     checkpoint: str | PathLike[str], output: str | PathLike[str], **settings: Any
 ) -> "Exported":
     """Write `checkpoint` to the folder `output` as ONNX, with its tokenizer and labels."""
-    options = Export(checkpoint=fspath(checkpoint), output=fspath(output), **settings)
+    options = Settings(checkpoint=fspath(checkpoint), output=fspath(output), **settings)
     for package in ("onnx", "onnxruntime", "onnxscript"):
         require(package, "export", "Export")
-    located, folder = locate(options.checkpoint), Path(output).expanduser()
-    if Path(located.model, MODEL).exists():
+    from pairtune.models.loading import load_trained
+    from pairtune.models.onnx import HEAD, write_onnx
+    from pairtune.models.saving import write_all_but_weights
+
+    located, folder = locate(options.checkpoint), expand(output)
+    if Path(located.model, _MODEL).exists():
         raise PairtuneError(f"{checkpoint} is an export. Name the run that it was made from.")
     earlier = _earlier_files(folder, options.overwrite)
-    model, spec, tokenizer = load_trained(located.model)
-    if options.single_text and located.record is None and spec.encoder == "cross":
-        spec = replace(spec, single_text=True)
-    task, pairs = task_of(spec), _check_pairs(options, spec, located)
-    note(f"Exporting {located.model}, and checking it on {len(pairs):,} rows of {pairs.source}.")
-    before = _trial(options.checkpoint, pairs)
-
     with writing(folder):
         parent = folder.resolve().parent
         parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(PARTIAL, ".export", parent, True) as scratch:
-            made = Path(scratch, "fp32")
+        tempfile.TemporaryFile(dir=folder if folder.is_dir() else parent).close()
+    model, spec, tokenizer = load_trained(located.model)
+    spec = with_reading(spec, located, options.single_text)
+    task, pairs = spec.as_task, _check_pairs(options, spec, located)
+    note(f"Exporting {located.model}, and checking it on {len(pairs):,} rows of {pairs.source}.")
+    before = _trial(options.checkpoint, pairs)
+
+    with writing(folder), tempfile.TemporaryDirectory(PARTIAL, ".export", parent, True) as scratch:
+        made = Path(scratch, "fp32")
+        made.mkdir()
+        write_all_but_weights(made, getattr(model, "base", model), tokenizer, spec)
+        common = list(made.iterdir())
+        write_onnx(made, model, tokenizer)
+        size = sum(each.numel() * each.element_size() for each in model.parameters())
+        del model
+        after = _trial(made, pairs)
+        _require_same(before, after)
+        if options.int8:
+            source, made = made, Path(scratch, "int8")
             made.mkdir()
-            write_all_but_weights(made, getattr(model, "base", model), tokenizer, spec)
-            common = list(made.iterdir())
-            write_onnx(made, model, tokenizer)
-            size = sum(each.numel() * each.element_size() for each in model.parameters())
-            del model
-            after = _trial(made, pairs)
-            _require_same(before, after)
-            if options.int8:
-                source, made = made, Path(scratch, "int8")
-                made.mkdir()
-                for file in [*common, *source.glob(HEAD)]:
-                    shutil.copy(file, made)
-                after = _quantized(source, made, pairs, before)
-            weights = [
-                file for file in made.iterdir() if not any(file.name == c.name for c in common)
-            ]
-            facts = {
-                "int8": options.int8,
-                "rows": len(pairs),
-                "checkpoint": {"bytes": size, **before.facts(task, pairs)},
-                "export": {
-                    "bytes": sum(file.stat().st_size for file in weights),
-                    **after.facts(task, pairs),
-                },
-                **_differences(task, before.outputs, after.outputs),
-            }
-            _publish(made, folder, earlier, facts)
-    result = Exported({"output": str(folder), **facts}, task.default_metric)
+            for file in [*common, *source.glob(HEAD)]:
+                shutil.copy(file, made)
+            after = _quantized(source, made, pairs, before)
+        weights = [file for file in made.iterdir() if not any(file.name == c.name for c in common)]
+        facts = {
+            "int8": options.int8,
+            "rows": len(pairs),
+            "checkpoint": {"bytes": size, **before.facts(task, pairs)},
+            "export": {
+                "bytes": sum(file.stat().st_size for file in weights),
+                **after.facts(task, pairs),
+            },
+            **task.differences(before.outputs, after.outputs),
+        }
+        _publish(made, folder, earlier, facts)
+    result = Exported({"output": str(folder), **facts}, task.metric_names[0])
     if (change := result._change()) is not None and change < -0.01:
-        warn(
-            f"The export loses {-change:.4f} of {task.default_metric}. Consider leaving out --int8."
-        )
+        warn(f"The export loses {-change:.4f} of {result._metric}. Consider leaving out --int8.")
     return result
 
 
@@ -115,18 +130,17 @@ def _earlier_files(folder: Path, overwrite: bool) -> list[Path]:
 
 
 def _publish(made: Path, folder: Path, earlier: list[Path], facts: dict[str, Any]) -> None:
-    """model.onnx goes first and comes last, so that a half-replaced export cannot be opened."""
-    files = sorted(made.iterdir(), key=lambda file: file.name == MODEL)
-    for file in files:
-        flush_to_disk(file)
-    for file in sorted(earlier, key=lambda file: file.name != MODEL):
+    """The graph goes first and comes last, so that a half-replaced export cannot be opened."""
+    files = sorted(made.iterdir(), key=lambda file: file.name == _MODEL)
+    for file in sorted(earlier, key=lambda file: file.name != _MODEL):
         file.unlink()
     write_json(folder / _RECORD, facts | {"files": [file.name for file in files]})
     for file in files:
-        shutil.move(file, folder / file.name)
+        with replacing(folder / file.name) as place:
+            shutil.move(file, place)
 
 
-def _check_pairs(options: Export, spec: Spec, located: Located) -> Pairs:
+def _check_pairs(options: Settings, spec: Spec, located: Located) -> Pairs:
     """Dev where there is one, since the result may decide which model is used."""
     named = options.file is not None or options.data_dir is not None
     try:
@@ -137,19 +151,20 @@ def _check_pairs(options: Export, spec: Spec, located: Located) -> Pairs:
             raise
         if not named:
             note("The checkpoint's own data is not at hand. --data_dir or --file can name some.")
-        found = read_pairs(options.file, options) if named else _sample(options)
+        found = (
+            read_pairs(options.file, options, remembered=spec.reading)
+            if named
+            else _sample(options)
+        )
         assert found is not None
         text_b = None if spec.single_text else found.text_b
         pairs = Pairs(found.source, found.text_a, text_b, [None] * len(found), found.lines)
-    if len(pairs) <= (options.max_rows or _MOST_PAIRS):
+    if len(pairs) <= (options.max_rows or 0):
         return pairs
-    # A ranking is scored on whole queries.
-    units = pairs.groups if spec.task == "ranking" else np.arange(len(pairs))
-    places = np.random.default_rng(0).permutation(units.max() + 1)[units]
-    return pairs.take(np.flatnonzero(places <= np.sort(places)[_MOST_PAIRS - 1]))
+    return pairs.take(spec.as_task.sample(pairs, _MOST_PAIRS))
 
 
-def _sample(options: Export) -> Pairs | None:
+def _sample(options: Settings) -> Pairs | None:
     with silence():
         return read_splits(None, Reading(max_rows=options.max_rows)).dev
 
@@ -164,15 +179,15 @@ class _Trial:
     def facts(self, task: Task, pairs: Pairs) -> dict[str, float]:
         facts = {"pairs_per_second": len(pairs) / self.seconds}
         try:
-            score = task.metrics(self.outputs, pairs)[task.default_metric]
+            score = task.metrics(self.outputs, pairs)[task.metric_names[0]]
         except PairtuneError:  # The rows have no labels, or not this model's.
             return facts
-        return facts if math.isnan(score) else facts | {task.default_metric: score}
+        return facts if math.isnan(score) else facts | {task.metric_names[0]: score}
 
 
 def _trial(checkpoint: str | Path, pairs: Pairs) -> _Trial:
     options = Scoring(device="cpu", precision="fp32", single_text=pairs.text_b is None)
-    scorer = open_checkpoint(checkpoint, options, ensemble=False)
+    scorer = open_scorer(checkpoint, options)
     extremes = []
     for text in ("a", " ".join(f"{pairs.text_a[0][:50]} a" for _ in range(scorer.spec.max_length))):
         text_b = None if pairs.text_b is None else [text]
@@ -193,10 +208,12 @@ def _require_same(before: _Trial, after: _Trial) -> None:
 
 
 def _quantized(source: Path, target: Path, pairs: Pairs, before: _Trial) -> _Trial:
+    from pairtune.models.onnx import quantize
+
     # The floor keeps a model that gives every row much the same output from failing on noise.
     spread = max(float(before.outputs.std(axis=0).mean()), 0.2)
     for careful in (False, True):
-        quantize(source / MODEL, target / MODEL, careful)
+        quantize(source / _MODEL, target / _MODEL, careful)
         after = _trial(target, pairs)
         gap = np.abs(after.outputs - before.outputs).mean() / spread
         if gap <= (_FAULTY if careful else _CLOSE):
@@ -207,17 +224,6 @@ def _quantized(source: Path, target: Path, pairs: Pairs, before: _Trial) -> _Tri
         f"The int8 export is faulty: its outputs are off by {gap:.0%} of their spread. "
         "Nothing was written. Export without --int8."
     )
-
-
-def _differences(task: Task, before: np.ndarray, after: np.ndarray) -> dict[str, float]:
-    if task.name != "classification":
-        gaps = np.subtract(task.predictions(before), task.predictions(after))
-        return {"largest_difference": float(np.abs(gaps).max())}
-    gaps = task.probabilities(before) - task.probabilities(after)
-    return {
-        "largest_difference": float(np.abs(gaps).max()),
-        "agreement": float((before.argmax(axis=1) == after.argmax(axis=1)).mean()),
-    }
 
 
 class Exported(Result):

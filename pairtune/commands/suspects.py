@@ -1,27 +1,35 @@
 """`suspects`: training rows whose labels a model that never saw them disputes."""
 
-from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
+from pydantic import Field
 
-from pairtune._commands import Suspects
-from pairtune.commands.train import release, settle
-from pairtune.config import Config
-from pairtune.data.splits import read_splits
-from pairtune.data.writers import check_output, open_writer
-from pairtune.models.hardware import choose_hardware
-from pairtune.tasks import kind_of
-from pairtune.tasks.base import choose_task
-from pairtune.training.distributed import join_world
-from pairtune.training.job import Job, prepare
-from pairtune.training.loop import Diverged, History, Schedule, train_epoch
+from pairtune.config import Config, settle
+from pairtune.data.writers import open_writer, output_path
+from pairtune.utils.advice import in_force
 from pairtune.utils.console import note
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.result import Result
+from pairtune.utils.settings import Count, settings
 from pairtune.utils.wording import printable
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@settings
+class Settings(Config):
+    """Rank the training rows whose labels are most likely wrong."""
+
+    folds: Annotated[int, Field(ge=2, le=20)] = 4
+    """Models to train; each judges the rows that it did not see."""
+    top: Count = 20
+    """Rows to print."""
+    output: str | Path | None = None
+    """Also write every row, most suspect first, to this .csv, .tsv, .jsonl or .xlsx file."""
 
 
 class SuspectRows(Result):
@@ -32,6 +40,11 @@ class SuspectRows(Result):
 
     def to_dict(self) -> dict[str, Any]:
         return {"source": self._source, "rows": self.rows}
+
+    def to_frame(self) -> "pd.DataFrame":
+        import pandas as pd
+
+        return pd.DataFrame(self.rows).set_index("line")
 
     def __str__(self) -> str:
         shown = self.rows[: self._top]
@@ -53,74 +66,30 @@ def suspects(
     data_dir: Any = None, *, config: Config | str | PathLike[str] | None = None, **settings: Any
 ) -> SuspectRows:
     """Rank the training rows by how strongly out-of-fold predictions dispute their labels."""
-    options, data = settle(Suspects, data_dir, config, settings)
-    if options.seeds > 1 or options.search or options.resume:
-        raise PairtuneError("suspects saves no run, so it takes no --seeds, --search or --resume.")
+    options, data = settle(Settings, data_dir, config, settings)
+    if (
+        options.seeds > 1
+        or options.search
+        or options.resume
+        or options.teacher
+        or options.unlabelled
+    ):
+        raise PairtuneError(
+            "suspects saves no run, so it takes no --seeds, --search, --resume, --teacher or "
+            "--unlabelled."
+        )
+    path = None
     if options.output is not None:
-        check_output(Path(options.output), overwrite=options.overwrite, source=options.data_dir)
-    source = options.data_dir if data is None else data
-    splits = read_splits(source, options, kind=kind_of(options.task), hold_out=False)
-    if splits.train is None:
-        raise PairtuneError(f"{options.data_dir} has no train file. Name the file to look at.")
-    splits = replace(splits, dev=None, test=None)
-    task, hardware = choose_task(options.task, splits), choose_hardware(options)
-    try:
-        with join_world(hardware) as world:
-            job = prepare(options, splits, task, hardware, world)
-            rows = _ranked(job, _out_of_fold(job, options.folds))
-            pairs = job.labelled["train"]
-            del job
-    finally:
-        release(hardware)
-    if options.output is not None and world.leads:
-        with open_writer(Path(options.output), list(rows[0])) as writer:
-            writer.write([list(row.values()) for row in rows])
-        note(f"All {len(rows):,} rows are in {options.output}, most suspect first.")
-    return SuspectRows(rows, pairs.source, pairs.unit, options.top)
+        named = data.values() if isinstance(data, dict) else ()
+        inputs = [options.data_dir, *named, *options.files().values()]
+        path = output_path(options.output, overwrite=options.overwrite, inputs=inputs)
 
+    from pairtune.training.device import on_device
+    from pairtune.training.suspects import doubt_labels
 
-def _out_of_fold(job: Job, folds: int) -> np.ndarray:
-    pairs = job.labelled["train"]
-    # A query's rows stay together, and so do copies of a pair, which would vouch for each other.
-    if job.task.name == "ranking":
-        groups = pairs.groups
-    else:
-        numbers: dict[frozenset[str], int] = {}
-        texts = zip(pairs.text_a, pairs.text_b or pairs.text_a, strict=True)
-        groups = np.array([numbers.setdefault(frozenset(each), len(numbers)) for each in texts])
-    if groups.max() + 1 < folds:
-        raise PairtuneError(f"{pairs.source} has too few distinct rows for --folds {folds}.")
-    fold_of = np.random.default_rng(job.config.seed).permutation(groups.max() + 1)[groups] % folds
-
-    outputs = np.empty((len(pairs), job.task.outputs), np.float32)
-    for fold in range(folds):
-        note(f"Fold {fold + 1} of {folds}")
-        examples = replace(job.examples, rows=np.flatnonzero(fold_of != fold))
-        schedule, history = Schedule.of(job.config, len(examples.rows)), History()
-        job.start(job.config)
-        for _ in range(schedule.epochs):
-            for _ in train_epoch(job.engine, examples, schedule, history):
-                pass
-            history.epochs.append({})
-        unseen = np.flatnonzero(fold_of == fold)
-        outputs[unseen] = job.predict("train", unseen)
-    if not np.isfinite(outputs).all():
-        raise Diverged("a model's outputs were not finite")
-    return outputs
-
-
-def _ranked(job: Job, outputs: np.ndarray) -> list[dict[str, Any]]:
-    """Doubt is the chance that the label is wrong; for scores, the error in standard deviations."""
-    pairs, task = job.labelled["train"], job.task
-    targets, chances = task.targets(pairs), task.probabilities(outputs)
-    if task.name == "classification":
-        doubts = 1 - chances[np.arange(len(pairs)), targets.astype(int)]
-    elif task.name == "ranking":
-        doubts = np.abs(chances[:, 0] - targets)
-    else:
-        doubts = np.abs(outputs[:, 0] - targets) / job.scale[1]
-    predictions = task.predictions(outputs)
-    return [
+    with in_force(options):
+        pairs, predictions, doubts, leads = on_device(doubt_labels, options, data)
+    rows = [
         {
             "line": int(pairs.lines[row]),
             "label": pairs.labels[row],
@@ -131,3 +100,8 @@ def _ranked(job: Job, outputs: np.ndarray) -> list[dict[str, Any]]:
         }
         for row in np.argsort(-doubts, kind="stable")
     ]
+    if path and leads:
+        with open_writer(path, list(rows[0])) as writer:
+            writer.write([list(row.values()) for row in rows])
+        note(f"All {len(rows):,} rows are in {path}, most suspect first.")
+    return SuspectRows(rows, pairs.source, pairs.unit, options.top)

@@ -1,43 +1,19 @@
-"""`train`: from files to a finished run folder."""
+"""`pairtune train`: from files to a finished run folder."""
 
-import gc
-import json
-import platform
-import shlex
-from collections.abc import Mapping
-from contextlib import ExitStack
-from dataclasses import asdict, replace
-from functools import partial
-from os import PathLike, fspath
+from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import torch
-import transformers
-
-import pairtune
-from pairtune.config import Config
-from pairtune.data.findings import find
-from pairtune.data.pairs import Splits
-from pairtune.data.splits import read_splits
-from pairtune.models.hardware import Hardware, choose_hardware
-from pairtune.models.record import BEST, FORMAT_VERSION, RECORD, WEIGHTS
-from pairtune.models.weights import is_whole
-from pairtune.tasks import kind_of
-from pairtune.tasks.base import choose_task
-from pairtune.training import run_folder, sameness
-from pairtune.training.checkpoints import remove_states
-from pairtune.training.distributed import World, join_world
-from pairtune.training.job import Job, prepare
-from pairtune.training.results import publish, train_seed
-from pairtune.training.run import Run
-from pairtune.training.search import names_to_tune, require_optuna, search
-from pairtune.training.seeds import train_seeds
-from pairtune.training.tensorboard import require_tensorboard
-from pairtune.utils.console import note, say, warn
+from pairtune.config import Config, settle
+from pairtune.models.record import BEST, Record
+from pairtune.utils.console import show, table
 from pairtune.utils.errors import PairtuneError
-from pairtune.utils.files import to_json, write_json
-from pairtune.utils.toml import with_file
+from pairtune.utils.result import Result
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Settings = Config
 
 
 def train(
@@ -48,7 +24,7 @@ def train(
     train: Any = None,
     config: Config | str | PathLike[str] | None = None,
     **settings: Any,
-) -> Run:
+) -> "Run":
     """Fine-tune a model, keep its best epoch on dev, and score test with it.
 
     The data is a folder, a file or "hf:OWNER/NAME"; or `train`, `dev` and `test`, each a
@@ -63,160 +39,71 @@ def train(
     if dev is not None or test is not None:
         named = {"train": source, "dev": dev, "test": test}
         source = {name: each for name, each in named.items() if each is not None}
-    config, source = settle(Config, source, config, settings)
-    hardware = choose_hardware(config)
-    try:
-        with join_world(hardware) as world:
-            return _train(config, source, hardware, world)
-    finally:
-        release(hardware)
+    config, data = settle(Config, source, config, settings)
+
+    from pairtune.training.device import on_device
+    from pairtune.training.run import train_run
+
+    return Run(*on_device(train_run, config, data))
 
 
-def settle(kind: type[Config], source: Any, base: Any, settings: dict[str, Any]) -> tuple[Any, Any]:
-    """The validated settings, and the data if it is in memory; a path goes to `data_dir`."""
-    if base is None or isinstance(base, Config):
-        start = kind(**asdict(base or Config()))
-    elif isinstance(base, Mapping):
-        start = kind(**base)
-    else:
-        start = with_file(kind(), Path(base))
-    if isinstance(source, str | PathLike):
-        settings, source = settings | {"data_dir": fspath(source)}, None
-    elif source is not None:
-        settings = settings | {"data_dir": None}
-    return replace(start, **settings), source
+class Run(Result):
+    """A finished run. It can be passed wherever a checkpoint's path is wanted."""
 
+    def __init__(self, output_dir: Path, record: Record) -> None:
+        self._record, stored = record, record.to_dict()
+        self.output_dir = output_dir
+        self.epochs: list[dict[str, Any]] = stored["epochs"]
+        self.best_epoch: int = stored["best_epoch"]
+        self.dev: dict[str, Any] = stored["dev"]
+        self.test: dict[str, Any] | None = stored["test"]
 
-def release(hardware: Hardware) -> None:
-    """Give memory back, for a notebook that trains again."""
-    gc.collect()
-    if hardware.cuda:
-        torch.cuda.empty_cache()
+    def to_dict(self) -> dict[str, Any]:
+        """The contents of run.json, and `output_dir`."""
+        return {**self._record.to_dict(), "output_dir": str(self.output_dir)}
 
+    def to_frame(self) -> "pd.DataFrame":
+        """A row for each epoch, as run.json has them."""
+        import pandas as pd
 
-def _train(config: Config, data: Any, hardware: Hardware, world: World) -> Run:
-    replace(config, seed=config.seed + config.seeds - 1)  # The last seed must be in range too.
-    if config.tensorboard:
-        require_tensorboard()
-    if config.search:
-        require_optuna()
-    if hardware.cuda:
-        torch.cuda.reset_peak_memory_stats()
-    folder = world.lead(partial(run_folder.name_folder, config, _source(config, data)))
-    with ExitStack() as held:
-        world.lead(partial(held.enter_context, run_folder.claim(folder)))
-        earlier = world.lead(partial(run_folder.earlier_record, folder, config))
-        given = earlier["given"] if earlier else sameness.given_settings(config)
-        config = sameness.inherit(config, earlier) if earlier else config
-        splits = read_splits(
-            config.data_dir if data is None else data, config, kind=kind_of(config.task)
+        return pd.json_normalize(self.epochs, sep="_").set_index("epoch")
+
+    def __fspath__(self) -> str:
+        return str(self.output_dir)
+
+    def __str__(self) -> str:
+        cells = self._cells()
+        rows = [[row.get(name, "-") for name in cells[0]] for row in cells]
+        return f"{table([list(cells[0]), *rows])}\n{self._footer()}"
+
+    def _shown_frame(self) -> "pd.DataFrame":
+        import pandas as pd
+
+        return pd.DataFrame(self._cells()).set_index("epoch")
+
+    def _print(self, as_json: bool) -> None:
+        if as_json:
+            super()._print(as_json)
+        else:  # The rows were printed as they came.
+            show(self._footer())
+
+    def _cells(self) -> list[dict[str, str]]:
+        from pairtune.training.monitor import epoch_cells
+
+        return [epoch_cells(epoch, self._record) for epoch in self._record.epochs]
+
+    def _footer(self) -> str:
+        from pairtune.training.run_folder import REPORT
+
+        record, metric = self._record, self._record.metric
+        scores = ", ".join(
+            f"{split} {metric} {scores[metric]:.4f}"
+            for split, scores in {"dev": self.dev, "test": self.test or {}}.items()
+            if scores.get(metric) is not None
         )
-        _require_same_data(splits, earlier, world)
-        if earlier and world.lead(partial(_is_complete, folder, earlier)):
-            note(f"The run in {folder} is already complete.")
-            return Run(folder, earlier)
-
-        tuning = None
-        if config.search:
-            tuning = earlier["search"] if earlier else {"tuned": names_to_tune(config)}
-        task = choose_task(config.task, splits)
-        findings = find(splits, task.kind)
-        for line in findings.short():
-            note(line)
-        job = prepare(replace(config, output_dir=str(folder)), splits, task, hardware, world)
-        run = _new_record(job, _source(config, data))
-        run.update(given=given, search=tuning)
-        if earlier:
-            sameness.require_same_model(earlier["model_digest"], run["model_digest"], config.model)
-        world.lead(partial(_open_folder, job, folder, run, resuming=earlier is not None))
-        try:
-            return Run(folder, _carry_out(job, folder, run, findings.lines()))
-        except KeyboardInterrupt:
-            note(
-                "Stopped. To go on, run the same command with "
-                f"--resume --output_dir {shlex.quote(str(folder))}"
-                + " in place of --overwrite"
-                * config.overwrite
-            )
-            raise
-
-
-def _carry_out(job: Job, folder: Path, run: dict[str, Any], findings: list[str]) -> dict[str, Any]:
-    if run["search"] and "winner" not in run["search"]:
-        config, tuning = search(job, folder, run["search"]["tuned"])
-        job, run = replace(job, config=config), run | {"config": asdict(config), "search": tuning}
-        job.world.lead(partial(write_json, folder / RECORD, run))
-    if job.config.seeds == 1:
-        outcome = train_seed(job, job.config, folder, run)
-    else:
-        outcome = train_seeds(job, folder, run, findings)
-    record = job.world.lead(partial(publish, job, folder, outcome, findings))
-    say(f"\n{outcome.assessment}\n")
-    for line in outcome.assessment.warnings:
-        warn(line)
-    return json.loads(to_json(record))
-
-
-def _require_same_data(splits: Splits, earlier: dict[str, Any] | None, world: World) -> None:
-    described = sameness.describe_data(splits)
-    if len(set(world.gather(tuple(split["digest"] for split in described.values())))) > 1:
-        raise PairtuneError(
-            "The machines of this job read different data. Give all the same files."
+        seed = "" if record.best_seed is None else f" of seed {record.best_seed}"
+        best = "the frozen start" if record.start.head_only else f"epoch {self.best_epoch}{seed}"
+        return (
+            f"Best: {best}{scores and f' ({scores})'}.\n"
+            f"Model: {self.output_dir / BEST}\nReport: {self.output_dir / REPORT}"
         )
-    if earlier:
-        sameness.require_same_data(earlier["data"], described)
-
-
-def _is_complete(folder: Path, record: dict[str, Any]) -> bool:
-    if record["status"] != "complete" or not is_whole(folder / BEST / WEIGHTS):
-        return False
-    remove_states(folder)
-    return True
-
-
-def _open_folder(job: Job, folder: Path, run: dict[str, Any], *, resuming: bool) -> None:
-    """Only now, when nothing is left to refuse, is an earlier run replaced."""
-    model = sum(tensor.nbytes for tensor in job.pretrained.tensors.values())
-    state = 3 * job.engine.optimizer.master.nbytes
-    # A file that is being replaced is there twice.
-    run_folder.require_space(folder, model * (job.config.seeds + 1) + 2 * state)
-    run_folder.tidy(folder, everything=not resuming)
-    if not resuming:
-        write_json(folder / RECORD, run)
-    note(f"Run folder: {folder}")
-
-
-def _source(config: Config, data: Any) -> str | None:
-    """Where the data can be found again; None for data in memory."""
-    if data is not None:
-        return None
-    if config.data_dir is None or str(config.data_dir).startswith("hf:"):
-        return str(config.data_dir or "sample")
-    return str(Path(config.data_dir).expanduser().resolve())
-
-
-def _new_record(job: Job, source: str | None) -> dict[str, Any]:
-    return {
-        "format_version": FORMAT_VERSION,
-        "status": "running",
-        "config": asdict(job.config),
-        "model_digest": job.pretrained.digest(),
-        "task": job.task.name,
-        "metric": job.config.metric,
-        "labels": job.task.labels,
-        "data_dir": source,
-        "data": sameness.describe_data(job.splits),
-        "versions": {
-            "pairtune": pairtune.__version__,
-            "python": platform.python_version(),
-            "torch": torch.__version__,
-            "transformers": transformers.__version__,
-        },
-        "engine": job.engine.describe(),
-        "parameters": job.parameters(),
-        "epochs": [],
-        "best_epoch": None,
-        "steps": 0,
-        "dev": None,
-        "test": None,
-    }

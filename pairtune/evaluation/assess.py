@@ -9,20 +9,14 @@ import numpy as np
 
 from pairtune.data.findings import leaked
 from pairtune.data.pairs import Pairs, Splits
-from pairtune.evaluation import baselines as baseline_models
-from pairtune.evaluation.calibration import (
-    Calibration,
-    calibration_error,
-    fit_calibration,
-)
+from pairtune.evaluation.baselines import word_scores
 from pairtune.evaluation.intervals import scores_with_intervals
-from pairtune.evaluation.scored import Scored
-from pairtune.evaluation.summary import figure, summary
-from pairtune.tasks.base import Classification, Ranking, Task
-from pairtune.tasks.targets import listed
+from pairtune.evaluation.summary import summary
+from pairtune.models.record import Scores
+from pairtune.tasks.base import UNCALIBRATED, Calibration, Scored, Task
 
-_LOPSIDED = 0.8
-"""When the commonest class has this share of the rows, accuracy says little."""
+Rivals = dict[str, dict[str, Scores]]
+"""baseline -> split -> metric -> value."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,15 +25,14 @@ class Assessment:
     metric: str
     """The one that the verdict is about."""
     splits: dict[str, Scored]
-    temperature: float | None
-    threshold: float | None
+    calibration: Calibration
 
     @property
-    def scores(self) -> dict[str, dict[str, Any]]:
+    def scores(self) -> dict[str, Scores]:
         return {name: split.scores for name, split in self.splits.items()}
 
     @property
-    def baselines(self) -> dict[str, dict[str, dict[str, float]]]:
+    def baselines(self) -> dict[str, dict[str, Scores]]:
         """split -> baseline -> metric -> value."""
         return {name: split.baselines for name, split in self.splits.items()}
 
@@ -62,52 +55,39 @@ def assess(
     outputs: dict[str, np.ndarray],
     metric: str | None = None,
     *,
-    word_baseline: bool = True,
-) -> Assessment:
-    """Judge `outputs`, which cover the labelled rows of dev and perhaps test."""
-    scored = {name: pairs.labelled() for name, pairs in splits.items() if name in outputs}
-    calibration = Calibration()
-    if isinstance(task, Classification) and scored.get("dev"):
-        calibration = fit_calibration(task, outputs["dev"], scored["dev"], metric or "accuracy")
-    train = splits.train.labelled() if splits.train else None
-    return judge(task, train, scored, outputs, metric, calibration, word_baseline=word_baseline)
-
-
-def judge(
-    task: Task,
-    train: Pairs | None,
-    scored: dict[str, Pairs],
-    outputs: dict[str, np.ndarray],
-    metric: str | None,
-    calibration: Calibration,
-    *,
+    calibration: Calibration | None = None,
     calibrated: bool = False,
     word_baseline: bool = True,
+    rivals: Rivals | None = None,
+    scored: dict[str, Pairs] | None = None,
 ) -> Assessment:
-    if metric not in task.metric_names or metric == "loss" or metric is None:
-        metric = task.default_metric
+    """Judge `outputs`, which cover the labelled rows of dev and perhaps test, or `scored`.
+
+    Unless a `calibration` is given, one is fitted on dev. It is applied only if `calibrated`.
+    """
+    if scored is None:
+        scored = {name: pairs.labelled() for name, pairs in splits.items() if name in outputs}
     scored = {name: pairs for name, pairs in scored.items() if len(pairs)}
-    by_words = baseline_models.word_scores(task, train, scored) if word_baseline else {}
-    applied = calibration if calibrated else Calibration()
-    splits = {}
+    train = splits.train.labelled() if splits.train else None
+    if metric is None or metric not in task.metric_names or metric == "loss":
+        metric = task.choose_metric(None)
+    if calibration is None:
+        dev = scored.get("dev")
+        calibration = task.calibrate(outputs["dev"], dev, metric) if dev else UNCALIBRATED
+    applied = calibration if calibrated else UNCALIBRATED
+    words = "word_counts" if any(p.text_b is None for p in scored.values()) else "word_overlap"
+    rivals = {words: word_scores(task, train, scored) if word_baseline else {}, **(rivals or {})}
+    judged = {}
     for name, pairs in scored.items():
         values = np.asarray(outputs[name], np.float64) / (applied.temperature or 1)
         scores = scores_with_intervals(task, values, pairs, applied.threshold)
-        if isinstance(task, Classification) and np.isfinite(values).all():
-            truth = task.targets(pairs)
-            scores["calibration_error"] = calibration_error(task.probabilities(values), truth)
-        if isinstance(task, Ranking):
-            answers = np.bincount(pairs.groups, task.gains(pairs))
-            scores |= {"queries": len(answers), "queries_without_answer": int((answers == 0).sum())}
+        scores |= task.facts(values, pairs)
         if train:
             scores |= _without_leaks(task, train, pairs, values, metric, applied.threshold)
-        baselines = {
-            baseline_models.BLIND[task.name]: baseline_models.blind_scores(task, train, pairs)
-        }
-        if name in by_words:
-            baselines["word_counts" if pairs.text_b is None else "word_overlap"] = by_words[name]
-        splits[name] = Scored(name, task, pairs, values, applied.threshold, scores, baselines)
-    return Assessment(task, metric, splits, calibration.temperature, calibration.threshold)
+        baselines = {task.blind: task.blind_scores(pairs)}
+        baselines |= {rival: each[name] for rival, each in rivals.items() if name in each}
+        judged[name] = Scored(name, task, pairs, values, applied.threshold, scores, baselines)
+    return Assessment(task, metric, judged, calibration)
 
 
 def _without_leaks(
@@ -131,38 +111,9 @@ def _without_leaks(
 
 
 def _warnings(split: Scored, metric: str) -> Iterator[str]:
-    task, value = split.task, split.scores[metric]
     if not split.finite:
         yield f"The model's outputs on {split.title} are not all finite, so they have no score."
         return
     if split.scores.get("leaked_rows") == len(split.pairs):
         yield f"Every row of {split.title} is also in train, so its score shows only memory."
-    advice = (
-        "Try more epochs or another --learning_rate, and look at the data with `pairtune check`."
-    )
-    if task.name != "classification":
-        floor = next(iter(split.baselines.values()))[metric] if task.name == "ranking" else 0
-        if len(split.pairs) > 1 and np.ptp(split.outputs) == 0:
-            yield f"The model gives every row of {split.title} the same score. {advice}"
-        elif value <= floor:
-            yield f"The model's {metric} on {split.title} is no better than chance. {advice}"
-        return
-    _, actual, guessed = split.counts
-    if np.count_nonzero(actual) < 2:
-        yield f"There is only one class in {split.title}, so its scores say little."
-        return
-    if value <= (floor := split.baselines["commonest_label"][metric]):
-        yield (
-            f"The model is no better than always giving the commonest label: {metric} on "
-            f"{split.title} is {figure(metric, value)} against {figure(metric, floor)}. {advice}"
-        )
-    if np.count_nonzero(guessed) == 1:
-        label = listed([task.labels[guessed.argmax()]])
-        yield f"The model predicts one class, {label}, for every row of {split.title}."
-    if metric == "accuracy" and actual.max() >= _LOPSIDED * actual.sum():
-        worst = min((row for row in split.per_class if row.rows), key=lambda row: row.recall)
-        yield (
-            f"Accuracy may mislead: {actual.max() / actual.sum():.0%} of {split.title} is one "
-            f"class, and the model finds {worst.recall:.0%} of {listed([worst.label])}. Judge by "
-            "macro_f1, and try --class_weights balanced --metric macro_f1."
-        )
+    yield from split.task.warnings(split, metric)

@@ -1,26 +1,24 @@
-"""What can be scored without a transformer: by ignoring the text, and by counting words."""
+"""What can be scored without a transformer: by counting words."""
 
 import re
-import warnings
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from pairtune.data.pairs import Pairs
+from pairtune.data.repeats import pair_keys
 from pairtune.tasks.base import Task
-from pairtune.tasks.metrics import deal
 
 _MOST_FITTED, MOST_SCORED = 5_000, 20_000
 _MOST_CLASSES = 100
-_FOLDS = 5
+_FOLDS, _FREEDOM = 5, 10.0
 _MOST_CHARACTERS = 5_000
 
 # Thai, Lao, kana and Han are written without spaces, so each character counts as a word.
 _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"
 _WORD = re.compile(f"[{_UNSPACED}]|[^\\W{_UNSPACED}]+")
 _PLAIN_WORD = re.compile(r"\w+", re.ASCII)
-
-BLIND = {"classification": "commonest_label", "regression": "mean_score", "ranking": "random_order"}
 
 
 def words(text: str) -> list[str]:
@@ -33,33 +31,6 @@ def jaccard(a: set, b: set) -> float:
     return shared / max(len(a) + len(b) - shared, 1)
 
 
-def sample_rows(task: Task, pairs: Pairs, most: int) -> np.ndarray:
-    """About `most` rows, the same on every call; for ranking, whole queries."""
-    if len(pairs) <= most:
-        return np.arange(len(pairs))
-    units = task.units(pairs)
-    order = np.random.default_rng(0).permutation(units.max() + 1)
-    enough = np.searchsorted(np.cumsum(np.bincount(units)[order]), most) + 1
-    return np.flatnonzero(np.isin(units, order[:enough]))
-
-
-def blind_scores(task: Task, train: Pairs | None, pairs: Pairs) -> dict[str, float]:
-    """The scores of a model that knows only how the training labels are spread."""
-    targets = task.targets(train or pairs)
-    if task.name == "ranking":
-        rng, share = np.random.default_rng(0), (targets.sum() + 0.5) / (len(targets) + 1)
-        orders = rng.normal(
-            np.log(share / (1 - share)), 1e-6, (1 + 30_000 // len(pairs), len(pairs), 1)
-        )
-        tries = [task.metrics(order, pairs) for order in orders[:20]]
-        return {name: float(np.mean([each[name] for each in tries])) for name in tries[0]}
-    if task.name == "regression":
-        answer = targets.mean(dtype=np.float64)
-    else:
-        answer = np.log(np.bincount(targets.astype(np.int64), minlength=task.outputs) + 0.5)
-    return task.metrics(np.broadcast_to(answer, (len(pairs), task.outputs)), pairs)
-
-
 def word_scores(
     task: Task, train: Pairs | None, scored: dict[str, Pairs]
 ) -> dict[str, dict[str, float]]:
@@ -67,15 +38,24 @@ def word_scores(
     if task.outputs > _MOST_CLASSES:
         return {}
     if train:
-        train = train.take(sample_rows(task, train, _MOST_FITTED))
-        model = _fit(task, _features(train), task.targets(train))
+        train = train.take(task.sample(train, _MOST_FITTED))
+        model = task.fit_linear(_features(train), task.targets(train), _FREEDOM)
     scores = {}
     for name, pairs in scored.items():
-        pairs = pairs.take(sample_rows(task, pairs, MOST_SCORED))
-        outputs = _outputs(task, model, _features(pairs)) if train else _out_of_fold(task, pairs)
+        pairs = pairs.take(task.sample(pairs, MOST_SCORED))
+        outputs = model(_features(pairs)) if train else _cross_validated(task, pairs)
         if np.isfinite(outputs).all():
             scores[name] = task.metrics(outputs, pairs)
     return scores
+
+
+def _cross_validated(task: Task, pairs: Pairs) -> np.ndarray:
+    features, targets = _features(pairs), task.targets(pairs)
+
+    def fit_and_score(held: np.ndarray) -> np.ndarray:
+        return task.fit_linear(features[~held], targets[~held], _FREEDOM)(features[held])
+
+    return out_of_fold(task, pairs, _FOLDS, fit_and_score)
 
 
 def _features(pairs: Pairs) -> Any:
@@ -101,42 +81,26 @@ def _features(pairs: Pairs) -> Any:
     return features
 
 
-def _fit(task: Task, features: Any, targets: np.ndarray) -> Any:
-    """A fitted scikit-learn model, or None if the rows are all alike."""
-    # Imported here, since it takes about a second.
-    from sklearn.exceptions import ConvergenceWarning
-    from sklearn.linear_model import LogisticRegression, Ridge
+def out_of_fold(
+    task: Task, pairs: Pairs, folds: int, fit_and_score: Callable[[np.ndarray], np.ndarray]
+) -> np.ndarray:
+    """Each row's outputs from a model that did not see it.
 
-    if task.name == "ranking":
-        targets = targets > 0
-    if len(np.unique(targets)) < 2:
-        return None
-    if task.name == "regression":
-        return Ridge(alpha=0.1).fit(features, targets)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)
-        warnings.filterwarnings("ignore", "The number of unique classes")
-        return LogisticRegression(C=10).fit(features, targets.astype(np.int64))
-
-
-def _outputs(task: Task, model: Any, features: Any) -> np.ndarray:
-    shape = (features.shape[0], task.outputs)
-    if model is None:
-        return np.full(shape, np.nan)
-    if task.name == "regression":
-        return model.predict(features)[:, None]
-    if task.name == "ranking":
-        return model.decision_function(features)[:, None]
-    chances = np.zeros(shape)
-    chances[:, model.classes_] = model.predict_proba(features)
-    return np.log(chances + 1e-9)
-
-
-def _out_of_fold(task: Task, pairs: Pairs) -> np.ndarray:
-    features, targets, units = _features(pairs), task.targets(pairs), task.units(pairs)
-    folds = deal(units.max() + 1, _FOLDS)[units]
-    outputs = np.empty((len(pairs), task.outputs))
-    for fold in np.unique(folds):
-        held = folds == fold
-        outputs[held] = _outputs(task, _fit(task, features[~held], targets[~held]), features[held])
+    `fit_and_score` gets a mask of the rows to leave out, and gives its outputs for those rows.
+    """
+    outputs = np.full((len(pairs), task.outputs), np.nan)
+    for held in fold_masks(task, pairs, folds):
+        outputs[held] = fit_and_score(held)
     return outputs
+
+
+def fold_masks(task: Task, pairs: Pairs, folds: int, seed: int = 0) -> list[np.ndarray]:
+    """Up to `folds` parts. A query, a group and the copies of a pair each stay in one."""
+    if pairs.group_ids is not None:
+        keys: Any = pairs.group_ids
+    else:
+        keys = pairs.groups if task.kind.by_query else pair_keys(pairs, either_order=True)
+    _, first, which = np.unique(keys, return_index=True, return_inverse=True)
+    units = np.argsort(np.argsort(first))[which]
+    fold_of = np.random.default_rng(seed).permutation(len(first))[units] % folds
+    return [fold_of == fold for fold in np.unique(fold_of)] if len(first) > 1 else []

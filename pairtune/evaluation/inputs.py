@@ -1,23 +1,25 @@
-"""The rows that `evaluate` and `compare` score, and the rows that the model learnt from."""
+"""The rows that a checkpoint is scored on, and the rows that it learnt from."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from pairtune.data.labels import label_key
-from pairtune.data.pairs import Pairs, Splits
+import numpy as np
+
+from pairtune.data.pairs import Pairs, Splits, join
 from pairtune.data.read.reader import read_pairs
 from pairtune.data.read.settings import Reading
+from pairtune.data.repeats import pair_keys
 from pairtune.data.splits import read_splits
+from pairtune.models.record import Located, Record
 from pairtune.models.spec import Spec
 from pairtune.tasks import kind_of
 from pairtune.utils.console import note, silence, warn
 from pairtune.utils.errors import PairtuneError
+from pairtune.utils.files import expand
 from pairtune.utils.settings import narrow
 
-_COLUMNS = ("text_a_column", "text_b_column", "label_column", "query_column")
-
-Record = dict[str, Any]
+_NAME_THE_PAIRS = "Name the pairs to score with --data_dir DIR or --file FILE."
 
 
 @dataclass(frozen=True)
@@ -34,72 +36,124 @@ def read_inputs(
     if data is not None and file is not None:
         raise PairtuneError("Give --data_dir or --file, not both.")
     if file is not None:
-        if isinstance(file, str | Path) and Path(file).is_dir():
+        if isinstance(file, str | Path) and expand(file).is_dir():
             raise PairtuneError(f"{file} is a folder. Pass it as --data_dir, or name a file in it.")
-        pairs = read_pairs(file, _for_other_data(file, options, spec, record, one_file=True))
+        pairs = read_pairs(file, options, remembered=spec.reading)
         return Inputs(_labelled({"file": pairs}), training_rows(record))
     if record and (splits := _own_splits(data, options, record)):
         train = training_rows(record) if _given(options) else splits.train
-        return Inputs(
-            _labelled({"dev": splits.dev, "test": splits.test}), train and train.labelled()
-        )
-    if data is None:
-        raise PairtuneError(
-            "The checkpoint does not say where its data is. Name the pairs to score with "
-            "--data_dir DIR or --file FILE."
-        )
-    options = _for_other_data(data, options, spec, record, one_file=False)
-    splits = read_splits(data, options, kind=kind_of(spec.task), hold_out=False)
+        held = {"dev": splits.dev, "test": splits.test}
+        return Inputs(_labelled(held), train and train.labelled())
+    if data is None and not (options.dev_file or options.test_file or options.train_file):
+        raise PairtuneError(f"The checkpoint does not say where its data is. {_NAME_THE_PAIRS}")
+    splits = _read_uncut(data, options, spec)
     held = {"dev": splits.dev, "test": splits.test}
     if splits.train and not any(pairs and pairs.labelled() for pairs in held.values()):
         note(f"There is no labelled dev or test split, so all of {splits.train.source} is scored.")
         return Inputs(_labelled({"file": splits.train}), training_rows(record))
-    return Inputs(
-        _labelled(held), training_rows(record) or (splits.train and splits.train.labelled())
-    )
+    train = training_rows(record) or (splits.train and splits.train.labelled())
+    return Inputs(_labelled(held), train)
+
+
+def same_rows(
+    pairs: Pairs, data: Any, file: Any, options: Reading, spec: Spec, record: Record | None
+) -> Pairs:
+    """`pairs`, which `read_inputs` gave for `record`'s run, as the model of `spec` reads them."""
+    if file is not None:
+        found = [read_pairs(file, options, remembered=spec.reading)]
+    else:
+        given = _given(options)
+        if record and (data is None or _is_home(data, record) or _holds_data_of(data, record)):
+            # How the files are found and parsed is the run's, but not the choice of columns.
+            theirs = _given(record.config)
+            given = {k: v for k, v in theirs.items() if not _chooses_cells(k)} | given
+            data = record.source if data is None else data
+        splits = _read_uncut(data, narrow(Reading, given | {"max_rows": None}), spec)
+        found = [each for _, each in splits.items() if each.source == pairs.source]
+    parts = [part for each in found if (part := _on_lines(each, pairs.lines))]
+    if not parts or not np.array_equal((theirs_too := join(parts)).lines, pairs.lines):
+        raise PairtuneError(
+            f"The checkpoints read different rows from {pairs.source}. Name the same columns for "
+            "all with --text_a_column and --text_b_column, or give a --file of plain pairs."
+        )
+    return theirs_too
 
 
 def training_rows(record: Record | None) -> Pairs | None:
     """The labelled rows that a run trained on, if they are still there and unchanged."""
-    if not record or not record.get("data_dir"):
+    if not record or not record.data_dir:
         return None
-    splits = _try_reading(_source(record), record)
+    splits = _try_reading(record.source, record)
     if splits and splits.train and "train" not in _changed(splits, record):
         return splits.train.labelled()
     return None
 
 
+def trained_keys(located: Located) -> np.ndarray | None:
+    """The `pair_keys` of all that a run has trained on; None if that cannot be known."""
+    if (keys := located.keys("trained")) is not None:
+        return keys
+    train = training_rows(located.record)
+    return None if train is None else pair_keys(train, either_order=True)
+
+
+def known_keys(located: Located) -> np.ndarray | None:
+    """The `pair_keys` of every split of a run's data, as it was then and as it is now."""
+    keys = [
+        each for each in (located.keys("trained"), located.keys("held_out")) if each is not None
+    ]
+    if (record := located.record) and record.data_dir:
+        splits = _try_reading(record.source, record)
+        named = splits.items() if splits else []
+        keys += [pair_keys(pairs.labelled(), either_order=True) for _, pairs in named]
+    return np.concatenate(keys) if keys else None
+
+
+def count_seen(keys: np.ndarray, pairs: Pairs) -> int:
+    return int(np.isin(pair_keys(pairs, either_order=True), keys).sum())
+
+
+def _on_lines(pairs: Pairs, lines: np.ndarray) -> Pairs:
+    return pairs.take(np.flatnonzero(np.isin(pairs.lines, lines)))
+
+
+def _chooses_cells(flag: str) -> bool:
+    column = flag.endswith("_column") and flag != "split_column"
+    return column or flag in ("single_text", "pair_separator", "minus_one")
+
+
+def _read_uncut(data: Any, options: Reading, spec: Spec) -> Splits:
+    kind = spec.as_task.kind
+    return read_splits(data, options, kind=kind, hold_out=False, remembered=spec.reading)
+
+
 def _own_splits(data: Any, options: Reading, record: Record) -> Splits | None:
     """The run's splits, read and cut as the run did; None if `data` is some other data."""
-    home = record.get("data_dir")
-    same_place = isinstance(data, str | Path) and home in (
-        data,
-        str(Path(data).expanduser().resolve()),
-    )
-    if data is None and home:
+    if data is None and (home := record.data_dir):
         if home != "sample" and not home.startswith("hf:") and not Path(home).exists():
             raise PairtuneError(
-                f"The run trained on {home}, which is no longer there. Name the pairs to score "
-                "with --data_dir DIR or --file FILE."
+                f"The run trained on {home}, which is no longer there. {_NAME_THE_PAIRS}"
             )
-        data = _source(record)
-    elif not same_place:
-        # The data may have been moved or copied, or be a DataFrame.
-        found = None if data is None else _try_reading(data, record)
-        if found is None or _changed(found, record):
-            return None
-    as_run = _as_run(options, record)
-    if kept := {k: v for k, v in _given(as_run).items() if k not in _given(options)}:
+        data = record.source
+    elif data is None or not (_is_home(data, record) or _holds_data_of(data, record)):
+        return None
+    if kept := {k: v for k, v in _given(record.config).items() if k not in _given(options)}:
         flags = (f"--{name}" + f" {value}" * (value is not True) for name, value in kept.items())
         note(f"Reading the data as the run did: {' '.join(flags)}.")
-    splits = read_splits(data, as_run, kind=kind_of(record["task"]))
+    splits = _read_as_run(data, options, record)
     if not _given(options) and (changed := _changed(splits, record)):
         warn(f"The data has changed since the run ({', '.join(changed)}), so scores may differ.")
     return splits
 
 
-def _source(record: Record) -> str | None:
-    return None if record["data_dir"] == "sample" else record["data_dir"]
+def _is_home(data: Any, record: Record) -> bool:
+    return isinstance(data, str | Path) and record.data_dir in (data, str(expand(data).resolve()))
+
+
+def _holds_data_of(data: Any, record: Record) -> bool:
+    """The data may have been moved or copied, or be a DataFrame."""
+    found = _try_reading(data, record)
+    return found is not None and not _changed(found, record)
 
 
 def _given(options: Reading) -> dict[str, Any]:
@@ -108,54 +162,23 @@ def _given(options: Reading) -> dict[str, Any]:
     return {name: value for name, (value, usual) in values.items() if value != usual}
 
 
-def _as_run(options: Reading, record: Record) -> Reading:
-    return narrow(Reading, record["config"] | _given(options))
+def _read_as_run(source: Any, options: Reading, record: Record) -> Splits:
+    as_run = narrow(Reading, _given(record.config) | _given(options))
+    kind = kind_of(record.given.get("task", "auto"))
+    return read_splits(source, as_run, kind=kind, released=record.released)
 
 
 def _try_reading(source: Any, record: Record) -> Splits | None:
     try:
         with silence():
-            return read_splits(source, _as_run(Reading(), record), kind=kind_of(record["task"]))
+            return _read_as_run(source, Reading(), record)
     except PairtuneError:
         return None
 
 
 def _changed(splits: Splits, record: Record) -> list[str]:
     now = {name: pairs.digest for name, pairs in splits.items()}
-    return [name for name, then in record["data"].items() if now.get(name) != then["digest"]]
-
-
-def _for_other_data(
-    source: Any, options: Reading, spec: Spec, record: Record | None, one_file: bool
-) -> Reading:
-    """Of the run's reading settings, only those that cannot misread another file."""
-    config = record["config"] if record else {}
-    settings: dict[str, Any] = {"single_text": spec.single_text}
-    if spec.task == "classification" and "-1" in map(label_key, spec.labels):
-        settings["minus_one"] = "class"
-    elif config.get("minus_one"):
-        settings["minus_one"] = config["minus_one"]
-    plain = narrow(Reading, settings | _given(options))
-    names = {
-        flag: config[flag]
-        for flag in _COLUMNS
-        if config.get(flag) and not config[flag].isdigit() and not getattr(options, flag)
-    }
-
-    def fits(columns: dict[str, Any]) -> bool:
-        trial = replace(plain, **columns, max_rows=100)
-        try:
-            with silence():
-                read_pairs(source, trial) if one_file else read_splits(
-                    source, trial, hold_out=False
-                )
-        except PairtuneError:
-            return False
-        return True
-
-    if names and not fits(names):
-        names = {flag: name for flag, name in names.items() if fits({flag: name})}
-    return replace(plain, **names)
+    return [name for name, then in record.data.items() if now.get(name) != then.digest]
 
 
 def _labelled(named: dict[str, Pairs | None]) -> dict[str, Pairs]:

@@ -4,26 +4,19 @@ import math
 from collections.abc import Sequence
 
 from pairtune.evaluation.baselines import MOST_SCORED
-from pairtune.evaluation.scored import ClassScores, Scored
+from pairtune.models.record import Record
+from pairtune.tasks.base import Scored
+from pairtune.tasks.metrics import figure
 from pairtune.utils.console import table
-from pairtune.utils.wording import count, excerpt, printable
+from pairtune.utils.wording import count
 
-MOST_IN_MATRIX = 12
-_MOST_LISTED = 30
-
+START, TEACHER = "start", "teacher"
 _RIVALS = {
-    "commonest_label": "always giving the commonest label",
-    "random_order": "a random order",
     "word_overlap": "a word-overlap model",
     "word_counts": "a word-count model",
+    START: "the start before fine-tuning",
+    TEACHER: "the teacher",
 }
-
-
-def figure(metric: str, value: float | None) -> str:
-    """A value as every table shows it; a dash if it is undefined."""
-    if value is None or not math.isfinite(value):
-        return "-"
-    return f"{value:.4g}" if metric == "loss" and not 0.001 <= value < 100 else f"{value:.4f}"
 
 
 def span(metric: str, interval: Sequence[float] | None) -> str:
@@ -61,7 +54,7 @@ def remarks(split: Scored) -> list[str]:
     if leaks := split.scores.get("leaked_rows"):
         lines.append(f"Leaks: {count(leaks, 'row')} of {split.title} also in train.")
     if len(split.pairs) > MOST_SCORED and len(split.baselines) > 1:
-        lines.append(f"The word baseline is scored on a sample of about {MOST_SCORED:,} rows.")
+        lines.append(f"Baselines that read the text get a sample of {MOST_SCORED:,} rows.")
     return lines
 
 
@@ -77,7 +70,8 @@ def verdict(split: Scored, metric: str) -> str:
         if math.isfinite(value := values[metric]):
             side = "clearly above" if value < low else "within noise of"
             side = "clearly below" if value > high else side
-            sides.setdefault(side, []).append(f"{_RIVALS[name]} ({figure(metric, value)})")
+            title = _RIVALS.get(name) or split.task.blind_title(metric)
+            sides.setdefault(side, []).append(f"{title} ({figure(metric, value)})")
     if not sides:
         return ""
     places = ", but ".join(f"{side} {' and '.join(rivals)}" for side, rivals in sides.items())
@@ -89,37 +83,34 @@ def summary(split: Scored, metric: str) -> str:
     return "\n".join(filter(None, [*lines, verdict(split, metric)]))
 
 
-def shown_classes(split: Scored) -> list[ClassScores]:
-    """Every class; of very many, those with the lowest F1."""
-    if len(split.per_class) <= _MOST_LISTED:
-        return split.per_class
-    return sorted((row for row in split.per_class if row.rows), key=lambda row: row.f1)[
-        :_MOST_LISTED
+def how_trained(record: Record) -> list[str]:
+    """What the verdict adds for a run on few rows, and for a student."""
+    lines, metric = [], record.metric
+    if estimate := record.start.cross_validation:
+        lines.append(
+            "Fine-tuning did not beat the frozen start in cross-validation, so the encoder is "
+            "unchanged."
+            if record.start.head_only
+            else "Fine-tuning beat the frozen start in cross-validation."
+        )
+        lines.append(
+            f"Cross-validated {metric} on the {record.data['train'].rows:,} training rows: "
+            f"{figure(metric, estimate.get(metric))} (95% interval "
+            f"{span(metric, estimate.get(f'{metric}_interval'))})."
+        )
+    return lines
+
+
+def teacher_rows(record: Record) -> list[list[str]]:
+    """Teacher and student side by side; nothing for a run that had no teacher."""
+    if not (teacher := record.teacher):
+        return []
+    metric, own = record.metric, {"dev": record.dev or {}, "test": record.test or {}}
+    sides = {
+        "teacher": (teacher.scores, teacher.pairs_per_second),
+        "student": (own, teacher.student_pairs_per_second or math.nan),
+    }
+    return [["", *(f"{split} {metric}" for split in teacher.scores), "pairs a second"]] + [
+        [name, *(figure(metric, scores[s].get(metric)) for s in teacher.scores), f"{speed:,.0f}"]
+        for name, (scores, speed) in sides.items()
     ]
-
-
-def class_rows(split: Scored) -> list[list[str]]:
-    shown = shown_classes(split)
-    title = "class" if len(shown) == len(split.per_class) else f"the {len(shown)} weakest classes"
-    return [[title, "rows", "precision", "recall", "f1"]] + [
-        [_short(row.label), f"{row.rows:,}", *(figure("f1", value) for value in row[2:])]
-        for row in shown
-    ]
-
-
-def confusion_rows(split: Scored) -> list[list[str]]:
-    """The confusion matrix; of many classes, its largest cells off the diagonal."""
-    if split.task.outputs > MOST_IN_MATRIX:
-        mix_ups = split.mix_ups(MOST_IN_MATRIX)
-        return [["true", "predicted", "rows"]] + [
-            [_short(true), _short(predicted), f"{rows:,}"] for true, predicted, rows in mix_ups
-        ]
-    labels = [_short(label) for label in split.task.labels]
-    return [["true \\ predicted", *labels]] + [
-        [label, *(f"{cell:,}" for cell in row)]
-        for label, row in zip(labels, split.confusion().tolist(), strict=True)
-    ]
-
-
-def _short(label: str) -> str:
-    return printable(excerpt(label, 30))

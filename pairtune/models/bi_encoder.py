@@ -11,22 +11,20 @@ from pairtune.models.spec import Spec
 from pairtune.utils.files import write_json
 
 HEAD = "pair_head"
-# Cosines run from about 0 to 1. These stretch them over standardized scores, and over logits.
-_COSINE_STRETCH = {"regression": 4.0, "ranking": 10.0}
 
 
 class PairHead(nn.Module):
-    """Classes are read from (u, v, |u - v|, u * v), and scores from the cosine of u and v."""
+    """Reads the cosine of u and v, stretched; or, with no stretch, (u, v, |u - v|, u * v)."""
 
-    def __init__(self, task: str, weight: nn.Parameter, bias: nn.Parameter) -> None:
+    def __init__(self, stretch: float | None, weight: nn.Parameter, bias: nn.Parameter) -> None:
         super().__init__()
-        self.task, self.weight, self.bias = task, weight, bias
+        self.stretch, self.weight, self.bias = stretch, weight, bias
 
     def forward(self, u: Tensor, v: Tensor) -> Tensor:
-        if self.task == "classification":
+        if self.stretch is None:
             features = torch.cat([u, v, (u - v).abs(), u * v], dim=1)
         else:
-            features = (torch.cosine_similarity(u, v)[:, None] - 0.5) * _COSINE_STRETCH[self.task]
+            features = (torch.cosine_similarity(u, v)[:, None] - 0.5) * self.stretch
         return linear_fp32(features, self.weight, self.bias)
 
 
@@ -34,9 +32,10 @@ class BiEncoder(nn.Module):
     def __init__(self, base: Any, spec: Spec) -> None:
         super().__init__()
         self.base, self.config = base, base.config
-        features = 4 * base.config.hidden_size if spec.task == "classification" else 1
-        weight, bias = torch.ones(spec.outputs, features), torch.zeros(spec.outputs)
-        self.head = PairHead(spec.task, nn.Parameter(weight), nn.Parameter(bias))
+        stretch, outputs = spec.as_task.head.cosine, spec.as_task.outputs
+        features = 4 * base.config.hidden_size if stretch is None else 1
+        weight, bias = torch.ones(outputs, features), torch.zeros(outputs)
+        self.head = PairHead(stretch, nn.Parameter(weight), nn.Parameter(bias))
 
 
 def named_weights(model: nn.Module) -> dict[str, Tensor]:

@@ -10,7 +10,7 @@ from importlib.util import find_spec
 
 import torch
 
-from pairtune.models.settings import Running
+from pairtune.config import Running
 from pairtune.utils.console import warn
 from pairtune.utils.errors import PairtuneError
 

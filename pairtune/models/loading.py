@@ -1,8 +1,9 @@
 """Loading transformers models: to start training from, or trained. Neither ever runs their code."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,17 +13,20 @@ import transformers
 from torch import Tensor
 
 from pairtune.data.labels import label_key
+from pairtune.data.tokens.sequences import Limits
 from pairtune.data.tokens.tokenizer import (
     hub_errors,
     length_limit,
     load_config,
     load_tokenizer,
+    require_fit,
 )
 from pairtune.models.bi_encoder import HEAD, BiEncoder, named_weights
 from pairtune.models.record import WEIGHTS, require_known_format
 from pairtune.models.spec import Spec
 from pairtune.models.stock import last_linear
 from pairtune.models.weights import DamagedFile, checksum, read_weights
+from pairtune.tasks import task_of_head
 from pairtune.utils.console import note
 from pairtune.utils.errors import PairtuneError
 
@@ -36,6 +40,9 @@ class Pretrained:
     """The weights as loaded, on the CPU. Training never writes to them."""
     new: frozenset[str]
     """The tensors that the checkpoint lacked, or had for other labels."""
+    head_names: tuple[str, str | None]
+    """Of the last layer's weight, and of its bias if it has one."""
+    words_name: str
 
     def digest(self) -> str:
         return checksum({name: t for name, t in self.tensors.items() if name not in self.new})
@@ -72,21 +79,18 @@ def read_spec(name: str | Path) -> Spec:
 
 def head_order(config: Any, spec: Spec) -> list[int] | None:
     """Where each of our outputs is in the checkpoint's head; None if that head is of no use."""
-    if spec.encoder == "bi" or not _is_classifier(config):
+    if spec.encoder == "bi" or not is_classifier(config):
         return None
-    if spec.task == "ranking":
-        return [0] if config.num_labels == 1 and not _scores_on_a_scale(config) else None
-    theirs = [label_key(str(config.id2label[n])) for n in range(config.num_labels)]
-    ours = [label_key(label) for label in spec.labels]
-    return [theirs.index(key) for key in ours] if sorted(theirs) == sorted(ours) else None
+    return spec.as_task.head_order(task_of_head(_class_names(config), config.problem_type))
 
 
 def load_pretrained(name: str, spec: Spec, tokenizer: Any, dropout: float | None) -> Pretrained:
     """The model to train, with a head for `spec`."""
     config = model_config(name)
-    had_head, order = _is_classifier(config), head_order(config, spec)
+    require_fit(config, tokenizer, name)
+    had_head, order = is_classifier(config), head_order(config, spec)
     old_labels = list(config.id2label.values())
-    labels = spec.labels if spec.task == "classification" else ("score",)
+    labels = spec.as_task.head.names
     config.id2label = dict(enumerate(labels))
     config.label2id = {label: number for number, label in enumerate(labels)}
     config.problem_type = None
@@ -107,7 +111,7 @@ def load_pretrained(name: str, spec: Spec, tokenizer: Any, dropout: float | None
     if bi:
         model = BiEncoder(model, spec)
         # A head that reads the cosine starts as the identity.
-        new |= {f"{HEAD}.weight"} if spec.task == "classification" else set()
+        new |= {f"{HEAD}.weight"} if spec.as_task.head.cosine is None else set()
     elif order is not None and not new:
         for parameter in last_linear(model).parameters():
             parameter.data = parameter.data[order]
@@ -118,22 +122,22 @@ def load_pretrained(name: str, spec: Spec, tokenizer: Any, dropout: float | None
     if (had_head or hasattr(config, "pairtune")) and new:
         shown = ", ".join(map(str, old_labels[:6]))
         why = f"it was trained for other labels ({shown})"
-        if bi or spec.task == "regression":
-            why = f"{'a bi-encoder' if bi else 'regression'} always starts with a new one"
+        if bi or spec.as_task.kind.scale:
+            why = f"{'a bi-encoder' if bi else spec.task} always starts with a new one"
         note(f"Replacing the head of {name}: {why}.")
-    if len(tokenizer) > (rows := getattr(config, "vocab_size", len(tokenizer))):
-        raise PairtuneError(
-            f"The tokenizer of {name} has {len(tokenizer):,} tokens, but its model only {rows:,}. "
-            "Save the tokenizer that belongs to the model, or resize the model's embeddings."
-        )
     tensors = {key: tensor.detach() for key, tensor in named_weights(model).items()}
-    return Pretrained(model, tensors, frozenset(new & tensors.keys()))
+    names = {id(tensor): key for key, tensor in named_weights(model).items()}
+    head, words = last_linear(model), (model.base if bi else model).get_input_embeddings()
+    head_names = names[id(head.weight)], names.get(id(head.bias))
+    new_names = frozenset(new & tensors.keys())
+    return Pretrained(model, tensors, new_names, head_names, names.get(id(words.weight), ""))
 
 
 def load_trained(name: str | Path) -> tuple[Any, Spec, Any]:
     """(model, spec, tokenizer): float32, and in evaluation mode."""
     config, tokenizer = model_config(str(name)), load_tokenizer(name)
     spec = _stored_spec(config, name) or _inferred_spec(config, tokenizer)
+    require_fit(config, tokenizer, name)
     tensors: dict[str, Tensor] = {}
     if (path := Path(name, WEIGHTS)).exists():
         try:
@@ -157,6 +161,8 @@ def load_trained(name: str | Path) -> tuple[Any, Spec, Any]:
 
 def _from_pretrained(name: str, config: Any, bare: bool) -> tuple[Any, set[str]]:
     """The model, and the names of the tensors that the checkpoint did not supply."""
+    # Else a model with only .bin weights starts a thread that asks the Hub to convert them.
+    os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "1")
     kind = transformers.AutoModel if bare else transformers.AutoModelForSequenceClassification
     load = partial(
         kind.from_pretrained,
@@ -203,37 +209,32 @@ def _set_dropout(config: Any, rate: float) -> None:
             setattr(config, key, float(rate))
 
 
-def _is_classifier(config: Any) -> bool:
+def is_classifier(config: Any) -> bool:
     return any(name.endswith("ForSequenceClassification") for name in config.architectures or ())
 
 
-def _scores_on_a_scale(config: Any) -> bool:
-    return getattr(config, "problem_type", None) == "regression"
-
-
 def _stored_spec(config: Any, name: str | Path) -> Spec | None:
-    stored = getattr(config, "pairtune", None)
-    if stored is None:
+    if (stored := getattr(config, "pairtune", None)) is None:
         return None
     try:
-        spec = Spec(**{each.name: stored[each.name] for each in fields(Spec)})
-    except (KeyError, TypeError) as error:
+        spec = Spec.model_validate(stored)
+    except ValueError as error:
         raise PairtuneError(
             f'The "pairtune" entry in the config.json of {name} is damaged. Copy the model again.'
         ) from error
-    if spec.task != "classification":
-        return replace(spec, labels=tuple(spec.labels))
+    if not spec.as_task.classes or (names := _class_names(config)) == spec.labels:
+        return spec
     # transformers' own entry wins, since other tools may have renamed the classes since.
-    return replace(spec, labels=_class_names(config))
+    renamed = dict(zip(spec.labels, names, strict=False))
+    same = {label_key(name): name for name in names}.get(label_key(spec.as_task.positive or ""))
+    positive = same or renamed.get(spec.as_task.positive or "")
+    return spec.but(labels=names, positive=positive if len(names) == 2 else None)
 
 
 def _inferred_spec(config: Any, tokenizer: Any) -> Spec:
     limit = min(length_limit(config, tokenizer) or _USUAL_LIMIT, tokenizer.model_max_length)
-    if config.num_labels > 1:
-        return Spec("classification", _class_names(config), limit)
-    if _scores_on_a_scale(config):
-        return Spec("regression", (), limit)
-    return Spec("ranking", ("0", "1"), limit)
+    task = task_of_head(_class_names(config), getattr(config, "problem_type", None))
+    return Spec.of(task, Limits(limit), foreign=True)
 
 
 def _class_names(config: Any) -> tuple[str, ...]:

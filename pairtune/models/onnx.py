@@ -20,6 +20,7 @@ from pairtune.data.tokens.sequences import Tokens
 from pairtune.models.bi_encoder import BiEncoder
 from pairtune.models.network import mean_pool
 from pairtune.models.spec import Spec
+from pairtune.models.stock import takes_segments
 from pairtune.utils.console import Progress
 from pairtune.utils.errors import PairtuneError, require
 
@@ -124,7 +125,7 @@ class _Encoder(nn.Module):
 def write_onnx(folder: Path, model: Any, tokenizer: Any) -> None:
     bi = isinstance(model, BiEncoder)
     names = ["input_ids", "attention_mask"]
-    if "token_type_ids" in tokenizer.model_input_names and model.config.model_type != "distilbert":
+    if takes_segments(model.config, tokenizer):
         names.append("token_type_ids")
     # Rows of unequal length, so that no shortcut for a batch without padding is recorded.
     ids = np.full(17, 1 + (tokenizer.pad_token_id == 1), np.int32)

@@ -3,17 +3,12 @@
 import copy
 import shutil
 import tempfile
-from collections.abc import Mapping
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from torch import Tensor
-
-from pairtune.models.bi_encoder import BiEncoder, named_weights, write_modules
+from pairtune.models.bi_encoder import BiEncoder, write_modules
 from pairtune.models.record import FORMAT_VERSION
 from pairtune.models.spec import Spec
-from pairtune.models.stock import last_linear
 from pairtune.utils.files import replacing, write_text, writing
 
 
@@ -38,23 +33,10 @@ def write_config(folder: Path, model: Any, spec: Spec) -> None:
     config = copy.deepcopy(model.config)
     config.architectures = [type(model.base if isinstance(model, BiEncoder) else model).__name__]
     config.dtype = "float32"
-    config.pairtune = {"format_version": FORMAT_VERSION, **asdict(spec)}
-    problems = {"classification": "single_label_classification", "regression": "regression"}
-    config.problem_type = problems.get(spec.task)
+    config.pairtune = {"format_version": FORMAT_VERSION, **spec.model_dump(mode="json")}
+    head = spec.as_task.head
+    config.problem_type = head.problem_type
     # Unless told, CrossEncoder puts a single output through a sigmoid.
-    activation = "activation.Sigmoid" if spec.task == "ranking" else "linear.Identity"
-    config.sentence_transformers = {"activation_fn": f"torch.nn.modules.{activation}"}
+    config.sentence_transformers = {"activation_fn": f"torch.nn.modules.{head.activation}"}
     vars(config).pop("sbert_ce_default_activation_function", None)
     write_text(folder / "config.json", config.to_json_string())
-
-
-def rescale_outputs(
-    tensors: Mapping[str, Tensor], model: Any, centre: float, spread: float
-) -> dict[str, Tensor]:
-    """Fold `output * spread + centre` into the last layer, so any tool gives the user's scale."""
-    names = {id(tensor): name for name, tensor in named_weights(model).items()}
-    last, scaled = last_linear(model), dict(tensors)
-    scaled[names[id(last.weight)]] = tensors[names[id(last.weight)]] * spread
-    if last.bias is not None:
-        scaled[names[id(last.bias)]] = tensors[names[id(last.bias)]] * spread + centre
-    return scaled

@@ -1,28 +1,32 @@
-"""A saved model, ready to score pairs."""
+"""A saved model, ready to score pairs. torch is imported when one is opened."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from pairtune.config import Running, Scoring
+from pairtune.data.labels import label_key
 from pairtune.data.pairs import Pairs
+from pairtune.data.read.reader import Chunk, stream_rows
+from pairtune.data.read.settings import Reading, Remembered
 from pairtune.data.tokens.encode import encode
 from pairtune.data.tokens.sequences import Tokens
 from pairtune.data.tokens.tokenizer import load_tokenizer
-from pairtune.models.build import build_network
-from pairtune.models.hardware import choose_hardware
-from pairtune.models.loading import load_trained, read_spec
-from pairtune.models.record import Located, locate
-from pairtune.models.runner import BLOCK_ROWS, Runner
-from pairtune.models.settings import Running
+from pairtune.models.record import RECORD, Located, locate
 from pairtune.models.spec import Spec
+from pairtune.tasks import task_to_score, tell_positive
+from pairtune.tasks.base import Calibration, Task
+from pairtune.utils.console import Progress, silence
 from pairtune.utils.errors import PairtuneError
+from pairtune.utils.files import expand
 from pairtune.utils.settings import narrow
 
-Member = Callable[[Tokens], np.ndarray]
+_BLOCK_ROWS = 16384
 
 
 @dataclass(frozen=True)
@@ -30,10 +34,14 @@ class Scorer:
     spec: Spec
     tokenizer: Any
     located: Located
-    members: list[Member]
+    members: list[Callable[[Tokens], np.ndarray]]
 
-    def outputs(self, pairs: Pairs) -> np.ndarray:
-        """float32 (rows, spec.outputs), in the order of the rows."""
+    @cached_property
+    def task(self) -> Task:
+        return self.spec.as_task
+
+    def outputs(self, pairs: Pairs, task: Task | None = None) -> np.ndarray:
+        """(rows, outputs), in the order of the rows; as `task` reads them, if one is given."""
         if (pairs.text_b is None) != self.spec.single_text:
             wanted, found = ("single texts", "pairs")[:: 1 if self.spec.single_text else -1]
             raise PairtuneError(
@@ -41,10 +49,9 @@ class Scorer:
                 f"{found}. Name its columns with --text_a_column, and --text_b_column or "
                 "--single_text."
             )
-        result = np.empty((len(pairs), self.spec.outputs), np.float32)
-        blocks = [
-            range(len(pairs))[at : at + BLOCK_ROWS] for at in range(0, len(pairs), BLOCK_ROWS)
-        ]
+        result = np.empty((len(pairs), self.task.outputs), np.float32)
+        every = range(len(pairs))
+        blocks = [every[at : at + _BLOCK_ROWS] for at in every[::_BLOCK_ROWS]]
 
         def tokenize(rows: range) -> Tokens:
             return encode(pairs.take(rows), self.tokenizer, self.spec.limits)
@@ -55,59 +62,124 @@ class Scorer:
             for number, rows in enumerate(blocks):
                 tokens = ahead.pop().result()
                 ahead += [pool.submit(tokenize, rows) for rows in blocks[number + 1 : number + 2]]
-                each = [member(tokens) for member in self.members]
-                result[rows.start : rows.stop] = average(each, self.spec)
-        return result
+                each = np.stack([member(tokens) for member in self.members])
+                result[rows.start : rows.stop] = self.task.average(each) if len(each) > 1 else each
+        return result if task is None else result.astype(np.float64) @ self.columns_for(task)
 
+    def answers(self, pairs: Pairs) -> np.ndarray:
+        """`outputs`, which must all be finite."""
+        outputs = self.outputs(pairs)
+        if not (finite := np.isfinite(outputs).all(axis=1)).all():
+            raise PairtuneError(
+                f"{pairs.where(int(finite.argmin()))}: the model's output is not a number. Unless "
+                "--precision fp32 mends that, the checkpoint's weights are damaged."
+            )
+        return outputs
 
-def average(outputs: Sequence[np.ndarray], spec: Spec) -> np.ndarray:
-    """Several models' outputs as one: the mean of their probabilities, or of their scores."""
-    if len(outputs) == 1:
-        return outputs[0]
-    stacked = np.stack(outputs)
-    if spec.task != "classification":
-        return stacked.mean(0)
-    logs = stacked - np.logaddexp.reduce(stacked, axis=2, keepdims=True)
-    return np.logaddexp.reduce(logs, axis=0) - np.float32(np.log(len(outputs)))
+    def stream(self, file: Any, options: Reading) -> Iterator[tuple[Chunk, np.ndarray]]:
+        """A file's rows a chunk at a time, each with its answers."""
+        with Progress("Predicting", None, unit="row") as progress:
+            for chunk in stream_rows(file, options, remembered=self.spec.reading):
+                with silence():  # One bar for the file, not one for each chunk.
+                    outputs = self.answers(chunk.pairs)
+                progress.advance(len(outputs))
+                yield chunk, outputs
 
+    def columns_for(self, task: Task) -> np.ndarray:
+        return task.from_outputs_of(self.task, self.located.model)
 
-def open_scorer(
-    checkpoint: str | Path,
-    hardware: Running,
-    *,
-    batch_size: int | None = None,
-    ensemble: bool = False,
-) -> Scorer:
-    located = locate(checkpoint)
-    if ensemble and not located.seeds:
+    def task_for(self, requested: str, positive: str | None, scored: Iterable[Pairs]) -> Task:
+        """The task on which to score these splits. Every label is checked against it."""
+        splits = list(scored)
+        largest = max(splits, key=len)
+        task = task_to_score(self.task, requested, largest, positive, foreign=self.spec.foreign)
+        self.columns_for(task)
+        for pairs in splits:
+            task.targets(pairs)
+        task.check_scoring(largest)
+        tell_positive(task)
+        return task
+
+    def calibration_for(self, task: Task) -> Calibration | None:
+        """What was fitted on dev, if anything."""
+        if self.spec.temperature is None or not task.classes:
+            return None
+        threshold = self.spec.threshold
+        if threshold is not None and task.positive and self.task.positive:
+            theirs, ours = (each.labels.index(str(each.positive)) for each in (self.task, task))
+            threshold = threshold if self.columns_for(task)[theirs, ours] else 1 - threshold
+        return Calibration(self.spec.temperature, threshold)
+
+    def require_calibration(self, task: Task) -> Calibration:
+        if found := self.calibration_for(task):
+            return found
+        why = f"{self.located.model} has no temperature fitted on dev"
         raise PairtuneError(
-            f"--ensemble needs the folder of a run trained with --seeds, and {checkpoint} is not "
-            "one. Leave the flag out, or train with --seeds 5."
+            "--calibrated mends a classifier's probabilities, but "
+            f"{why if task.classes else f'this task is {task.name}'}. Leave the flag out."
         )
+
+
+def open_scorer(checkpoint: str | Path, options: Scoring) -> Scorer:
+    from pairtune.models.build import build_network
+    from pairtune.models.hardware import choose_hardware
+    from pairtune.models.loading import load_trained, read_spec
+    from pairtune.models.runner import Runner
+
+    located = locate(checkpoint)
+    record, overrides = located.record, {}
+    if options.ensemble:
+        if not (record and record.ensemble and located.seeds):
+            raise _no_ensemble(checkpoint, located)
+        overrides = asdict(record.ensemble.calibration)
+    members: list[Callable[[Tokens], np.ndarray]] = []
     if Path(located.model, "model.onnx").is_file():
         from pairtune.models.onnx import OnnxModel
 
         spec, tokenizer = read_spec(located.model), load_tokenizer(located.model)
-        exported = OnnxModel(Path(located.model), spec, tokenizer)
-        return Scorer(spec, tokenizer, located, [exported.outputs])
-
-    record = located.record or {}
-    chosen = choose_hardware(_as_trained(hardware, record.get("engine", {})))
-    members: list[Member] = []
-    for folder in located.seeds if ensemble else [located.model]:
-        model, spec, tokenizer = load_trained(folder)
-        network = build_network(model, tokenizer, chosen, spec.max_length, trains=False)
-        members.append(Runner(network, chosen.device, spec.outputs, batch_size).outputs)
-    if ensemble:
-        spec = replace(spec, **record["ensemble"]["calibration"])
+        members.append(OnnxModel(Path(located.model), spec, tokenizer).outputs)
+    else:
+        wanted = narrow(Running, vars(options))
+        hardware = choose_hardware(wanted)
+        if record and record.engine.get("device") == hardware.name:
+            hardware = choose_hardware(_as_trained(wanted, record.engine))
+        for folder in located.seeds if options.ensemble else [located.model]:
+            model, spec, tokenizer = load_trained(folder)
+            network = build_network(model, tokenizer, hardware, spec.max_length, trains=False)
+            runner = Runner(network, hardware.device, spec.as_task.outputs, options.batch_size)
+            members.append(runner.outputs)
+    spec = with_reading(spec.but(**overrides), located, options.single_text)
     return Scorer(spec, tokenizer, located, members)
+
+
+def with_reading(spec: Spec, located: Located, single_text: bool) -> Spec:
+    """The spec with its `reading` filled in, for a checkpoint that did not store one."""
+    if spec.reading is not None:
+        return spec
+    # Someone else's classifier does not record whether it reads one text or two.
+    single = spec.single_text or (single_text and spec.foreign and spec.encoder == "cross")
+    flags = asdict(located.record.config) if located.record else {}
+    if "-1" in map(label_key, spec.as_task.classes):
+        flags["minus_one"] = "class"
+    reading = Remembered.from_flags(flags | {"single_text": single})
+    return spec.but(single_text=single, reading=reading)
+
+
+def _no_ensemble(checkpoint: str | Path, located: Located) -> PairtuneError:
+    folder = expand(checkpoint)
+    if (folder / RECORD).is_file() and (located.seeds or folder != located.run_folder):
+        return PairtuneError(
+            f"--ensemble needs all the seeds of {checkpoint}, but that run is not finished. Finish "
+            f"it with `pairtune train --resume --output_dir {checkpoint}`, or leave the flag out."
+        )
+    return PairtuneError(
+        f"--ensemble needs the folder of a run trained with --seeds, and {checkpoint} is not "
+        "one. Leave the flag out, or train with --seeds 5."
+    )
 
 
 def _as_trained(wanted: Running, engine: dict[str, Any]) -> Running:
     """On the kind of device that trained it, a run is scored with the same arithmetic."""
-    wanted = narrow(Running, vars(wanted))
-    if engine.get("device") != choose_hardware(wanted).name:
-        return wanted
     precision = engine["precision"] if wanted.precision == "auto" else wanted.precision
     return replace(
         wanted, precision=precision, packed=wanted.packed and engine["model"] == "packed"

@@ -1,18 +1,22 @@
 """What a saved model expects and returns, beyond what transformers records."""
 
-from dataclasses import dataclass
 from typing import Literal
 
+from pydantic import BaseModel
+
+from pairtune.data.read.settings import Remembered
 from pairtune.data.tokens.sequences import Limits
+from pairtune.tasks import restore_task
+from pairtune.tasks.base import Calibration, Task
 
-TaskName = Literal["classification", "regression", "ranking"]
 
+class Spec(BaseModel, frozen=True):
+    """Stored in a checkpoint's config.json under "pairtune"; inferred for other classifiers.
 
-@dataclass(frozen=True)
-class Spec:
-    """Stored in a checkpoint's config.json under "pairtune"; inferred for other classifiers."""
+    A new field needs a default that describes the checkpoints which lack it.
+    """
 
-    task: TaskName
+    task: str
     labels: tuple[str, ...]
     """Classes in the order of the outputs; for ranking, grades from worst to best; else empty."""
     max_length: int
@@ -21,14 +25,31 @@ class Spec:
     encoder: Literal["cross", "bi"] = "cross"
     single_text: bool = False
     temperature: float | None = None
-    """Fitted on dev. Dividing the logits by it calibrates the probabilities."""
     threshold: float | None = None
-    """Fitted on dev, for two classes: the positive class's least calibrated probability."""
+    positive: str | None = None
+    reading: Remembered | None = None
+    """Which columns the training file's texts and labels were in."""
+    foreign: bool = False
+    """Whether all this was inferred, for a model that pairtune did not train."""
+
+    @staticmethod
+    def of(task: Task, limits: Limits, **others: object) -> "Spec":
+        names = {"task": task.name, "labels": task.labels, "positive": task.positive}
+        encoder = "bi" if limits.apart else "cross"
+        return Spec.model_validate(names | vars(limits) | {"encoder": encoder} | others)
+
+    def but(self, **changes: object) -> "Spec":
+        return Spec.model_validate(self.model_dump() | changes)
 
     @property
-    def outputs(self) -> int:
-        return len(self.labels) if self.task == "classification" else 1
+    def as_task(self) -> Task:
+        """The task that `task` names."""
+        return restore_task(self.task, self.labels, self.positive)
 
     @property
     def limits(self) -> Limits:
         return Limits(self.max_length, self.max_length_a, self.max_length_b, self.encoder == "bi")
+
+    @property
+    def calibration(self) -> Calibration:
+        return Calibration(self.temperature, self.threshold)

@@ -1,5 +1,121 @@
-"""What labels mean."""
+"""What labels mean. A task is one module here, and one entry in `TASKS`."""
 
-from pairtune.tasks.base import TASKS, Task, choose_task, kind_of, task_name
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Literal
 
-__all__ = ["TASKS", "Task", "choose_task", "kind_of", "task_name"]
+from pairtune.data.findings import refuse_doubtful_labels
+from pairtune.data.labels import (
+    GUESSED,
+    LabelKind,
+    are_scores,
+    known_positive,
+    order_labels,
+    positive_label,
+)
+from pairtune.data.pairs import Pairs, Splits
+from pairtune.tasks.base import Task
+from pairtune.tasks.classification import Classification
+from pairtune.tasks.ranking import Ranking
+from pairtune.tasks.regression import Regression
+from pairtune.tasks.targets import listed, named_positive
+from pairtune.utils.console import note, warn
+from pairtune.utils.errors import PairtuneError
+
+TASKS: dict[str, type[Task]] = {kind.name: kind for kind in (Classification, Regression, Ranking)}
+
+if TYPE_CHECKING:
+    TaskFlag = str
+else:
+    TaskFlag = Literal[("auto", *TASKS)]
+
+
+def kind_of(requested: str) -> LabelKind:
+    """What the data layer is told of --task."""
+    return GUESSED if requested == "auto" else TASKS[requested].kind
+
+
+def task_name(requested: str, splits: Sequence[Pairs]) -> str:
+    if requested != "auto":
+        return requested
+    if splits[0].implied == Ranking.kind:
+        return Ranking.name
+    labels = {label for pairs in splits for label in pairs.labels}
+    return Regression.name if are_scores(labels) else Classification.name
+
+
+def choose_task(requested: str, splits: Splits, positive: str | None = None) -> Task:
+    """The task that the training labels allow, once every split is known to fit it."""
+    refuse_doubtful_labels(splits, kind_of(requested))
+    train = (splits.train or splits.items()[0][1]).labelled()
+    if not len(train):
+        raise PairtuneError(
+            f"{train.source} has no labels to learn from. Pass --label_column to name the column."
+        )
+    if len(set(train.labels)) < 2:
+        raise PairtuneError(
+            f"{train.source} has only one class: every label is {train.labels[0]!r}. Training "
+            "needs at least two. Check --label_column; and if the file is sorted by label, raise "
+            "--max_rows."
+        )
+    task = TASKS[task_name(requested, [train])].of(train, positive)
+    for _, pairs in splits.items():
+        task.targets(pairs.labelled())
+    if splits.dev and (dev := splits.dev.labelled()):
+        task.check_scoring(dev)
+    for line in task.announce(train) if requested == "auto" else ():
+        note(line)
+    tell_positive(task, " (--positive_label changes this)" * (positive is None))
+    return task
+
+
+def restore_task(name: str, labels: tuple[str, ...], positive: str | None) -> Task:
+    """A stored task. 0.1.0 stored no positive class, and its thresholds rest on its guess."""
+    if name not in TASKS:
+        raise PairtuneError(f"This pairtune has no task {name!r}. Upgrade it to open this model.")
+    if positive is None and name == Classification.name and len(labels) == 2:
+        positive = positive_label(labels, released=True)
+    return TASKS[name](labels, positive)
+
+
+def tell_positive(task: Task, advice: str = "") -> None:
+    if task.positive:
+        note(f"Positive label: {listed([task.positive])}{advice}.")
+    elif task.kind.by_query:
+        note(f"Positive label: {listed(task.labels[-1:])} ranks first.")
+        if (known := known_positive(task.labels)) not in (None, task.labels[-1]):
+            warn(f"This model ranks backwards. Train it again with --positive_label {known}.")
+
+
+def task_of_head(names: Sequence[str], problem_type: str | None) -> Task:
+    """For someone else's classifier, going by its config."""
+    if len(names) > 1:
+        return Classification(tuple(names))
+    return Regression() if problem_type == Regression.head.problem_type else Ranking(("0", "1"))
+
+
+def task_to_score(
+    own: Task, requested: str, pairs: Pairs, positive: str | None, *, foreign: bool
+) -> Task:
+    """The task on which a model is scored: its own, unless another is asked for.
+
+    A `foreign` model is someone else's. With one output it may rank, rate or tell two classes
+    apart, and it does not know the labels.
+    """
+    unknown = foreign and isinstance(own, Ranking)
+    name = own.name if requested == "auto" else requested
+    if unknown and requested == "auto":
+        if len(pairs) < 2 * (pairs.groups.max() + 1) and pairs.queries is None:
+            two = len(order_labels(pairs.labels)) == 2 and not are_scores(pairs.labels)
+            name = Classification.name if two else Regression.name
+        note(f"Task: {name}, going by the model's one output and the data (--task changes this).")
+    several = len(set(pairs.labels)) > 1
+    if name != own.name or (unknown and several):
+        if not (several or TASKS[name].kind.scale):
+            raise PairtuneError(f"{pairs.source} has only one label, and --task {name} needs two.")
+        if positive is None and own.positive in pairs.labels and len(set(pairs.labels)) == 2:
+            positive = None if TASKS[name].kind.scale else own.positive
+        return TASKS[name].of(pairs, positive)
+    if (best := named_positive(own.labels, positive)) is None:
+        return own
+    labels = own.classes or sorted(own.labels, key=lambda label: label == best)
+    return type(own)(tuple(labels), best)

@@ -1,81 +1,291 @@
-"""A task says what labels mean: it supplies the targets, the loss and the metrics."""
+"""What a task must supply, and what it gets for free if it is one number for each row.
+
+Throughout, `outputs` is (rows, task.outputs), as the model's last layer gives it.
+"""
 
 import math
+import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from pairtune.data.findings import refuse_doubtful_labels
-from pairtune.data.labels import (
-    GUESSED,
-    LabelKind,
-    are_scores,
-    label_key,
-    label_number,
-    order_labels,
-    positive_label,
-)
-from pairtune.data.limits import MAX_CLASSES
-from pairtune.data.pairs import Pairs, Splits
-from pairtune.models.spec import Spec, TaskName
-from pairtune.tasks import metrics as formulas
+from pairtune.data.labels import LabelKind
+from pairtune.data.pairs import Pairs
 from pairtune.tasks.metrics import Tally
-from pairtune.tasks.targets import class_numbers, grades, listed, numbers
-from pairtune.utils.console import note
+from pairtune.utils.charts import Chart
 from pairtune.utils.errors import PairtuneError
+from pairtune.utils.wording import excerpt
 
 if TYPE_CHECKING:
     from torch import Tensor
 
+TRY_AGAIN = (
+    "Try more epochs or another --learning_rate, and look at the data with `pairtune check`."
+)
+_MOST_MISTAKES, _MOST_CHARACTERS = 200, 1000
+
+
+@dataclass(frozen=True)
+class Head:
+    """The model's last layer, and how other libraries are told to read it."""
+
+    names: tuple[str, ...]
+    """Of the outputs: transformers' id2label."""
+    meaning: str
+    """What the outputs are, for the model card."""
+    problem_type: str | None = None
+    readout: str = ""
+    """The tensor method that turns logits into answers, such as `.sigmoid()`."""
+    activation: str = "linear.Identity"
+    """CrossEncoder's, under torch.nn.modules."""
+    pipeline: str = "text-classification"
+    cosine: float | None = None
+    """A bi-encoder's head reads the cosine, stretched by this much; with None, both vectors."""
+    per_token: bool = False
+    """Whether there is an output and a target for each token, and not for each row."""
+
+
+@dataclass(frozen=True)
+class Calibration:
+    temperature: float | None = None
+    """Dividing the logits by it calibrates the probabilities."""
+    threshold: float | None = None
+    """For two classes, the positive one's least calibrated probability."""
+
+
+UNCALIBRATED = Calibration()
+
+
+class Linear(NamedTuple):
+    weight: np.ndarray
+    """(outputs, features)."""
+    bias: np.ndarray
+
+    def __call__(self, features: Any) -> np.ndarray:
+        return features @ self.weight.T + self.bias
+
+
+@dataclass(frozen=True, eq=False)
+class Scored:
+    """One split with a model's outputs on it."""
+
+    name: str
+    task: "Task"
+    pairs: Pairs
+    outputs: np.ndarray
+    """float64, already divided by the temperature if that was asked for."""
+    threshold: float | None
+    scores: dict[str, Any]
+    baselines: dict[str, dict[str, float]]
+
+    @property
+    def title(self) -> str:
+        """Its name in a sentence."""
+        return "this file" if self.name == "file" else self.name
+
+    @cached_property
+    def finite(self) -> bool:
+        return bool(np.isfinite(self.outputs).all())
+
+    @cached_property
+    def truth(self) -> np.ndarray:
+        return self.task.targets(self.pairs)
+
+
+class Table(NamedTuple):
+    title: str
+    rows: list[list[str]]
+    """The header comes first."""
+    shares: list[list[float]] | None = None
+    """For a confusion matrix, each cell's share of its row."""
+
+
+class Mistake(NamedTuple):
+    line: int
+    texts: list[tuple[str, str]]
+    """Each text, after a word on what it is."""
+    facts: list[tuple[str, str]]
+
+    @staticmethod
+    def of(pairs: Pairs, row: int, texts: dict[str, str] | None = None, **facts: str) -> "Mistake":
+        if texts is None:
+            first = pairs.text_a[row]
+            texts = {"A": first, "B": pairs.text_b[row]} if pairs.text_b else {"": first}
+        return Mistake(
+            int(pairs.lines[row]),
+            [(name, excerpt(text, _MOST_CHARACTERS)) for name, text in texts.items()],
+            [(name, excerpt(text, 60)) for name, text in facts.items()],
+        )
+
+
+class Mistakes(NamedTuple):
+    title: str
+    caption: str
+    rows: list[Mistake]
+
+
+def worst(among: np.ndarray, badness: np.ndarray, what: str) -> tuple[list[int], str]:
+    """The mistakes to list, and a caption that counts them all."""
+    listed = among[np.argsort(-badness[among], kind="stable")[:_MOST_MISTAKES]].tolist()
+    more = f" The worst {len(listed)} are listed." * (len(listed) < len(among))
+    return listed, f"{what}: {len(among):,}.{more}"
+
 
 @dataclass(frozen=True)
 class Task(ABC):
-    """Throughout, `outputs` is (rows, self.outputs) and `targets` is (rows,) float32."""
-
     labels: tuple[str, ...] = ()
     """Classes in the order of the outputs; for ranking, grades from worst to best."""
-    name: ClassVar[TaskName]
+    positive: str | None = None
+    """Of two labels, the one that means yes."""
+
+    name: ClassVar[str]
     kind: ClassVar[LabelKind]
-    default_metric: ClassVar[str]
     metric_names: ClassVar[tuple[str, ...]]
+    """The first is the default."""
+    epoch_metrics: ClassVar[tuple[str, ...]]
+    """Those that the epoch table shows."""
+    blind: ClassVar[str]
+    """The name of the baseline that ignores the text."""
+    has_hits: ClassVar[bool] = True
+    """Whether an answer is right or wrong, so that training has an accuracy."""
+
+    # Meeting the data
+
+    @classmethod
+    @abstractmethod
+    def of(cls, pairs: Pairs, positive: str | None = None) -> Self:
+        """The task for these labelled rows. `positive` is --positive_label."""
+
+    def check_scoring(self, pairs: Pairs) -> None:
+        """Refuse labelled rows that cannot be given a score."""
+        self.targets(pairs)
+
+    def announce(self, train: Pairs) -> Iterator[str]:
+        """What the user is told when this task was guessed."""
+        yield f"Task: {self.name} (--task changes this)."
+
+    def units(self, pairs: Pairs) -> np.ndarray:
+        """A number for each row, shared by rows that are scored together."""
+        return pairs.groups if self.kind.by_query else np.arange(len(pairs))
+
+    def sample(self, pairs: Pairs, most: int) -> np.ndarray:
+        """About `most` rows, in whole units, and the same on every call."""
+        if len(pairs) <= most:
+            return np.arange(len(pairs))
+        units = self.units(pairs)
+        order = np.random.default_rng(0).permutation(units.max() + 1)
+        enough = np.searchsorted(np.cumsum(np.bincount(units)[order]), most) + 1
+        return np.flatnonzero(np.isin(units, order[:enough]))
+
+    # The head
+
+    @property
+    @abstractmethod
+    def head(self) -> Head: ...
 
     @property
     def outputs(self) -> int:
-        return 1
+        return len(self.head.names)
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        """The columns of `predict_proba`; none for a model of scores."""
+        return ()
+
+    def head_order(self, other: "Task") -> list[int] | None:
+        """Where each of our outputs is in a head for `other`; None if that head is of no use."""
+        return None
+
+    def from_outputs_of(self, other: "Task", model: str) -> np.ndarray:
+        """(other.outputs, self.outputs): the matrix that turns `model`'s outputs into ours."""
+        return other.as_score(model)
+
+    def as_score(self, model: str) -> np.ndarray:
+        """(self.outputs, 1): the matrix that turns our outputs into one score."""
+        return np.ones((1, 1))
+
+    # Training
 
     @abstractmethod
     def targets(self, pairs: Pairs) -> np.ndarray:
         """What the model should give for each row. Every row must have a label."""
+
+    def scale(self, targets: np.ndarray) -> tuple[float, float]:
+        """Training is on (target - centre) / spread, and the saved head undoes that."""
+        return 0.0, 1.0
+
+    def row_weights(self, targets: np.ndarray) -> np.ndarray:
+        """Weights with a mean of 1 that make every class count alike."""
+        raise PairtuneError(f"--class_weights needs classes, but this task is {self.name}.")
 
     @abstractmethod
     def loss(self, outputs: "Tensor", targets: "Tensor") -> "Tensor":
         """(rows,). It runs inside CUDA graphs, so it never reads a value back."""
 
     def hits(self, outputs: "Tensor", targets: "Tensor") -> "Tensor | None":
-        """(rows,): 1 where the model is right. None where there is no right and wrong."""
+        """(rows,): 1 where the model is right. None unless `has_hits`."""
         return None
 
-    def units(self, pairs: Pairs) -> np.ndarray:
-        """A number for each row, shared by rows that must stay together in a sample."""
-        return np.arange(len(pairs))
+    def soft_targets(self, outputs: np.ndarray, temperature: float | None) -> np.ndarray:
+        """A teacher's outputs as targets."""
+        return np.array(self.predictions(outputs, Calibration(temperature)))
 
-    def row_weights(self, targets: np.ndarray) -> np.ndarray:
-        """Weights with a mean of 1 that make every class count alike."""
-        _, which, counts = np.unique(targets, return_inverse=True, return_counts=True)
-        return (len(targets) / (len(counts) * counts))[which].astype(np.float32)
+    def softened(self, targets: np.ndarray) -> np.ndarray:
+        """Targets in the form of `soft_targets`."""
+        return targets
+
+    @abstractmethod
+    def fit_linear(
+        self, features: Any, targets: np.ndarray, freedom: float, weights: np.ndarray | None = None
+    ) -> Linear:
+        """A linear head on fixed features. `freedom` is the inverse of its L2 penalty."""
+
+    # Answers
 
     def probabilities(self, outputs: np.ndarray, temperature: float | None = None) -> np.ndarray:
-        """(rows, classes); one column for ranking, and none for regression."""
+        """(rows, len(self.classes))."""
         return np.empty((len(outputs), 0))
 
     @abstractmethod
-    def predictions(
-        self, outputs: np.ndarray, temperature: float | None = None, threshold: float | None = None
-    ) -> list:
+    def predictions(self, outputs: np.ndarray, calibration: Calibration = UNCALIBRATED) -> list:
         """A label or a number for each row."""
+
+    def columns(self, outputs: np.ndarray, calibration: Calibration) -> dict[str, list]:
+        """What `predict` adds to the user's rows."""
+        return {"prediction": self.predictions(outputs, calibration)}
+
+    def average(self, outputs: np.ndarray) -> np.ndarray:
+        """(models, rows, outputs) -> the outputs of their ensemble."""
+        return outputs.mean(axis=0)
+
+    def calibrate(self, outputs: np.ndarray, dev: Pairs, metric: str) -> Calibration:
+        return UNCALIBRATED
+
+    def doubts(self, outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        """(rows,): how strongly the outputs dispute each label."""
+        return np.abs(np.array(self.predictions(outputs)) - targets) / self.scale(targets)[1]
+
+    def uncertainty(self, outputs: np.ndarray) -> np.ndarray:
+        """(rows,) from 0 to 1: how much a label would tell the model."""
+        return np.ones(len(outputs))
+
+    def differences(self, before: np.ndarray, after: np.ndarray) -> dict[str, float]:
+        """How far two versions of a model disagree."""
+        gaps = np.subtract(self.predictions(before), self.predictions(after))
+        return {"largest_difference": float(np.abs(gaps).max())}
+
+    # Scores
+
+    def choose_metric(self, given: str | None) -> str:
+        if given not in (None, *self.metric_names):
+            raise PairtuneError(
+                f"--metric is {given!r}, but {self.name} has {', '.join(self.metric_names)}."
+            )
+        return given or self.metric_names[0]
 
     @abstractmethod
     def tallies(
@@ -93,236 +303,64 @@ class Task(ABC):
                 values |= tally.values()
         return values
 
+    def facts(self, outputs: np.ndarray, pairs: Pairs) -> dict[str, Any]:
+        """What is recorded beside the metrics."""
+        return {}
 
-class Classification(Task):
-    name = "classification"
-    kind = LabelKind(scale=False)
-    default_metric = "accuracy"
-    metric_names = ("accuracy", "f1", "macro_f1", "mcc", "auc", "loss")
+    def right(
+        self, outputs: np.ndarray, pairs: Pairs, threshold: float | None
+    ) -> np.ndarray | None:
+        """(rows,) bool, for a task with an accuracy: McNemar's test needs it."""
+        return None
 
-    @property
-    def outputs(self) -> int:
-        return len(self.labels)
+    @abstractmethod
+    def blind_scores(self, pairs: Pairs) -> dict[str, float]:
+        """The best that a model can do without reading the texts."""
 
-    @property
-    def positive(self) -> int | None:
-        """Of two classes, the one that F1 and the threshold speak of."""
-        return self.labels.index(positive_label(self.labels)) if self.outputs == 2 else None
+    def blind_title(self, metric: str) -> str:
+        return "always giving the mean"
 
-    def targets(self, pairs: Pairs) -> np.ndarray:
-        return class_numbers(pairs, self.labels).astype(np.float32)
+    # The verdict and the report
 
-    def loss(self, outputs: "Tensor", targets: "Tensor") -> "Tensor":
-        from torch.nn import functional
+    def warnings(self, split: Scored, metric: str) -> Iterator[str]:
+        floor = np.nan_to_num(split.baselines[self.blind][metric])
+        if len(split.pairs) > 1 and np.ptp(split.outputs) == 0:
+            yield f"The model gives every row of {split.title} the same score. {TRY_AGAIN}"
+        elif split.scores[metric] <= floor:
+            yield f"The model's {metric} on {split.title} is no better than chance. {TRY_AGAIN}"
 
-        return functional.cross_entropy(outputs.float(), targets.long(), reduction="none")
+    def tables(self, split: Scored) -> list[Table]:
+        return []
 
-    def hits(self, outputs: "Tensor", targets: "Tensor") -> "Tensor":
-        return (outputs.argmax(dim=1) == targets).float()
+    def calibration_line(self, split: Scored, fitted: Calibration, applied: bool) -> str:
+        return ""
 
-    def probabilities(self, outputs: np.ndarray, temperature: float | None = None) -> np.ndarray:
-        return np.exp(formulas.log_softmax(np.asarray(outputs, np.float64) / (temperature or 1)))
+    def charts(self, split: Scored, fitted: Calibration) -> list[Chart]:
+        return []
 
-    def decide(
-        self, outputs: np.ndarray, temperature: float | None = None, threshold: float | None = None
-    ) -> np.ndarray:
-        """The number of each row's predicted class."""
-        if threshold is None or (positive := self.positive) is None:
-            return outputs.argmax(axis=1)
-        chance = self.probabilities(outputs, temperature)[:, positive]
-        return np.where(chance >= threshold, positive, 1 - positive)
+    @abstractmethod
+    def merits(self, split: Scored) -> tuple[str, np.ndarray, np.ndarray]:
+        """For slicing by length and overlap: a title, rows, and how well each of them went."""
 
-    def predictions(
-        self, outputs: np.ndarray, temperature: float | None = None, threshold: float | None = None
-    ) -> list:
-        return [self.labels[each] for each in self.decide(outputs, temperature, threshold).tolist()]
-
-    def tallies(
-        self, outputs: np.ndarray, pairs: Pairs, most_blocks: int, threshold: float | None = None
-    ) -> list[Tally]:
-        truth = self.targets(pairs).astype(np.int64)
-        blocks, logs = formulas.deal(len(truth), most_blocks), formulas.log_softmax(outputs)
-        guess = self.decide(outputs, threshold=threshold)
-        # Margins keep apart the confident rows whose probabilities all round to 1.
-        scores = outputs - outputs[:, ::-1] if self.outputs == 2 else logs
-        return [
-            formulas.agreement(blocks, truth, guess, self.outputs, self.positive),
-            formulas.auc(blocks, truth, scores),
-            formulas.means(blocks, loss=-logs[np.arange(len(truth)), truth]),
-        ]
+    @abstractmethod
+    def mistakes(self, split: Scored) -> Mistakes: ...
 
 
-class Regression(Task):
-    name = "regression"
-    kind = LabelKind(scale=True)
-    default_metric = "spearman"
-    metric_names = ("spearman", "pearson", "loss")
+def logistic(
+    features: Any, classes: np.ndarray, count: int, freedom: float, weights: np.ndarray | None
+) -> Linear:
+    """Logistic regression with a row for each of `count` classes, even those that are absent."""
+    # Imported here, since it takes about a second.
+    from sklearn.linear_model import LogisticRegression
 
-    def targets(self, pairs: Pairs) -> np.ndarray:
-        return numbers(pairs, self.name).astype(np.float32)
-
-    def loss(self, outputs: "Tensor", targets: "Tensor") -> "Tensor":
-        return (outputs[:, 0].float() - targets).square()
-
-    def row_weights(self, targets: np.ndarray) -> np.ndarray:
-        return np.ones(len(targets), dtype=np.float32)
-
-    def predictions(
-        self, outputs: np.ndarray, temperature: float | None = None, threshold: float | None = None
-    ) -> list:
-        return outputs[:, 0].tolist()
-
-    def tallies(
-        self, outputs: np.ndarray, pairs: Pairs, most_blocks: int, threshold: float | None = None
-    ) -> list[Tally]:
-        truth, guess = numbers(pairs, self.name), outputs[:, 0]
-        blocks = formulas.deal(len(truth), most_blocks)
-        return [
-            formulas.correlation(blocks, "spearman", truth, guess),
-            formulas.correlation(blocks, "pearson", truth, guess),
-            formulas.means(blocks, loss=(guess - truth) ** 2),
-        ]
-
-
-class Ranking(Task):
-    name = "ranking"
-    kind = LabelKind(scale=False, by_query=True)
-    default_metric = "map"
-    metric_names = ("map", "mrr", "ndcg", "loss")
-
-    def gains(self, pairs: Pairs) -> np.ndarray:
-        """0 for a wrong answer, and 1 for the best grade that training saw."""
-        low, high = label_number(self.labels[0]), label_number(self.labels[-1])
-        if low is None or high is None:
-            return class_numbers(pairs, self.labels) / (len(self.labels) - 1)
-        # Beside grades above zero, a negative one is as wrong as zero is.
-        low = 0 if low < 0 < high else low
-        return np.maximum(numbers(pairs, self.name) - low, 0) / (high - low)
-
-    def targets(self, pairs: Pairs) -> np.ndarray:
-        return np.minimum(self.gains(pairs), 1).astype(np.float32)
-
-    def loss(self, outputs: "Tensor", targets: "Tensor") -> "Tensor":
-        from torch.nn.functional import binary_cross_entropy_with_logits
-
-        return binary_cross_entropy_with_logits(outputs[:, 0].float(), targets, reduction="none")
-
-    def hits(self, outputs: "Tensor", targets: "Tensor") -> "Tensor":
-        return ((outputs[:, 0] > 0) == (targets >= 0.5)).float()
-
-    def units(self, pairs: Pairs) -> np.ndarray:
-        return pairs.groups
-
-    def row_weights(self, targets: np.ndarray) -> np.ndarray:
-        return super().row_weights(targets > 0)
-
-    def probabilities(self, outputs: np.ndarray, temperature: float | None = None) -> np.ndarray:
-        return np.exp(-np.logaddexp(0, -np.asarray(outputs, np.float64) / (temperature or 1)))
-
-    def predictions(
-        self, outputs: np.ndarray, temperature: float | None = None, threshold: float | None = None
-    ) -> list:
-        return self.probabilities(outputs, temperature)[:, 0].tolist()
-
-    def tallies(
-        self, outputs: np.ndarray, pairs: Pairs, most_blocks: int, threshold: float | None = None
-    ) -> list[Tally]:
-        gains, score, groups = self.gains(pairs), outputs[:, 0], pairs.groups
-        blocks = formulas.deal(int(groups.max()) + 1, most_blocks)
-        losses = np.logaddexp(0, score) - score * np.minimum(gains, 1)
-        return [
-            formulas.fractions(blocks, formulas.per_query(groups, gains, score)),
-            formulas.means(blocks[groups], loss=losses),
-        ]
-
-
-TASKS: dict[str, type[Task]] = {kind.name: kind for kind in (Classification, Regression, Ranking)}
-
-
-def kind_of(requested: str) -> LabelKind:
-    """What the data layer is told of --task."""
-    return GUESSED if requested == "auto" else TASKS[requested].kind
-
-
-def task_name(requested: str, labels: Iterable[str | None]) -> str:
-    if requested != "auto":
-        return requested
-    return "regression" if are_scores(labels) else "classification"
-
-
-def task_of(spec: Spec) -> Task:
-    return TASKS[spec.task](tuple(spec.labels))
-
-
-def choose_task(requested: str, splits: Splits) -> Task:
-    """The task that the training labels allow, once every split is known to fit it."""
-    refuse_doubtful_labels(splits, kind_of(requested))
-    train = (splits.train or splits.items()[0][1]).labelled()
-    if not len(train):
-        raise PairtuneError(
-            f"{train.source} has no labels to learn from. Pass --label_column to name the column."
-        )
-    found = [label for label in dict.fromkeys(train.labels) if label is not None]
-    name = task_name(requested, found)
-    if len({label_key(label) for label in found[:MAX_CLASSES]}) < 2:
-        raise PairtuneError(
-            f"{train.source} has only one class: every label is {found[0]!r}. Training needs at "
-            "least two. Check --label_column; and if the file is sorted by label, raise --max_rows."
-        )
-    task: Task
-    if name == "regression":
-        task = Regression()
-    elif name == "ranking":
-        task = Ranking(grades(train))
-    else:
-        task = Classification(_classes(train, found))
-    for _, pairs in splits.items():
-        task.targets(pairs.labelled())
-    if isinstance(task, Ranking):
-        _check_queries(task, splits)
-    if requested == "auto":
-        _explain_guess(task, train)
-    return task
-
-
-def _classes(train: Pairs, found: list[str]) -> tuple[str, ...]:
-    too_many = len(found) > MAX_CLASSES
-    if too_many or len(found) > max(50, 0.8 * len(train)):
-        why = f"the limit is {MAX_CLASSES:,}" if too_many else "nearly every row has its own"
-        raise PairtuneError(
-            f"{train.source} has {len(found):,} classes in {len(train):,} rows "
-            f"({listed(found, 3)}), and {why}. Pass --label_column if this is the wrong column, "
-            "or --task regression if the labels are scores."
-        )
-    return order_labels(found)
-
-
-def _check_queries(task: Ranking, splits: Splits) -> None:
-    dev = splits.dev.labelled() if splits.dev else None
-    if dev and not task.gains(dev).any():
-        raise PairtuneError(
-            f"No query in {dev.source} has a right answer, so a ranking cannot be scored there. "
-            "Give a dev file that has some, or raise --max_rows."
-        )
-    if dev and dev.groups.max() + 1 == len(dev):
-        raise PairtuneError(
-            f"Every query in {dev.source} has just one row, so there is nothing to rank. Pass "
-            "--query_column to name the column that groups the rows, or leave out --task ranking."
-        )
-
-
-def _explain_guess(task: Task, train: Pairs) -> None:
-    if task.name == "regression":
-        note("Task: regression, since the labels are real numbers (--task changes this).")
-    else:
-        note(f"Task: classification, with {len(task.labels):,} classes: {listed(task.labels)}.")
-    numeric = None not in map(label_number, task.labels)
-    if numeric and len(task.labels) >= 4:
-        note("Hint: if these whole numbers are ratings on a scale, pass --task regression.")
-    if train.text_b is not None and (numeric or len(task.labels) == 2):
-        per_query = len(train) / (train.groups.max() + 1)
-        if per_query >= (4 if train.queries is None else 2):
-            note(
-                f"Hint: rows come in groups of about {per_query:.0f} with the same query. "
-                "To order the candidates of each query, pass --task ranking."
-            )
+    fitted = Linear(np.zeros((count, features.shape[1])), np.full(count, -10.0))
+    present: Sequence[int] = np.unique(classes).tolist()
+    fitted.bias[present] = 0
+    if len(present) > 1:
+        # Stopping short of convergence does no harm, and scikit-learn 1.6 warns of newer SciPys.
+        with warnings.catch_warnings(action="ignore"):
+            model = LogisticRegression(C=freedom).fit(features, classes, weights)
+        sides = np.array([-0.5, 0.5]) if len(present) == 2 else np.ones(len(present))
+        fitted.weight[present] = sides[:, None] * model.coef_
+        fitted.bias[present] = sides * model.intercept_
+    return fitted

@@ -5,6 +5,7 @@ the metric, and a weighted total gives it for a resample. So thousands of resamp
 product, however many rows there are.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -187,3 +188,10 @@ def per_query(groups: np.ndarray, gains: np.ndarray, scores: np.ndarray) -> Valu
 def log_softmax(logits: np.ndarray) -> np.ndarray:
     shifted = logits - logits.max(axis=1, keepdims=True)
     return shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True))
+
+
+def figure(metric: str, value: float | None) -> str:
+    """A value as every table shows it; a dash if it is undefined."""
+    if value is None or not math.isfinite(value):
+        return "-"
+    return f"{value:.4g}" if metric == "loss" and not 0.001 <= value < 100 else f"{value:.4f}"

@@ -5,11 +5,10 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from pairtune.data.labels import class_of, label_key, label_number, order_labels, positive_label
+from pairtune.data.labels import class_of, label_key, label_number
 from pairtune.data.pairs import Pairs
 from pairtune.utils.errors import PairtuneError
 
-_MOST_GRADES = 20
 # Beyond this, a squared error overflows float32.
 _LARGEST = 1e18
 _FIX = "Fix the row, or pass --label_column if this is the wrong column."
@@ -45,14 +44,25 @@ def class_numbers(pairs: Pairs, labels: tuple[str, ...]) -> np.ndarray:
     )
 
 
-def grades(pairs: Pairs) -> tuple[str, ...]:
-    """Relevance labels from worst to best; only the two ends of a continuous scale."""
-    labels = order_labels(pairs.labels)
-    if len(labels) == 2 and None in map(label_number, labels):
-        best = positive_label(labels)
-        return tuple(sorted(labels, key=lambda label: label == best))
-    numbers(pairs, "ranking with more than two grades")
-    return labels if len(labels) <= _MOST_GRADES else (labels[0], labels[-1])
+def named_positive(labels: tuple[str, ...], given: str | None) -> str | None:
+    """The label that --positive_label names, as the data spells it."""
+    if given is None:
+        return None
+    if len(labels) != 2:
+        raise PairtuneError(
+            f"--positive_label picks one of two labels, but there are {len(labels):,}"
+            f"{f': {listed(labels)}' if labels else ''}. Leave the flag out."
+        )
+    for key in (str, label_key, class_key):
+        if found := [label for label in labels if key(label) == key(given)]:
+            return found[0]
+    raise PairtuneError(f"--positive_label is {given!r}, but the labels are {listed(labels)}.")
+
+
+def balanced(classes: np.ndarray) -> np.ndarray:
+    """Weights with a mean of 1 that make every class count alike."""
+    _, which, counts = np.unique(classes, return_inverse=True, return_counts=True)
+    return (len(classes) / (len(counts) * counts))[which].astype(np.float32)
 
 
 def listed(labels: Iterable[str], most: int = 10) -> str:

@@ -1,7 +1,7 @@
 """One training step on any device: accumulate, then update."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -52,10 +52,17 @@ class Engine:
     """Nothing in a step reads a value back, so the host runs ahead and the GPU never idles."""
 
     def __init__(
-        self, network: Network, task: Task, config: Config, hardware: Hardware, world: World
+        self,
+        network: Network,
+        task: Task,
+        config: Config,
+        hardware: Hardware,
+        world: World,
+        frozen: Sequence[str] = (),
     ) -> None:
+        """`frozen` names weights to leave untrained, beside those of --freeze_layers."""
         self.network, self.task, self.hardware, self.world = network, task, hardware, world
-        _freeze(network, config.freeze_layers)
+        _freeze(network, config.freeze_layers, frozen)
         trained = [weight for weight in network.weights if weight.parameter.requires_grad]
         self.optimizer = Optimizer(trained, hardware, config.weight_decay, config.max_grad_norm)
         self.graphs = Graphs(hardware)
@@ -233,9 +240,10 @@ class Engine:
         )
 
 
-def _freeze(network: Network, count: int) -> None:
+def _freeze(network: Network, count: int, names: Sequence[str]) -> None:
     layers = max(weight.depth for weight in network.weights) - 1
     if count > layers:
         raise PairtuneError(f"--freeze_layers is {count}, but this model has {layers} layers.")
     for weight in network.weights:
-        weight.parameter.requires_grad_(not count or weight.depth > count)
+        high = not count or weight.depth > count
+        weight.parameter.requires_grad_(high and weight.names[0] not in names)

@@ -1,100 +1,214 @@
 """Getting ready to train: everything that seeds, trials and folds have in common."""
 
+import time
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
-from pairtune.config import Config
+from pairtune.config import Config, Plan
 from pairtune.data.findings import token_warnings
 from pairtune.data.pairs import Pairs, Splits
 from pairtune.data.tokens.cache import cached_tokens
 from pairtune.data.tokens.lengths import choose_limits
 from pairtune.data.tokens.sequences import Tokens
 from pairtune.data.tokens.tokenizer import length_limit, load_tokenizer
+from pairtune.evaluation.baselines import MOST_SCORED
 from pairtune.models.build import build_network
 from pairtune.models.hardware import Hardware, wake
-from pairtune.models.loading import Pretrained, head_order, load_pretrained, model_config
-from pairtune.models.record import locate
+from pairtune.models.loading import (
+    Pretrained,
+    head_order,
+    is_classifier,
+    load_pretrained,
+    model_config,
+)
+from pairtune.models.record import Scores, Start, locate
 from pairtune.models.runner import out_of_memory
-from pairtune.models.saving import rescale_outputs
 from pairtune.models.spec import Spec
-from pairtune.models.stock import last_linear
-from pairtune.tasks.base import Task
+from pairtune.tasks.base import Linear, Task
+from pairtune.training.distill import Lesson
 from pairtune.training.distributed import World
 from pairtune.training.engine import Engine, Examples
-from pairtune.training.recipe import choose_model, fill_recipe, recipe_for
+from pairtune.training.frozen import fit_head
+from pairtune.training.recipe import make_plan
+from pairtune.training.start import choose_model, warn_of_language
 from pairtune.utils.console import note, warn
 from pairtune.utils.errors import PairtuneError
+
+_FITTED_ROWS = 500
 
 
 @dataclass(frozen=True, eq=False)
 class Job:
-    config: Config
-    """With nothing left to choose."""
+    plan: Plan
+    start: Start
     task: Task
     spec: Spec
     splits: Splits
     labelled: dict[str, Pairs]
     """The splits that have labels, less their rows that have none."""
     tokens: dict[str, Tokens]
-    """Of `labelled`."""
+    """Of `labelled`. A student's unlabelled rows follow those of train."""
     examples: Examples
     scale: tuple[float, float]
-    """Regression trains on (label - centre) / spread, so that any scale suits the recipe."""
+    """Training is on (target - centre) / spread, so that any scale suits the recipe."""
     tokenizer: Any
     pretrained: Pretrained
     engine: Engine
+    _features: dict[tuple[int, str], tuple[np.ndarray, float]] = field(default_factory=dict)
 
     @property
     def world(self) -> World:
         return self.engine.world
 
-    def start(self, config: Config) -> None:
-        assert config.layer_decay
-        self.engine.start(self.pretrained.start(config.seed), config.layer_decay)
+    def begin(self, plan: Plan, rows: np.ndarray | None = None) -> None:
+        """Load the starting weights. A fitted head learns only from these rows of train."""
+        tensors = self.pretrained.start(plan.seed)
+        if self.start.head_only:
+            self.engine.start(tensors, plan.layer_decay)
+        if self.start.fitted_head:
+            head = self.fitted_head(plan.seed, rows, final=self.start.head_only)
+            names = zip(self.pretrained.head_names, head, strict=True)
+            tensors |= {name: torch.from_numpy(part).float() for name, part in names if name}
+        self.engine.start(tensors, plan.layer_decay)
+
+    def sample(self, split: str) -> np.ndarray:
+        """The rows of a split that the frozen model reads."""
+        most = _FITTED_ROWS if split == "train" else MOST_SCORED
+        return self.task.sample(self.labelled[split], most)
+
+    def features(self, seed: int, split: str) -> np.ndarray:
+        """The last layer's input for `sample(split)`, before training.
+
+        It resets the engine, unless that holds the frozen model anyway.
+        """
+        if (seed, split) not in self._features:
+            if not self.start.head_only:
+                self.engine.start(self.pretrained.start(seed), 1.0)
+            started = time.perf_counter()
+            features = self.engine.features(self.tokens[split], self.sample(split))
+            self._features[seed, split] = features, time.perf_counter() - started
+        return self._features[seed, split][0]
+
+    def fitting_seconds(self, seed: int) -> float:
+        """What the frozen model took over the training rows."""
+        return self._features[seed, "train"][1]
+
+    def fitted_head(self, seed: int, rows: np.ndarray | None = None, *, final: bool) -> Linear:
+        sample, features = self.sample("train"), self.features(seed, "train")
+        kept = np.isin(sample, sample if rows is None else rows)
+        targets = self.task.targets(self.labelled["train"].take(sample[kept]))
+        if self.scale != (0, 1):
+            targets = (targets - self.scale[0]) / self.scale[1]
+        weights = self.examples.weights[sample[kept]]
+        return self.world.lead(
+            partial(fit_head, self.task, features[kept], targets, weights, final=final)
+        )
+
+    @property
+    def own_head(self) -> Linear | None:
+        """The checkpoint's head, if it was trained for these labels."""
+        weight, bias = self.pretrained.head_names
+        if self.pretrained.new or self.spec.encoder == "bi":
+            return None
+        tensors = self.pretrained.tensors
+        return Linear(tensors[weight].numpy(), tensors[bias].numpy() if bias else np.zeros(1))
+
+    def rescale(self, outputs: np.ndarray) -> np.ndarray:
+        """Outputs on the user's scale."""
+        return outputs.astype(np.float64) * self.scale[1] + self.scale[0]
 
     def predict(self, split: str, rows: np.ndarray | None = None) -> np.ndarray:
         """The outputs of the weights in training, on the user's scale."""
-        centre, spread = self.scale
-        return self.engine.predict(self.tokens[split], rows) * spread + centre
+        if self.start.head_only and len(self.sample(split)) == len(self.labelled[split]):
+            # The encoder has not changed, so one pass over the rows serves every head.
+            seed, own = self.plan.seed, self.own_head
+            head = own if own and not self.start.fitted_head else self.fitted_head(seed, final=True)
+            outputs = head(self.features(seed, split))
+            return self.rescale(outputs if rows is None else outputs[rows])
+        return self.rescale(self.engine.predict(self.tokens[split], rows))
 
-    def dev_scores(self) -> dict[str, float]:
+    def start_scores(self) -> dict[str, Scores]:
+        """Of the start on dev and test: as it is, or else frozen under a fitted head."""
+        head = self.own_head or self.fitted_head(self.plan.seed, final=True)
+        return {
+            name: self.task.metrics(
+                self.rescale(head(self.features(self.plan.seed, name))),
+                pairs.take(self.sample(name)),
+            )
+            for name, pairs in self.labelled.items()
+            if name != "train"
+        }
+
+    def dev_scores(self) -> Scores:
         return self.task.metrics(self.predict("dev"), self.labelled["dev"])
 
     def merit(self, scores: Mapping[str, Any]) -> tuple[float, float]:
         """Higher is better: the chosen metric, with ties going to the lower loss."""
-        assert self.config.metric
-        value, loss = (np.float64(scores[name]) for name in (self.config.metric, "loss"))
-        both = np.nan_to_num([-value if self.config.metric == "loss" else value, -loss], nan=-1e300)
+        value, loss = (np.float64(scores[name]) for name in (self.plan.metric, "loss"))
+        both = np.nan_to_num([-value if self.plan.metric == "loss" else value, -loss], nan=-1e300)
         return float(both[0]), float(both[1])
 
     def snapshot(self, seed: int, buffer: Tensor) -> dict[str, Tensor]:
         """The weights in training as a checkpoint holds them, copied into a buffer on the CPU."""
         optimizer = self.engine.optimizer
         tensors = self.pretrained.start(seed) | optimizer.named(buffer.copy_(optimizer.master))
-        if self.task.name != "regression":
-            return tensors
-        return rescale_outputs(tensors, self.pretrained.model, *self.scale)
+        return self._scaled(tensors, *self.scale)
+
+    def restore(self, tensors: Mapping[str, Tensor]) -> None:
+        """Undo `snapshot`."""
+        centre, spread = self.scale
+        self.engine.optimizer.load(self._scaled(tensors, -centre / spread, 1 / spread))
+
+    def _scaled(self, tensors: Mapping[str, Tensor], shift: float, factor: float) -> dict[str, Any]:
+        """With `output * factor + shift` folded into the last layer."""
+        (weight, bias), scaled = self.pretrained.head_names, dict(tensors)
+        scaled[weight] = (tensors[weight].double() * factor).float()
+        if bias:
+            scaled[bias] = (tensors[bias].double() * factor + shift).float()
+        return scaled
 
     def parameters(self) -> dict[str, int]:
         weights = [weight.parameter for weight in self.engine.network.weights]
+        trained: list[Tensor] = [weight for weight in weights if weight.requires_grad]
+        if self.start.head_only:
+            trained = [self.pretrained.tensors[name] for name in self.pretrained.head_names if name]
         return {
-            "total": sum(weight.numel() for weight in weights),
-            "trainable": sum(weight.numel() for weight in weights if weight.requires_grad),
+            "total": sum(map(Tensor.numel, weights)),
+            "trainable": sum(map(Tensor.numel, trained)),
         }
 
 
-def prepare(config: Config, splits: Splits, task: Task, hardware: Hardware, world: World) -> Job:
+def prepare(
+    config: Config,
+    splits: Splits,
+    task: Task,
+    hardware: Hardware,
+    world: World,
+    start: Start | None = None,
+    lesson: Lesson | None = None,
+) -> Job:
+    """`start` is that of a run which is being resumed."""
     labelled = {name: kept for name, pairs in splits.items() if len(kept := pairs.labelled())}
     train = labelled["train"]
-    _check(config, task, train)
+    task.choose_metric(config.metric)
+    if config.encoder == "bi" and train.text_b is None:
+        raise PairtuneError(f"--encoder bi needs two texts a row, but {train.source} has one.")
+    targets = lesson.targets if lesson else task.targets(train)
+    balanced = config.class_weights == "balanced"
+    weights = task.row_weights(targets) if balanced else np.ones(len(targets), np.float32)
+
     awake = wake(hardware)
-    chosen = choose_model(config, train, hardware)
+    chosen = world.lead(partial(choose_model, config, task, labelled, hardware))
     name = locate(chosen).model
     architecture, tokenizer = model_config(name), load_tokenizer(name)
+    if config.model is not None:
+        warn_of_language(chosen, tokenizer, train)
     limits = choose_limits(
         train,
         tokenizer,
@@ -104,65 +218,53 @@ def prepare(config: Config, splits: Splits, task: Task, hardware: Hardware, worl
         max_length_b=config.max_length_b,
         apart=config.encoder == "bi",
     )
-    spec = Spec(
-        *(task.name, task.labels, limits.max_length, limits.max_length_a, limits.max_length_b),
-        encoder=config.encoder,
-        single_text=train.text_b is None,
-    )
-    config = replace(
-        fill_recipe(
-            config, recipe_for(architecture, bool(head_order(architecture, spec))), len(train)
-        ),
-        model=chosen,
-        task=task.name,
-        metric=config.metric or task.default_metric,
-        max_length=limits.max_length,
-    )
+    spec = Spec.of(task, limits, single_text=train.text_b is None, reading=train.reading)
+    keeps_head = head_order(architecture, spec) is not None
+    if start is None:
+        own_recipe = config.preset == "auto" and config.learning_rate is None
+        paired = config.encoder == "cross" and is_classifier(architecture)
+        sampled = task.targets(train.take(task.sample(train, _FITTED_ROWS)))
+        start = Start(
+            fitted_head=own_recipe
+            and paired
+            and not keeps_head
+            and len(np.unique(sampled)) >= task.outputs,
+            frozen_words=own_recipe and architecture.model_type == "deberta-v2",
+        )
+    plan = make_plan(config, chosen, architecture, spec, start, keeps_head, len(targets))
     tokens = {
         split: cached_tokens(pairs, tokenizer, limits, config.rebuild_cache)
-        for split, pairs in labelled.items()
+        for split, pairs in (labelled | ({"train": lesson.pairs} if lesson else {})).items()
     }
     for line in token_warnings(tokens["train"], limits, name):
         warn(line)
 
     pretrained = load_pretrained(name, spec, tokenizer, config.dropout)
-    targets, scale = task.targets(train), (0.0, 1.0)
-    if task.name == "regression":
-        centred = last_linear(pretrained.model).bias is not None
-        scale = float(targets.mean(dtype=float)) * centred, float(targets.std(dtype=float)) or 1.0
-        targets = (targets - scale[0]) / scale[1]
-    balanced = config.class_weights == "balanced"
-    weights = task.row_weights(targets) if balanced else np.ones_like(targets)
-    examples = Examples(tokens["train"], targets, weights, np.arange(len(train)))
+    centre, spread = task.scale(targets)
+    if (
+        pretrained.head_names[1] is None
+    ):  # Without a bias, a head can be neither shifted nor fitted.
+        centre, start = 0.0, start.model_copy(update={"fitted_head": False})
+    targets = ((targets - centre) / spread).astype(np.float32)
+    examples = Examples(tokens["train"], targets, weights, np.arange(len(targets)))
     awake.join()
     try:
         network = build_network(pretrained.model, tokenizer, hardware, limits.max_length)
-        engine = Engine(network, task, config, hardware, world)
+        frozen = [pretrained.words_name] * start.frozen_words
+        engine = Engine(network, task, plan, hardware, world, frozen)
     except RuntimeError as error:
         if not out_of_memory(error):
             raise
         raise PairtuneError(
             f"{name} and its optimizer do not fit in the memory of this {hardware.name}. Close "
-            "other programs that use it, pass --freeze_layers, or choose a smaller model."
+            "other programs that use it, freeze more layers, or choose a smaller model."
         ) from None
-    job = Job(
-        config, task, spec, splits, labelled, tokens, examples, scale, tokenizer, pretrained, engine
-    )
+    data = splits, labelled, tokens, examples, (centre, spread)
+    job = Job(plan, start, task, spec, *data, tokenizer, pretrained, engine)
     counts = job.parameters()
     note(f"Parameters: {counts['total']:,} in total, {counts['trainable']:,} trainable.")
     note(_engine_line(engine.describe()))
     return job
-
-
-def _check(config: Config, task: Task, train: Pairs) -> None:
-    if config.metric not in (None, *task.metric_names):
-        raise PairtuneError(
-            f"--metric is {config.metric!r}, but {task.name} has {', '.join(task.metric_names)}."
-        )
-    if config.class_weights != "none" and task.name == "regression":
-        raise PairtuneError("--class_weights needs classes, but this task is regression.")
-    if config.encoder == "bi" and train.text_b is None:
-        raise PairtuneError(f"--encoder bi needs two texts a row, but {train.source} has one.")
 
 
 def _engine_line(facts: Mapping[str, object]) -> str:

@@ -1,15 +1,21 @@
-"""The steps of one epoch. Full runs, a search's trials and the folds of `suspects` all use it."""
+"""The one training loop. Runs, a search's trials and the folds of a cross-validation all use it."""
 
+import signal
+import threading
 import time
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
+from types import FrameType
 from typing import Any
 
 import numpy as np
+from pydantic import BaseModel
 
-from pairtune.config import Config
+from pairtune.config import Plan
 from pairtune.data.batches import plan_epoch
+from pairtune.models.record import Epoch, Point
 from pairtune.training.engine import Engine, Examples
+from pairtune.training.job import Job
+from pairtune.utils.advice import advise
 from pairtune.utils.console import Progress
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.heap import keep_freed_memory
@@ -26,7 +32,7 @@ class Diverged(PairtuneError):
     def __init__(self, what: str) -> None:
         super().__init__(
             f"Stopped, because {what}. These weights were not saved. Train again with a lower "
-            "--learning_rate, or with --precision fp32."
+            f"--learning_rate{advise(', or with {}', '--precision fp32')}."
         )
 
 
@@ -42,8 +48,7 @@ class Schedule:
     seed: int
 
     @staticmethod
-    def of(config: Config, rows: int) -> "Schedule":
-        assert config.epochs and config.learning_rate
+    def of(config: Plan, rows: int) -> "Schedule":
         step_rows = config.batch_size * config.gradient_accumulation
         return Schedule(
             rows, step_rows, config.epochs, config.learning_rate, config.warmup, config.seed
@@ -68,52 +73,75 @@ class Schedule:
         )
 
 
-@dataclass
-class History:
+class History(BaseModel):
     """How far a run has come. With the engine's tensors, this is all that resuming needs."""
 
     step: int = 0
-    epochs: list[dict[str, Any]] = field(default_factory=list)
-    curve: list[dict[str, float]] = field(default_factory=list)
+    epochs: list[Epoch] = []
+    curve: list[Point] = []
     seconds: float = 0.0
     """Spent on the steps of the current epoch."""
     last_point: tuple[float, float] = (0.0, 0.0)
     """The epoch's summed loss and rows at the curve's last point."""
 
 
-def train_epoch(
-    engine: Engine, examples: Examples, schedule: Schedule, history: History
-) -> Iterator[None]:
-    """Finish the epoch that `history` is in, pausing after each step for the caller to save."""
-    epoch = len(history.epochs)
-    done = history.step - epoch * schedule.epoch_steps
-    plan = schedule.plan(epoch)
+class Watcher:
+    """What `fit` calls as it goes. This one only lets it run; to stop it at once, raise."""
+
+    def begin(self, schedule: Schedule) -> History:
+        """Called with the starting weights loaded. It may load others, to resume."""
+        return History()
+
+    def wants_more(self, history: History) -> bool:
+        return True
+
+    def after_step(self, history: History) -> None:
+        pass
+
+    def after_epoch(self, history: History) -> None:
+        pass
+
+
+def fit(
+    job: Job, plan: Plan, watcher: Watcher | None = None, rows: np.ndarray | None = None
+) -> None:
+    """Train from the starting weights, on these rows of the job's examples or on all."""
+    engine, watcher = job.engine, watcher or Watcher()
+    examples = job.examples if rows is None else replace(job.examples, rows=rows)
+    schedule = Schedule.of(plan, len(examples.rows))
     # Reading the loss makes a GPU wait, so it is done seldom.
     look_every = 32 if engine.hardware.cuda else 1
     point_every = look_every * -(-schedule.steps // (_CURVE_POINTS * look_every))
-    if not done:
-        engine.clear_totals()
-        history.seconds, history.last_point = 0.0, (0.0, 0.0)
+    job.begin(plan, rows)
+    history = watcher.begin(schedule)
 
-    started = time.perf_counter()
-    if engine.graphs.enabled and not engine.graphs:
-        engine.warm_up(examples, _heaviest_step(examples, schedule))
-    with (
-        Progress(f"Epoch {epoch + 1}/{schedule.epochs}", schedule.steps, history.step) as progress,
-        keep_freed_memory(engine.hardware.device.type == "cpu"),
-    ):
-        for number in range(done, len(plan)):
-            rate = schedule.rate_at(history.step)
-            seed = schedule.seed * 1_000_003 + history.step
-            engine.step(examples, examples.rows[plan[number]], rate, seed)
-            history.step += 1
-            last = number + 1 == len(plan)
-            if last or history.step % look_every == 0:
-                _look(engine, history, rate, last or history.step % point_every == 0)
-            progress.advance()
-            history.seconds += time.perf_counter() - started
-            yield
-            started = time.perf_counter()
+    # A state saved on an epoch's last step has that epoch's scoring still to do.
+    for epoch in range(len(history.epochs), schedule.epochs):
+        if not watcher.wants_more(history):
+            return
+        steps = schedule.plan(epoch)[history.step - epoch * schedule.epoch_steps :]
+        if len(steps) == schedule.epoch_steps:
+            engine.clear_totals()
+            history.seconds, history.last_point = 0.0, (0.0, 0.0)
+        started = time.perf_counter()
+        if engine.graphs.enabled and not engine.graphs:
+            engine.warm_up(examples, _heaviest_step(examples, schedule))
+        with (
+            Progress(f"Epoch {epoch + 1}/{schedule.epochs}", schedule.steps, history.step) as bar,
+            keep_freed_memory(engine.hardware.device.type == "cpu"),
+        ):
+            for step in steps:
+                rate = schedule.rate_at(history.step)
+                seed = schedule.seed * 1_000_003 + history.step
+                engine.step(examples, examples.rows[step], rate, seed)
+                history.step += 1
+                if (last := step is steps[-1]) or history.step % look_every == 0:
+                    _look(engine, history, rate, last or history.step % point_every == 0)
+                bar.advance()
+                history.seconds += time.perf_counter() - started
+                watcher.after_step(history)
+                started = time.perf_counter()
+        watcher.after_epoch(history)
 
 
 def _look(engine: Engine, history: History, rate: float, add_point: bool) -> None:
@@ -125,7 +153,7 @@ def _look(engine: Engine, history: History, rate: float, add_point: bool) -> Non
         )
     loss, rows = totals.loss - history.last_point[0], totals.rows - history.last_point[1]
     if add_point and rows:
-        history.curve.append({"step": history.step, "loss": loss / rows, "learning_rate": rate})
+        history.curve.append(Point(step=history.step, loss=loss / rows, learning_rate=rate))
         history.last_point = totals.loss, totals.rows
 
 
@@ -136,3 +164,29 @@ def _heaviest_step(examples: Examples, schedule: Schedule) -> np.ndarray:
     heaviest = max(steps, key=lambda step: lengths[step].sum()).copy()
     heaviest[lengths[heaviest].argmax()] = lengths.argmax()
     return examples.rows[heaviest]
+
+
+class StopRequest:
+    """Turns Ctrl-C and SIGTERM into a request to stop at the next safe point.
+
+    A second Ctrl-C stops at once. What was saved before it stays whole.
+    """
+
+    def __init__(self) -> None:
+        self.signal = 0
+        self._before: dict[int, Any] = {}
+
+    def __enter__(self) -> "StopRequest":
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                self._before[number] = signal.signal(number, self._receive)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for number, handler in self._before.items():
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+
+    def _receive(self, number: int, _: FrameType | None) -> None:
+        if self.signal == number == signal.SIGINT:
+            raise KeyboardInterrupt
+        self.signal = self.signal or number

@@ -1,20 +1,21 @@
-"""The row that is printed after each epoch."""
+"""Showing progress: the row that is printed after each epoch, and TensorBoard's curves."""
 
+import math
 from contextlib import suppress
-from typing import Any
+from pathlib import Path
+from types import ModuleType
 
 import torch
 
 from pairtune.models.hardware import Hardware
-from pairtune.utils.console import clock
+from pairtune.models.record import Epoch, Record
+from pairtune.tasks import TASKS
+from pairtune.training.run_folder import EVENTS
+from pairtune.utils.console import clock, warn
+from pairtune.utils.errors import require
 from pairtune.utils.memory import CardProbe, ram, size
 
 _SHORT = {"accuracy": "acc", "f1": "F1", "macro_f1": "macro F1", "map": "MAP", "mrr": "MRR"}
-_SHOWN = {
-    "classification": ("accuracy", "f1"),
-    "regression": ("pearson", "spearman"),
-    "ranking": ("map", "mrr"),
-}
 
 
 class Monitor:
@@ -54,21 +55,21 @@ def gpu_peak(hardware: Hardware) -> int | None:
     return None
 
 
-def epoch_cells(epoch: dict[str, Any], task: str, metric: str) -> dict[str, str]:
+def epoch_cells(epoch: Epoch, record: Record) -> dict[str, str]:
     """An entry of run.json's `epochs` as text, by column."""
-    cells = {"epoch": str(epoch["epoch"]), "train loss": _number(epoch["train_loss"], ".4f")}
-    if task != "regression":
-        cells["train acc"] = _number(epoch["train_accuracy"], ".2%")
-    for name in dict.fromkeys(("loss", *_SHOWN[task], metric)):
+    cells = {"epoch": str(epoch.epoch), "train loss": _number(epoch.train_loss, ".4f")}
+    if (task := TASKS[record.task]).has_hits:
+        cells["train acc"] = _number(epoch.train_accuracy, ".2%")
+    for name in dict.fromkeys(("loss", *task.epoch_metrics, record.metric)):
         style = ".2%" if name in ("accuracy", "f1", "macro_f1") else ".4f"
-        cells[f"dev {_SHORT.get(name, name)}"] = _number(epoch["dev"][name], style)
-    cells["elapsed"] = clock(epoch["elapsed"])
-    cells["pairs/s"] = _number(epoch["pairs_per_second"], ",.0f")
-    if epoch["gpu_peak_bytes"] is not None:
-        cells["GPU peak"] = size(epoch["gpu_peak_bytes"])
-        cells["GPU used"] = size(epoch["gpu_used_bytes"])
-        cells["GPU total"] = size(epoch["gpu_total_bytes"])
-    return cells | {"RAM used": size(epoch["ram_bytes"]), "RAM free": size(epoch["ram_free_bytes"])}
+        cells[f"dev {_SHORT.get(name, name)}"] = _number(epoch.dev[name], style)
+    cells["elapsed"] = clock(epoch.elapsed)
+    cells["pairs/s"] = _number(epoch.pairs_per_second, ",.0f")
+    if epoch.gpu_peak_bytes is not None:
+        cells["GPU peak"] = size(epoch.gpu_peak_bytes)
+        cells["GPU used"] = size(epoch.gpu_used_bytes)
+        cells["GPU total"] = size(epoch.gpu_total_bytes)
+    return cells | {"RAM used": size(epoch.ram_bytes), "RAM free": size(epoch.ram_free_bytes)}
 
 
 def epoch_lines(cells: dict[str, str]) -> tuple[str, str]:
@@ -81,3 +82,27 @@ def epoch_lines(cells: dict[str, str]) -> tuple[str, str]:
 
 def _number(value: float | None, style: str) -> str:
     return "-" if value is None or value != value else format(value, style)
+
+
+def require_tensorboard() -> ModuleType:
+    require("tensorboard", "tensorboard", "--tensorboard")
+    return require("torch.utils.tensorboard", "tensorboard", "--tensorboard")
+
+
+def write_events(folder: Path, record: Record) -> None:
+    """Write them all anew, so that a resumed run shows no step twice."""
+    try:
+        for old in folder.glob(f"*{EVENTS}"):
+            old.unlink()
+        with require_tensorboard().SummaryWriter(str(folder), filename_suffix=EVENTS) as writer:
+            for point in record.curve:
+                writer.add_scalar("train/loss", point.loss, point.step)
+                writer.add_scalar("train/learning_rate", point.learning_rate, point.step)
+            for epoch in map(dict, record.epochs):
+                values = {f"dev/{name}": value for name, value in epoch["dev"].items()}
+                values |= {f"epoch/{key}": epoch[key] for key in epoch.keys() - {"epoch", "dev"}}
+                for tag, value in values.items():
+                    if value is not None and math.isfinite(value):
+                        writer.add_scalar(tag, value, epoch["epoch"])
+    except OSError as error:
+        warn(f"Could not write TensorBoard's events to {folder}: {error.strerror}.")

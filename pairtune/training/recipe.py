@@ -1,59 +1,23 @@
-"""Choosing the model and its training settings where the user has not."""
+"""Choosing the learning rate, the layer decay and the epochs where the user has not."""
 
-from dataclasses import replace
+from dataclasses import asdict
 from typing import Any, NamedTuple
 
-from pairtune.config import Config
-from pairtune.data.language import detect_language
-from pairtune.data.pairs import Pairs
-from pairtune.models.hardware import Hardware
+from pairtune.config import Config, Plan
+from pairtune.models.record import Start
+from pairtune.models.spec import Spec
 from pairtune.utils.console import note
+from pairtune.utils.settings import narrow
 
-_SMALL_MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
-_CHINESE = "google-bert/bert-base-chinese"
-_RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
-_MODELS = {
-    "english": {
-        "fast": "sentence-transformers/all-MiniLM-L6-v2",
-        "base": "google-bert/bert-base-uncased",
-        "best": "cross-encoder/nli-deberta-v3-base",
-    },
-    "chinese": {"fast": _SMALL_MULTILINGUAL, "base": _CHINESE, "best": _CHINESE},
-    "other": {
-        "fast": _SMALL_MULTILINGUAL,
-        "base": "google-bert/bert-base-multilingual-cased",
-        "best": "FacebookAI/xlm-roberta-base",
-    },
-}
-_LANGUAGES = {"english": "English", "chinese": "Chinese", "other": "not English"}
 _EPOCHS, _MOST_EPOCHS, _FEWEST_STEPS = 3, 20, 100
+# A head that is already in place needs fewer steps, and a trained one needs only one long epoch.
+_MOST_EPOCHS_WITH_HEAD, _FEWEST_STEPS_WITH_HEAD, _ENOUGH_STEPS_WITH_OWN_HEAD = 5, 30, 500
 
 
 class Recipe(NamedTuple):
     rate: float
     layer_decay: float
     reason: str
-
-
-def choose_model(config: Config, train: Pairs, hardware: Hardware) -> str:
-    if config.model is not None:
-        note(f"Model: {config.model}" + (", which overrides --preset." if config.preset else "."))
-        return config.model
-    language = detect_language(train)
-    reason = f"the text is {_LANGUAGES[language]}"
-    preset = config.preset or "base"
-    if config.preset:
-        reason += f" and --preset is {preset}"
-    elif hardware.device.type != "cpu":
-        reason += " and there is a GPU"
-    elif language != "chinese":
-        preset = "fast"
-        reason += " and there is only a CPU, where a small model is several times faster"
-    model = _MODELS[language][preset]
-    note(f"Model: {model}, because {reason}. --model or --preset chooses another.")
-    if (language, config.task, config.encoder) == ("english", "ranking", "cross"):
-        note(f"To rank answers to questions, also try --model {_RERANKER}, which knows the task.")
-    return model
 
 
 def recipe_for(model: Any, keeps_head: bool) -> Recipe:
@@ -77,21 +41,43 @@ def recipe_for(model: Any, keeps_head: bool) -> Recipe:
     return Recipe(2e-5, 1.0, family)
 
 
-def fill_recipe(config: Config, recipe: Recipe, rows: int) -> Config:
-    """The config with its rate, layer decay and epochs all set."""
+def epochs_for(config: Config, rows: int, has_head: bool, own_head: bool) -> int:
+    """`has_head` is for a fitted or a trained head, and `own_head` for a trained one."""
+    steps = -(-rows // (config.batch_size * config.gradient_accumulation))
+    if config.preset != "auto" or not has_head:
+        return min(_MOST_EPOCHS, max(_EPOCHS, -(-_FEWEST_STEPS // steps)))
+    epochs = min(_MOST_EPOCHS_WITH_HEAD, max(_EPOCHS, -(-_FEWEST_STEPS_WITH_HEAD // steps)))
+    return min(epochs, -(-_ENOUGH_STEPS_WITH_OWN_HEAD // steps)) if own_head else epochs
+
+
+def make_plan(
+    config: Config,
+    model: str,
+    architecture: Any,
+    spec: Spec,
+    start: Start,
+    keeps_head: bool,
+    rows: int,
+) -> Plan:
     rate, decay, epochs = config.learning_rate, config.layer_decay, config.epochs
     if rate is None:
+        recipe = recipe_for(architecture, keeps_head)
         # The recipe's high rates are safe only with its layer decay.
         undecayed = decay is not None and decay > max(0.9, recipe.layer_decay)
         rate = min(recipe.rate, 5e-5) if undecayed else recipe.rate
         decay = decay or recipe.layer_decay
         note(f"Recipe for {recipe.reason}: learning rate {rate:g}, layer decay {decay:g}.")
     if epochs is None:
-        steps = -(-rows // (config.batch_size * config.gradient_accumulation))
-        epochs = min(_MOST_EPOCHS, max(_EPOCHS, -(-_FEWEST_STEPS // steps)))
-        if epochs > _EPOCHS:
-            note(
-                f"Epochs: {epochs}, because {_EPOCHS} would be only {_EPOCHS * steps} steps on "
-                f"{rows:,} rows. --epochs sets them."
-            )
-    return replace(config, learning_rate=rate, layer_decay=decay or 1.0, epochs=epochs)
+        epochs = epochs_for(config, rows, keeps_head or start.fitted_head, keeps_head)
+        if epochs != _EPOCHS:
+            note(f"Epochs: {epochs}, to suit {rows:,} rows. --epochs sets them.")
+    chosen = {
+        "model": model,
+        "task": spec.task,
+        "metric": spec.as_task.choose_metric(config.metric),
+        "max_length": spec.max_length,
+        "learning_rate": rate,
+        "layer_decay": decay or 1.0,
+        "epochs": epochs,
+    }
+    return narrow(Plan, asdict(config) | chosen)

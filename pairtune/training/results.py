@@ -1,5 +1,9 @@
-"""One seed from start to end: train, score with the best epoch, and write the results."""
+"""A run's results: scores, predictions, the card, the report, the record."""
 
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -7,74 +11,198 @@ from typing import Any
 
 import numpy as np
 
-from pairtune.config import Config
-from pairtune.data.tokens.cache import cached_tokens
-from pairtune.evaluation.assess import Assessment, assess
+from pairtune.data.pairs import Pairs
+from pairtune.data.read.reader import Chunk, source_rows
+from pairtune.data.tokens.encode import encode
+from pairtune.evaluation.assess import Assessment, Rivals, assess
 from pairtune.evaluation.report.card import write_card
 from pairtune.evaluation.report.page import write_report
-from pairtune.models.record import BEST, RECORD
-from pairtune.models.saving import write_all_but_weights, write_config
-from pairtune.training.checkpoints import Store, remove_states
-from pairtune.training.fit import Fit
+from pairtune.evaluation.summary import START, TEACHER, how_trained, teacher_rows
+from pairtune.models.predictions import predictions
+from pairtune.models.record import BEST, WEIGHTS, Ensemble, Record, Scores, Seed, write_keys
+from pairtune.models.saving import write_config
+from pairtune.tasks.metrics import figure
+from pairtune.training.checkpoints import updating_best
 from pairtune.training.job import Job
 from pairtune.training.monitor import gpu_peak
-from pairtune.training.run_folder import PREDICTIONS, REPORT
-from pairtune.utils.console import note
-from pairtune.utils.files import write_json
+from pairtune.training.run_folder import PREDICTIONS, REPORT, model_files, remove_scaffolding
+from pairtune.utils.console import note, say, table, warn
+from pairtune.utils.files import replacing
 
 
 @dataclass(frozen=True)
 class Outcome:
-    record: dict[str, Any]
+    """One seed's best epoch."""
+
+    record: Record
     outputs: dict[str, np.ndarray]
     """For the labelled rows of dev and test."""
-    unlabelled: np.ndarray | None
-    """For a test split with no labels."""
-    assessment: Assessment
+    answers: dict[str, np.ndarray]
+    """For all their rows."""
 
 
-def train_seed(job: Job, config: Config, folder: Path, run: dict[str, Any]) -> Outcome:
-    """Leaves the folder's best/ in place; `publish` completes the folder."""
-    record = run | {"config": asdict(config)}
-    model_files = partial(
-        write_all_but_weights, model=job.pretrained.model, tokenizer=job.tokenizer, spec=job.spec
-    )
-    with Store(folder, model_files) as store:
-        Fit(job, config, store, record, run).train()
-        # The last save goes on in the background meanwhile.
-        scored = [name for name in job.labelled if name != "train"]
-        outputs = {name: job.engine.predict(job.tokens[name]) for name in scored}
-        unlabelled = None
-        if (test := job.splits.test) and "test" not in scored:
-            tokens = cached_tokens(test, job.tokenizer, job.spec.limits, config.rebuild_cache)
-            unlabelled = job.engine.predict(tokens)
-        alone = job.config.seeds == 1 and job.world.leads
-        assessment = assess(job.task, job.splits, outputs, config.metric, word_baseline=alone)
-    return Outcome(record, outputs, unlabelled, assessment)
+class Results:
+    def __init__(
+        self,
+        job: Job,
+        folder: Path,
+        findings: list[str],
+        warnings: list[str],
+        keys: tuple[np.ndarray, np.ndarray],
+    ) -> None:
+        """`warnings` gains each one that the console shows."""
+        self.job, self.folder, self.findings = job, folder, findings
+        self.warnings, self.keys = warnings, keys
+        self._outcomes: list[Outcome] = []
+        self._seeds: list[Seed] = []
+
+    def score(self, record: Record) -> Outcome:
+        """Score dev and test with the weights that the engine holds."""
+        job, started = self.job, time.perf_counter()
+        outputs = {name: job.predict(name) for name in job.labelled if name != "train"}
+        if record.teacher:
+            speed = sum(map(len, outputs.values())) / (time.perf_counter() - started)
+            teacher = record.teacher.model_copy(update={"student_pairs_per_second": speed})
+            record = record.but(teacher=teacher)
+        answers = {}
+        for name, pairs in job.splits.items()[1:]:
+            bare = np.array([label is None for label in pairs.labels])
+            answers[name] = np.empty((len(pairs), job.task.outputs))
+            answers[name][~bare] = outputs.get(name, 0)
+            if bare.any():
+                tokens = encode(pairs.take(np.flatnonzero(bare)), job.tokenizer, job.spec.limits)
+                answers[name][bare] = job.rescale(job.engine.predict(tokens))
+        return Outcome(record, outputs, answers)
+
+    def add(self, outcome: Outcome, place: Path) -> None:
+        """With several seeds, finish this one's folder and bring the top one up to date."""
+        job = self.job
+        self._outcomes.append(outcome)
+        if job.plan.seeds == 1:
+            return
+        assessment = self._assess(outcome.outputs, word_baseline=False)
+        record = job.world.lead(partial(self._publish, place, outcome, assessment))
+        job.world.lead(partial(write_keys, place, *self.keys))
+        guesses = set(job.task.predictions(outcome.outputs["dev"]))
+        collapsed = len(guesses) == 1 < len(set(job.labelled["dev"].labels))
+        facts = record.model_dump(include={"dev", "test", "best_epoch"})
+        self._seeds.append(Seed(seed=record.config.seed, collapsed=collapsed, **facts))
+        leader = self._leader().record
+        if leader.best_seed == record.config.seed:
+            job.world.lead(partial(_promote, place, self.folder))
+        job.world.lead(partial(leader.write, self.folder))
+
+    def conclude(self) -> Record:
+        job, best = self.job, self._outcomes[0]
+        if job.plan.seeds > 1:
+            best = replace(self._leader(), record=self._over_seeds(self._leader().record))
+        rivals = {START: job.start_scores()}
+        if best.record.teacher:
+            rivals[TEACHER] = best.record.teacher.scores
+        assessment = self._assess(best.outputs, word_baseline=job.world.leads, rivals=rivals)
+        record = job.world.lead(partial(self._publish, self.folder, best, assessment))
+        say(f"\n{assessment}\n")
+        for line in how_trained(record):
+            say(line)
+        if rows := teacher_rows(record):
+            say(table(rows))
+        for line in self._verdict(assessment):
+            warn(line)
+        return record
+
+    def _assess(
+        self, outputs: dict[str, np.ndarray], word_baseline: bool, rivals: Rivals | None = None
+    ) -> Assessment:
+        task, splits, metric = self.job.task, self.job.splits, self.job.plan.metric
+        return assess(task, splits, outputs, metric, word_baseline=word_baseline, rivals=rivals)
+
+    def _verdict(self, assessment: Assessment) -> Iterator[str]:
+        yield from assessment.warnings
+        split, metric = assessment.last, assessment.metric
+        value, before = split.scores[metric], split.baselines.get(START, {}).get(metric)
+        if before is not None and value <= before and not self.job.start.head_only:
+            yield (
+                f"Training did not beat the starting model: {metric} on {split.title} is "
+                f"{figure(metric, value)}, against {figure(metric, before)} before fine-tuning."
+            )
+
+    def _publish(self, folder: Path, outcome: Outcome, assessment: Assessment) -> Record:
+        """Write the results, and only then mark the run as complete."""
+        job = self.job
+        for name, pairs in job.splits.items()[1:]:
+            answered = _beside_rows(pairs, outcome.answers[name])
+            predictions(answered, job.task).write(folder / PREDICTIONS[name])
+        if job.splits.test and "test" not in outcome.outputs:
+            path = folder / PREDICTIONS["test"]
+            note(f"The test split has no labels. Its predictions are in {path}.")
+        record = outcome.record.but(
+            status="complete",
+            dev=assessment.scores["dev"],
+            test=assessment.scores.get("test"),
+            baselines=assessment.baselines,
+            calibration=assessment.calibration,
+            gpu_peak_bytes=gpu_peak(job.engine.hardware),
+            warnings=list(dict.fromkeys([*self.warnings, *self._verdict(assessment)])),
+        )
+        spec = job.spec.but(**asdict(assessment.calibration))
+        write_config(folder / BEST, job.pretrained.model, spec)
+        write_card(folder / BEST, record, spec)
+        write_report(folder / REPORT, record, assessment, self.findings)
+        record.write(folder)
+        remove_scaffolding(folder)
+        return record
+
+    def _leader(self) -> Outcome:
+        """The seed that is best on dev, with the whole run's record."""
+        seeds = self._seeds
+        at = max(range(len(seeds)), key=lambda at: self.job.merit(seeds[at].dev))
+        changes = {"config": self.job.plan, "seeds": list(seeds), "best_seed": seeds[at].seed}
+        return replace(self._outcomes[at], record=self._outcomes[at].record.but(**changes))
+
+    def _over_seeds(self, record: Record) -> Record:
+        """Add the seeds' mean and spread and their ensemble, and print them."""
+        task, metric, splits = self.job.task, record.metric, list(self._outcomes[0].outputs)
+        stacked = {s: np.stack([each.outputs[s] for each in self._outcomes]) for s in splits}
+        together = self._assess({s: task.average(stacked[s]) for s in splits}, word_baseline=False)
+        scores = together.scores
+        ensemble = Ensemble(
+            dev=scores["dev"], test=scores.get("test"), calibration=together.calibration
+        )
+
+        def summed_up(statistic: Any) -> dict[str, Scores]:
+            return {
+                split: {
+                    name: float(statistic([getattr(seed, split)[name] for seed in self._seeds]))
+                    for name in task.metric_names
+                }
+                for split in splits
+            }
+
+        mean, spread = summed_up(np.mean), summed_up(partial(np.std, ddof=1))
+        named = {f"seed {seed.seed}": dict(seed) for seed in self._seeds}
+        named |= {"mean": mean, "spread (sd)": spread, "all together (--ensemble)": scores}
+        rows = [[name, *(f"{each[s][metric]:.4f}" for s in splits)] for name, each in named.items()]
+        say("\n" + table([["", *(f"{split} {metric}" for split in splits)], *rows]))
+        for seed in self._seeds:
+            if seed.collapsed:
+                warn(f"Seed {seed.seed} collapsed: it gives every row of dev the same answer.")
+        return record.but(mean=mean, spread=spread, ensemble=ensemble)
 
 
-def verdict(assessment: Assessment) -> dict[str, Any]:
-    """What run.json keeps of an assessment."""
-    return {
-        "dev": assessment.scores["dev"],
-        "test": assessment.scores.get("test"),
-        "baselines": assessment.baselines,
-        "calibration": {"temperature": assessment.temperature, "threshold": assessment.threshold},
-    }
+def _beside_rows(pairs: Pairs, outputs: np.ndarray) -> Iterator[tuple[Chunk, np.ndarray]]:
+    done = 0
+    for chunk in source_rows(pairs):
+        yield chunk, outputs[done : (done := done + len(chunk.rows))]
 
 
-def publish(job: Job, folder: Path, outcome: Outcome, findings: list[str]) -> dict[str, Any]:
-    """Write the results, and only then mark the run as complete. Returns its record."""
-    record = outcome.record | verdict(outcome.assessment)
-    record.update(status="complete", gpu_peak_bytes=gpu_peak(job.engine.hardware))
-    write_config(folder / BEST, job.pretrained.model, replace(job.spec, **record["calibration"]))
-    write_card(folder / BEST, record)
-    write_report(folder / REPORT, record, outcome.assessment, findings)
-    if outcome.unlabelled is not None and job.splits.test:
-        from pairtune.commands.predict import write_predictions
-
-        write_predictions(folder / PREDICTIONS, job.splits.test, outcome.unlabelled, job.task)
-        note(f"The test split has no labels. Its predictions are in {folder / PREDICTIONS}.")
-    write_json(folder / RECORD, record)
-    remove_states(folder)
-    return record
+def _promote(seed: Path, folder: Path) -> None:
+    """Make a seed's model the run's best/."""
+    with updating_best(folder) as place:
+        for file in filter(Path.is_file, model_files(seed)):
+            with replacing(place / file.relative_to(seed / BEST)) as copy:
+                if file.name == WEIGHTS:
+                    # It is replaced and never edited, so two folders can share it.
+                    with suppress(OSError):
+                        copy.hardlink_to(file)
+                if not copy.exists():
+                    shutil.copyfile(file, copy)

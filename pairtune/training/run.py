@@ -1,63 +1,257 @@
-"""What `train` returns."""
+"""A run from its data to its finished folder."""
 
-import html
+import platform
+import shlex
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from pairtune.models.record import BEST
-from pairtune.training.monitor import epoch_cells
-from pairtune.training.run_folder import REPORT
-from pairtune.utils.console import show, table
-from pairtune.utils.result import Result
+import numpy as np
+import torch
+import transformers
+
+import pairtune
+from pairtune.config import Config
+from pairtune.data.findings import find
+from pairtune.data.pairs import Splits
+from pairtune.data.repeats import pair_keys
+from pairtune.data.splits import read_splits
+from pairtune.evaluation.inputs import count_seen, trained_keys
+from pairtune.models.hardware import Hardware
+from pairtune.models.record import BEST, WEIGHTS, Record, Search, locate, seed_folder, write_keys
+from pairtune.models.weights import is_whole
+from pairtune.tasks import choose_task, kind_of, restore_task, tell_positive
+from pairtune.training import few, resuming, run_folder
+from pairtune.training.distill import Lesson, teach
+from pairtune.training.distributed import World
+from pairtune.training.job import Job, prepare
+from pairtune.training.keeper import Keeper
+from pairtune.training.loop import fit
+from pairtune.training.monitor import require_tensorboard
+from pairtune.training.results import Results
+from pairtune.training.search import names_to_tune, require_optuna, search
+from pairtune.utils.advice import in_force
+from pairtune.utils.console import collect_warnings, note, say, warn
+from pairtune.utils.errors import PairtuneError
+from pairtune.utils.files import expand
+
+_READER = 2
 
 
-class Run(Result):
-    """A finished run. It can be passed wherever a checkpoint's path is wanted."""
-
-    def __init__(self, output_dir: Path, record: dict[str, Any]) -> None:
-        self.output_dir = output_dir
-        self.epochs: list[dict[str, Any]] = record["epochs"]
-        self.best_epoch: int = record["best_epoch"]
-        self.dev: dict[str, Any] = record["dev"]
-        self.test: dict[str, Any] | None = record["test"]
-        self._record = record
-
-    def to_dict(self) -> dict[str, Any]:
-        """The contents of run.json, and `output_dir`."""
-        return {**self._record, "output_dir": str(self.output_dir)}
-
-    def __fspath__(self) -> str:
-        return str(self.output_dir)
-
-    def __str__(self) -> str:
-        return f"{table(self._rows())}\n{self._closing()}"
-
-    def _repr_html_(self) -> str:
-        header, *rows = self._rows()
-        lines = ["".join(f"<th>{html.escape(cell)}</th>" for cell in header)]
-        lines += ["".join(f"<td>{html.escape(cell)}</td>" for cell in row) for row in rows]
-        body = "".join(f"<tr>{line}</tr>" for line in lines)
-        return f"<table>{body}</table><pre>{html.escape(self._closing())}</pre>"
-
-    def _print(self, as_json: bool) -> None:
-        if as_json:
-            super()._print(as_json)
-        else:  # The rows were printed as they came.
-            show(self._closing())
-
-    def _rows(self) -> list[list[str]]:
-        cells = [epoch_cells(e, self._record["task"], self._record["metric"]) for e in self.epochs]
-        return [list(cells[0]), *([row.get(name, "-") for name in cells[0]] for row in cells)]
-
-    def _closing(self) -> str:
-        metric, splits = self._record["metric"], {"dev": self.dev, "test": self.test or {}}
-        scores = ", ".join(
-            f"{split} {metric} {scores[metric]:.4f}"
-            for split, scores in splits.items()
-            if scores.get(metric) is not None
+def train_run(config: Config, data: Any, hardware: Hardware, world: World) -> tuple[Path, Record]:
+    """`data` is the data if it is in memory, and else None."""
+    _check(config)
+    if hardware.cuda:
+        torch.cuda.reset_peak_memory_stats()
+    folder = world.lead(partial(run_folder.name_folder, config, _source(config, data)))
+    with ExitStack() as held:
+        warnings = held.enter_context(collect_warnings())
+        world.lead(partial(held.enter_context, run_folder.claim(folder)))
+        earlier = world.lead(partial(run_folder.earlier_record, folder, config))
+        given = earlier.given if earlier else resuming.given_settings(config)
+        config = resuming.inherit(config, earlier) if earlier else config
+        held.enter_context(in_force(config))
+        splits = read_splits(
+            config.data_dir if data is None else data,
+            config,
+            kind=kind_of(given.get("task", "auto")),
+            released=bool(earlier and earlier.released),
         )
-        seed = f" of seed {self._record['best_seed']}" if "best_seed" in self._record else ""
-        return (
-            f"Best: epoch {self.best_epoch}{seed}{scores and f' ({scores})'}.\n"
-            f"Model: {self.output_dir / BEST}\nReport: {self.output_dir / REPORT}"
-        )
+        resuming.require_same_data(splits, earlier, world)
+        if earlier and world.lead(partial(_is_complete, folder, earlier)):
+            note(f"The run in {folder} is already complete.")
+            return folder, earlier
+        world.lead(partial(run_folder.require_free_names, folder, config))
+
+        config = replace(config, output_dir=str(folder), **_anchored_files(config))
+        job, lesson, findings = _get_ready(config, splits, hardware, world, earlier, folder)
+        keys = _row_keys(job, lesson)
+        record = _new_record(job, config, _source(config, data), given, earlier, lesson)
+        if world.lead(partial(_open_folder, job, folder, record, earlier, keys, lesson)):
+            held.enter_context(_on(PairtuneError, f"--overwrite has removed the run in {folder}."))
+        held.enter_context(_on(KeyboardInterrupt, _how_to_resume(folder, config)))
+
+        if record.search and record.search.winner is None:
+            plan, found = search(job, folder, record.search.tuned)
+            job, record = replace(job, plan=plan), record.but(config=plan, search=found)
+            world.lead(partial(record.write, folder))
+        results, seeds = Results(job, folder, findings, warnings, keys), job.plan.seeds
+        for seed in range(job.plan.seed, job.plan.seed + seeds):
+            plan, place = replace(job.plan, seed=seed, seeds=1), folder
+            if seeds > 1:
+                say(f"Seed {seed} ({seed - job.plan.seed + 1} of {seeds})")
+                place = seed_folder(folder, seed)
+            with Keeper(job, plan, place, record) as keeper:
+                fit(job, plan, keeper)
+                keeper.load_best()
+                outcome = results.score(keeper.record)  # The last save goes on meanwhile.
+            results.add(outcome, place)
+        return folder, results.conclude()
+
+
+def _check(config: Config) -> None:
+    replace(config, seed=config.seed + config.seeds - 1)  # The last seed must be in range too.
+    if config.unlabelled is not None and config.teacher is None and not config.resume:
+        raise PairtuneError("--unlabelled needs --teacher, a trained run that can label the rows.")
+    if config.tensorboard:
+        require_tensorboard()
+    if config.search:
+        require_optuna()
+
+
+def _get_ready(
+    config: Config,
+    splits: Splits,
+    hardware: Hardware,
+    world: World,
+    earlier: Record | None,
+    folder: Path,
+) -> tuple[Job, Lesson | None, list[str]]:
+    if config.search and not earlier:
+        names_to_tune(config)
+    if earlier:
+        tell_positive(task := restore_task(earlier.task, earlier.labels, earlier.positive_label))
+    else:
+        task = choose_task(config.task, splits, config.positive_label)
+    findings = find(splits, task.kind)
+    for line in findings.short():
+        note(line)
+    lesson = None
+    if config.teacher:
+        lesson = teach(config, task, splits, world, earlier.teacher if earlier else None, folder)
+    job = prepare(config, splits, task, hardware, world, earlier.start if earlier else None, lesson)
+    if earlier:
+        resuming.require_same_model(earlier.model_digest, job.pretrained.digest(), config.model)
+    elif few.is_few(config, job):
+        job = few.cross_validate(job)
+    return job, lesson, findings.lines()
+
+
+def _row_keys(job: Job, lesson: Lesson | None) -> tuple[np.ndarray, np.ndarray]:
+    """Of the pairs that the model will have trained on, and of those that are held out."""
+    trained = [pair_keys(lesson.pairs if lesson else job.labelled["train"], either_order=True)]
+    held = dict(job.splits.items()[1:])
+    for flag, name in {"--model": job.plan.model, "--teacher": job.plan.teacher}.items():
+        if name is None or not ((parent := locate(name)).record or _is_ours(parent.model)):
+            continue
+        if (keys := trained_keys(parent)) is None:
+            warn(
+                f"The rows that {flag} {name} trained on are not at hand. If dev or test has any "
+                "of them, its scores are too high."
+            )
+            continue
+        trained.append(keys)
+        for split, pairs in held.items():
+            if seen := count_seen(keys, pairs):
+                warn(
+                    f"{flag} {name} has trained on {seen:,} of the {len(pairs):,} rows of {split}, "
+                    "so its scores are too high. Hold out rows that it has not seen."
+                )
+    kept_out = [pair_keys(pairs, either_order=True) for pairs in held.values()]
+    return np.concatenate(trained), np.concatenate(kept_out)
+
+
+def _is_ours(model: str) -> bool:
+    config = Path(model, "config.json")
+    return config.is_file() and b'"pairtune"' in config.read_bytes()
+
+
+def _is_complete(folder: Path, record: Record) -> bool:
+    if record.status != "complete" or not is_whole(folder / BEST / WEIGHTS):
+        return False
+    run_folder.remove_scaffolding(folder)
+    return True
+
+
+def _open_folder(
+    job: Job,
+    folder: Path,
+    record: Record,
+    earlier: Record | None,
+    keys: tuple[np.ndarray, np.ndarray],
+    lesson: Lesson | None,
+) -> bool:
+    """Only now, when nothing is left to refuse, is an earlier run removed. Says if one was."""
+    model = sum(tensor.nbytes for tensor in job.pretrained.tensors.values())
+    state = 3 * job.engine.optimizer.master.nbytes
+    # A file that is being replaced is there twice.
+    run_folder.require_space(folder, model * (job.plan.seeds + 1) + 2 * state)
+    removed = run_folder.tidy(folder, everything=earlier is None)
+    if earlier is None:
+        record.write(folder)
+    write_keys(folder, *keys)
+    if lesson:
+        lesson.write(folder)
+    note(f"Run folder: {folder}")
+    return removed
+
+
+@contextmanager
+def _on(kind: type[BaseException], message: str) -> Iterator[None]:
+    try:
+        yield
+    except kind:
+        note(message)
+        raise
+
+
+def _how_to_resume(folder: Path, config: Config) -> str:
+    flags = f"--resume --output_dir {shlex.quote(str(folder))}"
+    instead = " in place of --overwrite" * config.overwrite
+    return f"Stopped. To go on, run the same command with {flags}{instead}"
+
+
+def _source(config: Config, data: Any) -> str | None:
+    """Where the data can be found again; None for data in memory."""
+    if data is not None:
+        return None
+    if config.data_dir is None and config.train_file:
+        return str(expand(config.train_file).resolve())
+    if config.data_dir is None or str(config.data_dir).startswith("hf:"):
+        return str(config.data_dir or "sample")
+    return str(expand(config.data_dir).resolve())
+
+
+def _anchored_files(config: Config) -> dict[str, Any]:
+    """Flags' files as absolute paths, so that the run finds them from any working directory."""
+    home = expand(config.data_dir or ".")
+    paths = {flag: expand(file) for flag, file in config.files().items()}
+    paths = {flag: home / p if (home / p).is_file() else p for flag, p in paths.items()}
+    return {flag: str(path.resolve()) for flag, path in paths.items() if path.is_file()}
+
+
+def _new_record(
+    job: Job,
+    config: Config,
+    source: str | None,
+    given: dict[str, Any],
+    earlier: Record | None,
+    lesson: Lesson | None,
+) -> Record:
+    tuning = earlier.search if earlier else config.search and Search(tuned=names_to_tune(config))
+    return Record(
+        config=job.plan,
+        given=given,
+        model_digest=earlier.model_digest if earlier else job.pretrained.digest(),
+        task=job.task.name,
+        metric=job.plan.metric,
+        labels=job.task.labels,
+        positive_label=job.task.positive,
+        data_dir=source,
+        data=resuming.describe_data(job.splits),
+        reader=earlier.reader if earlier else _READER,
+        versions={
+            "pairtune": pairtune.__version__,
+            "python": platform.python_version(),
+            "torch": str(torch.__version__),
+            "transformers": transformers.__version__,
+        },
+        engine=job.engine.describe(),
+        parameters=job.parameters(),
+        start=job.start,
+        search=tuning or None,
+        teacher=lesson.teacher if lesson else None,
+    )

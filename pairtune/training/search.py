@@ -3,17 +3,18 @@
 import json
 import math
 import time
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from pairtune.config import Config
+from pairtune.config import Config, Plan
+from pairtune.models.record import Scores, Search
 from pairtune.training.job import Job
-from pairtune.training.loop import Diverged, History, Schedule, train_epoch
+from pairtune.training.loop import Diverged, History, StopRequest, Watcher, fit
 from pairtune.training.run_folder import TRIALS, WINNER
-from pairtune.training.signals import StopRequest
 from pairtune.utils.console import clock, note, silence, warn
 from pairtune.utils.errors import Interrupted, PairtuneError, require
 from pairtune.utils.files import write_json
@@ -46,10 +47,10 @@ def names_to_tune(config: Config) -> list[str]:
     )
 
 
-def search(job: Job, folder: Path, names: list[str]) -> tuple[Config, dict[str, Any]]:
-    """The winning config, and what run.json keeps of the search. Test is never scored."""
-    optuna, config, world = require_optuna(), job.config, job.world
-    assert config.search and config.metric
+def search(job: Job, folder: Path, names: list[str]) -> tuple[Plan, Search]:
+    """The winning plan, and what run.json keeps of the search. Test is never scored."""
+    optuna, config, world = require_optuna(), job.plan, job.world
+    assert config.search
     log = world.lead(partial(_read_log, folder / TRIALS))
     began = time.monotonic() - log.seconds
     deadline = began + 60 * config.search
@@ -60,13 +61,12 @@ def search(job: Job, folder: Path, names: list[str]) -> tuple[Config, dict[str, 
     with StopRequest() as stop:
         while not world.most(time.monotonic() >= deadline)[0]:
             trial = study.ask(space)
-            with silence():
-                found = _try(job, trial, deadline, stop)
-            log.seconds = time.monotonic() - began
-            if found is not None:
+            with suppress(_OutOfTime):
+                found = _Trial(job, trial, deadline, stop).run()
                 log.trials.append(found)
                 _tell(optuna, study, trial, job, found)
                 note(f"Trial {len(log.trials)}: {_describe(job, found)}")
+            log.seconds = time.monotonic() - began
             world.lead(partial(write_json, folder / TRIALS, asdict(log)))
             if signal := world.most(stop.signal)[0]:
                 raise Interrupted(signal)
@@ -84,7 +84,7 @@ def search(job: Job, folder: Path, names: list[str]) -> tuple[Config, dict[str, 
     world.lead(partial(write_settings, folder / WINNER, comment, kept))
     note(f"These settings are in {folder / WINNER}. Training with them now.")
     winner = {name: getattr(config, name) for name in names}
-    return config, {"tuned": names, "trials": len(log.trials), "winner": winner}
+    return config, Search(tuned=names, trials=len(log.trials), winner=winner)
 
 
 def _space(optuna: Any, config: Any) -> dict[str, Any]:
@@ -99,7 +99,7 @@ def _space(optuna: Any, config: Any) -> dict[str, Any]:
 def _study(optuna: Any, job: Job, log: _Log, space: dict[str, Any]) -> Any:
     """Every process builds the same study and sees the same scores, so all try the same trials."""
     optuna.logging.set_verbosity(optuna.logging.WARNING)
-    seed = (job.config.seed + len(log.trials)) % 2**32
+    seed = (job.plan.seed + len(log.trials)) % 2**32
     study = optuna.create_study(
         direction="maximize",
         sampler=optuna.samplers.TPESampler(seed=seed, n_startup_trials=5),
@@ -112,30 +112,38 @@ def _study(optuna: Any, job: Job, log: _Log, space: dict[str, Any]) -> Any:
             trial.report(job.merit(scores)[0], epoch)
         _tell(optuna, study, trial, job, earlier)
     if not log.trials:
-        study.enqueue_trial({name: getattr(job.config, name) for name in space})
+        study.enqueue_trial({name: getattr(job.plan, name) for name in space})
     return study
 
 
-def _try(job: Job, trial: Any, deadline: float, stop: StopRequest) -> dict[str, Any] | None:
-    """None if the time ran out, or a signal came, before the trial had an outcome."""
-    config = replace(job.config, **trial.params)
-    schedule, history = Schedule.of(config, len(job.examples.rows)), History()
-    outcome = {"settings": trial.params, "dev": history.epochs, "complete": False}
-    job.start(config)
-    for epoch in range(schedule.epochs):
-        try:
-            for _ in train_epoch(job.engine, job.examples, schedule, history):
-                if job.world.most(bool(stop.signal) or time.monotonic() >= deadline)[0]:
-                    return None
-        except Diverged:
-            return outcome
-        if not math.isfinite((scores := job.dev_scores())["loss"]):
-            return outcome
-        history.epochs.append(scores)
-        trial.report(job.merit(scores)[0], epoch)
-        if epoch + 1 < schedule.epochs and trial.should_prune():
-            return outcome
-    return outcome | {"complete": True}
+class _OutOfTime(Exception):
+    """The time ran out, or a signal came, before a trial had an outcome."""
+
+
+class _Trial(Watcher):
+    def __init__(self, job: Job, trial: Any, deadline: float, stop: StopRequest) -> None:
+        self.job, self.trial, self.deadline, self.stop = job, trial, deadline, stop
+        self.dev: list[Scores] = []
+
+    def run(self) -> dict[str, Any]:
+        plan = replace(self.job.plan, **self.trial.params)
+        with silence(), suppress(Diverged):
+            fit(self.job, plan, self)
+        complete = len(self.dev) == plan.epochs
+        return {"settings": self.trial.params, "dev": self.dev, "complete": complete}
+
+    def wants_more(self, history: History) -> bool:
+        return not (self.dev and self.trial.should_prune())
+
+    def after_step(self, history: History) -> None:
+        if self.job.world.most(bool(self.stop.signal) or time.monotonic() >= self.deadline)[0]:
+            raise _OutOfTime
+
+    def after_epoch(self, history: History) -> None:
+        if not math.isfinite((scores := self.job.dev_scores())["loss"]):
+            raise Diverged("the outputs on dev were not finite")
+        self.trial.report(self.job.merit(scores)[0], len(self.dev))
+        self.dev.append(scores)
 
 
 def _tell(optuna: Any, study: Any, trial: Any, job: Job, outcome: dict[str, Any]) -> None:
@@ -149,8 +157,8 @@ def _describe(job: Job, trial: dict[str, Any]) -> str:
     settings = ", ".join(f"{name} {value:.3g}" for name, value in trial["settings"].items())
     if not trial["complete"]:
         return f"{settings}: given up after {len(trial['dev'])} epoch(s)."
-    value = max(trial["dev"], key=job.merit)[job.config.metric]
-    return f"{settings}: dev {job.config.metric} {math.nan if value is None else value:.4f}."
+    value = max(trial["dev"], key=job.merit)[job.plan.metric]
+    return f"{settings}: dev {job.plan.metric} {math.nan if value is None else value:.4f}."
 
 
 def _read_log(path: Path) -> _Log:

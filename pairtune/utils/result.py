@@ -28,6 +28,9 @@ class Result(ABC):
         """The result as a table, where it is one. Import pandas inside the override."""
         return None
 
+    def _shown_frame(self) -> "pd.DataFrame | None":
+        return self.to_frame()
+
     def _footer(self) -> str:
         """What a notebook shows under that table."""
         return ""
@@ -39,7 +42,7 @@ class Result(ABC):
         return visible(str(self))
 
     def _repr_html_(self) -> str:
-        frame = self.to_frame()
+        frame = self._shown_frame()
         table, text = "", str(self) if frame is None else self._footer()
         if frame is not None:
             table = frame.to_html(max_rows=_NOTEBOOK_ROWS, na_rep="-", border=0, classes=_NO_MATH)

@@ -14,6 +14,7 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer, pipe
 
 import pairtune
 from pairtune import PairtuneError
+from pairtune.config import Scoring
 from pairtune.training import engine
 from pairtune.training.job import Job
 
@@ -39,7 +40,14 @@ def test_a_run_learns_and_leaves_the_promised_folder(trained_run):
     assert last["pairs_per_second"] == pytest.approx(96 / last["seconds"])
     assert last["ram_bytes"] > 0
     names = {path.name for path in trained_run.iterdir()} - {".lock"}
-    assert names == {"run.json", "best", "report.html"}
+    assert names == {
+        "run.json",
+        "best",
+        "report.html",
+        "row_keys.npz",
+        "dev_predictions.csv",
+        "test_predictions.csv",
+    }
     assert {tensor.dtype for tensor in weights_of(trained_run).values()} == {torch.float32}
 
 
@@ -86,7 +94,7 @@ def test_a_bi_encoder_gives_sentence_transformers_vectors_and_encodes_texts_once
 
     texts = ["apple pear", "red " * 400, "train"]
     frame = pd.DataFrame([(a, b) for a in texts for b in texts], columns=["text_a", "text_b"])
-    scorer = open_scorer(bi_run, pairtune.Config(packed=packed, device="cpu"))
+    scorer = open_scorer(bi_run, Scoring(packed=packed, device="cpu"))
     runner, counts = scorer.members[0].__self__, []
     encode = runner.network.encode
     runner.network.encode = lambda inputs: counts.append(inputs.shape.sequences) or encode(inputs)
@@ -139,7 +147,8 @@ def test_dataframes_train_and_show_as_a_table(random_bert, tmp_path):
 
 def test_without_dev_some_of_train_is_held_out_and_test_is_skipped(train, tmp_path):
     run = train(tmp_path / "run", data_dir=write_data(tmp_path / "data", sizes=[90]), epochs=1)
-    assert (run["data"]["train"]["rows"], run["data"]["dev"]["rows"], run.test) == (81, 9, None)
+    kept, held = (run["data"][name]["rows"] for name in ("train", "dev"))
+    assert kept + held == 90 and 4 < held < 15 and run.test is None
 
 
 def test_an_unlabelled_test_split_gets_predictions(train, data, tmp_path):
@@ -152,17 +161,21 @@ def test_an_unlabelled_test_split_gets_predictions(train, data, tmp_path):
     expected = pairtune.load(run).predict_proba([row[:2] for row in rows])[:, 1]
     with (run.output_dir / "test_predictions.csv").open(encoding="utf-8-sig") as file:
         written = list(csv.reader(file))[1:]
-    assert [tuple(row[1:3]) for row in written] == [row[:2] for row in rows]
+    assert [tuple(row[:2]) for row in written] == [row[:2] for row in rows]
     assert [float(row[-1]) for row in written] == pytest.approx(expected, abs=1e-4)
 
 
-def test_class_weights_reach_the_loss(train, tmp_path, monkeypatch):
-    seen, real = [], engine.Engine.accumulate
-    monkeypatch.setattr(
-        engine.Engine, "accumulate", lambda e, ex, rows: seen.append(ex) or real(e, ex, rows)
-    )
-    train(tmp_path, class_weights="balanced", epochs=1)
-    assert np.bincount(seen[0].targets.astype(int), seen[0].weights) == pytest.approx([48, 48])
+def test_class_weights_reach_the_loss(train, tmp_path):
+    """With texts that tell nothing, the best answer is each class's share of the weight."""
+    rows = pd.DataFrame({"text_a": "plum", "text_b": "bus", "label": ["yes"] * 8 + ["no"] * 56})
+    for weights, share in {"none": 1 / 8, "balanced": 1 / 2}.items():
+        settings = {"class_weights": weights, "batch_size": 64, "epochs": 20, "dropout": 0}
+        settings |= {"metric": "loss", "learning_rate": 0.01, "data_dir": None}
+        dev = rows if weights == "none" else rows.iloc[:16]
+        run = train(tmp_path / weights, train=rows, dev=dev, **settings)
+        assert run.epochs[-1]["dev"]["loss"] == pytest.approx(
+            -share * np.log(share) - (1 - share) * np.log(1 - share), abs=0.02
+        )
 
 
 def test_gradient_accumulation_is_a_larger_batch(train, tmp_path):
@@ -262,7 +275,7 @@ def test_training_again_keeps_nothing_alive(train, tmp_path, monkeypatch):
     for number in range(3):
         runs.append(train(tmp_path / str(number), epochs=1))
         tensors.append(sum(issubclass(type(each), torch.Tensor) for each in gc.get_objects()))
-    assert [engine() for engine in engines] == [None] * 3
+    assert engines and not any(engine() for engine in engines)
     assert tensors[2] <= tensors[0]
 
 

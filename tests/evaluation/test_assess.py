@@ -6,11 +6,13 @@ import pytest
 from made_up import labelled, logits_for
 from sklearn import metrics
 
+from pairtune import Config
 from pairtune.data.pairs import Splits
 from pairtune.evaluation import baselines as baseline_models
 from pairtune.evaluation.assess import assess
-from pairtune.evaluation.calibration import calibration_error, fit_calibration
-from pairtune.tasks.base import Classification, Ranking, Regression
+from pairtune.tasks import Classification, Ranking, Regression
+from pairtune.tasks.calibration import calibration_error
+from pairtune.utils.advice import in_force
 
 TWO = Classification(("0", "1"))
 
@@ -27,14 +29,32 @@ def test_classes_and_confusion_match_scikit_learn():
     outputs = logits_for(truth, 3, rng)
     split = assessed(truth, outputs, task=Classification(("0", "1", "2"))).last
     guess = outputs.argmax(1)
+    by_class, confusion = (
+        np.array([row[1:] for row in table.rows[1:]], float) for table in split.task.tables(split)
+    )
     *expected, rows = metrics.precision_recall_fscore_support(truth, guess)
-    assert np.allclose([each[1:] for each in split.per_class], np.transpose([rows, *expected]))
-    assert split.confusion().tolist() == metrics.confusion_matrix(truth, guess).tolist()
+    assert np.allclose(by_class, np.transpose([rows, *expected]), atol=1e-4)
+    assert confusion.tolist() == metrics.confusion_matrix(truth, guess).tolist()
 
 
-def test_the_commonest_label_comes_from_train():
-    found = assessed([0, 0, 0, 1], np.eye(2)[[0, 0, 0, 1]], train=[1, 1, 0])
-    assert found.baselines["dev"]["commonest_label"]["accuracy"] == 0.25
+def test_the_commonest_label_is_never_below_chance():
+    found = assessed([0, 0, 0, 1], np.eye(2)[[0, 0, 0, 1]], train=[1, 1, 0], metric="f1")
+    blind = found.baselines["dev"]["commonest_label"]
+    assert (blind["accuracy"], blind["f1"]) == (0.75, metrics.f1_score([0, 0, 0, 1], [1] * 4))
+
+
+def test_a_class_that_is_never_predicted_gets_a_warning():
+    truth, task = [0, 1, 2] * 10, Classification(("0", "1", "2"))
+    (warning,) = assessed(truth, np.eye(3)[[0, 1, 1] * 10], task=task).warnings
+    assert "never predicts '2', the label of 10 of the rows" in warning
+
+
+@pytest.mark.parametrize("weights", ["none", "balanced"])
+def test_advice_leaves_out_the_flags_that_are_set(weights):
+    with in_force(Config(class_weights=weights)):
+        said = " ".join(assessed([0] * 9 + [1], np.tile([1, 0], (10, 1))).warnings)
+    assert "--metric macro_f1" in said
+    assert ("--class_weights" in said) == (weights == "none")
 
 
 @pytest.mark.parametrize(("first", "joint"), [(ord("a"), " "), (0x4E00, "")])
@@ -64,7 +84,7 @@ def test_the_temperature_undoes_overconfidence():
     rng = np.random.default_rng(0)
     truth = rng.integers(2, size=4000)
     outputs = 3 * logits_for(truth, 2, rng)
-    temperature = fit_calibration(TWO, outputs, labelled(truth), "accuracy").temperature
+    temperature = TWO.calibrate(outputs, labelled(truth), "accuracy").temperature
     assert temperature == pytest.approx(3, rel=0.1)
     assert calibration_error(TWO.probabilities(outputs), truth) > 0.07
     assert calibration_error(TWO.probabilities(outputs, temperature), truth) < 0.02
@@ -80,7 +100,7 @@ def test_no_threshold_beats_the_fitted_one_on_dev(metric):
     rng = np.random.default_rng(0)
     truth = (rng.random(150) < 0.2).astype(int)
     outputs, dev = logits_for(truth, 2, rng).astype(float), labelled(truth)
-    fitted = fit_calibration(TWO, outputs, dev, metric)
+    fitted = TWO.calibrate(outputs, dev, metric)
     outputs /= fitted.temperature
     tried = [TWO.metrics(outputs, dev, cut)[metric] for cut in np.linspace(0.01, 0.95, 95)]
     assert TWO.metrics(outputs, dev, fitted.threshold)[metric] >= max(tried)
@@ -94,7 +114,7 @@ def test_calibration_never_sees_test():
         assess(TWO, Splits(None, labelled(truth), labelled(test)), outputs)
         for test in (truth, 1 - truth)
     )
-    assert (one.temperature, one.threshold) == (other.temperature, other.threshold)
+    assert one.calibration == other.calibration
     assert one.scores["test"]["accuracy"] > 0.7 > other.scores["test"]["accuracy"]
 
 

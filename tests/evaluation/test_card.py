@@ -1,11 +1,14 @@
 import json
 import re
+from dataclasses import replace
 
 import pytest
 from huggingface_hub import ModelCard
 from tiny import TINY_BERT
 
 from pairtune.evaluation.report.card import write_card
+from pairtune.models.record import read_record
+from pairtune.models.spec import Spec
 
 
 @pytest.mark.parametrize(
@@ -17,7 +20,9 @@ def test_the_card_is_true_and_its_code_runs(request, monkeypatch, capsys, name):
     card = ModelCard.load(run / "best/README.md")
     assert card.data.base_model == TINY_BERT
     assert record["task"] in card.data.tags
-    assert f"| `{record['metric']}` | {record['dev'][record['metric']]:.4f} |" in card.text
+    assert f"| `{record['metric']}` | {record['dev'][record['metric']]:.4f} |" in re.sub(
+        " +", " ", card.text
+    )
     assert run.parent.name not in card.content
     monkeypatch.chdir(run / "best")
     snippets = re.findall(r"```python\n(.*?)```", card.text, re.S)
@@ -29,10 +34,12 @@ def test_the_card_is_true_and_its_code_runs(request, monkeypatch, capsys, name):
 
 
 def test_a_local_model_and_odd_labels(trained_run, tmp_path):
-    record = json.loads((trained_run / "run.json").read_text(encoding="utf-8"))
-    record["config"]["model"] = str(tmp_path)
-    write_card(tmp_path, record | {"labels": ["<b>a|b</b>\n# c", "not_same"]})
+    record = read_record(trained_run)
+    record = record.but(config=replace(record.config, model=str(tmp_path)))
+    labels = ("<b>a|b</b>\n# c", "not_same")
+    write_card(tmp_path, record, Spec(task="classification", labels=labels, max_length=128))
     card = ModelCard.load(tmp_path / "README.md")
     assert card.data.base_model is None and tmp_path.name not in card.content
-    assert r"| 0 | &lt;b&gt;a\|b&lt;/b&gt;\\n\# c |" in card.text
-    assert "| 1 | not_same |" in card.text
+    text = re.sub(" +", " ", card.text)
+    assert r"| 0 | &lt;b&gt;a\|b&lt;/b&gt;\\n\# c |" in text
+    assert "| 1 | not_same |" in text

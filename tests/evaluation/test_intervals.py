@@ -9,7 +9,7 @@ from sklearn import metrics
 
 from pairtune.evaluation import paired
 from pairtune.evaluation.intervals import BLOCKS, scores_with_intervals, wilson
-from pairtune.tasks.base import Classification, Ranking, Regression
+from pairtune.tasks import Classification, Ranking, Regression
 
 TWO = Classification(("0", "1"))
 

@@ -9,7 +9,7 @@ from made_up import labelled, logits_for, record_for
 from pairtune.data.pairs import Splits
 from pairtune.evaluation.assess import assess
 from pairtune.evaluation.report.page import write_report
-from pairtune.tasks.base import Classification, Ranking, Regression
+from pairtune.tasks import Classification, Ranking, Regression
 
 HOSTILE = '</script><img src=x onerror="window.ran=1"><script>window.ran=1</script>{{ 7*7 }}'
 TASKS = [Classification(("0", "1")), Regression(), Ranking(("0", "1"))]
@@ -89,9 +89,10 @@ def test_mistakes_are_listed_surest_first_and_can_be_searched(show, tmp_path):
 def test_hostile_text_stays_text(show, tmp_path):
     task = Classification((HOSTILE, "x" * 500))
     pairs = replace(labelled([*task.labels] * 3), text_a=[HOSTILE] * 6, text_b=["\ud800" * 900] * 6)
-    config = {"model": HOSTILE, HOSTILE: HOSTILE}
     outputs = np.tile([0, 1.0], (6, 1))
-    page = show(report(tmp_path, task, pairs, outputs, [HOSTILE], config=config))
+    page = show(
+        report(tmp_path, task, pairs, outputs, [HOSTILE], model=HOSTILE, engine={HOSTILE: HOSTILE})
+    )
     assert page.evaluate("window.ran") is None
     assert (page.locator("img").count(), page.locator("script").count()) == (0, 1)
     for part in ("header", "#mistakes", "#data", "#settings"):
@@ -108,7 +109,7 @@ def test_tiny_and_broken_splits_still_get_a_report(tmp_path, task, labels, sprea
     outputs = spread * np.random.default_rng(0).normal(size=(len(labels), task.outputs))
     path = report(tmp_path, task, labelled(labels, "q" * len(labels)), outputs, epochs=1)
     page = path.read_text(encoding="utf-8")
-    assert f"test {task.default_metric}" in page
+    assert f"test {task.metric_names[0]}" in page
     assert not re.search(r"\b(nan|inf)\b", page)
 
 

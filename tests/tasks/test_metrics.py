@@ -7,7 +7,7 @@ from made_up import labelled, logits_for
 from scipy import special, stats
 from sklearn import metrics
 
-from pairtune.tasks.base import Classification, Ranking, Regression
+from pairtune.tasks import Classification, Ranking, Regression
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -12,7 +12,7 @@ from runs import before_step, record_of, weights_of
 import pairtune
 from pairtune import PairtuneError
 from pairtune.models.packed.encoder import PackedNetwork
-from pairtune.tasks.base import Classification
+from pairtune.tasks import Classification
 from pairtune.utils import memory
 
 

@@ -1,4 +1,4 @@
-"""What is chosen for the user: model, recipe, seeds, search and suspect rows."""
+"""What is chosen for the user: recipe, seeds, search and suspect rows."""
 
 import csv
 import json
@@ -11,60 +11,19 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from engines import SPEC
 from runs import before_step, killed_at, record_of, results_of, weights_of
 from tiny import made_up_rows
 
 import pairtune
 from pairtune import Config
-from pairtune.data.read.reader import read_pairs
-from pairtune.models.hardware import Hardware
-from pairtune.training import engine, job, search
-from pairtune.training.recipe import Recipe, choose_model, fill_recipe, recipe_for
-
-ENGLISH = "Where can I see the status of my order?"
-CHINESE = "我在哪里可以查看订单的状态"
-GERMAN = "Wo kann ich den Stand meiner Bestellung sehen und wann wird sie geliefert?"
+from pairtune.models.record import Start
+from pairtune.training import engine, recipe, search
+from pairtune.training.recipe import Recipe, make_plan, recipe_for
 
 
 @pytest.mark.parametrize(
-    ("text", "device", "preset", "model"),
-    [
-        (ENGLISH, "cpu", None, "sentence-transformers/all-MiniLM-L6-v2"),
-        (ENGLISH, "cuda", None, "google-bert/bert-base-uncased"),
-        (ENGLISH, "cuda", "fast", "sentence-transformers/all-MiniLM-L6-v2"),
-        (ENGLISH, "cpu", "best", "cross-encoder/nli-deberta-v3-base"),
-        (CHINESE, "cpu", None, "google-bert/bert-base-chinese"),
-        (CHINESE, "cuda", "best", "google-bert/bert-base-chinese"),
-        (GERMAN, "cpu", None, "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"),
-        (GERMAN, "cuda", None, "google-bert/bert-base-multilingual-cased"),
-    ],
-)
-def test_the_model_follows_language_device_and_preset(text, device, preset, model, capsys):
-    pairs = read_pairs(pd.DataFrame({"text_a": [text] * 9, "text_b": [text] * 9}), Config())
-    hardware = Hardware(torch.device(device), "fp32")
-    assert choose_model(Config(preset=preset), pairs, hardware) == model
-    assert f"{model}, because" in capsys.readouterr().err
-
-
-@pytest.mark.parametrize(
-    ("text", "changes", "advised"),
-    [
-        (ENGLISH, {}, True),
-        (GERMAN, {}, False),
-        (ENGLISH, {"task": "auto"}, False),
-        (ENGLISH, {"encoder": "bi"}, False),
-        (ENGLISH, {"model": "my-model"}, False),
-    ],
-)
-def test_english_ranking_is_told_of_a_trained_reranker(text, changes, advised, capsys):
-    pairs = read_pairs(pd.DataFrame({"text_a": [text] * 9, "text_b": [text] * 9}), Config())
-    config = Config(**{"task": "ranking"} | changes)
-    choose_model(config, pairs, Hardware(torch.device("cpu"), "fp32"))
-    assert ("--model cross-encoder/ms-marco-MiniLM-L6-v2" in capsys.readouterr().err) == advised
-
-
-@pytest.mark.parametrize(
-    ("family", "layers", "width", "recipe"),
+    ("family", "layers", "width", "expected"),
     [
         ("bert", 12, 768, (2e-4, 0.8)),
         ("bert", 6, 384, (4e-4, 0.8)),
@@ -74,11 +33,11 @@ def test_english_ranking_is_told_of_a_trained_reranker(text, changes, advised, c
         ("deberta-v2", 24, 1536, (1e-5, 1.0)),
     ],
 )
-def test_each_family_has_its_recipe(family, layers, width, recipe):
+def test_each_family_has_its_recipe(family, layers, width, expected):
     model = SimpleNamespace(
         model_type=family, num_hidden_layers=layers, hidden_size=width, vocab_size=30_000
     )
-    assert recipe_for(model, keeps_head=False)[:2] == recipe
+    assert recipe_for(model, keeps_head=False)[:2] == expected
 
 
 @pytest.mark.parametrize(("words", "keeps_head"), [(128_100, True), (251_000, False)])
@@ -93,7 +52,7 @@ def test_a_run_resumes_with_its_own_recipe_when_the_default_has_changed(
     whole = train(tmp_path / "whole", learning_rate=None)
     with killed_at(8):
         train(tmp_path / "run", learning_rate=None)
-    monkeypatch.setattr(job, "recipe_for", lambda *_: Recipe(7e-3, 0.5, "a later release"))
+    monkeypatch.setattr(recipe, "recipe_for", lambda *_: Recipe(7e-3, 0.5, "a later release"))
     train(tmp_path / "run", learning_rate=None, resume=True)
     assert results_of(tmp_path / "run") == results_of(whole.output_dir)
     assert train(tmp_path / "new", learning_rate=None)["config"]["layer_decay"] == 0.5
@@ -112,7 +71,8 @@ def test_a_run_resumes_with_its_own_recipe_when_the_default_has_changed(
     ],
 )
 def test_given_settings_override_the_recipe(given, rows, expected):
-    config = fill_recipe(Config(**given), Recipe(2e-4, 0.8, "BERT"), rows)
+    bert = SimpleNamespace(model_type="bert", vocab_size=30_000)
+    config = make_plan(Config(**given), "bert", bert, SPEC, Start(), False, rows)
     assert (config.learning_rate, config.layer_decay, config.epochs) == expected
 
 

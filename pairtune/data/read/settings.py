@@ -55,6 +55,11 @@ class Reading:
     demo: bool = False
     """Read train_demo.csv and its siblings."""
 
+    def files(self) -> dict[str, str]:
+        """The files that flags name, by flag."""
+        names = ("train_file", "dev_file", "test_file", "table_a", "table_b")
+        return {name: file for name in names if (file := getattr(self, name))}
+
 
 class Column(BaseModel, frozen=True):
     name: str | None = None

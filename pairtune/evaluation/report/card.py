@@ -1,12 +1,16 @@
 """The model card: README.md in a run's best/, fit to be shared with the weights."""
 
-import json
 import re
 from pathlib import Path
-from typing import Any
 
-from pairtune.evaluation.summary import figure, span
-from pairtune.tasks.base import TASKS
+from huggingface_hub import ModelCardData
+from tabulate import tabulate
+
+from pairtune.evaluation.summary import how_trained, span
+from pairtune.models.record import Record
+from pairtune.models.spec import Spec
+from pairtune.tasks.base import Task
+from pairtune.tasks.metrics import figure
 from pairtune.utils.files import write_text
 from pairtune.utils.wording import printable
 
@@ -17,38 +21,37 @@ _SETTINGS = (
     *("gradient_accumulation", "learning_rate", "layer_decay", "warmup", "weight_decay"),
     *("max_grad_norm", "dropout", "freeze_layers", "class_weights", "seed"),
 )
-_OUTPUTS = {
-    "classification": "one logit for each label; their softmax gives the probabilities",
-    "regression": "one number, on the scale of the training labels",
-    "ranking": "one logit; the higher it is, the better the second text answers the first",
-}
 
 
-def write_card(best_folder: Path, record: dict[str, Any]) -> None:
-    config, task = record["config"], record["task"]
-    base = _hub_name(str(config["model"]))
-    rows = ((record.get("data") or {}).get("train") or {}).get("rows")
-    unit = "single texts" if _single(best_folder, config) else "sentence pairs"
+def write_card(best_folder: Path, record: Record, spec: Spec) -> None:
+    task, base, bi = spec.as_task, _hub_name(record.config.model), spec.encoder == "bi"
+    facts = ModelCardData(
+        library_name="sentence-transformers" if bi else "transformers",
+        pipeline_tag="sentence-similarity" if bi else task.head.pipeline,
+        base_model=base,
+        tags=["pairtune", task.name, f"{spec.encoder}-encoder"],
+        metrics=[name for name in task.metric_names if name != "loss"],
+    )
+    settings = {name: getattr(record.config, name) for name in _SETTINGS}
+    chosen = " ".join(how_trained(record)) or (
+        f"These are the weights of epoch {record.best_epoch}, the best on dev, so dev's scores "
+        "lean high."
+    )
     parts = [
-        _front_matter(record, base),
-        f"# {task.capitalize()} of {unit}",
-        f"{f'`{base}`' if base else 'A local model'}, fine-tuned with pairtune"
-        f"{f' on {rows:,} rows' if rows else ''}. It gives {_OUTPUTS[task]}.",
-        *_labels(record),
+        f"---\n{facts.to_yaml()}\n---",
+        f"# {task.name.capitalize()} of {'single texts' if spec.single_text else 'sentence pairs'}",
+        f"{f'`{base}`' if base else 'A local model'}, trained with pairtune on "
+        f"{record.data['train'].rows:,} rows. It gives {task.head.meaning}.",
+        *_labels(task),
         "## Scores",
-        _scores(record),
-        f"These are the weights of epoch {record['best_epoch']}, the best on dev, so dev's scores "
-        "lean high. On text unlike the training data, expect less.",
+        _scores(record, task),
+        f"{chosen} On text unlike the training data, expect less.",
         "## Use",
-        *_usage(task, config, unit == "single texts"),
+        *_usage(spec),
         "## Training",
         _table(
             ["setting", "value"],
-            [
-                [f"`{name}`", str(config[name])]
-                for name in _SETTINGS
-                if config.get(name) is not None
-            ],
+            [[f"`{name}`", str(value)] for name, value in settings.items() if value is not None],
         ),
     ]
     write_text(best_folder / "README.md", "\n\n".join(parts) + "\n")
@@ -59,41 +62,25 @@ def _hub_name(model: str) -> str | None:
     return model if named and not Path(model).exists() else None
 
 
-def _single(folder: Path, config: dict[str, Any]) -> bool:
-    """A header can make a run one of single texts without the flag; the saved model knows."""
-    path = folder / "config.json"
-    saved = json.loads(path.read_text(encoding="utf-8")) if path.is_file() else {}
-    return bool(saved.get("pairtune", config).get("single_text"))
-
-
-def _front_matter(record: dict[str, Any], base: str | None) -> str:
-    bi, task = record["config"].get("encoder") == "bi", record["task"]
-    pipeline = "text-ranking" if task == "ranking" else "text-classification"
-    values = {
-        "library_name": "sentence-transformers" if bi else "transformers",
-        "pipeline_tag": "sentence-similarity" if bi else pipeline,
-        "base_model": base,
-        "tags": ["pairtune", task, "bi-encoder" if bi else "cross-encoder"],
-        "metrics": [name for name in TASKS[task].metric_names if name != "loss"],
-    }
-    # YAML reads JSON.
-    lines = [f"{key}: {json.dumps(value)}" for key, value in values.items() if value]
-    return "\n".join(["---", *lines, "---"])
-
-
-def _labels(record: dict[str, Any]) -> list[str]:
-    if not (labels := record.get("labels")):
+def _labels(task: Task) -> list[str]:
+    if not task.labels:
         return []
-    first = "output" if record["task"] == "classification" else "grade, from the worst"
-    rows = [[str(at), _plain(label)] for at, label in enumerate(labels[:_MOST_LABELS])]
-    more = ["The rest are in `config.json`."] if len(labels) > _MOST_LABELS else []
-    return ["## Labels", _table([first, "label"], rows), *more]
+    rows = [[str(at), _plain(label)] for at, label in enumerate(task.labels[:_MOST_LABELS])]
+    parts = [
+        "## Labels",
+        _table(["output" if task.classes else "grade, from the worst", "label"], rows),
+    ]
+    if len(task.labels) > _MOST_LABELS:
+        parts.append("The rest are in `config.json`.")
+    return parts + ([f"The positive label is {_plain(task.positive)}."] if task.positive else [])
 
 
-def _scores(record: dict[str, Any]) -> str:
-    splits = {name: record[name] for name in ("dev", "test") if record.get(name)}
+def _scores(record: Record, task: Task) -> str:
+    splits = {
+        name: scores for name, scores in (("dev", record.dev), ("test", record.test)) if scores
+    }
     rows = []
-    for metric in TASKS[record["task"]].metric_names:
+    for metric in task.metric_names:
         rows.append([f"`{metric}`"])
         for scores in splits.values():
             interval = span(metric, scores.get(f"{metric}_interval"))
@@ -101,7 +88,8 @@ def _scores(record: dict[str, Any]) -> str:
     return _table(["metric", *(cell for name in splits for cell in (name, "95% interval"))], rows)
 
 
-def _usage(task: str, config: dict[str, Any], single: bool) -> list[str]:
+def _usage(spec: Spec) -> list[str]:
+    single = spec.single_text
     texts = '"A text."' if single else '"A first text.", "A second text."'
     parts = [
         'Run these in this folder, or put its path in place of `"."`.',
@@ -111,7 +99,7 @@ def _usage(task: str, config: dict[str, Any], single: bool) -> list[str]:
             f"print(model.predict([{texts if single else f'({texts})'}]))",
         ),
     ]
-    if config.get("encoder") == "bi":
+    if spec.encoder == "bi":
         return parts + [
             "For the vector of each text:",
             _code(
@@ -119,8 +107,7 @@ def _usage(task: str, config: dict[str, Any], single: bool) -> list[str]:
                 f'print(SentenceTransformer(".").encode([{texts}]).shape)',
             ),
         ]
-    read = {"classification": ".softmax(-1)", "ranking": ".sigmoid()", "regression": ""}[task]
-    sides = config.get("max_length_a") or config.get("max_length_b")
+    read, sides = spec.as_task.head.readout, spec.max_length_a or spec.max_length_b
     return parts + [
         "With transformers alone" + (", which applies no limit to each side:" if sides else ":"),
         _code(
@@ -138,7 +125,7 @@ def _code(*lines: str) -> str:
 
 
 def _table(header: list[str], rows: list[list[str]]) -> str:
-    return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
+    return tabulate(rows, header, tablefmt="github", disable_numparse=True)
 
 
 def _plain(text: str) -> str:

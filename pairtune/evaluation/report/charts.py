@@ -1,113 +1,92 @@
-"""The geometry of small SVG charts. The report's template draws them, and escapes their text."""
-
-import math
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+"""The report's charts: how training went, and where the model fails."""
 
 import numpy as np
 
-WIDTH, HEIGHT = 340, 224
-LEFT, RIGHT, TOP, BOTTOM = 46, 328, 10, 184
+from pairtune.evaluation.baselines import jaccard, words
+from pairtune.evaluation.intervals import wilson
+from pairtune.models.record import Record
+from pairtune.tasks.base import Scored
+from pairtune.utils.charts import Chart, categories, counting, scale
 
-_Shape = Literal["line", "dots", "cloud", "bars", "whiskers"]
-_Numbers = Sequence[float | None] | np.ndarray
-
-
-class Tick(NamedTuple):
-    at: float
-    text: str
+_MOST_SLICED = 20_000
+_SLICES = 5
 
 
-class Mark(NamedTuple):
-    style: str
-    path: str
+def training_charts(record: Record, metric: str) -> list[Chart]:
+    epochs, curve = record.epochs, record.curve
+    if not epochs:
+        return []
+    ends, steps = list(range(1, len(epochs) + 1)), [point.step for point in curve]
+    # The curve ends with the last epoch, even when training stopped early.
+    along = np.array(steps) / max(steps, default=1) * len(epochs)
+    train, dev = [each.train_loss for each in epochs], [each.dev.get("loss") for each in epochs]
+    fine = [point.loss for point in curve]
+    charts = [Chart("Loss", counting("epoch", 0, len(epochs)), scale("loss", train, dev, fine))]
+    charts[0].draw("line", "faint", along, fine, name="train, by step")
+    charts[0].join("second", ends, train, "train")
+    charts[0].join("first", ends, dev, "dev")
+
+    for name in dict.fromkeys(["accuracy"] * ("accuracy" in epochs[0].dev) + [metric]):
+        dev = [each.dev.get(name) for each in epochs]
+        train = [each.train_accuracy if name == "accuracy" else None for each in epochs]
+        across = counting("epoch", 0.7, len(epochs) + 0.3)
+        charts.append(Chart(_title(name), across, scale(name, train, dev)))
+        charts[-1].join("second", ends, train, "train")
+        charts[-1].join("first", ends, dev, "dev")
+    if curve:
+        rates = [point.learning_rate for point in curve]
+        rate = Chart("Learning rate", counting("step", 0, max(steps) or 1), scale("", [0], rates))
+        rate.draw("line" if len(steps) > 1 else "dots", "first", steps, rates, name="of the head")
+        charts.append(rate)
+    return charts
 
 
-@dataclass(frozen=True)
-class Axis:
-    label: str
-    low: float
-    high: float
-    ticks: list[Tick]
-
-    def place(self, values: _Numbers, start: float, end: float) -> np.ndarray:
-        shares = (np.array(values, dtype=float) - self.low) / (self.high - self.low)
-        return (start + shares * (end - start)).round(1)
+def _title(metric: str) -> str:
+    short = {"map": "MAP", "mrr": "MRR", "ndcg": "nDCG", "auc": "AUC", "mcc": "MCC"}
+    return short.get(metric, metric.capitalize().replace("_f1", " F1"))
 
 
-def scale(label: str, *series: _Numbers) -> Axis:
-    """An axis that spans the values, from one round number to another."""
-    values = np.concatenate([np.array(each, dtype=float) for each in series])
-    values = values[np.isfinite(values)]
-    low, high = (float(values.min()), float(values.max())) if len(values) else (0.0, 1.0)
-    if high - low <= 1e-9 * abs(high):
-        low, high = (low - abs(low) / 10, high + abs(high) / 10) if high else (0.0, 1.0)
-    step = _round_step((high - low) / 5)
-    steps = range(math.floor(low / step + 1e-9), math.ceil(high / step - 1e-9) + 1)
-    ticks = [Tick(each * step, _short(each * step)) for each in steps]
-    return Axis(label, ticks[0].at, ticks[-1].at, ticks)
+def slice_charts(split: Scored) -> list[Chart]:
+    """How well the model does on short and long rows, and on those that share few or many words."""
+    pairs, task = split.pairs, split.task
+    title, rows, values = task.merits(split)
+    kept = np.random.default_rng(0).permutation(len(rows))[:_MOST_SLICED]
+    if not len(kept):
+        return []
+    caption = "Groups of about equal size, each with its 95% interval."
+    if len(kept) < len(rows):
+        caption += f" From a sample of {len(kept):,}."
+    pairs, values = pairs.take(rows[kept]), values[kept]
+    first, second = [*map(words, pairs.text_a)], [*map(words, pairs.text_b or [""] * len(pairs))]
+    what = "the query and its best answer" if task.kind.by_query else "the row"
+    lengths = [len(a) + len(b) for a, b in zip(first, second, strict=True)]
+    ways = [("length", f"words in {what}", lengths)]
+    if pairs.text_b is not None:
+        shared = [round(100 * jaccard(set(a), set(b))) for a, b in zip(first, second, strict=True)]
+        ways.append(("word overlap", "% of words that both texts share", shared))
+    return [_sliced(title, by, label, np.array(keys), values, caption) for by, label, keys in ways]
 
 
-def counting(label: str, low: float, high: float) -> Axis:
-    """An axis with ticks at whole numbers only."""
-    step = max(1, round(_round_step(max(high - low, 1) / 6)))
-    marks = range(math.ceil(low / step) * step, math.floor(high) + 1, step)
-    return Axis(label, low, high, [Tick(each, _short(each)) for each in marks])
-
-
-def categories(label: str, names: Sequence[str]) -> Axis:
-    return Axis(label, -0.5, len(names) - 0.5, [Tick(*each) for each in enumerate(names)])
-
-
-def _round_step(least: float) -> float:
-    power = 10.0 ** math.floor(math.log10(least))
-    return next(power * each for each in (1, 2, 5, 10) if power * each >= least * (1 - 1e-9))
-
-
-def _short(value: float) -> str:
-    if 1e4 <= abs(value) < 1e9:
-        return f"{value / 1e6:g}M" if abs(value) >= 1e6 else f"{value / 1e3:g}k"
-    if 0 < abs(value) < 1e-3:
-        digits, power = f"{value:.2e}".split("e")
-        return f"{float(digits):g}e{int(power)}"
-    return f"{value:.5g}"
-
-
-@dataclass(frozen=True)
-class Chart:
-    title: str
-    x: Axis
-    y: Axis
-    caption: str = ""
-    marks: list[Mark] = field(default_factory=list)
-    legend: dict[str, str] = field(default_factory=dict)
-    """A name for each colour."""
-
-    def x_ticks(self) -> list[Tick]:
-        return [Tick(self.x.place([at], LEFT, RIGHT)[0], text) for at, text in self.x.ticks]
-
-    def y_ticks(self) -> list[Tick]:
-        return [Tick(self.y.place([at], BOTTOM, TOP)[0], text) for at, text in self.y.ticks]
-
-    def draw(
-        self, shape: _Shape, colour: str, xs: _Numbers, *ys: _Numbers, name: str | None = None
-    ) -> None:
-        """Add the points that are finite. Whiskers take two `ys`: their lows and their highs."""
-        columns = [self.x.place(xs, LEFT, RIGHT), *(self.y.place(y, BOTTOM, TOP) for y in ys)]
-        points = np.column_stack(columns)
-        points = points[np.isfinite(points).all(axis=1)].tolist()
-        if not points:
-            return
-        if shape == "line":
-            path = "M" + "L".join(f"{x} {y}" for x, y in points)
-        elif shape == "whiskers":
-            path = "".join(f"M{x} {low}V{high}" for x, low, high in points)
-        elif shape == "bars":
-            half = round(min(0.35 * (RIGHT - LEFT) / (self.x.high - self.x.low), 24), 1)
-            path = "".join(f"M{x - half:.1f} {BOTTOM}V{y}h{2 * half}V{BOTTOM}z" for x, y in points)
-        else:
-            path = "".join(f"M{x} {y}h0" for x, y in points)
-        self.marks.append(Mark(f"{shape} {colour}", path))
-        if name:
-            self.legend[colour] = name
+def _sliced(
+    title: str, by: str, label: str, keys: np.ndarray, values: np.ndarray, caption: str
+) -> Chart:
+    count = min(_SLICES, max(len(keys) // 10, 1))
+    edges = np.quantile(keys, np.arange(1, count) / count, method="lower")
+    which = np.searchsorted(edges, keys)
+    names, points = [], []
+    for each in np.unique(which):
+        inside, part = keys[which == each], values[which == each]
+        names.append("–".join(map(str, dict.fromkeys([inside.min(), inside.max()]))))
+        mean, reach = part.mean(), 1.96 * part.std() / max(len(part) - 1, 1) ** 0.5
+        ends = (
+            wilson(mean, len(part)) if part.dtype == bool else [max(mean - reach, 0), mean + reach]
+        )
+        points.append([mean, ends[0], min(ends[1], 1) if title == "MAP" else ends[1]])
+    means, lows, highs = np.array(points).T
+    chart = Chart(
+        f"{title} by {by}", categories(label, names), scale(title.lower(), lows, highs), caption
+    )
+    chart.draw("line", "guide", [-0.5, len(names) - 0.5], [values.mean()] * 2, name="all together")
+    chart.draw("whiskers", "first", np.arange(len(names)), lows, highs)
+    chart.draw("dots", "first", np.arange(len(names)), means)
+    return chart

@@ -4,9 +4,10 @@ import os
 from dataclasses import asdict, fields, replace
 from typing import Any
 
-from pairtune.config import Config
+from pairtune.config import Config, Running
 from pairtune.data.pairs import Splits
-from pairtune.models.settings import Running
+from pairtune.models.record import Record, SplitFacts
+from pairtune.training.distributed import World
 from pairtune.utils.console import note
 from pairtune.utils.errors import PairtuneError
 
@@ -16,6 +17,7 @@ _FREE = {
     *("data_dir", "output_dir", "resume", "overwrite", "save_steps", "rebuild_cache"),
     "tensorboard",
 }
+_PATHS = ("model", "teacher", "unlabelled")
 
 
 def given_settings(config: Config) -> dict[str, Any]:
@@ -24,9 +26,9 @@ def given_settings(config: Config) -> dict[str, Any]:
     return {k: v for k, v in asdict(config).items() if k not in _FREE and v != usual[k]}
 
 
-def inherit(config: Config, record: dict[str, Any]) -> Config:
+def inherit(config: Config, record: Record) -> Config:
     """The config with the earlier run's choices filled in. Giving no settings means "as before"."""
-    then, now, used = record["given"], given_settings(config), record["config"]
+    then, now, used = record.given, given_settings(config), asdict(record.config)
     if then and not now:
         flags = " ".join(f"--{name} {value}" for name, value in then.items())
         note(f"Keeping the earlier run's settings: {flags}")
@@ -39,8 +41,8 @@ def inherit(config: Config, record: dict[str, Any]) -> Config:
     if changed:
         raise _refusal(changed, "settings")
     kept = {name: value for name, value in used.items() if name not in _FREE}
-    if config.data_dir is None and record["data_dir"] != "sample":
-        kept["data_dir"] = record["data_dir"]
+    if config.data_dir is None:
+        kept["data_dir"] = record.source
     return replace(config, **kept)
 
 
@@ -49,22 +51,28 @@ def require_same_model(then: str, now: str, name: object) -> None:
         raise _refusal([f"the weights of --model {name} have changed"], "weights")
 
 
-def describe_data(splits: Splits) -> dict[str, dict[str, Any]]:
+def describe_data(splits: Splits) -> dict[str, SplitFacts]:
     return {
-        name: {"source": pairs.source, "rows": len(pairs), "digest": pairs.digest}
+        name: SplitFacts(source=pairs.source, rows=len(pairs), digest=pairs.digest)
         for name, pairs in splits.items()
     }
 
 
-def require_same_data(then: dict[str, Any], now: dict[str, Any]) -> None:
+def require_same_data(splits: Splits, earlier: Record | None, world: World) -> None:
+    now = describe_data(splits)
+    if len(set(world.gather(tuple(split.digest for split in now.values())))) > 1:
+        raise PairtuneError(
+            "The machines of this job read different data. Give all the same files."
+        )
+    then = earlier.data if earlier else now
     changed = []
     for name in dict.fromkeys([*then, *now]):
         old, new = then.get(name), now.get(name)
         if old is None or new is None:
             changed.append(f"the {name} split is {'gone' if old else 'new'}")
-        elif old["digest"] != new["digest"]:
-            how = f"{old['rows']:,} rows then, {new['rows']:,} now"
-            changed.append(f"the {name} split, {new['source']}, has changed ({how})")
+        elif old.digest != new.digest:
+            how = f"{old.rows:,} rows then, {new.rows:,} now"
+            changed.append(f"the {name} split, {new.source}, has changed ({how})")
     if changed:
         raise _refusal(changed, "data")
 
@@ -72,7 +80,7 @@ def require_same_data(then: dict[str, Any], now: dict[str, Any]) -> None:
 def _same(name: str, new: Any, old: Any) -> bool:
     if new is None or old is None:
         return False
-    return os.path.normpath(new) == os.path.normpath(old) if name == "model" else new == old
+    return os.path.normpath(new) == os.path.normpath(old) if name in _PATHS else new == old
 
 
 def _refusal(changes: list[str], what: str) -> PairtuneError:

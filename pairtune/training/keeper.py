@@ -1,23 +1,26 @@
-"""Training one seed from its start, or from where it stopped, to its best epoch."""
+"""Watching one seed's training: scoring each epoch, keeping the best, saving and resuming."""
 
 import math
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import asdict
+from functools import partial
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 from torch import Tensor
 
-from pairtune.config import Config
-from pairtune.models.record import DamagedRecord, read_record
+from pairtune.config import Plan
+from pairtune.models.record import DamagedRecord, Epoch, Record, has_model, read_record
+from pairtune.models.saving import write_all_but_weights
 from pairtune.training.checkpoints import Store, whole_states
 from pairtune.training.engine import Totals
+from pairtune.training.graphs import CaptureSpoiled
 from pairtune.training.job import Job
-from pairtune.training.loop import Diverged, History, Schedule, train_epoch
-from pairtune.training.monitor import Monitor, epoch_cells, epoch_lines
+from pairtune.training.loop import Diverged, History, Schedule, StopRequest, Watcher
+from pairtune.training.monitor import Monitor, epoch_cells, epoch_lines, write_events
 from pairtune.training.run_folder import TENSORBOARD
-from pairtune.training.signals import StopRequest
-from pairtune.training.tensorboard import write_events
 from pairtune.utils.console import note, say, warn
 from pairtune.utils.errors import Interrupted
 
@@ -25,115 +28,151 @@ _SAVE_EVERY_SECONDS = 180
 # A state is worth saving once the work in it took this many times as long as the saving will.
 _WORK_PER_PAUSE = 25
 _COPY_BYTES_PER_SECOND = 2e9
-_PROGRESS = ("engine", "epochs", "best_epoch", "steps", "curve")
 
 
-class Fit:
-    """`record` is this seed's run.json, kept up to date. `run` is the whole run's, as it began."""
+class Keeper(Watcher):
+    """`run` is the whole run's record, as it began. `record` is this seed's, kept up to date."""
 
-    def __init__(
-        self, job: Job, config: Config, store: Store, record: dict[str, Any], run: dict[str, Any]
-    ) -> None:
-        self.job, self.config, self.store, self.record, self.run = job, config, store, record, run
+    def __init__(self, job: Job, plan: Plan, folder: Path, run: Record) -> None:
+        self.job, self.plan, self.run, self.record = job, plan, run, run.but(config=plan)
         self.engine, self.world = job.engine, job.world
-        self.schedule = Schedule.of(config, len(job.examples.rows))
+        files = {"model": job.pretrained.model, "tokenizer": job.tokenizer, "spec": job.spec}
+        self.store = Store(folder, partial(write_all_but_weights, **files))
         self.history = History()
         self.best: dict[str, Any] | None = None
         """The epoch and dev scores of the model in best/."""
         self.best_tensors: dict[str, Tensor] = {}
-        self._monitor = Monitor(self.engine.hardware)
+        self._monitor, self._stop = Monitor(self.engine.hardware), StopRequest()
         self._began = self._saved_at = time.perf_counter()
-        state_bytes = 3 * self.engine.optimizer.master.nbytes
-        self._pause = state_bytes / _COPY_BYTES_PER_SECOND
+        self._pause = 3 * self.engine.optimizer.master.nbytes / _COPY_BYTES_PER_SECOND
         self._header_shown = False
-        self._buffer = store.new_buffer(len(self.engine.optimizer.master) * self.world.leads)
+        self._listening = ExitStack()
+        self._buffer = self.store.new_buffer(len(self.engine.optimizer.master) * self.world.leads)
 
-    def train(self) -> None:
-        """Afterwards the engine holds the best epoch's weights, as they were saved."""
-        self.job.start(self.config)
+    def __enter__(self) -> "Keeper":
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, *_: object) -> None:
+        with self._listening:
+            try:
+                if isinstance(error, CaptureSpoiled) and self.world.leads:
+                    self._save_state()
+                    self.store.wait()
+                    note(f"Saved at step {self.history.step} of {self.schedule.steps}.")
+            finally:
+                self.store.__exit__(kind)
+
+    def begin(self, schedule: Schedule) -> History:
+        self.schedule = schedule
         self._resume()
-        with StopRequest() as stop:
-            while not self._finished():
-                for count, _ in enumerate(
-                    train_epoch(self.engine, self.job.examples, self.schedule, self.history)
-                ):
-                    if not count:
-                        self._monitor.sample()
-                    self._save_if_due(stop.signal, epoch_ended=False)
-                self._end_epoch()
-                self._save_if_due(stop.signal, epoch_ended=True)
-                self._save_record()
+        if self.job.start.head_only and not self.history.epochs:
+            self._keep_head()
+        self._listening.enter_context(self._stop)
+        return self.history
+
+    def wants_more(self, history: History) -> bool:
+        return not self._finished()
+
+    def after_step(self, history: History) -> None:
+        if history.step % self.schedule.epoch_steps == 1 % self.schedule.epoch_steps:
+            self._monitor.sample()
+        self._save_if_due(self._stop.signal, epoch_ended=False)
+
+    def after_epoch(self, history: History) -> None:
+        totals, rate = self.engine.totals(), self.schedule.rate_at(history.step - 1)
+        if not totals.rows and self.engine.hardware.precision != "fp16":
+            number = len(history.epochs) + 1
+            raise Diverged(f"no step of epoch {number} had a finite loss and gradient")
+        rows = totals.rows or math.nan
+        self._add_epoch(totals.loss / rows * self.job.scale[1] ** 2, totals.hits / rows, rate)
+        self._save_if_due(self._stop.signal, epoch_ended=True)
+        self._save_record()
+
+    def load_best(self) -> None:
+        """Put the best epoch's weights, as they were saved, into the engine."""
+        self._listening.close()
         if skipped := self.engine.totals().skipped:
             note(f"Skipped {skipped} of {self.history.step} steps: their gradient was not finite.")
         if len(self.history.epochs) < self.schedule.epochs:
-            note(f"Stopped early: dev had not improved for {self.config.patience} epoch(s).")
+            note(f"Stopped early: dev had not improved for {self.plan.patience} epoch(s).")
         if self.world.leads:
-            self.engine.optimizer.load(self.best_tensors)
+            self.job.restore(self.best_tensors)
         self.world.broadcast(self.engine.optimizer.master)
         self.engine.optimizer.refresh()
 
+    def _keep_head(self) -> None:
+        """Fitting a head on frozen features is recorded as one epoch of no steps."""
+        task, pairs = self.job.task, self.job.labelled["train"]
+        outputs = self.job.predict("train")
+        self.history.seconds = self.job.fitting_seconds(self.plan.seed)
+        scores = task.metrics(outputs, pairs)
+        self._add_epoch(scores["loss"], scores.get("accuracy", np.nan), 0.0)
+        self._save_record()
+
     def _finished(self, epochs: int | None = None) -> bool:
         done = len(self.history.epochs) if epochs is None else epochs
-        patience = self.config.patience or math.inf
+        patience = self.plan.patience or math.inf
         stale = self.best is not None and done - self.best["epoch"] >= patience
         return stale or done == self.schedule.epochs
 
-    def _end_epoch(self) -> None:
-        history, totals = self.history, self.engine.totals()
+    def _add_epoch(self, loss: float, accuracy: float, rate: float) -> None:
+        history = self.history
         number, dev = len(history.epochs) + 1, self.job.dev_scores()
         if not math.isfinite(dev["loss"]):
             raise Diverged(f"the model's outputs on dev were not finite after epoch {number}")
-        if not totals.rows and self.engine.hardware.precision != "fp16":
-            raise Diverged(f"no step of epoch {number} had a finite loss and gradient")
-        rows, regression = totals.rows or math.nan, self.job.task.name == "regression"
-        epoch = {
-            "epoch": number,
-            "train_loss": totals.loss / rows * self.job.scale[1] ** 2,
-            "train_accuracy": None if regression else totals.hits / rows,
-            "dev": dev,
-            "learning_rate": self.schedule.rate_at(history.step - 1),
-            "seconds": history.seconds,
-            "elapsed": time.perf_counter() - self._began,
-            "pairs_per_second": self.schedule.rows / history.seconds,
+        epoch = Epoch(
+            epoch=number,
+            train_loss=loss,
+            train_accuracy=accuracy if self.job.task.has_hits else None,
+            dev=dev,
+            learning_rate=rate,
+            seconds=history.seconds,
+            elapsed=max(time.perf_counter() - self._began, history.seconds),
+            pairs_per_second=self.schedule.rows / history.seconds,
             **self._monitor.memory(),
-        }
+        )
         history.epochs.append(epoch)
         self._show(epoch)
-        self._keep_if_best(epoch)
+        self._keep_if_best({"epoch": number, "dev": dev})
 
-    def _show(self, epoch: dict[str, Any]) -> None:
-        header, row = epoch_lines(epoch_cells(epoch, self.job.task.name, str(self.config.metric)))
+    def _show(self, epoch: Epoch) -> None:
+        header, row = epoch_lines(epoch_cells(epoch, self.record))
         say(row if self._header_shown else f"{header}\n{row}")
         self._header_shown = True
 
+    def _merit(self, number: int, dev: dict[str, Any]) -> tuple[float, float]:
+        """Cross-validation judged the last epoch, and a handful of dev rows may not overrule it."""
+        return (number, 0) if self.job.start.cross_validation else self.job.merit(dev)
+
     def _keep_if_best(self, epoch: dict[str, Any]) -> None:
-        if self.best is not None and self.job.merit(epoch["dev"]) <= self.job.merit(
-            self.best["dev"]
-        ):
+        best, merit = self.best, self._merit(epoch["epoch"], epoch["dev"])
+        if best is not None and merit <= self._merit(best["epoch"], best["dev"]):
             return
         self.best = epoch
         if self.world.leads:
             self.store.wait()
-            self.best_tensors = self.job.snapshot(self.config.seed, self._buffer.result())
+            self.best_tensors = self.job.snapshot(self.plan.seed, self._buffer.result())
             self.store.save_best(self.best_tensors, epoch)
 
     def _save_record(self) -> None:
-        history, spread = self.history, self.job.scale[1]
-        self.record.update(
+        history, factor = self.history, self.job.scale[1] ** 2
+        self.record = self.record.but(
             engine=self.engine.describe(),
-            epochs=history.epochs,
+            epochs=list(history.epochs),
             best_epoch=self.best and self.best["epoch"],
             steps=history.step,
-            curve=[point | {"loss": point["loss"] * spread**2} for point in history.curve],
+            curve=[
+                p.model_copy(update={"loss": p.loss and p.loss * factor}) for p in history.curve
+            ],
         )
         if self.world.leads:
-            self.store.save_record(self.record)
-            if self.config.tensorboard:
+            self.store.save_record(self.record.to_dict())
+            if self.plan.tensorboard:
                 write_events(self.store.folder / TENSORBOARD, self.record)
 
     def _save_if_due(self, signal: int, *, epoch_ended: bool) -> None:
         self.store.raise_failure()
-        waited, every = time.perf_counter() - self._saved_at, self.config.save_steps
+        waited, every = time.perf_counter() - self._saved_at, self.plan.save_steps
         worth_it = waited >= _WORK_PER_PAUSE * self._pause
         if epoch_ended:
             # A GPU can run an epoch in less time than it takes to copy its state out.
@@ -154,9 +193,9 @@ class Fit:
 
     def _save_state(self) -> None:
         facts = {
-            "run": self.run,
+            "run": self.run.to_dict(),
             "totals": asdict(self.engine.totals()),
-            "history": asdict(self.history),
+            "history": self.history.model_dump(),
             "elapsed": time.perf_counter() - self._began,
         }
         started = time.perf_counter()
@@ -168,8 +207,9 @@ class Fit:
     def _resume(self) -> None:
         self.best = self.world.lead(self._load_best)
         if earlier := self.world.lead(self._trained_record):
-            self.history = History(earlier["steps"], earlier["epochs"])
-            self.record.update({key: earlier[key] for key in _PROGRESS})
+            self.history = History(step=earlier.steps, epochs=earlier.epochs)
+            progress = ("engine", "epochs", "best_epoch", "steps", "curve")
+            self.record = self.record.but(**{key: getattr(earlier, key) for key in progress})
             for epoch in self.history.epochs:
                 self._show(epoch)
             return
@@ -192,18 +232,18 @@ class Fit:
 
     def _load_best(self) -> dict[str, Any] | None:
         """It may be newer than any state."""
-        if not (saved := self.store.load_best()):
+        if not (has_model(self.store.folder) and (saved := self.store.load_best())):
             return None
         # The file is about to be replaced, which Windows forbids while it is mapped.
         self.best_tensors = {name: tensor.clone() for name, tensor in saved[0].items()}
         return saved[1]
 
-    def _trained_record(self) -> dict[str, Any] | None:
+    def _trained_record(self) -> Record | None:
         """The saved record, if its last epoch is done and its best model is whole."""
         with suppress(DamagedRecord):
             record = read_record(self.store.folder)
-            whole = self.best is not None and self.best["epoch"] == record["best_epoch"]
-            if whole and self._finished(len(record["epochs"])):
+            whole = self.best is not None and self.best["epoch"] == record.best_epoch
+            if whole and self._finished(len(record.epochs)):
                 return record
         return None
 
@@ -221,5 +261,7 @@ class Fit:
     def _leads_to_best(self, facts: dict[str, Any]) -> bool:
         """Whether this state holds, or comes before, the best epoch that it knows of."""
         epochs, step = facts["history"]["epochs"], facts["history"]["step"]
-        leading = max(epochs, key=lambda epoch: self.job.merit(epoch["dev"]), default=None)
+        leading = max(
+            epochs, key=lambda each: self._merit(each["epoch"], each["dev"]), default=None
+        )
         return leading is None or step == leading["epoch"] * self.schedule.epoch_steps

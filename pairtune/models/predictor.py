@@ -1,4 +1,4 @@
-"""A saved model that labels pairs from Python, and what `predict` shares with it."""
+"""A saved model that labels pairs from Python."""
 
 from collections.abc import Iterable, Mapping, Set
 from dataclasses import replace
@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from pairtune.config import Scoring
 from pairtune.data.pairs import Pairs
-from pairtune.data.read.columns import Columns
 from pairtune.data.read.reader import Reader, describe, tell
-from pairtune.data.read.settings import Reading
-from pairtune.evaluation.checkpoint import no_calibration, open_checkpoint
-from pairtune.models.settings import Scoring
-from pairtune.tasks.base import task_of
+from pairtune.data.read.settings import Reading, Remembered
+from pairtune.models.scoring import open_scorer
+from pairtune.tasks import tell_positive
+from pairtune.tasks.base import UNCALIBRATED
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.settings import narrow
 
@@ -30,24 +30,23 @@ class Predictor:
     """Pairs are a list of (a, b), an array or a DataFrame; for single texts, a list of strings."""
 
     def __init__(self, checkpoint: str, options: Scoring) -> None:
-        self._options = options
-        self._scorer = open_checkpoint(checkpoint, options, options.ensemble)
-        spec = self._scorer.spec
-        self._task = task_of(spec)
-        if options.calibrated and (spec.task != "classification" or spec.temperature is None):
-            raise no_calibration(self._scorer, self._task)
-        self._temperature = spec.temperature if options.calibrated else None
-        self._threshold = spec.threshold if options.calibrated else None
+        self._scorer = scorer = open_scorer(checkpoint, options)
+        self._reading, self._task = narrow(Reading, vars(options)), scorer.task
+        self._calibration = UNCALIBRATED
+        if options.calibrated:
+            self._calibration = scorer.require_calibration(scorer.task)
         self._told: list[str] = []
+        if scorer.task.kind.by_query and not scorer.spec.foreign:
+            tell_positive(scorer.task)
 
     @property
     def labels(self) -> list[str]:
         """The classes, in the order of `predict_proba`'s columns; none for a model of scores."""
-        return list(self._task.labels) if self._task.name == "classification" else []
+        return list(self._task.classes)
 
     def predict(self, pairs: Any) -> list:
         """For each pair, a label; or a score, for regression and ranking."""
-        return self._task.predictions(self._outputs(pairs), self._temperature, self._threshold)
+        return self._task.predictions(self._outputs(pairs), self._calibration)
 
     def predict_proba(self, pairs: Any) -> np.ndarray:
         """(pairs, labels); each row sums to 1."""
@@ -55,64 +54,34 @@ class Predictor:
             raise PairtuneError(
                 f"This {self._task.name} model has no classes. `predict` gives its scores."
             )
-        return self._task.probabilities(self._outputs(pairs), self._temperature)
+        return self._task.probabilities(self._outputs(pairs), self._calibration.temperature)
 
     def __repr__(self) -> str:
         return f"<pairtune model for {self._task.name}: {self._scorer.located.model}>"
 
     def _outputs(self, given: Any) -> np.ndarray:
         if not is_table(given):
-            return self._score(listed_pairs(given, self._scorer.spec.single_text))
+            return self._scorer.answers(listed_pairs(given, self._scorer.spec.single_text))
         if not len(given):
             return np.empty((0, self._task.outputs), np.float32)
-        pairs, how = table_pairs(given, self._reading(given))
+        pairs, how = table_pairs(given, self._reading, self._scorer.spec.reading)
         if how != self._told:
             tell(how)
             self._told = how
-        return self._score(pairs)
-
-    def _score(self, pairs: Pairs) -> np.ndarray:
-        outputs = self._scorer.outputs(pairs)
-        if not (finite := np.isfinite(outputs).all(axis=1)).all():
-            raise PairtuneError(
-                f"{pairs.where(int(finite.argmin()))}: the model's output is not a number. "
-                "Pass --precision fp32; if that fails too, the checkpoint's weights are damaged."
-            )
-        return outputs
-
-    def _reading(self, source: Any) -> Reading:
-        """The reading settings given, and the run's own column flags where they fit `source`."""
-        given = narrow(Reading, vars(self._options))
-        given = replace(given, single_text=given.single_text or self._scorer.spec.single_text)
-        config = (self._scorer.located.record or {}).get("config", {})
-        flags = [f"{role}_column" for role in ("text_a", "text_b", "query", "label")]
-        own = {flag: config[flag] for flag in flags if config.get(flag) and not vars(given)[flag]}
-        if own and (plain := _columns(source, given)) and not plain.guessed:
-            # Any wide file has a third column, so names that speak for themselves come first.
-            own = {flag: name for flag, name in own.items() if not name.isdecimal()}
-        for left_out in ((), ("query",), ("text",), ("text", "query")):
-            kept = {flag: name for flag, name in own.items() if not flag.startswith(left_out)}
-            if kept and _columns(source, trial := replace(given, **kept)):
-                return trial
-        return given
-
-
-def _columns(source: Any, options: Reading) -> Columns | None:
-    try:
-        reader = Reader(source, options, [], labels_matter=False)
-    except PairtuneError:
-        return None
-    reader.table.rows.close()
-    return reader.columns
+        return self._scorer.answers(pairs)
 
 
 def is_table(given: Any) -> bool:
     return hasattr(given, "itertuples") or hasattr(given, "column_names")
 
 
-def table_pairs(table: Any, options: Reading) -> tuple[Pairs, list[str]]:
+def table_pairs(
+    table: Any, options: Reading, remembered: Remembered | None
+) -> tuple[Pairs, list[str]]:
     """A pair for every row of a DataFrame or Dataset, even a blank one; and how it was read."""
-    reader = Reader(table, replace(options, max_rows=None), [], labels_matter=False)
+    reader = Reader(
+        table, replace(options, max_rows=None), [], labels_matter=False, remembered=remembered
+    )
     read, count = reader.read(), len(table)
 
     def spread(texts: list[str]) -> list[str]:

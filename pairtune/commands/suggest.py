@@ -1,0 +1,178 @@
+"""`pairtune suggest`: the rows of an unlabelled pool that are most worth labelling next."""
+
+from dataclasses import dataclass, replace
+from os import PathLike, fspath
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from pairtune.config import Scoring
+from pairtune.data.pairs import Pairs
+from pairtune.data.read.reader import Chunk
+from pairtune.data.repeats import pair_keys
+from pairtune.data.writers import distinct, open_writer, output_path, plain
+from pairtune.evaluation.inputs import known_keys
+from pairtune.models.record import locate
+from pairtune.models.scoring import Scorer, open_scorer
+from pairtune.utils.console import note, warn
+from pairtune.utils.errors import PairtuneError
+from pairtune.utils.result import Result
+from pairtune.utils.settings import Count, settings
+from pairtune.utils.wording import count
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_SHORTLIST = 10
+"""Rows kept in memory for each one that is wanted."""
+_NEAR_COPY = 0.9
+"""The cosine of two rows' character trigrams."""
+_MOST_ROWS, _MOST_CHARACTERS = 20_000, 1000
+
+
+@settings
+class Settings(Scoring):
+    """Pick the rows of an unlabelled pool that are most worth labelling next."""
+
+    checkpoint: str | Path
+    """The run that was trained on the labels so far."""
+    file: str | Path | None = None
+    """The pool of pairs."""
+    top: Count = 100
+    """Rows to pick."""
+    output: str | Path | None = None
+    """A .csv, .tsv, .jsonl or .xlsx file. Default: CSV on stdout."""
+    overwrite: bool = False
+    """Replace the output if it exists."""
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    worth: tuple[float, float]
+    """Its uncertainty, and a random number for ties."""
+    key: int
+    text: str
+    cells: list[Any]
+
+
+def suggest(
+    checkpoint: str | PathLike[str],
+    file: Any = None,
+    output: str | PathLike[str] | None = None,
+    **settings: Any,
+) -> "Suggestions":
+    """Pick `top` rows of `file`, a path or a DataFrame, and give them an empty label column."""
+    options = Settings(checkpoint=fspath(checkpoint), **settings)
+    if file is None:
+        raise PairtuneError("Name the pool of unlabelled pairs with --file.")
+    if options.top > _MOST_ROWS:
+        raise PairtuneError(f"--top is {options.top:,}, and the limit is {_MOST_ROWS:,}.")
+    located, path = locate(options.checkpoint), None
+    if output is not None:
+        inputs = [file, *options.files().values(), *located.data_files()]
+        path = output_path(output, overwrite=options.overwrite, inputs=inputs)
+    scorer = open_scorer(options.checkpoint, options)
+    if (known := known_keys(located)) is None:
+        warn(f"The data of {checkpoint} is not at hand, so rows that it has may be picked again.")
+
+    first, shortlist = _shortlist(scorer, file, options, known)
+    picked = _spread(shortlist, options.top)
+    if len(picked) < options.top:
+        note(f"Only {count(len(picked), 'row')} of the pool can be picked: new, and no near copy.")
+    columns, at = _label_column(first, scorer)
+    if any(str(plain(cell) or "").strip() for each in picked for cell in each.cells[at : at + 1]):
+        note(f"The pool has labels in {columns[at]!r}. They are left empty in the rows picked.")
+    rows = [[*each.cells[:at], None, *each.cells[at + 1 :]] for each in picked]
+    if path:
+        with open_writer(path, columns) as writer:
+            writer.write(rows)
+    return Suggestions(columns, rows, path)
+
+
+def _shortlist(
+    scorer: Scorer, file: Any, options: Settings, known: np.ndarray | None
+) -> tuple[Chunk, list[_Candidate]]:
+    """The pool's first chunk, and its least certain new rows, each pair once."""
+    random, first, graded = np.random.default_rng(0), None, False
+    kept: dict[int, _Candidate] = {}
+    for chunk, outputs in scorer.stream(file, options):
+        first, keys = first or chunk, pair_keys(chunk.pairs, either_order=True)
+        doubts, ties = scorer.task.uncertainty(outputs), random.random(len(keys))
+        graded |= bool((doubts != 1).any())
+        for row in np.flatnonzero(~np.isin(keys, [] if known is None else known)).tolist():
+            if text := _text(chunk.pairs, row):
+                found = _Candidate((doubts[row], ties[row]), int(keys[row]), text, chunk.rows[row])
+                kept.setdefault(found.key, found)
+        best = sorted(kept.values(), key=lambda each: each.worth, reverse=True)
+        kept = {each.key: each for each in best[: max(1000, _SHORTLIST * options.top)]}
+    assert first
+    if not graded:
+        note("This model gives no probabilities, so the rows are picked for their variety alone.")
+    return replace(first, rows=[]), list(kept.values())
+
+
+def _text(pairs: Pairs, row: int) -> str:
+    """Empty if either side is."""
+    sides = [side[row][:_MOST_CHARACTERS] for side in (pairs.text_a, pairs.text_b) if side]
+    return " ".join(sides) if all(sides) else ""
+
+
+def _spread(candidates: list[_Candidate], top: int) -> list[_Candidate]:
+    """The first `top` that are no near copy of one before them."""
+    from sklearn.feature_extraction.text import HashingVectorizer
+
+    if not candidates:
+        return []
+    trigrams = HashingVectorizer(analyzer="char_wb", ngram_range=(3, 3), binary=True)
+    vectors = trigrams.transform([each.text for each in candidates])
+    by_trigram, copied = vectors.T.tocsr(), np.zeros(len(candidates), bool)
+    picked: list[_Candidate] = []
+    for at, each in enumerate(candidates):
+        if len(picked) < top and not copied[at]:
+            picked.append(each)
+            copied |= (vectors[at] @ by_trigram).toarray()[0] >= _NEAR_COPY
+    return picked
+
+
+def _label_column(chunk: Chunk, scorer: Scorer) -> tuple[list[str], int]:
+    """The output's columns, and the label's place: the pool's own, or a new one at the end."""
+    for reading in (chunk.pairs.reading, scorer.spec.reading):
+        names = [each.name for each in reading.label.columns] if reading and reading.label else []
+        if names and names[0] in chunk.columns:
+            return chunk.columns, chunk.columns.index(str(names[0]))
+    name = names[0] if names and names[0] and names[0].lower() != "none" else "label"
+    columns = chunk.columns if name in chunk.columns else [*chunk.columns, name]
+    return columns, columns.index(name)
+
+
+class Suggestions(Result):
+    """What `suggest` returns: `result["suggestions"]`, the least certain row first."""
+
+    def __init__(self, columns: list[str], rows: list[list[Any]], path: Path | None) -> None:
+        self._columns, self._rows, self._path = columns, rows, path
+
+    def to_dict(self) -> dict[str, Any]:
+        keys = distinct(self._columns)
+        rows = [dict(zip(keys, map(plain, row), strict=True)) for row in self._rows]
+        return {"rows": len(rows), "output": self._path and str(self._path), "suggestions": rows}
+
+    def to_frame(self) -> "pd.DataFrame":
+        import pandas as pd
+
+        return pd.DataFrame(self._rows, columns=self._columns)
+
+    def __str__(self) -> str:
+        if self._path is None:
+            return self.to_frame().to_string(max_rows=20, max_colwidth=40)
+        return (
+            f"Wrote {count(len(self._rows), 'row')} to {self._path}. Fill in their labels, add "
+            "them to the training file, and train again."
+        )
+
+    def _print(self, as_json: bool) -> None:
+        if as_json or self._path:
+            super()._print(as_json)
+        else:
+            with open_writer(None, self._columns) as writer:
+                writer.write(self._rows)

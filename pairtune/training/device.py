@@ -1,0 +1,39 @@
+"""Holding the device for a piece of work, and giving its memory back however that ends."""
+
+import gc
+import traceback
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import torch
+
+from pairtune.config import Config
+from pairtune.models.hardware import choose_hardware
+from pairtune.training.distributed import join_world
+from pairtune.utils.errors import PairtuneError
+
+T = TypeVar("T")
+
+
+def on_device(work: Callable[..., T], config: Config, data: Any) -> T:
+    """`work(config, data, hardware, world)`."""
+    hardware = choose_hardware(config)
+    try:
+        with join_world(hardware) as world:
+            return work(config, data, hardware, world)
+    except BaseException as error:
+        _let_go(error, keep_lines=not isinstance(error, KeyboardInterrupt | PairtuneError))
+        raise
+    finally:
+        gc.collect()
+        if hardware.cuda:
+            torch.cuda.empty_cache()
+
+
+def _let_go(error: BaseException | None, keep_lines: bool) -> None:
+    """A notebook keeps its last traceback, whose frames would keep the engine and its graphs."""
+    while error is not None:
+        traceback.clear_frames(error.__traceback__)
+        if not keep_lines:  # A cleared frame still holds its function's closure.
+            error.__traceback__ = None
+        error = error.__context__

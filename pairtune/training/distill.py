@@ -1,0 +1,116 @@
+"""Distilling: a teacher's outputs as targets, on the training rows and on unlabelled ones."""
+
+import time
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from pairtune.config import Config, Running, Scoring
+from pairtune.data.pairs import Pairs, Splits, join
+from pairtune.data.read.reader import read_pairs
+from pairtune.data.read.settings import Reading
+from pairtune.data.repeats import pair_keys
+from pairtune.models.record import Teacher
+from pairtune.models.scoring import open_scorer
+from pairtune.tasks.base import Task
+from pairtune.training.distributed import World
+from pairtune.utils.console import note
+from pairtune.utils.errors import PairtuneError
+from pairtune.utils.files import replacing
+from pairtune.utils.settings import narrow
+from pairtune.utils.wording import count
+
+LESSON = "teacher.npz"
+_LABEL_SHARE = 0.5
+"""Of a labelled row's target. The rest is the teacher's."""
+
+
+@dataclass(frozen=True, eq=False)
+class Lesson:
+    pairs: Pairs
+    """The labelled training rows, and then the unlabelled ones."""
+    targets: np.ndarray
+    teacher: Teacher
+
+    def write(self, folder: Path) -> None:
+        """So that a resumed run need not ask the teacher again."""
+        with replacing(folder / LESSON) as partial, partial.open("wb") as file:
+            np.savez(file, targets=self.targets)
+
+
+def teach(
+    config: Config, task: Task, splits: Splits, world: World, earlier: Teacher | None, folder: Path
+) -> Lesson:
+    assert splits.train and config.teacher
+    train = splits.train.labelled()
+    pairs = _with_unlabelled(config, splits, train)
+    if earlier and earlier.digest != pairs.text_digest:
+        raise PairtuneError(
+            f"Cannot resume with other data: {config.unlabelled} has changed. Go back to the "
+            "earlier file, or start over with --overwrite in place of --resume."
+        )
+    if earlier and (targets := world.lead(lambda: _stored(folder))) is not None:
+        return Lesson(pairs, targets, earlier)
+
+    running = asdict(narrow(Running, asdict(config)))
+    scorer = open_scorer(config.teacher, Scoring(**running, single_text=train.text_b is None))
+    if scorer.task.kind.scale != task.kind.scale:
+        raise PairtuneError(
+            f"--teacher {config.teacher} is a {scorer.task.name} model, and cannot teach "
+            f"{task.name}. Train the teacher on this data first."
+        )
+    scorer.columns_for(task)
+
+    def ask(rows: Pairs) -> np.ndarray:
+        mine = rows.take(world.share(np.arange(len(rows))))
+        return world.join_shares(scorer.outputs(mine, task))
+
+    note(f"The teacher, {config.teacher}, scores {count(len(pairs), 'row')}.")
+    targets = task.soft_targets(ask(pairs), scorer.spec.temperature)
+    if not np.isfinite(targets).all():
+        raise PairtuneError(f"The outputs of --teacher {config.teacher} are not all finite.")
+    labelled = targets[: len(train)]
+    labelled += _LABEL_SHARE * (task.softened(task.targets(train)) - labelled)
+
+    held = {name: rows for name, each in splits.items()[1:] if (rows := each.labelled())}
+    started = time.perf_counter()
+    outputs = {name: ask(rows) for name, rows in held.items()}
+    teacher = Teacher(
+        unlabelled_rows=len(pairs) - len(train),
+        digest=pairs.text_digest,
+        pairs_per_second=sum(map(len, held.values())) / (time.perf_counter() - started),
+        scores={name: task.metrics(outputs[name], rows) for name, rows in held.items()},
+    )
+    return Lesson(pairs, targets, teacher)
+
+
+def _with_unlabelled(config: Config, splits: Splits, train: Pairs) -> Pairs:
+    """Train's rows that lack a label count as unlabelled too."""
+    assert splits.train
+    parts = [train, splits.train]
+    if config.unlabelled is not None:
+        reading = Reading(label_column="none", single_text=train.text_b is None)
+        parts.append(read_pairs(config.unlabelled, reading, remembered=train.reading))
+    pool = join([replace(part, queries=None, group_ids=None) for part in parts])
+    keys = pair_keys(pool, either_order=True)
+    held = [pair_keys(pairs, either_order=True) for _, pairs in splits.items()[1:]]
+    leaks = np.isin(keys, np.concatenate(held))
+    new = np.zeros(len(pool), bool)
+    new[np.unique(pair_keys(pool), return_index=True)[1]] = True
+    extra = np.arange(len(pool)) >= len(train)
+    if config.unlabelled is not None:
+        in_file = np.arange(len(pool)) >= len(train) + len(splits.train)
+        note(
+            f"Unlabelled: {count(int((in_file & new & ~leaks).sum()), 'row')}. Left out: "
+            f"{(in_file & leaks).sum():,} that are in dev or test, and "
+            f"{(in_file & ~new & ~leaks).sum():,} that repeat a row."
+        )
+    return pool.take(np.flatnonzero(~extra | (new & ~leaks)))
+
+
+def _stored(folder: Path) -> np.ndarray | None:
+    with suppress(Exception), np.load(folder / LESSON) as stored:  # The zip has a checksum.
+        return stored["targets"]
+    return None

@@ -1,0 +1,71 @@
+"""With few rows: fine-tune only if that beats the frozen start in cross-validation."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from pairtune.config import Config
+from pairtune.evaluation import paired
+from pairtune.evaluation.baselines import fold_masks
+from pairtune.evaluation.intervals import scores_with_intervals
+from pairtune.training.frozen import FEW_ROWS, FOLDS, tally_of
+from pairtune.training.job import Job
+from pairtune.training.loop import Diverged, fit
+from pairtune.utils.console import note
+
+_ONE_STANDARD_ERROR = 0.32
+"""As a two-sided p-value. The simpler model is kept unless the other leads by more."""
+
+
+def is_few(config: Config, job: Job) -> bool:
+    """A user who says how to fine-tune gets fine-tuning."""
+    asked = ("epochs", "learning_rate", "layer_decay", "patience", "search", "teacher")
+    free = all(getattr(config, name) is None for name in asked) and config.seeds == 1
+    train = job.labelled["train"]
+    return (
+        free
+        and config.preset != "base"
+        and len(train) <= FEW_ROWS
+        and job.pretrained.head_names[1] is not None
+        and len(fold_masks(job.task, train, FOLDS)) == FOLDS
+    )
+
+
+def cross_validate(job: Job) -> Job:
+    """The job as the better way would have it: the head alone, or fine-tuning from that head."""
+    task, plan, pairs = job.task, job.plan, job.labelled["train"]
+    note(f"With {len(pairs):,} rows, cross-validation decides whether to fine-tune.")
+    folds, features = fold_masks(task, pairs, FOLDS, plan.seed), job.features(plan.seed, "train")
+
+    def merit(outputs: np.ndarray, rows: np.ndarray) -> tuple[float, float]:
+        return job.merit(task.metrics(outputs[rows], pairs.take(rows)))
+
+    frozen, fitted = np.empty((len(pairs), task.outputs)), True
+    for held in folds:
+        head = job.fitted_head(plan.seed, np.flatnonzero(~held), final=True)
+        frozen[held] = job.rescale(head(features[held]))
+    if own := job.own_head:
+        as_it_is, every = job.rescale(own(features)), np.arange(len(pairs))
+        if merit(as_it_is, every) >= merit(frozen, every):
+            frozen, fitted = as_it_is, False
+    job = replace(job, start=job.start.model_copy(update={"fitted_head": fitted}))
+
+    # Fine-tuning a fold is slow, so it goes on only while it leads.
+    tuned, done, wins = np.empty_like(frozen), np.zeros(len(pairs), bool), True
+    for held in folds:
+        try:
+            fit(job, plan, rows=np.flatnonzero(~held))
+        except Diverged:
+            wins = False
+            break
+        tuned[held], done = job.predict("train", np.flatnonzero(held)), done | held
+        rows = np.flatnonzero(done)
+        if not (wins := merit(tuned, rows)[0] > merit(frozen, rows)[0]):
+            break
+    if wins and np.isfinite(task.metrics(frozen, pairs)[plan.metric]):
+        one, other = (tally_of(task, each, pairs, plan.metric) for each in (frozen, tuned))
+        wins = paired.permutation(one, other, plan.metric).p_value < _ONE_STANDARD_ERROR
+
+    estimate = scores_with_intervals(task, tuned if wins else frozen, pairs)
+    start = job.start.model_copy(update={"head_only": not wins, "cross_validation": estimate})
+    return replace(job, start=start, plan=plan if wins else replace(plan, epochs=1))
