@@ -19,7 +19,7 @@ _SUFFIX = re.compile(
     r"(\.(gz|bz2|xz|zip))?$|\.(gz|bz2|xz|zip)$"
 )
 _NOT_DATA = re.compile(
-    r"readme|licen[cs]e|requirements|dataset_(infos?|dict)$|state$|run$|(dev|test)_predictions$|^[.~_]"
+    r"readme|licen[cs]e|requirements|dataset_(infos?|dict)$|state$|(dev|test)_predictions$|^[.~_]"
 )
 _SHARD = re.compile(r"[-_]\d+-of-(\d+)(-[0-9a-f]+)?$")
 
@@ -61,7 +61,8 @@ def _stem(file: str) -> str:
 
 def is_data(file: str) -> bool:
     name, stem = PurePosixPath(file).name.lower(), _stem(file).lower()
-    return bool(_SUFFIX.search(name) or name in _SPLIT_OF) and not _NOT_DATA.match(stem)
+    named = _SUFFIX.search(name) or name in _SPLIT_OF
+    return bool(named) and name != "run.json" and not _NOT_DATA.match(stem)
 
 
 def list_folder(folder: Path) -> list[str]:
@@ -86,7 +87,8 @@ def assign_files(
 
     `worth` settles between rivals: 2 for a file of labelled pairs, 1 for pairs, else 0.
     """
-    data = sorted(file for file in files if is_data(file) and table_side(file) is None)
+    data = sorted(filter(is_data, files))
+    data = [file for file in data if table_side(file) is None] or data
     wanted = [file for file in data if ("demo" in _words(_stem(file))) == demo]
     found: dict[str, list[str]] = {}
     for file in wanted:

@@ -19,99 +19,91 @@ def hold_out(
     pairs: Pairs, parts: int, kind: LabelKind, released: bool, notes: list[str]
 ) -> list[Pairs]:
     """What stays in train, then `parts` held-out tenths. Rows keep their order."""
-    rows = np.flatnonzero([label is not None for label in pairs.labels])
-    labels = [label for label in pairs.labels if label is not None]
-    numbers: dict[str, int] = {}
-    classes = np.array([numbers.setdefault(label, len(numbers)) for label in labels])
+    labels = [label for label in dict.fromkeys(pairs.labels) if label is not None]
+    strata: dict[str | None, int] = {label: at for at, label in enumerate(labels)}
     if kind.by_query:
         # Only queries with a right answer are scored, so every part needs some.
-        right = {label for label in numbers if (label_number(label) or 0) > 0}
-        right = right or {positive_label(order_labels(numbers), released)}
-        classes = np.array([label in right for label in labels], dtype=np.int64)
-    elif are_scores(numbers) if kind.scale is None else kind.scale:
-        classes[:] = 0
+        right = {label for label in labels if (label_number(label) or 0) > 0}
+        right = right or {positive_label(order_labels(labels), released)}
+        strata = {label: int(label in right) for label in labels}
+    elif are_scores(labels) if kind.scale is None else kind.scale:
+        strata = dict.fromkeys(labels, 0)
+    classes = np.fromiter(map((strata | {None: -1}).__getitem__, pairs.labels), np.int32)
+    labelled = classes >= 0
     ids = None if released else pairs.group_ids
     what = "groups" if ids else "queries" if kind.by_query else None
-    if what:
-        ids = ids or pairs.queries or pairs.text_a
-        keys = np.array(
-            [xxhash.xxh3_64_intdigest(key.encode(errors="replace")) for key in ids], np.uint64
-        )
-    else:
-        keys = pair_keys(pairs, either_order=True)
 
-    part_of_row = np.zeros(len(pairs), dtype=np.int64)
-    if not released:
-        known, units = np.unique(keys, return_inverse=True)
-        fewest = parts + 1 if kind.by_query else 2 * parts + 1
-        part_of_row = _by_hash(known, units[rows], classes, parts, fewest)[units]
-        if not what:
-            part_of_row[np.setdiff1d(np.arange(len(pairs)), rows, assume_unique=True)] = 0
-    if len(np.unique(part_of_row[rows])) <= parts and not what:
-        part_of_row[rows] = _deal(classes, parts)
-    elif released:
-        answered = np.zeros(pairs.groups.max() + 1, dtype=np.int64)
-        answered[pairs.groups[rows[classes > 0]]] = 1
-        labelled, part_of_query = np.unique(pairs.groups[rows]), np.zeros_like(answered)
-        part_of_query[labelled] = _deal(answered[labelled], parts)
-        part_of_row = part_of_query[pairs.groups]
-    if len(np.unique(part_of_row[rows])) <= parts:
+    def is_cut(part: np.ndarray) -> bool:
+        return np.count_nonzero(np.bincount(part[labelled])) > parts
+
+    part = np.zeros(len(pairs), np.int8)
+    if released and what:
+        answered = np.bincount(pairs.groups, classes > 0) > 0
+        queries, of_query = np.unique(pairs.groups[labelled]), np.zeros(len(answered), np.int8)
+        of_query[queries] = _deal(answered[queries], parts)
+        part = of_query[pairs.groups]
+    elif what:
+        names = (key.encode(errors="replace") for key in ids or pairs.queries or pairs.text_a)
+        keys = np.fromiter(map(xxhash.xxh3_64_intdigest, names), np.uint64)
+        part = _by_hash(keys, classes, parts, parts + 1 if kind.by_query else 2 * parts + 1)
+    elif not released:
+        part = (
+            _by_hash(pair_keys(pairs, either_order=True), classes, parts, 2 * parts + 1) * labelled
+        )
+    if not (what or is_cut(part)):
+        part[labelled] = _deal(classes[labelled], parts)
+    if not is_cut(part):
         raise PairtuneError(
             f"{pairs.source} has too few {what or 'labelled rows of each class'} to hold some out "
-            f"({len(rows):,} labelled rows in all). Add rows, or pass --dev_file."
+            f"({labelled.sum():,} labelled rows in all). Add rows, or pass --dev_file."
         )
-    cut = [take(pairs, np.flatnonzero(part_of_row == part)) for part in range(parts + 1)]
     sizes = [
-        f"{count(len(p), 'row')} as {name}"
-        for name, p in zip(("dev", "test"), cut[1:], strict=False)
+        f"{count((part == at).sum(), 'row')} as {name}" for at, name in ((1, "dev"), (2, "test"))
     ]
     how = f", by whole {what}" if what else ""
-    notes.append(f"Held out {' and '.join(sizes)} from {pairs.source}{how}.")
+    notes.append(f"Held out {' and '.join(sizes[:parts])} from {pairs.source}{how}.")
     if not what and pairs.text_b is not None:
-        notes += _key_advice(pairs)
-    return cut
+        # A handful of texts are prompts or classes, which every split should have.
+        distinct = [np.count_nonzero(np.diff(np.sort(keys))) + 1 for keys in text_keys(pairs)]
+        if keyed := [
+            (n, side) for n, side in zip(distinct, "ab", strict=True) if 5 <= n <= len(pairs) / 2
+        ]:
+            texts, side = min(keyed)
+            notes.append(
+                f"text_{side} repeats like a key ({texts:,} texts in {len(pairs):,} rows), so dev "
+                f"shares texts with train. To score on unseen ones: --group_column text_{side}"
+            )
+    return [take(pairs, np.flatnonzero(part == at)) for at in range(parts + 1)]
 
 
-def _key_advice(pairs: Pairs) -> list[str]:
-    distinct = [len(np.unique(keys)) for keys in text_keys(pairs)]
-    # A handful of texts are prompts or classes, which every split should have.
-    sides = [(n, side) for side, n in zip("ab", distinct, strict=True) if 5 <= n <= len(pairs) / 2]
-    return [
-        f"text_{side} repeats like a key ({n:,} texts in {len(pairs):,} rows), so held-out rows "
-        f"share texts with train. To score on unseen ones: --group_column text_{side}"
-        for n, side in sorted(sides)[:1]
-    ]
+def _by_hash(keys: np.ndarray, classes: np.ndarray, parts: int, fewest: int) -> np.ndarray:
+    """A part for each row, 0 being train. A row without a label has the class -1.
 
-
-def _by_hash(
-    keys: np.ndarray, units: np.ndarray, classes: np.ndarray, parts: int, fewest: int
-) -> np.ndarray:
-    """A part for each key, 0 being train. `units` and `classes` have each row's key and class.
-
-    A key's own value decides, so no other row can move it. The exception is a class so rare that
+    A row's key decides, so no other row can move it. The exception is a class so rare that
     chance gave some part none of it: if it has `fewest` keys, that part gets the nearest.
     """
-    mixed = (keys ^ (keys >> np.uint64(31))) * np.uint64(0xBF58476D1CE4E5B9)
-    chance = (mixed >> np.uint64(11)) / 2.0**53
-    part = np.where(chance < SHARE, 1, np.where((chance >= 1 - SHARE) & (parts > 1), 2, 0))
-    order = np.argsort(classes, kind="stable")
-    edges = np.flatnonzero(np.diff(classes[order])) + 1
-    members = (
-        [np.unique(each) for each in np.split(units[order], edges)]
-        if len(edges) < MAX_CLASSES
-        else []
-    )
-    members.sort(key=len)
-    everyone = np.unique(units)
-    for own, least in [*((each, fewest) for each in members), (everyone, parts + 1)]:
-        for wanted in (*range(1, parts + 1), 0):
-            if wanted in part[own] or (wanted and len(own) < least):
-                continue
-            richest = own[part[own] == np.bincount(part[own]).argmax()]
-            part[richest[np.abs(chance[richest] - (0.5, 0, 1)[wanted]).argmin()]] = wanted
-    for own in members:
-        if 0 not in part[own]:
-            part[own[0]] = 0
+    keys = (keys ^ (keys >> np.uint64(31))) * np.uint64(0xBF58476D1CE4E5B9)
+    part = (keys < np.uint64(SHARE * 2**64)).astype(np.int8)
+    if parts > 1:
+        part[keys >= np.uint64((1 - SHARE) * 2**64)] = 2
+
+    def supply(members: np.ndarray, wanted: int, least: int) -> None:
+        if wanted in (has := part[members]):
+            return
+        own = keys[members]
+        if len(np.unique(own)) >= least:
+            own = np.sort(own[has == np.bincount(has).argmax()])
+            part[keys == own[(len(own) // 2, 0, -1)[wanted]]] = wanted
+
+    sizes = np.bincount(classes[classes >= 0])
+    # The rarest class comes first, and there are no classes to speak of past the limit.
+    kinds = np.argsort(sizes, kind="stable").tolist() if len(sizes) <= MAX_CLASSES else []
+    for kind in (*kinds, None):
+        members = classes >= 0 if kind is None else classes == kind
+        for wanted in range(1, parts + 1):
+            supply(members, wanted, parts + 1 if kind is None else fewest)
+    for kind in kinds:
+        supply(classes == kind, 0, 1)
     return part
 
 

@@ -90,8 +90,11 @@ def order_labels(labels: Iterable[str | None]) -> tuple[str, ...]:
 
 
 def are_scores(labels: Iterable[str | None]) -> bool:
-    """Whether the labels are numbers, and not all whole ones."""
-    values = [label_number(label) for label in set(labels) if label is not None]
+    """Whether the labels are numbers, and neither all whole ones nor codes such as 1.1 and 1.10."""
+    distinct = {label for label in labels if label is not None}
+    if any(_CODE.fullmatch(label) and value_key(label) in distinct for label in distinct):
+        return False
+    values = list(map(label_number, distinct))
     numbers = [value for value in values if value is not None]
     # A stray word among many scores is a fault in a regression, not one class of hundreds.
     numeric = len(numbers) >= 0.9 * len(values)

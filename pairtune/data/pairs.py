@@ -50,9 +50,9 @@ class Pairs:
         return f"{self.source}, {self.unit} {self.lines[row]}"
 
     def take(self, rows: Sequence[int] | np.ndarray) -> "Pairs":
-        picked = np.asarray(rows, dtype=np.int64).tolist()
+        picked = np.ascontiguousarray(rows, dtype=np.int64)
         columns: dict[str, Any] = {
-            name: [cells[row] for row in picked]
+            name: [cells[row] for row in picked.data]
             for name in PER_ROW
             if (cells := getattr(self, name)) is not None
         }

@@ -44,10 +44,9 @@ def settle_labels(
     total = sum(counts, Counter[str]())
     comma = "decimal" if released else _comma(splits, total, known)
     spelling = _spellings(total, comma == "thousands", notes)
-    are_classes = not are_scores(spelling.values()) if kind.scale is None else not kind.scale
-    codes = not released and _keep_codes(
-        spelling, counts, known.codes or (are_classes and not kind.by_query), notes
-    )
+    codes = not released and (known.codes or _are_classes(spelling, kind))
+    if codes:
+        _keep_codes(spelling, counts, notes)
     classes = [_respell(each, spelling) for each in counts]
     # Beside other splits, one that is all -1 has had its labels hidden, even if -1 is a class.
     shown_as_class = minus_one == "class" or (
@@ -114,26 +113,33 @@ def _comma(splits: Sequence[Pairs], cells: Counter[str], known: Remembered) -> s
     )
 
 
-def _keep_codes(
-    spelling: dict[str, str], counts: list[Counter[str]], classes: bool, notes: list[str]
-) -> bool:
-    """Undo the respelling of class codes such as 007 and 1.10. Say whether labels are codes."""
+def _are_classes(spelling: dict[str, str], kind: LabelKind) -> bool:
+    if kind != GUESSED:
+        return not (kind.scale or kind.by_query)
+    # Sections run 1.1, 1.2 ... 1.10, while padded scores also give 1.50 and 2.00.
+    padded = [cell for cell in spelling if re.fullmatch(r"\d+\.\d+0", cell)]
+    sections = all(re.fullmatch(r"\d+\.[123]0", cell) for cell in padded)
+    return not are_scores(
+        [*spelling.values(), *(c for c in padded if sections and c[:-1] in spelling)]
+    )
+
+
+def _keep_codes(spelling: dict[str, str], counts: list[Counter[str]], notes: list[str]) -> None:
+    """Undo the respelling of class codes such as 007 and 1.10."""
     written = {cell: label_key(cell) for cell in spelling if label_number(cell) is not None}
-    twins: dict[str, str] = {}
+    twins: set[str] = set()
     for cells in counts:
         keys = {written[cell] for cell in cells if cell in written}
-        ways = Counter(map(value_key, keys)) if any(k != value_key(k) for k in keys) else Counter()
-        twins |= {key: key for key in keys if ways and ways[value_key(key)] > 1}
-    if not (classes or twins):
-        return False
+        ways = Counter(map(value_key, keys))
+        twins |= {key for key in keys if ways[value_key(key)] > 1}
     # Two spellings that never meet in one split are one class, saved by two programs.
     names: dict[str, str] = {}
     for cell in (cell for cells in counts for cell in cells if cell in written):
-        spelling[cell] = twins.get(written[cell]) or names.setdefault(spelling[cell], written[cell])
-    if twins and classes:
+        key = written[cell]
+        spelling[cell] = key if key in twins else names.setdefault(value_key(key), key)
+    if twins:
         one, two = sorted(twins, key=lambda key: (value_key(key), key))[:2]
         notes.append(f"{one} and {two} are read as two classes. If they are one, write them alike.")
-    return True
 
 
 def _spellings(counts: Counter[str], thousands: bool, notes: list[str]) -> dict[str, str]:

@@ -216,9 +216,9 @@ def _by_column(read: dict[str, Pairs], asked: bool, notes: list[str]) -> dict[st
     cells = pairs.split_names or []
     meaning = {cell: split_value(cell) for cell in dict.fromkeys(cells)}
     named = [split for split in SPLITS if split in meaning.values()]
-    if len(meaning) == 1 and not asked:
+    if len(named) < 2 and not asked:
         return read
-    if clash := [split for split in named[1:] if split in read]:
+    if clash := [split for split in named if split != "train" and split in read]:
         if asked:
             raise PairtuneError(
                 f"Both the split column of {pairs.source} and {read[clash[0]].source} give "

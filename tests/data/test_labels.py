@@ -22,7 +22,7 @@ from pairtune.data.labels import (
         ("4,2|0,5|3", "4.2|0.5|3"),
         ("1.1|1.10|1.2|1.0|1", "1.1|1.10|1.2|1|1"),
         ("007|012|7|100", "007|012|7|100"),
-        ("3.800|5.000|0.50", "3.8|5|0.5"),
+        ("3.800|5.000|0.50|3.8", "3.8|5|0.5|3.8"),
         ("1,790|990", "1790|990"),
         ("1,790|1,250,000|12", "1790|1250000|12"),
         ("1,790|0,500|3", "1.79|0.5|3"),
@@ -73,7 +73,7 @@ def test_keys_and_order():
 def test_only_fractions_mean_regression():
     assert not are_scores(["1", "2.0", "5", None])
     assert are_scores(["1", "2.5"])
-    assert not are_scores(["v1.5", "2.5"])
+    assert not are_scores(["v1.5", "2.5"]) and not are_scores(["1.1", "1.10"])
 
 
 @pytest.mark.parametrize(

@@ -89,7 +89,7 @@ class Columns:
         return joint.join(map(title, columns[:12])) + more
 
     def describe(self) -> str:
-        found = [role for role in (*TEXTS, "label", *_KEYS) if self.roles.get(role)]
+        found = [role for role in (*TEXTS, "label", "query", "group") if self.roles.get(role)]
         text = ", ".join(f"{role} = {self.listed(self.roles[role], ' + ')}" for role in found)
         if "text_b" not in found:
             text += " (both texts in one cell)" if self.separator else " (single texts)"
@@ -124,6 +124,14 @@ class Columns:
             notes.append(
                 f"Text that is not used: {self.listed(texts)}. To use it: --text_a_column or "
                 "--text_b_column, with commas between columns to be joined"
+            )
+        words = [at for at in spare if not self.holds[at].numeric and at not in texts]
+        splits = [at for at in spare if self.keys[at] == "split"]
+        splits = splits or [at for at in words if self.holds[at].splits]
+        if splits and len(self.holds[splits[0]].keys) > 1 and not self.options.split_column:
+            notes.append(
+                f"{self.listed(splits[:1])} is not used to split the rows. If it says train, dev "
+                "or test: --split_column"
             )
         if not (self.roles["text_b"] or self.separator or self.options.single_text):
             cells = self.holds[self.roles["text_a"][0]].cells
@@ -462,7 +470,7 @@ class Columns:
         holds, title = self.holds[at], self.titles[at]
         # A topic may well be what a single text is labelled with.
         paired = self.roles["text_b"] or self.separator
-        if paired and known.names_trait(title) and not self.aim.released:
+        if paired and (known.names_trait(title) or holds.splits) and not self.aim.released:
             return False
         if names_id(title) or names_aside(title) or not holds.values or holds.serial:
             return False

@@ -48,7 +48,7 @@ def find_body(
     """`sibling` is the header of another split, if that had one."""
     rows: Iterator[Row] = table.rows
     if table.names is None:
-        rows = (row for row in rows if _has_content(row[1]))
+        rows = (row for row in rows if any(map(cell_text, row[1])))
     head = list(islice(rows, SAMPLE_ROWS))
     for line, cells in head:
         check_columns(table.where(line), len(cells))
@@ -74,10 +74,6 @@ def find_body(
     if names is not None:
         names = [*names, *[""] * width][:width]
     return Body(names, width, head, chain(head, rows))
-
-
-def _has_content(cells: list[Any]) -> bool:
-    return any(map(cell_text, cells))
 
 
 def extent(cells: Sequence[Any]) -> int:

@@ -120,7 +120,8 @@ class Profile:
 
     @property
     def splits(self) -> bool:
-        return self._mostly([split_value(value) for value in self.values], 0.5)
+        some = self.values[:: len(self.values) // 50 + 1]
+        return self._mostly([is_short(value) and split_value(value) for value in some], 0.6)
 
     def admits(self, text: str) -> bool:
         """Whether a column of numbers or classes could hold this too."""

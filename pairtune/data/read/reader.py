@@ -58,6 +58,8 @@ def read_pairs(source: Source, options: Reading, *, remembered: Remembered | Non
     notes: list[str] = []
     reader = Reader(source, options, notes, remembered=remembered)
     (pairs,) = settle_labels([reader.read()], options.minus_one, notes, remembered=remembered)
+    if len(set(pairs.split_names or ())) > 1:
+        notes.append(f"All rows of {pairs.source} are used. To go by its split column: --data_dir")
     tell([*describe([reader]), *notes])
     return pairs
 

@@ -201,3 +201,9 @@ def test_unused_text_is_named(read, capsys):
 def test_numbered_columns_with_word_labels(read):
     rows = [(a, b, "agree" if y == "1" else "disagree") for a, b, y in ROWS * 6]
     assert read(headed(rows, names="012")) == rows
+
+
+def test_a_column_of_splits_is_named_and_is_no_label(read, capsys):
+    rows = [(a, b, split) for (a, b, _), split in zip(ROWS, ["train", "test"] * 2, strict=True)]
+    assert read(headed(rows, names=("text_a", "text_b", "part"))) == UNLABELLED
+    assert "'part' is not used to split the rows" in capsys.readouterr().err
