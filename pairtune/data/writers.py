@@ -107,10 +107,6 @@ def _same(one: Path, other: Path) -> bool:
         return False
 
 
-def check_output(path: Path, *, overwrite: bool, source: object = None) -> None:
-    output_path(path, overwrite=overwrite, inputs=[source])
-
-
 @contextmanager
 def open_writer(path: Path | None, columns: Sequence[str]) -> Iterator[Writer]:
     """A table in the format that `path` ends with, or CSV on stdout for None.
