@@ -15,6 +15,7 @@ from pairtune.utils.console import warn
 from pairtune.utils.errors import PairtuneError
 
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+_KEPT_KERNELS = 64  # Enough for the layers of one step to share theirs.
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,11 @@ class Hardware:
 def choose_hardware(wanted: Running) -> Hardware:
     device = _choose_device(wanted.device)
     cuda = device.type == "cuda"
+    if device.type == "cpu":
+        # In 16 bits, oneDNN and torch's wrapper of it each keep a kernel for the last 1,024 shapes,
+        # and few batches share a token count. They read these settings at their first use.
+        for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+            os.environ.setdefault(name, str(_KEPT_KERNELS))
     # Older cards only emulate bf16, though torch.cuda.is_bf16_supported() says that they have it.
     modern = cuda and torch.cuda.get_device_capability(device) >= (8, 0)
     precision: str = wanted.precision

@@ -1,4 +1,5 @@
 import os
+import subprocess
 import sys
 
 import pytest
@@ -58,3 +59,23 @@ def test_lack_of_memory_is_known_in_each_allocators_words():
     others = [windows, "Invalid buffer size: 20.00 GiB", "MPS backend out of memory"]
     assert all(map(out_of_memory, [here.value, *map(RuntimeError, others)]))
     assert not out_of_memory(RuntimeError("CUDA error: an illegal memory access was encountered"))
+
+
+PRODUCTS = """
+import torch, pairtune
+from pairtune.models.hardware import choose_hardware
+
+choose_hardware(pairtune.Config(device="cpu", precision="bf16"))
+with torch.backends.mkldnn.verbose(torch.backends.mkldnn.VERBOSE_ON_CREATION):
+    for rows in [*range(64, 264), 64, 64]:
+        torch.ones(rows, 64).bfloat16() @ torch.ones(64, 64).bfloat16()
+"""
+
+
+def test_onednn_forgets_the_kernels_of_old_shapes():
+    if not (torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()):
+        pytest.skip("needs oneDNN's bf16")
+    plain = {name: value for name, value in os.environ.items() if "CACHE_CAPACITY" not in name}
+    log = subprocess.check_output([sys.executable, "-c", PRODUCTS], env=plain, text=True)
+    made = [line for line in log.splitlines() if "create:cache_miss" in line and ",matmul," in line]
+    assert len(made) == 201
