@@ -1,5 +1,7 @@
 """An engine and examples for it, without the files of a whole run."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 from networks import tokens_for
