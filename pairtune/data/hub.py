@@ -77,9 +77,7 @@ def _list(repo: str, where: dict[str, Any], notes: list[str]) -> tuple[list[str]
             cached = Path(snapshot_download(repo, local_files_only=True, **where))
         except OSError:
             raise error from None
-        files = [
-            each.relative_to(cached).as_posix() for each in cached.rglob("*") if each.is_file()
-        ]
+        files = [p.relative_to(cached).as_posix() for p in cached.rglob("*") if p.is_file()]
         card = metadata_load(cached / "README.md") if "README.md" in files else None
         notes.append(f"Warning: the Hub is out of reach, so hf:{repo} is read from the cache.")
         return files, card and card.get("configs"), cached
@@ -147,8 +145,10 @@ def _from_card(
     if isinstance(entries, list) and isinstance(entries[0], dict):
         entries = {entry["split"]: entry["path"] for entry in entries}
     if not isinstance(entries, dict):
-        listed = folder or entries != "**"
-        return assign_files(address, matching(entries), False, notes) if listed else None
+        listed = matching(entries) if folder or entries != "**" else []
+        if any(map(split_named, listed)):
+            return assign_files(address, listed, False, notes)
+        return {"": listed} if listed else None
     found = {str(split): names for split, path in entries.items() if (names := matching(path))}
     return {split: found[name] for split, name in choose_names(address, found, notes).items()}
 

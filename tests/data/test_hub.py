@@ -59,7 +59,7 @@ def card(data_files, **more):
 REPOS = {
     "acme/star": (NESTED, card([{"split": "train", "path": "data/*.csv"}])),
     "acme/stars": (NESTED, card([{"split": "train", "path": ["data/**"]}])),
-    "acme/bare": (NESTED, card("./data/held/*.csv")),
+    "acme/bare": (NESTED, card("./data/**/*.csv")),
     "acme/within": (NESTED, card([{"split": "train", "path": "*.csv"}], data_dir="data")),
     "acme/suite": (SUITE, None),
     "acme/carded": (SUITE | {"README.md": f"---\n{json.dumps(CARD)}\n---\n".encode()}, CARD),
@@ -120,7 +120,7 @@ def test_a_subset_in_shards_with_class_names(hub, name):
     assert splits.test.labels == [None]
 
 
-@pytest.mark.parametrize(("name", "rows"), [("star", 4), ("stars", 5), ("bare", 1), ("within", 4)])
+@pytest.mark.parametrize(("name", "rows"), [("star", 4), ("stars", 5), ("bare", 5), ("within", 4)])
 def test_one_star_in_a_card_stays_within_its_folder(hub, name, rows):
     splits = read_splits(f"hf:acme/{name}", Reading(), hold_out=False)
     assert [len(pairs) for _, pairs in splits.items()] == [rows]

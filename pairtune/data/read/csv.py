@@ -5,13 +5,12 @@ import re
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain, islice
 from typing import Literal
 
 from pairtune.data.limits import MAX_CELL_CHARS, too_long
 from pairtune.data.read.header import TITLE_ROWS, names_columns
-from pairtune.data.read.profile import Shape
 from pairtune.data.read.settings import Reading
 from pairtune.data.read.table import Habits, Lines, Row, Table
 from pairtune.data.read.text import File
@@ -22,6 +21,7 @@ _ONE_COLUMN = "\x1f"
 # The less often a character occurs in prose, the more it means when every row has it.
 _WEIGHT = {"\t": 0.35, ";": 0.04, "|": 0.03, ",": 0.0}
 _SAMPLE_RECORDS = 300
+_NUMBER, _WORD = r"(?i) *+([-+\d.,e]*|n/?an?|null|none) *", r" *+[!-~]* *"
 
 Kind = Literal["sound", "stray", "doubtful", "endless"]
 """stray: a line with a quote that opens a cell and does not close it. doubtful: lines that are
@@ -72,8 +72,11 @@ class _Dialect:
     rows: Sequence[list[str]] = ()
 
     @cached_property
-    def shape(self) -> Shape:
-        return Shape(self.rows, self.width)
+    def narrow(self) -> dict[int, str]:
+        """The columns of numbers or single words, such as ids and labels, and their patterns."""
+        kinds = [_WORD] * (len(self.rows) > 2) + [_NUMBER] * bool(self.rows)
+        fit = ((at, kind) for at in range(min(self.width, 50)) for kind in kinds)
+        return {at: k for at, k in fit if all(re.fullmatch(k, row[at]) for row in self.rows)}
 
     @cached_property
     def sample(self) -> list[Record]:
@@ -85,7 +88,7 @@ class _Dialect:
                 break
         return found
 
-    @property
+    @cached_property
     def strays(self) -> int:
         return sum(kind == "stray" for *_, kind in self.sample)
 
@@ -110,12 +113,12 @@ class _Dialect:
 
     def is_row(self, cells: list[str]) -> bool:
         """Whether these cells are a row, and not prose that happens to hold separators."""
-        if self.mark == "\t" or self.width < 2:
-            return len(cells) >= self.width > 1
-        prose = not self.spaced and any(cell.startswith(" ") for cell in cells[1:])
-        return self.fills(cells) and (
-            not prose or bool(self.shape.narrow) and self.shape.fits(cells)
-        )
+        tabs = self.mark == "\t"
+        if self.width < 2 or not (len(cells) >= self.width if tabs else self.fills(cells)):
+            return False
+        if self.narrow:
+            return all(re.fullmatch(kind, cells[at]) for at, kind in self.narrow.items())
+        return tabs or self.spaced or not any(cell.startswith(" ") for cell in cells[1:])
 
     def share_of_rows(self, lines: list[str]) -> float:
         lines = [line for line in lines[:30] if line.strip()]
@@ -142,12 +145,10 @@ class _Dialect:
                     raise csv.Error
                 yield line
 
+        reader = partial(csv.reader, delimiter=self.mark, skipinitialspace=self.spaced, strict=True)
         while True:
-            rows = csv.reader(
-                feed(), delimiter=self.mark, skipinitialspace=self.spaced, strict=True
-            )
             try:
-                for cells in rows:
+                for cells in reader(feed()):
                     kind: Kind = "sound"
                     if len(taken) > 1:
                         share = self.share_of_rows(taken)
@@ -180,11 +181,9 @@ class _Dialect:
         """Whether the sample is as a CSV writer leaves it: even, with no quote in the open."""
         mark = re.escape(self.mark)
         row = re.compile(rf'(?:(?:"(?:[^"]++|"")*+"|[^"{mark}]*+)(?:{mark}|[\r\n]*\Z))++')
-        texts = ("".join(raw) for _, _, raw, _ in self.sample)
         widths = {len(cells) for _, cells, _, _ in self.sample}
-        return len(widths) == 1 < max(widths) and all(
-            '"' not in t or row.fullmatch(t) for t in texts
-        )
+        quoted = (text for *_, raw, _ in self.sample if '"' in (text := "".join(raw)))
+        return len(widths) == 1 < max(widths) and all(map(row.fullmatch, quoted))
 
     @cached_property
     def score(self) -> float:
@@ -233,10 +232,8 @@ def _find_separator(lines: Callable[[], Iterator[str]], options: Reading) -> str
 
 def _settle(dialect: _Dialect, options: Reading) -> _Dialect:
     """The dialect with the habits and the width that its sample shows."""
-    if (
-        dialect.strays
-        and (escaped := replace(dialect, backslashes=True)).strays < dialect.strays / 2
-    ):
+    escaped = replace(dialect, backslashes=True)
+    if dialect.strays and escaped.strays < dialect.strays / 2:
         dialect = escaped
     if dialect.looks_spaced:
         dialect = replace(dialect, spaced=True)
@@ -251,7 +248,7 @@ def _settle(dialect: _Dialect, options: Reading) -> _Dialect:
     rows = [cells for cells in rows if len(cells) >= width]
     while rows and width > 1 and not any(cells[width - 1].strip() for cells in rows):
         width -= 1
-    return replace(dialect, width=width, rows=rows[1:] or rows)
+    return replace(dialect, width=width, rows=rows[1:])
 
 
 def _uses_quoting(dialect: _Dialect, sibling: bool | None) -> bool | None:
@@ -271,9 +268,7 @@ def _uses_quoting(dialect: _Dialect, sibling: bool | None) -> bool | None:
         if kind == "stray":
             stray += 1
         elif kind == "doubtful":
-            apart = (dialect.split_plain(line) for line in raw[:30] if line.strip())
-            even = all(dialect.is_row(each) and dialect.shape.fits(each) for each in apart)
-            proofs += not even or bool(re.search(f'""|"{mark}"', "".join(raw)))
+            proofs += bool(re.search(f'""|"{mark}"', "".join(raw)))
             merged += 1
         elif kind == "endless" or len(raw) > 1:
             return True
@@ -294,13 +289,7 @@ def _uses_quoting(dialect: _Dialect, sibling: bool | None) -> bool | None:
     if not (wrapped or stray or merged or torn):
         return None
     # Strays do not pair up neatly time after time.
-    if (
-        wrapped >= 0.9 * rows
-        and wrapped > against
-        or proofs > against
-        or merged > 2
-        and not against
-    ):
+    if proofs > against or (merged > 2 and not against) or wrapped >= max(0.9 * rows, against + 1):
         return True
     if against or merged:
         return not tabs and wrapped > against + merged
@@ -308,7 +297,7 @@ def _uses_quoting(dialect: _Dialect, sibling: bool | None) -> bool | None:
 
 
 def _quoted_rows(file: File, dialect: _Dialect) -> Generator[Row, None, None]:
-    source, strays, spanning, doubtful = file.source, Lines(), Lines(), Lines()
+    source, notes, strays, spanning, doubt = file.source, file.notes, Lines(), Lines(), ""
     for line, cells, raw, kind in dialect.records():
         if kind == "endless":
             raise too_long(f"{source}, line {line}", "the quoted cell")
@@ -319,27 +308,21 @@ def _quoted_rows(file: File, dialect: _Dialect) -> Generator[Row, None, None]:
                     "short. Save or download it again, or mend the row."
                 )
             strays.add(line)
-        elif kind == "doubtful" and file.options.quotes == "auto":
-            if not doubtful:
-                doubt = (
-                    f"{source}, line {line}: a quote opens here and closes on line "
-                    f"{line + len(raw) - 1}, which makes one row of {len(raw):,} lines that look "
-                    "like rows. If the quotes are stray, remove them, or pass --quotes text if no "
-                    "quote in the file wraps a cell. If this is one row, pass --quotes quoting."
-                )
-                file.notes.append(f"Warning: {doubt}")
-            doubtful.add(line)
+        elif kind == "doubtful" and file.options.quotes == "auto" and not doubt:
+            doubt = (
+                f"{source}, line {line}: a quote opens here and closes on line "
+                f"{line + len(raw) - 1}, which makes one row of {len(raw):,} lines that look like "
+                "rows. If the quotes are stray, remove them, or pass --quotes text if no quote in "
+                "the file wraps a cell. If this is one row, pass --quotes quoting."
+            )
+            notes.append(f"Warning: {doubt}")
         elif len(raw) > 1:
             spanning.add(line)
-        if strays and doubtful:
+        # A file with a stray quote is no writer's, so its doubtful rows cannot be trusted.
+        if doubt and strays:
             raise PairtuneError(doubt)
         yield line, cells
-    for found, what in [
-        (strays, f"Warning: {source}: kept a quote that wraps no cell as text, on"),
-        (
-            doubtful if doubtful.count > 1 else None,
-            f"Warning: {source}: quotes join such lines from",
-        ),
-        (spanning, f"{source}: a quoted text runs over several lines from"),
-    ]:
-        file.notes += [f"{what} {found.listed()}."] if found else []
+    if strays:
+        notes.append(f"Warning: {source}: kept a stray quote as text on {strays.listed()}.")
+    if spanning:
+        notes.append(f"{source}: a quoted text runs over several lines from {spanning.listed()}.")

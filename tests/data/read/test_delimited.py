@@ -120,6 +120,12 @@ def test_prose_over_several_lines_is_one_cell(read):
     assert read('text_a,text_b\nHi,"Dear Sir\nthanks, bye"\n')[0][1] == "Dear Sir\nthanks, bye"
 
 
+def test_thousands_in_a_cell_of_two_lines_raise_no_doubt(read, capsys):
+    price = "It was 2,400 crowns.\nHe gave 2,400 or 2,500 for it."
+    assert read(headed([("A b.", f'"{price}"', "1"), *ROWS])) == [("A b.", price, "1"), *ROWS]
+    assert "Warning" not in capsys.readouterr().err
+
+
 def test_a_line_break_in_the_first_row_without_a_header(read):
     assert read(
         text([("1", '"One line,\nand another."', "A text.")], "\t") + "0\tA b.\tC d.\n"
