@@ -1,6 +1,6 @@
 """CPU time and peak memory of `pairtune check` and of preparing data, as the number of rows grows.
 
-    python utils/benchmark_data.py [--rows 100000 1000000] [--words 20] [--model NAME]
+    python utils/benchmark_data.py [--rows 100000 1000000] [--words 20] [--unused 0]
 
 Each stage runs in a new process, on a generated CSV and an empty cache. Preparing is what a
 training run does before its first step, but for loading weights: read, hold out dev and test,
@@ -27,7 +27,7 @@ from pairtune.utils.console import table
 STAGES = {"check": "check", "prepare": "prepare", "prepare again": "prepare"}
 
 
-def generate(path: Path, rows: int, words: int) -> None:
+def generate(path: Path, rows: int, words: int, unused: int) -> None:
     """Sentences over a Zipf-distributed vocabulary: real words, then a long tail of coined ones."""
     rng = random.Random(0)
     sample = (sample_folder() / "train.csv").read_text("utf-8").replace(",", " ")
@@ -44,13 +44,13 @@ def generate(path: Path, rows: int, words: int) -> None:
 
     with path.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file)
-        writer.writerow(["text_a", "text_b", "label"])
+        writer.writerow(["text_a", "text_b", "label", *(f"x{n}" for n in range(unused))])
         pair = sentence(), sentence()
         for _ in range(rows):
             # One row in a hundred repeats, so that there is something to find.
             if rng.random() > 0.01:
                 pair = sentence(), sentence()
-            writer.writerow([*pair, rng.randint(0, 1)])
+            writer.writerow([*pair, rng.randint(0, 1), *rng.choices(range(1000), k=unused)])
 
 
 def check(path: str, model: str) -> float:
@@ -108,6 +108,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--rows", type=int, nargs="+", default=[100_000, 1_000_000])
     parser.add_argument("--words", type=int, default=20, help="mean words in a text")
+    parser.add_argument("--unused", type=int, default=0, help="columns of numbers to add")
     parser.add_argument("--model", default="google-bert/bert-base-uncased")
     parser.add_argument("--stage", help=argparse.SUPPRESS)
     parser.add_argument("--file", help=argparse.SUPPRESS)
@@ -121,7 +122,7 @@ def main() -> None:
     for rows in args.rows:
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "pairs.csv")
-            generate(path, rows, args.words)
+            generate(path, rows, args.words, args.unused)
             size = f"{path.stat().st_size / 2**20:,.0f}"
             for name, stage in STAGES.items():
                 print(f"{name}, {rows:,} pairs...", file=sys.stderr)

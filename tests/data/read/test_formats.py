@@ -14,6 +14,7 @@ import zipfile
 import openpyxl
 import pandas as pd
 import pytest
+import xopen
 from pair_rows import NAMES, ROWS, headed, text
 
 from pairtune.data.read.reader import read_pairs, stream_rows
@@ -58,6 +59,12 @@ FORMATS = {
 @pytest.mark.parametrize("pack", [bytes, gzip.compress, bz2.compress, lzma.compress, zipped])
 def test_every_format_under_the_name_csv(read, form, pack):
     assert read(pack(FORMATS[form])) == ROWS
+
+
+def test_zstd(read, tmp_path):
+    with xopen.xopen(tmp_path / "pairs.csv.zst", "w", threads=0) as file:
+        file.write(headed())
+    assert read(tmp_path / "pairs.csv.zst") == ROWS
 
 
 def test_a_download_that_the_browser_unpacked(read, write):
