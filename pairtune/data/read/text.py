@@ -23,7 +23,7 @@ from pairtune.utils.errors import PairtuneError
 
 ZIP = b"PK\x03\x04"
 _MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-_UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
+_UNICODE = ["utf-8", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
 _CLIPPED_QUOTE = re.compile(rb"\xe2\x80(?![\x80-\xbf])")
 
 
@@ -153,7 +153,10 @@ def _pieces(stream: IO[Any], size: int = 2**20) -> Iterator[Any]:
 
 def _detect(file: File) -> str:
     data = file.magic
-    if b"\0" not in data and not data.startswith(_MARKS):
+    if data.startswith(codecs.BOM_UTF8):
+        return "utf-8"
+    # UTF-16 and UTF-32 have a NUL beside each line feed, and cannot be cut into lines as bytes.
+    if 2 * data.count(0) <= data.count(b"\n") and not data.startswith(_MARKS):
         # Only lines outside ASCII tell encodings apart, and the first may be far down.
         lines, size = [], 0
         with file.open() as stream:
@@ -178,7 +181,7 @@ def _detect(file: File) -> str:
             f"{file.source} is not text, nor an xlsx or Parquet file. Save it as CSV, or pass "
             "--encoding if it is text."
         )
-    name = codecs.lookup(found["encoding"]).name.removesuffix("-sig")
+    name = codecs.lookup(found["encoding"]).name
     if not name.startswith("utf"):
         word = re.search(r"\w{0,8}[^\x00-\x7f]+\w*", data.decode(name, "replace"))
         if word is None:

@@ -44,8 +44,14 @@ def test_a_line_that_is_longer_than_the_sample(read, encoding, shift):
     assert read(headed(rows).encode(encoding)) == rows
 
 
-def test_a_few_broken_bytes_leave_the_rest_as_utf8(read, capsys):
-    content = headed([("Un café", "Un thé", "1"), ("Bad X byte", "Fine", "0")]).encode()
+def test_a_stray_nul_hides_no_code_page(read):
+    rows = [("Padded\0", "Fine", "0"), *ROWS * 100, (*PAGES[5][1:], "1")]
+    assert read(headed(rows).encode("cp1252")) == rows
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+def test_a_few_broken_bytes_leave_the_rest_as_utf8(read, capsys, encoding):
+    content = headed([("Un café", "Un thé", "1"), ("Bad X byte", "Fine", "0")]).encode(encoding)
     rows = read(content.replace(b"X", b"\xff"))
     assert rows == [("Un café", "Un thé", "1"), ("Bad \ufffd byte", "Fine", "0")]
     assert "line 3" in capsys.readouterr().err
