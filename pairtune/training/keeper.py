@@ -55,7 +55,8 @@ class Keeper(Watcher):
     def __exit__(self, kind: type | None, error: BaseException | None, *_: object) -> None:
         with self._listening:
             try:
-                if isinstance(error, CaptureSpoiled) and self.world.leads:
+                # Saving needs every process, and the others are still inside the step.
+                if isinstance(error, CaptureSpoiled) and self.world.size == 1:
                     self._save_state()
                     self.store.wait()
                     note(f"Saved at step {self.history.step} of {self.schedule.steps}.")

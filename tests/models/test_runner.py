@@ -3,8 +3,10 @@ import pytest
 import torch
 from engines import CPU, engine_for
 from networks import texts, tokens_for
-from tiny import random_classifier, save_random_model, tokenizer_for
+from runs import trainer_for
+from tiny import made_up_rows, random_classifier, save_random_model, tokenizer_for
 
+import pairtune
 from pairtune.models.build import build_network
 from pairtune.models.hardware import Hardware
 from pairtune.models.runner import Runner
@@ -69,3 +71,20 @@ def test_a_model_with_one_segment_type_reads_zero_whatever_its_tokenizer_gives(p
     network = build_network(model, tokenizer, Hardware(CPU.device, "fp32", packed), 128)
     np.testing.assert_allclose(Runner(network, CPU.device, 3).outputs(tokens), expected, atol=1e-5)
     assert capsys.readouterr().err == ""
+
+
+@pytest.mark.parametrize(
+    ("encoder", "precision", "mean"), [("cross", "bf16", 2003.9), ("bi", "fp16", 250_000)]
+)
+def test_a_16_bit_run_scores_on_its_labels_scale(encoder, precision, mean, random_bert, tmp_path):
+    """The labels lie within 1 of their mean, so rounding the mean would swamp the loss."""
+    for split, count in (("train", 96), ("dev", 12), ("test", 12)):
+        rows = made_up_rows(count, "regression", seed=len(split))
+        lines = [f"{a},{b},{mean + (label - 140) / 50:.2f}\n" for a, b, label in rows]
+        (tmp_path / f"{split}.csv").write_text("".join(["text_a,text_b,label\n", *lines]))
+    train = trainer_for(random_bert, tmp_path, task="regression", precision=precision, epochs=1)
+    run = train(tmp_path / "run", encoder=encoder)
+    again = pairtune.evaluate(run.output_dir, tmp_path, precision=precision)
+    assert run.test["loss"] < 2 and again["test"]["loss"] == pytest.approx(
+        run.test["loss"], abs=0.05
+    )

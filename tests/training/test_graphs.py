@@ -8,8 +8,11 @@ import pytest
 import torch
 from engines import CPU, KINDS, engine_for, engine_of_kind, examples_for
 from networks import assert_near
+from runs import before_step, killed_at, results_of, trainer_for
 from tiny import PACKED, save_random_model
 
+from pairtune import PairtuneError
+from pairtune.models.hardware import Hardware
 from pairtune.training import graphs
 from pairtune.training.graphs import CaptureSpoiled
 from pairtune.training.optimizer import Optimizer
@@ -187,3 +190,34 @@ def test_a_capture_that_spoils_the_device_leaves_the_state(tape, random_bert, ca
     with pytest.raises(CaptureSpoiled, match="--no_graphs"):
         train(engine, same, [1])
     torch.testing.assert_close(train(engine, same, []), before, atol=0, rtol=0)
+
+
+@pytest.fixture
+def run(tape, random_bert, data, monkeypatch):
+    """Whole runs, with graphs on."""
+    monkeypatch.setattr(
+        "pairtune.models.hardware.Hardware",
+        lambda *args, **rest: Hardware(*args, **rest | {"graphs": True}),
+    )
+    return trainer_for(random_bert, data, epochs=2)
+
+
+def test_a_killed_run_resumes_bit_for_bit(run, tmp_path):
+    assert run(tmp_path / "whole")["engine"]["graph_count"] > 1
+    with killed_at(9):
+        run(tmp_path / "cut", save_steps=4)
+    run(tmp_path / "cut", save_steps=4, resume=True)
+    assert results_of(tmp_path / "cut") == results_of(tmp_path / "whole")
+
+
+def test_a_run_is_saved_when_a_capture_spoils_the_device(run, tape, tmp_path, capsys):
+    run(tmp_path / "whole")
+    with (
+        pytest.MonkeyPatch.context() as patch,
+        before_step(2, lambda: tape.spoil(patch, for_good=True)),
+        pytest.raises(PairtuneError, match="--resume --no_graphs"),
+    ):
+        run(tmp_path / "cut")
+    run(tmp_path / "cut", resume=True, graphs=False)
+    assert "Resuming at step 1 of 12" in capsys.readouterr().err
+    assert results_of(tmp_path / "cut") == results_of(tmp_path / "whole")
