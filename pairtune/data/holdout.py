@@ -34,7 +34,7 @@ def hold_out(
     what = "groups" if ids else "queries" if kind.by_query else None
 
     def is_cut(part: np.ndarray) -> bool:
-        return np.count_nonzero(np.bincount(part[labelled])) > parts
+        return int(np.count_nonzero(np.bincount(part[labelled]))) > parts
 
     part = np.zeros(len(pairs), np.int8)
     if released and what:

@@ -154,4 +154,5 @@ def positive_label(labels: Sequence[str], released: bool = False) -> str:
             return bool(_POSITIVE.fullmatch(words)), not says_no, size
         return _lean(label), not re.match("(not?|non|не) |[不非]", words), size
 
-    return (not released and known_positive(labels)) or max(reversed(labels), key=lean)
+    guess = max(reversed(labels), key=lean)
+    return guess if released else known_positive(labels) or guess

@@ -79,10 +79,10 @@ def read_splits(
     if hold_out and options.max_rows and "dev" in found and not any(named["dev"].labels):
         named, readers, said = read(whole_train=True)
     tables = {records.source for reader in readers for records in reader.records.values()}
-    if spare := [file.name for file in spare if str(file) not in tables]:
-        more = f" and {len(spare) - 8:,} more" * (len(spare) > 8)
+    if unread := [file.name for file in spare if str(file) not in tables]:
+        more = f" and {len(unread) - 8:,} more" * (len(unread) > 8)
         notes.append(
-            f"Not read: {', '.join(spare[:8])}{more}. To use a file: --train_file, --dev_file or "
+            f"Not read: {', '.join(unread[:8])}{more}. To use a file: --train_file, --dev_file or "
             "--test_file"
         )
     notes = list(dict.fromkeys([*notes, *describe(readers), *said]))
@@ -183,8 +183,8 @@ def _locate(
             str(source), left, options.demo, notes, None if released else worth
         )
     used = {file for names in files.values() for file in names}
-    spare = [f for f in sorted(data) if f not in used and ("demo" in f.lower()) == options.demo]
-    spare = [home / file for file in spare if not any(file in line for line in notes)]
+    others = [f for f in sorted(data) if f not in used and ("demo" in f.lower()) == options.demo]
+    spare = [home / file for file in others if not any(file in line for line in notes)]
     return _with(flagged, {s: [(home / file, None) for file in files[s]] for s in files}), spare
 
 

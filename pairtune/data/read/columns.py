@@ -76,6 +76,9 @@ class Columns:
         taken = {at for role in (*TEXTS, "label", "split") for at in self.roles.get(role, ())}
         return [at for at in range(self.width) if at not in taken]
 
+    def holds_nested(self) -> bool:
+        return any(self.holds[at].nested for columns in self.roles.values() for at in columns)
+
     @property
     def guessed(self) -> bool:
         return any(self.by[role] == "content" for role in self.roles if self.roles[role])
@@ -298,12 +301,9 @@ class Columns:
         if not self.names:
             return
         usual = self._known_pair()
-        # Beside sentence1 and sentence2, other twins are notes on them; a title is one field.
-        if len(self._open_texts()) == 2 and (not usual or "title" in usual[0]):
-            twins = self._twins()
-            if len(twins) > 1 or (twins and not usual):
-                for role, columns in zip(TEXTS, zip(*twins, strict=True), strict=True):
-                    self.give(role, columns, "name")
+        if len(self._open_texts()) == 2 and (twins := self._twins(usual)):
+            for role, columns in zip(TEXTS, zip(*twins, strict=True), strict=True):
+                self.give(role, columns, "name")
         if usual:
             # If a flag took one of the two, the other is the other text.
             self._take("text_a", usual)
@@ -326,7 +326,7 @@ class Columns:
         self._take("text_a", firsts)
         self._take("text_b", seconds)
 
-    def _twins(self) -> list[tuple[int, int]]:
+    def _twins(self, usual: tuple[str, str] | None) -> list[tuple[int, int]]:
         """Columns whose names differ only as 1 does from 2, or left from right."""
         sides = {side: at for at in self.free() if (side := side_of(self.titles[at]))}
         twins = [
@@ -335,17 +335,22 @@ class Columns:
             if side == 0 and (field, mark, 1) in sides and not known.is_no_field(field)
             if not (names_id(self.titles[at]) or self.holds[at].nested)
         ]
-        texts = [
-            (a, b)
-            for a, b in twins
-            if self._could_be_text(a) and self._could_be_text(b) and not names_aside(self.titles[a])
+        texts = [(a, b) for a, b in twins if self._could_be_text(a) and self._could_be_text(b)]
+        prose = [
+            (a, b) for a, b in texts if self.holds[a].prose and not names_aside(self.titles[a])
         ]
-        prose = [(a, b) for a, b in texts if self.holds[a].prose]
-        # Numbered words such as tag1 and tag2 may be anything, but left and right are sides.
-        sided = [(a, b) for a, b in texts if (side_of(self.titles[a]) or "..")[1] not in "1a"]
-        if (prose or sided) and len(twins) > 1 and not self.aim.released:
-            return twins
-        return prose if len(prose) == 1 else []
+        if usual and "title" not in usual[0]:
+            # Beside sentence1, offsets are no fields, and clean_sentence1 is the same text again.
+            again = [a for a, _ in prose if usual[0][:-1] in self.keys[a] != usual[0]]
+            twins = [(a, b) for a, b in prose if a not in again]
+        if len(twins) > 1 and not self.aim.released:
+            paired = {at for twin in twins for at in twin}
+            others = (at for at in self.free() if at not in paired and self._could_be_text(at))
+            if usual and usual[0] not in {self.keys[a] for a, _ in twins}:
+                return []
+            if prose or (texts and not any(self.holds[at].prose for at in others)):
+                return twins
+        return prose if len(prose) == 1 and not usual else []
 
     def _texts_by_content(self) -> None:
         if not (roles := self._open_texts()):

@@ -112,12 +112,14 @@ def side_of(name: str) -> tuple[str, str, int] | None:
 
 def is_no_field(field: str) -> bool:
     """Whether twin columns such as label1 and label2 are about the texts, and no part of them."""
-    about = re.search(r"\b(parse|len|length|count|annotator|rater|source|url)\b", field)
+    about = re.search(r"\b(parse|token|lemma|len\b|length|count\b|annot|rater|source|url)", field)
     return bool(about) or names_id(field) or name_key(field) in {*CLASSES, *SCORES}
 
 
 def field_names(names: list[str]) -> list[str]:
     """The columns' names without the side that they share, so that both texts read alike."""
+    if len({name.rpartition(".")[0] for name in names}) == 1:
+        names = [name.rpartition(".")[2] for name in names]
     sides = [side_of(name) for name in names]
     shared = len({side and side[1:] for side in sides}) == 1
     return [
@@ -139,7 +141,7 @@ def is_known(name: str) -> bool:
     if name.rstrip().endswith((".", "?", "!")):
         return False
     return name_key(name) in _KNOWN or bool(
-        re.fullmatch(r"\w{1,20}(_id| ?ID)|q?id_?[12]", name.strip())
+        re.fullmatch(r"\w{1,20}([_-]id| ?ID)|q?id_?[12]|id[A-Z]\w+", name.strip())
     )
 
 

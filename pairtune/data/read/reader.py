@@ -95,7 +95,8 @@ def source_rows(pairs: Pairs) -> Iterator[Chunk]:
         return _in_chunks(pairs, _ROWS)
     wanted = dict(zip(pairs.places.tolist(), range(len(pairs)), strict=True))
     found: dict[int, list[object]] = {}
-    names, start = [], 0
+    names: list[str] = []
+    start = 0
     with suppress(PairtuneError):
         for reopen in pairs.origin:
             reader = reopen([])
@@ -276,19 +277,9 @@ class Reader:
                 plain = Columns(name, body, aim).choose()
         except PairtuneError as error:
             refusal = error
-        whole = plain and plain.roles["label"]
-        whole = (
-            whole
-            and plain
-            and not any(plain.holds[plain.roles[r][0]].nested for r in ("text_a", "label"))
-        )
-        inner = any(
-            "." in (c.name or "")
-            for _, r in aim.memory or ()
-            if isinstance(r, Role)
-            for c in r.columns
-        )
-        if (inner or not whole) and (plain or refusal) and (shape := shapes.nested(body)):
+        flat_enough = plain and plain.roles["label"] and not plain.holds_nested()
+        inner = any("." in name for name in (aim.memory or Remembered()).names())
+        if (inner or not flat_enough) and (plain or refusal) and (shape := shapes.nested(body)):
             try:
                 flat = Columns(name, shape.body, aim).choose()
                 if not (plain and flat.guessed and not inner):

@@ -97,6 +97,11 @@ class Remembered(BaseModel, frozen=True):
     comma: str | None = None
     """In a label, "decimal" or "thousands"."""
 
+    def names(self) -> list[str]:
+        """Those of the columns that were read."""
+        roles = (role for _, role in self if isinstance(role, Role))
+        return [column.name for role in roles for column in role.columns if column.name]
+
     @classmethod
     def from_flags(cls, config: Mapping[str, Any]) -> "Remembered":
         """What the "config" of a 0.1.0 run.json tells: only the flags that were given."""

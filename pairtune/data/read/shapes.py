@@ -143,9 +143,11 @@ def link_tables(columns: Columns, source: Any) -> dict[str, Any]:
         ids = [ids[0], -1] if first else [-1, ids[0]]
 
     def table_for(at: int, side: int) -> Path | None:
-        stem = re.sub(r"\bid\b|[\d ]", "", name_words(titles[at])).removesuffix("y")
+        stem = re.sub(r"\bid\b|[\d ]", "", name_words(titles[at]))
         others = [file for file in beside if table_side(file.name) is None]
-        named = [file for file in others if len(stem) > 2 and stem in name_key(file.stem)]
+        named = [
+            file for file in others if len(stem) > 2 and stem.rstrip("y") in name_key(file.stem)
+        ]
         own = [file for file in named if path and split_named(file.name) == split_named(path.name)]
         shared = [file for file in named or others if not split_named(file.name)]
         found = sided[side] or own or (shared if named or len(twins) == 2 else [])

@@ -49,6 +49,8 @@ def laid_out(names, layout, repeat=1):
         ("|left one|other one|ok", "{n}|{a}|{b}|{y}"),
         ("0|1|2", "{a}|{b}|{y}"),
         ("question|evidence|claim|label", "Who asks {n}?|{b}|{a}|{y}"),
+        ("text_a|text_b|clean_text_a|clean_text_b|label", "{a}|{b}|{b}|{a}|{y}"),
+        ("sentence1|sentence2|start1|start2|label", "{a}|{b}|{n}|{n}|{y}"),
         ("text_a|text_b|1", "{a}|{b}|{y}"),
         ("question|answer|1", "{a}|{b}|{y}"),
         ("text_a|text_b|topic|ok", "{a}|{b}|3|{y}"),

@@ -127,3 +127,9 @@ def test_a_changed_file_gives_no_row_of_another_pair(write, capsys):
     write(headed(ROWS[::-1]))
     assert next(source_rows(pairs)).rows == [list(row) for row in ROWS]
     assert "has changed" in capsys.readouterr().err
+
+
+def test_a_title_joins_its_text(read):
+    rows = [("Ferry times", ROWS[0][0], "Boat hours", ROWS[0][1], "1")]
+    ((first, *_),) = read(headed(rows, names=("title_1", "text_1", "title_2", "text_2", "label")))
+    assert first == f"title: Ferry times; text: {ROWS[0][0]}"
