@@ -49,3 +49,20 @@ def test_a_pickled_estimator_predicts_as_it_did():
     np.testing.assert_allclose(estimator.predict_proba(EXPECTED["pairs"]), expected, atol=1e-5)
     assert estimator.predict(EXPECTED["pairs"]).tolist() == [-1, -1, -1]
     assert clone(estimator).get_params()["learning_rate"] == 0.02
+
+
+@pytest.mark.parametrize("name", ["held_out", "held_out_ranking"])
+def test_a_run_that_held_out_its_own_rows_finds_them(name):
+    record, scores = record_of(Path(name)), pairtune.evaluate(name, "one_file.csv", device="cpu")
+    for split in ("dev", "test"):
+        assert scores[split]["loss"] == pytest.approx(record[split]["loss"], rel=1e-4)
+
+
+def test_a_complete_run_is_reported_with_every_key_that_it_stored():
+    frames = [pd.read_csv(f"data/{split}.csv") for split in ("train", "dev", "test")]
+    stored, run = (
+        record_of(Path("complete")),
+        pairtune.train(*frames, output_dir="complete", resume=True),
+    )
+    config = stored.pop("config") | {"preset": "auto"}
+    assert stored.items() <= run.to_dict().items() and config.items() <= run["config"].items()

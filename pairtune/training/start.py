@@ -100,7 +100,7 @@ def choose_model(config: Config, task: Task, splits: dict[str, Pairs], hardware:
         return f"--preset {preset} ({_about(seconds(presets[preset]))})" if differs else otherwise
 
     note(
-        f"Model: {model.name}, because the text is {_LANGUAGES[language]} and {why}. "
+        f"Model: {model.name}, because the text is {_LANGUAGES[language]}, and {why}. "
         f"Expect {_about(seconds(model))}. "
         f"Faster: {other('fast', presets['fast'].cost < model.cost, '--freeze_layers 3')}. "
         f"Better: {other('best', _could_gain(model, presets, config), '--seeds 5')}."
@@ -158,7 +158,9 @@ def _seconds(
 
 
 def _about(seconds: float) -> str:
-    return "about " + humanize.naturaldelta(60 * round(seconds / 60) or 10 * round(seconds / 10))
+    if seconds < 95:
+        return f"about {round(seconds, -1):.0f} seconds"
+    return f"about {humanize.naturaldelta(60 * round(seconds / 60))}"
 
 
 def _is_downloaded(model: Model) -> bool:

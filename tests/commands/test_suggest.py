@@ -1,0 +1,54 @@
+import numpy as np
+import pandas as pd
+import pytest
+from tiny import made_up_rows
+
+import pairtune
+from pairtune.cli import main
+
+
+@pytest.fixture
+def pool():
+    rows = made_up_rows(200, seed=21, most_words=3)
+    frame = pd.DataFrame(rows, columns=["text_a", "text_b", "label"]).drop(columns="label")
+    return frame.rename_axis("id").reset_index()
+
+
+def test_the_least_certain_rows_are_picked(trained_run, pool):
+    picked = pairtune.suggest(trained_run, pool, top=10).to_frame()
+    margins = np.abs(pairtune.load(trained_run).predict_proba(pool)[:, 0] - 0.5)
+    assert len(picked) == 10 and list(picked) == [*pool, "label"] and picked.label.isna().all()
+    assert margins[picked.id].max() <= np.sort(margins)[14]
+
+
+def test_near_copies_and_the_runs_own_rows_are_left_out(trained_run, pool):
+    first = pairtune.suggest(trained_run, pool, top=1).to_frame().drop(columns="label")
+    copies = [first.assign(text_a=first.text_a + end) for end in ("", ".", " !")]
+    own = [pd.read_csv(trained_run.parent / f"data/{s}.csv") for s in ("train", "dev", "test")]
+    swapped = pd.concat(own).rename(columns={"text_a": "text_b", "text_b": "text_a"})
+    mixed = pd.concat([*copies, swapped.drop(columns="label").assign(id=-1)])
+    assert pairtune.suggest(trained_run, mixed, top=50).to_frame().id.tolist() == [first.id[0]]
+
+
+def test_the_filled_in_file_trains_as_it_is(trained_run, pool, train, tmp_path):
+    pool.to_csv(tmp_path / "pool.csv", index=False)
+    flags = ["--file", str(tmp_path / "pool.csv"), "--output", str(tmp_path / "next.csv")]
+    assert main(["suggest", "--checkpoint", str(trained_run), "--top", "60", *flags]) == 0
+    header, *lines = (tmp_path / "next.csv").read_text(encoding="utf-8").splitlines()
+    filled = [line + ("yes", "no")[at % 2] for at, line in enumerate(lines)]
+    (tmp_path / "next.csv").write_text("\n".join([header, *filled]), encoding="utf-8")
+    run = train(tmp_path / "run", data_dir=tmp_path / "next.csv", epochs=1)
+    assert run["labels"] == ["no", "yes"]
+    assert sum(split["rows"] for split in run["data"].values()) == 60
+
+
+def test_the_pools_own_label_column_is_used_and_emptied(trained_run, pool, capsys):
+    pool.insert(1, "label", "yes")
+    picked = pairtune.suggest(trained_run, pool, top=3).to_frame()
+    assert list(picked) == list(pool) and picked.label.isna().all()
+    assert "left empty" in capsys.readouterr().err
+
+
+def test_a_model_of_scores_picks_for_variety_and_says_so(regression_run, pool, capsys):
+    assert pairtune.suggest(regression_run, pool, top=5)["rows"] == 5
+    assert "variety alone" in capsys.readouterr().err
