@@ -68,7 +68,8 @@ def _drop_unwritten() -> None:
 def _spare_the_collector() -> None:
     """torch and transformers make a million lasting objects; scanning them costs seconds."""
     gc.set_threshold(200_000)
-    atexit.register(gc.freeze)
+    # Triton prints a list of leaks if its objects are not collected.
+    atexit.register(lambda: "triton" in sys.modules or gc.freeze())
 
 
 def _settings(command: str) -> type:

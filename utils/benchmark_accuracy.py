@@ -17,19 +17,24 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import tyro
+from benchmark_labels import distilling, few_labels, suggesting
 
 import pairtune
 from pairtune.utils.console import silence
 
-BERT = {"model": "google-bert/bert-base-uncased"}
-MINILM = {"model": "sentence-transformers/all-MiniLM-L6-v2"}
+BERT = {"model": "google-bert/bert-base-uncased", "preset": "base"}
+MINILM = {"model": "sentence-transformers/all-MiniLM-L6-v2", "preset": "fast"}
 TINY = {"model": "google/bert_uncased_L-2_H-128_A-2"}
-NLI = {"model": "cross-encoder/nli-deberta-v3-base"}
+NLI = {"model": "cross-encoder/nli-deberta-v3-base", "preset": "best"}
 CHINESE = {"model": "google-bert/bert-base-chinese"}
 USUAL = {"learning_rate": 2e-5, "epochs": 3, "warmup": 0}
 STOCK = {"packed": False, "kernels": False}
 THREE = ("mrpc", "rte", "sick")
 RECIPES: dict[str, tuple[dict[str, Any], tuple[str, ...]]] = {
+    "auto": ({}, (*THREE, "stsb", "wikiqa", "qqp", "covid_zh")),
+    "auto-few": ({}, ("mrpc", "sick", "qqp", "covid_zh")),
+    "auto-suggest": ({}, ("qqp", "sick")),
+    "auto-distil": ({}, ("qqp", "sick")),
     "base": (BERT, (*THREE, "stsb", "wikiqa", "qqp")),
     "base-usual": (BERT | USUAL, (*THREE, "qqp")),
     "base-stock": (BERT | STOCK, THREE),
@@ -47,6 +52,7 @@ RECIPES: dict[str, tuple[dict[str, Any], tuple[str, ...]]] = {
     "base-suspects": (BERT, ("sick",)),
     "fast-suspects": (MINILM, ("sick",)),
 }
+STUDIES = {"auto-few": few_labels, "auto-suggest": suggesting, "auto-distil": distilling}
 FLIPPED_SHARE = 0.05
 
 
@@ -124,7 +130,7 @@ def main(options: Options) -> None:
             settings = settings | {"max_rows": options.max_rows}
         if options.epochs:
             settings = settings | {"epochs": options.epochs}
-        if options.models:
+        if options.models and "model" in settings:
             settings = settings | {"model": str(options.models / Path(settings["model"]).name)}
         for name in sets:
             if not any(fnmatch(f"{recipe}/{name}", pattern) for pattern in options.only):
@@ -133,6 +139,8 @@ def main(options: Options) -> None:
             with silence():
                 if recipe.endswith("suspects"):
                     result = suspects_row(options.data / name, settings)
+                elif study := STUDIES.get(recipe):
+                    result = study(options.data / name, settings, options.seeds)
                 else:
                     result = train_row(options.data / name, settings, options.seeds)
             result["whole_seconds"] = round(time.perf_counter() - began, 1)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import combinations
+from os import fspath
 from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
@@ -64,7 +65,7 @@ def compare(*checkpoints: str | Path, **settings: Any) -> "Comparison":
     `result["difference"]` is the second checkpoint's score minus the first's.
     """
     data, file = settings.pop("data_dir", None), settings.pop("file", None)
-    names = [str(each) for each in checkpoints or settings.pop("checkpoints", ())]
+    names = [fspath(each) for each in checkpoints or settings.pop("checkpoints", ())]
     options = Settings(**settings)
     if len(names) < 2:
         raise PairtuneError("Name two or more checkpoints: pairtune compare RUN_A RUN_B.")

@@ -1,5 +1,6 @@
 """`pairtune suggest`: the rows of an unlabelled pool that are most worth labelling next."""
 
+import re
 from dataclasses import dataclass, replace
 from os import PathLike, fspath
 from pathlib import Path
@@ -113,9 +114,9 @@ def _shortlist(
 
 
 def _text(pairs: Pairs, row: int) -> str:
-    """Empty if either side is."""
+    """Without punctuation; empty if either side is."""
     sides = [side[row][:_MOST_CHARACTERS] for side in (pairs.text_a, pairs.text_b) if side]
-    return " ".join(sides) if all(sides) else ""
+    return re.sub(r"\W+", " ", " ".join(sides)) if all(sides) else ""
 
 
 def _spread(candidates: list[_Candidate], top: int) -> list[_Candidate]:

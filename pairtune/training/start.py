@@ -191,7 +191,7 @@ def warn_of_language(name: str, tokenizer: Any, train: Pairs) -> None:
         return sum(len(p) == 1 and p != [tokenizer.unk_token] for p in pieces) / len(pieces)
 
     english = whole("although government beautiful yesterday through knowledge") > 0.8
-    foreign = whole("zwischen wurden beaucoup toujours cuando siempre perche sempre потому когда")
+    foreign = whole("entonces tuttavia omdat przez потому когда который eftersom")
     if english and foreign < 0.4 and (language := detect_language(train)) != "english":
         warn(
             f"{name} is an English model, but the text is {_LANGUAGES[language]}. Leave out "

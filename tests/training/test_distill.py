@@ -42,8 +42,9 @@ def test_a_student_learns_from_rows_that_have_no_label(
     teacher = request.getfixturevalue(teacher)
     settings = {"data_dir": write_data(tmp_path / "data", task, (4, 24, 48)), "task": task}
     unlabelled = pool(tmp_path / "pool.csv", 300, task)
-    student = train(tmp_path / "run", teacher=teacher, unlabelled=unlabelled, **settings)
-    assert student.test[metric] > 0.8
+    student = train(tmp_path / "run", teacher=teacher, unlabelled=unlabelled, epochs=5, **settings)
+    alone = train(tmp_path / "alone", epochs=20, **settings)
+    assert student.test[metric] > alone.test[metric] + 0.03
     expected = pairtune.evaluate(teacher, tmp_path / "data")["test"][metric]
     facts = student["teacher"]
     assert facts["scores"]["test"][metric] == pytest.approx(expected)

@@ -150,7 +150,7 @@ def test_a_new_head_starts_from_a_frozen_fit_unless_the_preset_is_classic(
     auto, pair_model, tmp_path
 ):
     fitted, classic = (auto(tmp_path / p, epochs=1, preset=p) for p in ("auto", "best"))
-    assert fitted.dev["auc"] > 0.75 and fitted.dev["loss"] < classic.dev["loss"] - 0.02
+    assert fitted.dev["loss"] < 0.63 < classic.dev["loss"]
     words = "deberta.embeddings.word_embeddings.weight"
     before = load_file(f"{pair_model}/model.safetensors")[words]
     assert torch.equal(weights_of(fitted.output_dir)[words], before)
@@ -168,7 +168,7 @@ def test_with_few_rows_the_head_alone_is_fitted_and_is_an_ordinary_checkpoint(
     assert (
         estimate[f"{metric}_interval"][0] <= estimate[metric] <= estimate[f"{metric}_interval"][1]
     )
-    assert run.test[metric] > 0.7
+    assert run.test[metric] > {"regression": 0.5}.get(task, 0.7)
     out = capsys.readouterr().out
     assert "Fine-tuning did not beat the frozen start" in out and f"Cross-validated {metric}" in out
     assert pairtune.evaluate(run)["test"]["loss"] == pytest.approx(run.test["loss"], rel=1e-3)

@@ -15,12 +15,15 @@ import xxhash
 from pairtune.data.pairs import Pairs
 from pairtune.data.tokens.sequences import Limits, Tokens
 from pairtune.data.tokens.tokenizer import Tokenizer
+from pairtune.data.tokens.words import Tokenize, by_words, spans
 from pairtune.utils.errors import PairtuneError
 
 _CHUNK_ROWS = 4096
 _CHUNK_CHARACTERS = 1 << 18
 # A tokenizer takes hundreds of bytes a character, so a longer text is read in growing pieces.
 _FIRST_PIECE, _LARGEST_PIECE = 1 << 13, 1 << 16
+_TEXTS_FOR_WORDS = 20_000
+"""Below this many, setting up the word cache takes longer than it saves."""
 _CONTEXT = 256
 """Characters seen on each side of a piece, so that its tokens are those of the whole text."""
 _LONGEST_WORD = 1 << 14
@@ -48,6 +51,7 @@ class Encoder:
             self._backend.encode_special_tokens = tokenizer.split_special_tokens
         self._unknown = tokenizer.unk_token_id
         self._keeps_end = tokenizer.truncation_side == "left"
+        self._texts_read = 0
         self._single, self._pair = self._layout(1), self._layout(2)
 
     @cached_property
@@ -62,6 +66,12 @@ class Encoder:
         state += f"{self._single} {self._pair} {self._keeps_end}"
         return xxhash.xxh3_128_hexdigest(state.encode("utf-8", "surrogatepass"))
 
+    @cached_property
+    def _by_words(self) -> Tokenize:
+        if self._backend is None:
+            return self._tokenize
+        return by_words(self._tokenize, self._backend.to_str())
+
     def specials(self, texts: int) -> int:
         """The special tokens in a sequence of one or two texts."""
         return len(self._pair if texts == 2 else self._single) - texts
@@ -73,7 +83,9 @@ class Encoder:
     def read(self, texts: list[str], enough: int) -> list[np.ndarray]:
         """Each text's ids. Of a long text, only `enough` or more, from the end that is kept."""
         short = list(dict.fromkeys(text for text in texts if len(text) <= _FIRST_PIECE))
-        found = dict(zip(short, self._tokenize(short), strict=True))
+        self._texts_read += len(short)
+        tokenize = self._by_words if self._texts_read > _TEXTS_FOR_WORDS else self._tokenize
+        found = dict(zip(short, tokenize(list(map(_well_formed, short))), strict=True))
         for text in texts:
             if text not in found:
                 pieces = list(self._pieces(text, enough))
@@ -147,7 +159,7 @@ class Encoder:
         froms = np.tile(full.sum() + np.arange(len(slots)), (rows, 1))
         sizes = np.ones_like(froms)
         froms[:, is_text], sizes[:, is_text] = starts.T, kept.T
-        ids = source[_spans(froms.ravel(), sizes.ravel())]
+        ids = source[spans(froms.ravel(), sizes.ravel())]
         segments = np.tile(np.array([slot.segment for slot in slots], np.uint8), rows)
 
         per_row = 1 if together else len(columns)
@@ -252,13 +264,6 @@ def _word_end(text: str, at: int, backwards: bool = False) -> int:
 
 def _well_formed(text: str) -> str:
     return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
-
-
-def _spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """The ranges starts[i] : starts[i] + lengths[i], laid end to end."""
-    places = np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)
-    places += np.arange(len(places))
-    return places
 
 
 def _offsets(*lengths: np.ndarray) -> np.ndarray:

@@ -1,6 +1,8 @@
 import copy
 import json
+from unittest import mock
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -10,6 +12,7 @@ from pairtune.data.tokens import encode as encoding
 from pairtune.data.tokens.encode import Encoder, encode
 from pairtune.data.tokens.lengths import choose_limits
 from pairtune.data.tokens.sequences import Limits
+from pairtune.data.tokens.words import by_words
 
 ROBERTA = "FacebookAI/roberta-base"
 NAMES = [
@@ -30,12 +33,15 @@ TEXTS = st.one_of(
 
 
 def assert_as_the_tokenizer(tokenizer, reference, a, b, max_length):
-    tokens = encode(make_pairs(a, b), tokenizer, Limits(max_length))
     expected = reference(a, b, truncation="longest_first", max_length=max_length)
     zeros = [[0] * len(ids) for ids in expected["input_ids"]]
-    assert sequences(tokens) == expected["input_ids"]
-    assert sequences(tokens, "segments") == expected.get("token_type_ids", zeros)
-    assert tokens.cut == sum(len(ids) > max_length for ids in reference(a, b)["input_ids"])
+    cut = sum(len(ids) > max_length for ids in reference(a, b)["input_ids"])
+    for texts_before_the_word_cache in (0, 10**9):
+        with mock.patch.object(encoding, "_TEXTS_FOR_WORDS", texts_before_the_word_cache):
+            tokens = encode(make_pairs(a, b), tokenizer, Limits(max_length))
+        assert sequences(tokens) == expected["input_ids"]
+        assert sequences(tokens, "segments") == expected.get("token_type_ids", zeros)
+        assert tokens.cut == cut
 
 
 @pytest.fixture(scope="module", params=NAMES)
@@ -182,3 +188,18 @@ def test_unknown_tokens_are_counted():
 def test_no_rows():
     tokens = encode(make_pairs([], []), tokenizer_of(BERT), Limits(32, apart=True))
     assert tokens.lengths.shape == (0, 2)
+
+
+def test_the_usual_tokenizers_see_each_word_once(twins):
+    seen = []
+
+    def tokenize(texts):
+        seen.extend(texts)
+        return [
+            np.array(twins[1].encode(text, add_special_tokens=False), np.int32) for text in texts
+        ]
+
+    quicker = by_words(tokenize, twins[1].backend_tokenizer.to_str())
+    seen.clear()
+    quicker(["one zebra two zebra", "one yak two zebra"])
+    assert sorted(map(str.strip, seen)) == ["one", "two", "yak", "zebra"]

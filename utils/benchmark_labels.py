@@ -1,0 +1,72 @@
+"""The rows of benchmark_accuracy.py that ask what a few labels are worth."""
+
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+import pairtune
+
+Settings = dict[str, Any]
+
+
+def read(folder: Path, split: str) -> pd.DataFrame:
+    return pd.read_csv(folder / f"{split}.csv", keep_default_na=False, dtype=str)
+
+
+def train(home: str, name: str, *frames: pd.DataFrame | None, **settings: Any) -> Any:
+    return pairtune.train(*frames, output_dir=Path(home, name), **settings)
+
+
+def few_labels(folder: Path, settings: Settings, draws: int) -> dict[str, Any]:
+    """60 labels in all, of which the run holds out its dev. Each draw scores its share of test."""
+    rows, test, found = read(folder, "train"), read(folder, "test"), []
+    for draw in range(draws):
+        with tempfile.TemporaryDirectory() as home:
+            began = time.perf_counter()
+            run = train(
+                home, "run", rows.sample(60, random_state=draw), None, test[draw::draws], **settings
+            )
+            estimate = run["start"]["cross_validation"]["accuracy"]
+            seconds = time.perf_counter() - began
+            found.append([run.test["accuracy"], estimate, run["start"]["head_only"], seconds])
+    names = ("test", "cross_validated", "head_only", "seconds")
+    means = dict(zip(names, np.mean(found, axis=0).round(3).tolist(), strict=True))
+    return means | {"each": [round(each[0], 3) for each in found]}
+
+
+def suggesting(folder: Path, settings: Settings, draws: int) -> dict[str, Any]:
+    """From 100 labels to 400, with 300 of a pool of 2,000 picked by `suggest` or at random."""
+    rows, test = read(folder, "train"), read(folder, "test")
+    found: dict[str, list[float]] = {"first": [], "suggested": [], "random": []}
+    for draw in range(draws):
+        mixed = rows.sample(2100, random_state=draw).reset_index(drop=True)
+        first, pool = mixed[:100], mixed[100:]
+        scored = test.sample(1000, random_state=draw)
+        with tempfile.TemporaryDirectory() as home:
+            start = train(home, "first", first, None, scored, **settings)
+            unlabelled = pool.drop(columns="label").reset_index(names="id")
+            picks = pairtune.suggest(start, unlabelled, top=300)["suggestions"]
+            more = {"suggested": pool.loc[[row["id"] for row in picks]], "random": pool[:300]}
+            found["first"].append(start.test["accuracy"])
+            for name, added in more.items():
+                run = train(home, name, pd.concat([first, added]), None, scored, **settings)
+                found[name].append(run.test["accuracy"])
+    return found
+
+
+def distilling(folder: Path, settings: Settings, _: int) -> dict[str, Any]:
+    """2,000 labels, and up to 20,000 of the other training pairs without theirs."""
+    rows = read(folder, "train")
+    frames = rows[:2000], read(folder, "dev")[:500], read(folder, "test")[:2000]
+    with tempfile.TemporaryDirectory() as home:
+        rows[2000:22_000].drop(columns="label").to_csv(pool := Path(home, "pool.csv"), index=False)
+        runs = {"alone": train(home, "alone", *frames, **settings, preset="fast")}
+        runs["teacher"] = train(home, "teacher", *frames, **settings)
+        lesson = {"teacher": runs["teacher"], "unlabelled": pool, "preset": "fast"}
+        runs["student"] = train(home, "student", *frames, **settings, **lesson)
+    speeds = {k: round(v) for k, v in runs["student"]["teacher"].items() if k.endswith("second")}
+    return {name: run.test["accuracy"] for name, run in runs.items()} | speeds
