@@ -2,9 +2,7 @@
 
 import json
 import os
-import re
-import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice, repeat
@@ -22,9 +20,8 @@ from pairtune.data.read.reader import tell
 from pairtune.data.read.settings import Reading
 from pairtune.data.splits import complete, read_splits
 from pairtune.tasks import TaskFlag, choose_task, kind_of, task_name
-from pairtune.utils.console import silence
+from pairtune.utils.console import show_json, silence
 from pairtune.utils.errors import PairtuneError
-from pairtune.utils.files import to_json
 from pairtune.utils.result import Result
 from pairtune.utils.settings import Count, settings
 from pairtune.utils.wording import excerpt, printable
@@ -34,8 +31,6 @@ if TYPE_CHECKING:
 
 _LONGEST_IN_JSON = 2000
 _LANGUAGES = {"english": "English", "chinese": "Chinese", "other": "neither English nor Chinese"}
-# What JSON leaves raw, yet steers a terminal, ends a line for some readers, or has no UTF-8.
-_UNSAFE = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 @settings
@@ -173,12 +168,6 @@ class _Checked(Result):
             lines += ["", heading, *_indent(view.lines())]
         return "\n".join(lines)
 
-    def _print(self, as_json: bool) -> None:
-        if as_json:
-            _write_utf8([_escape(to_json(self.to_dict()))])
-        else:
-            super()._print(as_json)
-
 
 @dataclass(frozen=True, repr=False)
 class _Rows(Result):
@@ -193,7 +182,8 @@ class _Rows(Result):
         return "\n".join(self._blocks())
 
     def _print(self, as_json: bool) -> None:
-        _write_utf8(self._blocks())
+        for block in self._blocks():
+            show_json(block)
 
     def _lines(self) -> Iterator[str]:
         # Several times faster than json.dumps on each row.
@@ -208,7 +198,7 @@ class _Rows(Result):
     def _blocks(self) -> Iterator[str]:
         lines = self._lines()
         while block := list(islice(lines, 512)):
-            yield "\n".join(map(_escape, block))
+            yield "\n".join(block)
 
 
 def _has_splits(source: Any) -> bool:
@@ -236,21 +226,3 @@ def _cell(value: str | None) -> str:
 
 def _indent(lines: list[str]) -> list[str]:
     return [f"  {line}" for line in lines]
-
-
-def _escape(json_text: str) -> str:
-    if json_text.isascii() and "\x7f" not in json_text:
-        return json_text
-    return _UNSAFE.sub(lambda match: f"\\u{ord(match[0]):04x}", json_text)
-
-
-def _write_utf8(blocks: Iterable[str]) -> None:
-    """JSON is UTF-8, whatever the encoding of stdout. A notebook's stdout takes only text."""
-    sys.stdout.flush()
-    raw = getattr(sys.stdout, "buffer", None)
-    for block in blocks:
-        if raw is None:
-            sys.stdout.write(f"{block}\n")
-        else:
-            raw.write(f"{block}\n".encode())
-    sys.stdout.flush()

@@ -13,6 +13,7 @@ from pairtune.data.labels import GUESSED, LabelKind, are_scores, label_number, o
 from pairtune.data.pairs import Pairs, Splits
 from pairtune.data.repeats import EMPTY, first_rows, matching_rows, pair_keys, text_keys
 from pairtune.data.tokens.sequences import Limits, Tokens
+from pairtune.utils.advice import advise
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.wording import count, excerpt, printable, share
 
@@ -163,7 +164,7 @@ def token_warnings(tokens: Tokens, limits: Limits, model: str) -> list[str]:
     if tokens.unknown > _MUCH_UNKNOWN * len(tokens.ids):
         warnings.append(
             f"{share(tokens.unknown, len(tokens.ids))} of the tokens are unknown to {model}, which "
-            "cannot read that text. Choose a --model for its language, or leave --model out."
+            "cannot read that text. Choose a --model for its language."
         )
     return warnings
 
@@ -302,9 +303,8 @@ def _label_problems(
     elif labels[most] >= _IMBALANCE * labels[least]:
         message = (
             f"imbalanced classes: {_quote(most)} has {count(labels[most], 'row')} and "
-            f"{_quote(least)} has {labels[least]:,}. Accuracy may mislead; consider "
-            "--class_weights balanced and --metric macro_f1"
-        )
+            f"{_quote(least)} has {labels[least]:,}. Accuracy may mislead"
+        ) + advise("; consider {}", "--class_weights balanced", "--metric macro_f1")
         yield Problem("imbalance", name, labels[least], message)
 
 

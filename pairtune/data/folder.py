@@ -16,7 +16,7 @@ _EVAL = ("eval", "evaluation")
 """Dev, unless another word or another file says so."""
 _SUFFIX = re.compile(
     r"(\.(csv|tsv|tab|psv|txt|dat|data|json|jsonl|ndjson|xlsx|xlsm|xls|parquet|pq|arrow|feather))+"
-    r"(\.(gz|bz2|xz|zip))?$|\.(gz|bz2|xz|zip)$"
+    r"(\.(gz|bz2|xz|zst|zip))?$|\.(gz|bz2|xz|zst|zip)$"
 )
 _NOT_DATA = re.compile(
     r"readme|licen[cs]e|requirements|dataset_(infos?|dict)$|state$|(dev|test)_predictions$|^[.~_]"

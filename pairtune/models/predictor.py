@@ -83,6 +83,8 @@ def table_pairs(
         table, replace(options, max_rows=None), [], labels_matter=False, remembered=remembered
     )
     read, count = reader.read(), len(table)
+    if read.implied:
+        raise PairtuneError("A row of triples holds several pairs. Score it with pairtune.predict.")
 
     def spread(texts: list[str]) -> list[str]:
         by_row = dict(zip(read.lines.tolist(), texts, strict=True))

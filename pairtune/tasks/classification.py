@@ -10,6 +10,7 @@ import numpy as np
 from pairtune.data.labels import LabelKind, label_number, order_labels, positive_label
 from pairtune.data.limits import MAX_CLASSES
 from pairtune.data.pairs import Pairs
+from pairtune.data.repeats import text_keys
 from pairtune.tasks import calibration as calibrating
 from pairtune.tasks import metrics
 from pairtune.tasks.base import (
@@ -73,7 +74,9 @@ class Classification(Task):
         if numeric and len(self.labels) >= 4:
             yield "Hint: if these whole numbers are ratings on a scale, pass --task regression."
         if train.text_b is not None and (numeric or len(self.labels) == 2):
-            per_query = len(train) / (train.groups.max() + 1)
+            per_query = len(train) / len(
+                np.unique(train.groups if train.queries else text_keys(train)[0])
+            )
             if per_query >= (4 if train.queries is None else 2):
                 yield (
                     f"Hint: rows come in groups of about {per_query:.0f} with the same query. "
