@@ -62,7 +62,7 @@ def _stem(file: str) -> str:
 def is_data(file: str) -> bool:
     name, stem = PurePosixPath(file).name.lower(), _stem(file).lower()
     named = _SUFFIX.search(name) or name in _SPLIT_OF
-    return bool(named) and name != "run.json" and not _NOT_DATA.match(stem)
+    return bool(named) and name not in ("run.json", "search.json") and not _NOT_DATA.match(stem)
 
 
 def list_folder(folder: Path) -> list[str]:
