@@ -18,7 +18,7 @@ import pairtune
 from pairtune.config import Config
 from pairtune.utils.console import complain, say
 from pairtune.utils.errors import Interrupted, PairtuneError
-from pairtune.utils.toml import with_file
+from pairtune.utils.settings import with_file
 
 __all__ = ["main"]
 
@@ -68,8 +68,11 @@ def _drop_unwritten() -> None:
 def _spare_the_collector() -> None:
     """torch and transformers make a million lasting objects; scanning them costs seconds."""
     gc.set_threshold(200_000)
-    # Triton prints a list of leaks if its objects are not collected.
-    atexit.register(lambda: "triton" in sys.modules or gc.freeze())
+
+    @atexit.register
+    def skip_the_last_collection() -> None:
+        if "triton" not in sys.modules:  # It would list its objects as leaks.
+            gc.freeze()
 
 
 def _settings(command: str) -> type:

@@ -11,8 +11,7 @@ from pydantic import AfterValidator, Field
 
 from pairtune.data.read.settings import Reading
 from pairtune.tasks import TaskFlag
-from pairtune.utils.settings import Count, settings
-from pairtune.utils.toml import with_file
+from pairtune.utils.settings import Count, settings, with_file
 
 __all__ = ["Config"]
 

@@ -139,7 +139,7 @@ class _Checked(Result):
         return detect_language(next(iter(self._findings.splits.values())))
 
     def to_dict(self) -> dict[str, Any]:
-        found = {"task": self._task} | self._findings.to_dict()
+        found: dict[str, Any] = {"task": self._task} | self._findings.to_dict()
         found["splits"] = {
             name: {**found["splits"][name], **_ends(pairs, _LONGEST_IN_JSON)}
             for name, pairs in self._findings.splits.items()

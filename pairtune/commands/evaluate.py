@@ -11,11 +11,10 @@ from pairtune.evaluation.summary import summary, verdict
 from pairtune.models.scoring import open_scorer
 from pairtune.tasks import TaskFlag
 from pairtune.tasks.base import Task
-from pairtune.utils.advice import in_force
 from pairtune.utils.console import note, table, warn
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.result import Result
-from pairtune.utils.settings import settings
+from pairtune.utils.settings import in_force, settings
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -9,11 +9,10 @@ from pydantic import Field
 
 from pairtune.config import Config, settle
 from pairtune.data.writers import open_writer, output_path
-from pairtune.utils.advice import in_force
 from pairtune.utils.console import note
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.result import Result
-from pairtune.utils.settings import Count, settings
+from pairtune.utils.settings import Count, in_force, settings
 from pairtune.utils.wording import printable
 
 if TYPE_CHECKING:

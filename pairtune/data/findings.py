@@ -13,8 +13,8 @@ from pairtune.data.labels import GUESSED, LabelKind, are_scores, label_number, o
 from pairtune.data.pairs import Pairs, Splits
 from pairtune.data.repeats import EMPTY, first_rows, matching_rows, pair_keys, text_keys
 from pairtune.data.tokens.sequences import Limits, Tokens
-from pairtune.utils.advice import advise
 from pairtune.utils.errors import PairtuneError
+from pairtune.utils.settings import advise
 from pairtune.utils.wording import count, excerpt, printable, share
 
 _SHOWN = 5

@@ -102,7 +102,7 @@ def load_pretrained(name: str, spec: Spec, tokenizer: Any, dropout: float | None
         _set_dropout(config, dropout)
 
     bi = spec.encoder == "bi"
-    model, new = _from_pretrained(name, config, bi)
+    model, new = _from_pretrained(name, config, spec)
     if lacking := sorted(_encoder_names(model) & new):
         raise PairtuneError(
             f"{name} lacks {len(lacking)} of its encoder's weights, such as {lacking[0]}, or they "
@@ -144,7 +144,7 @@ def load_trained(name: str | Path) -> tuple[Any, Spec, Any]:
             tensors, _ = read_weights(path, ours=False)
         except DamagedFile as error:
             raise PairtuneError(f"{error}. Copy the model again, or train it again.") from error
-    model, missing = _from_pretrained(str(name), config, spec.encoder == "bi")
+    model, missing = _from_pretrained(str(name), config, spec)
     if spec.encoder == "bi":
         model = BiEncoder(model, spec)
         head = {key: tensors.get(f"{HEAD}.{key}") for key in ("weight", "bias")}
@@ -159,11 +159,12 @@ def load_trained(name: str | Path) -> tuple[Any, Spec, Any]:
     return model.eval(), spec, tokenizer
 
 
-def _from_pretrained(name: str, config: Any, bare: bool) -> tuple[Any, set[str]]:
+def _from_pretrained(name: str, config: Any, spec: Spec) -> tuple[Any, set[str]]:
     """The model, and the names of the tensors that the checkpoint did not supply."""
     # Else a model with only .bin weights starts a thread that asks the Hub to convert them.
     os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "1")
-    kind = transformers.AutoModel if bare else transformers.AutoModelForSequenceClassification
+    head = "ForTokenClassification" if spec.as_task.head.per_token else "ForSequenceClassification"
+    kind = getattr(transformers, "AutoModel" + head * (spec.encoder == "cross"))
     load = partial(
         kind.from_pretrained,
         name,

@@ -13,7 +13,7 @@ from pairtune.models.hardware import compiles_each_shape
 from pairtune.models.network import Inputs, Network, to_device
 from pairtune.utils.console import Progress, note
 from pairtune.utils.errors import PairtuneError
-from pairtune.utils.heap import keep_freed_memory
+from pairtune.utils.memory import keep_freed_memory
 
 # Tokens times width in a batch: enough to keep a GPU busy, and to stay in a CPU's cache.
 _BATCH_NUMBERS = {"cuda": 8192 * 768, "mps": 4096 * 768, "cpu": 1024 * 768}

@@ -9,6 +9,7 @@ from typing import Any
 from pairtune.models.bi_encoder import BiEncoder, write_modules
 from pairtune.models.record import FORMAT_VERSION
 from pairtune.models.spec import Spec
+from pairtune.models.stock import takes_segments
 from pairtune.utils.files import replacing, write_text, writing
 
 
@@ -19,6 +20,10 @@ def write_all_but_weights(folder: Path, model: Any, tokenizer: Any, spec: Spec) 
     # `pipeline` and CrossEncoder cut texts at this length, as training did.
     tokenizer = copy.copy(tokenizer)
     tokenizer.model_max_length = spec.max_length
+    if not takes_segments(model.config, tokenizer):
+        names = [name for name in tokenizer.model_input_names if name != "token_type_ids"]
+        tokenizer.model_input_names = names
+        tokenizer.init_kwargs = tokenizer.init_kwargs | {"model_input_names": names}
     with writing(folder), tempfile.TemporaryDirectory() as staging:
         try:
             tokenizer.save_pretrained(staging)

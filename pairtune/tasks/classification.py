@@ -29,9 +29,9 @@ from pairtune.tasks.base import (
 )
 from pairtune.tasks.metrics import Tally, figure
 from pairtune.tasks.targets import balanced, class_key, class_numbers, listed, named_positive
-from pairtune.utils.advice import advise
 from pairtune.utils.charts import Chart
 from pairtune.utils.errors import PairtuneError
+from pairtune.utils.settings import advise
 from pairtune.utils.wording import excerpt, printable
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ carries its own checksum, so a kill at any moment leaves only whole files behind
 import shutil
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,7 @@ from torch import Tensor
 from pairtune.models.record import BEST, FORMAT_VERSION, RECORD, WEIGHTS, require_known_format
 from pairtune.models.weights import DamagedFile, read_weights, write_weights
 from pairtune.utils.console import warn
-from pairtune.utils.files import PARTIAL, flush_to_disk, to_json, write_text, writing
+from pairtune.utils.files import replacing, to_json, write_text, writing
 from pairtune.utils.memory import ram
 
 STATE = "state"
@@ -123,12 +123,8 @@ class Store:
 def updating_best(folder: Path) -> Iterator[Path]:
     """Yield where to write best/. At first it appears whole; after that only its weights change."""
     best = folder / BEST
-    place = best if best.exists() else folder / f".{BEST}{PARTIAL}"
-    yield place
-    if place != best:
-        with writing(best):
-            place.rename(best)
-            flush_to_disk(folder)
+    with nullcontext(best) if best.exists() else replacing(best) as place:
+        yield place
 
 
 def whole_states(folder: Path, *, report: bool = True) -> Iterator[Saved]:
@@ -143,10 +139,6 @@ def whole_states(folder: Path, *, report: bool = True) -> Iterator[Saved]:
             continue
         require_known_format(facts["format_version"], path)
         yield tensors, facts
-
-
-def remove_states(folder: Path) -> None:
-    shutil.rmtree(folder / STATE, ignore_errors=True)
 
 
 def _states(folder: Path) -> list[Path]:

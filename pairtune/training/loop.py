@@ -15,10 +15,10 @@ from pairtune.data.batches import plan_epoch
 from pairtune.models.record import Epoch, Point
 from pairtune.training.engine import Engine, Examples
 from pairtune.training.job import Job
-from pairtune.utils.advice import advise
 from pairtune.utils.console import Progress
 from pairtune.utils.errors import PairtuneError
-from pairtune.utils.heap import keep_freed_memory
+from pairtune.utils.memory import keep_freed_memory
+from pairtune.utils.settings import advise
 
 _CURVE_POINTS = 200
 # fp16 may skip 14 steps in a row while its loss scale falls to 1.

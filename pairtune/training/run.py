@@ -33,10 +33,10 @@ from pairtune.training.loop import fit
 from pairtune.training.monitor import require_tensorboard
 from pairtune.training.results import Results
 from pairtune.training.search import names_to_tune, require_optuna, search
-from pairtune.utils.advice import in_force
 from pairtune.utils.console import collect_warnings, note, say, warn
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.files import expand
+from pairtune.utils.settings import in_force
 
 _READER = 2
 

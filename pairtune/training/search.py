@@ -18,7 +18,7 @@ from pairtune.training.run_folder import TRIALS, WINNER
 from pairtune.utils.console import clock, note, silence, warn
 from pairtune.utils.errors import Interrupted, PairtuneError, require
 from pairtune.utils.files import write_json
-from pairtune.utils.toml import write_settings
+from pairtune.utils.settings import write_settings
 
 TUNABLE = ("learning_rate", "layer_decay", "epochs")
 _NOT_IN_WINNER = {"data_dir", "output_dir", "resume", "overwrite", "rebuild_cache", "search"}

@@ -1,8 +1,12 @@
-"""Memory figures for the epoch table. A figure that cannot be had is None, and never an error."""
+"""Measuring memory, and keeping it at hand. A figure that cannot be had is None, not an error."""
 
+import ctypes
 import math
+import os
+import platform
 import threading
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 import humanize
 import psutil
@@ -43,3 +47,29 @@ class CardProbe:
             card = next(card for card in GPUtil.getGPUs() if card.uuid.endswith(self._uuid))
             if math.isfinite(card.memoryUsed + card.memoryTotal):
                 self.reading = int(card.memoryUsed * _MIB), int(card.memoryTotal * _MIB)
+
+
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # mallopt's numbers for these settings.
+# Any change stops glibc from raising the two by itself, so they are left where it would end.
+_USUAL_MMAP, _USUAL_TRIM = 2**25, 2**26
+_NEVER = -1
+
+
+@contextmanager
+def keep_freed_memory(wanted: bool) -> Iterator[None]:
+    """Stop glibc from giving its heap back after each step, only to fault it in again in the next.
+
+    Does nothing on other C libraries, or where the user has tuned this one.
+    """
+    tuned = any(name in os.environ for name in ("MALLOC_TRIM_THRESHOLD_", "MALLOC_MMAP_THRESHOLD_"))
+    tuned = tuned or "glibc.malloc" in os.environ.get("GLIBC_TUNABLES", "")
+    if not wanted or tuned or platform.libc_ver()[0] != "glibc":
+        yield
+        return
+    mallopt = ctypes.CDLL(None).mallopt
+    mallopt(_MMAP_THRESHOLD, _USUAL_MMAP)
+    mallopt(_TRIM_THRESHOLD, _NEVER)
+    try:
+        yield
+    finally:
+        mallopt(_TRIM_THRESHOLD, _USUAL_TRIM)

@@ -1,16 +1,22 @@
-"""Settings classes: declared once, checked alike from flags, files and Python calls."""
+"""Settings classes: declared once, checked alike from flags, TOML files and Python calls."""
 
 import difflib
 import os
 import reprlib
-from collections.abc import Mapping
-from dataclasses import field, fields
+import tomllib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import field, fields, replace
 from functools import wraps
+from pathlib import Path
 from typing import Annotated, Any, TypeVar, dataclass_transform
 
 import pydantic
+import tomli_w
 
 from pairtune.utils.errors import PairtuneError
+from pairtune.utils.files import expand, write_text
 
 T = TypeVar("T")
 Count = Annotated[int, pydantic.Field(ge=1)]
@@ -66,3 +72,52 @@ def _explain(error: Mapping[str, Any], names: list[str]) -> str:
         return f"--{name} is needed."
     rule = error["msg"].removeprefix("Value error, ").replace("Input should", "it should")
     return f"--{name} is {reprlib.repr(error['input'])}, but {rule}."
+
+
+_settings: ContextVar[object] = ContextVar("settings", default=None)
+
+
+@contextmanager
+def in_force(settings: object) -> Iterator[None]:
+    """Inside, `advise` knows these settings."""
+    token = _settings.set(settings)
+    try:
+        yield
+    finally:
+        _settings.reset(token)
+
+
+def advise(sentence: str, *flags: str, joint: str = " and ") -> str:
+    """`sentence` with those `--name value` flags that are not already set; "" if all are."""
+
+    def is_set(flag: str) -> bool:
+        name, _, value = flag.removeprefix("--").partition(" ")
+        return str(getattr(_settings.get(), name, None)) == value
+
+    left = [flag for flag in flags if not is_set(flag)]
+    return sentence.format(joint.join(left)) if left else ""
+
+
+def with_file(base: Any, path: Path) -> Any:
+    """`base`, a settings object, overridden by the file's settings."""
+    try:
+        values = tomllib.loads(expand(path).read_text(encoding="utf-8-sig"))
+        return replace(base, **{name.replace("-", "_"): value for name, value in values.items()})
+    except OSError as error:
+        raise PairtuneError(f"Could not read --config {path}: {error.strerror}.") from error
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise PairtuneError(
+            f"{path} is not TOML in UTF-8: {error}. Write one setting a line, as in "
+            '`epochs = 3` or `model = "NAME"`.'
+        ) from error
+    except PairtuneError as error:
+        raise PairtuneError(f"{path}: {error}") from error
+
+
+def write_settings(path: Path, comment: str, values: Mapping[str, Any]) -> None:
+    given = {
+        name: str(value) if isinstance(value, Path) else value
+        for name, value in values.items()
+        if value is not None
+    }
+    write_text(path, f"# {comment}\n{tomli_w.dumps(given)}")

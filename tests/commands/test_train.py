@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 import torch
 from runs import before_step, record_of, weights_of
-from tiny import STOCK, TINY_BERT, made_up_rows, save_random_model, write_data
+from tiny import STOCK, TINY_BERT, made_up_rows, save_random_model, tokenizer_for, write_data
 from transformers import AutoModelForSequenceClassification, AutoTokenizer, pipeline
 
 import pairtune
@@ -329,3 +329,19 @@ def test_a_model_that_cannot_do_the_job_is_refused_before_anything_is_replaced(t
     with pytest.raises(PairtuneError, match="cannot be used for this"):
         train(tmp_path / "run", model=model, encoder="bi", overwrite=True)
     assert record_of(tmp_path / "run")["status"] == "complete"
+
+
+def test_a_model_with_one_segment_type_is_saved_with_a_tokenizer_that_gives_none(train, tmp_path):
+    model = save_random_model(tmp_path / "model", "roberta")
+    tokenizer_for("bert").save_pretrained(model)
+    run = train(tmp_path / "run", model=model, epochs=1)
+    ours = pairtune.load(run).predict_proba(PAIRS)
+    np.testing.assert_allclose(stock_logits(run.output_dir, PAIRS).softmax(1), ours, atol=1e-5)
+
+
+def test_loading_never_asks_the_hub_to_convert_weights(trained_run, monkeypatch):
+    from transformers.utils import is_env_variable_true
+
+    monkeypatch.delenv("DISABLE_SAFETENSORS_CONVERSION", raising=False)
+    pairtune.load(trained_run)
+    assert is_env_variable_true("DISABLE_SAFETENSORS_CONVERSION")

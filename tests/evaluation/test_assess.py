@@ -12,7 +12,7 @@ from pairtune.evaluation import baselines as baseline_models
 from pairtune.evaluation.assess import assess
 from pairtune.tasks import Classification, Ranking, Regression
 from pairtune.tasks.calibration import calibration_error
-from pairtune.utils.advice import in_force
+from pairtune.utils.settings import in_force
 
 TWO = Classification(("0", "1"))
 

@@ -12,7 +12,7 @@ pytestmark = pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs
 PROBE = """
 import contextlib, ctypes, sys
 import psutil
-from pairtune.utils.heap import keep_freed_memory
+from pairtune.utils.memory import keep_freed_memory
 
 libc, memory, blocks = ctypes.CDLL(None), psutil.Process().memory_info, (ctypes.c_void_p * 128)()
 libc.malloc.restype, libc.free.argtypes = ctypes.c_void_p, [ctypes.c_void_p]
