@@ -54,7 +54,7 @@ def test_the_notebook_runs_in_a_kernel(tmp_path):
     book = filled(MODEL=TINY_BERT, EPOCHS=1)
     NotebookClient(book, timeout=600, resources={"metadata": {"path": str(tmp_path)}}).execute()
     shown = {cell.id: json.dumps(cell.get("outputs")) for cell in book.cells}
-    assert "<table>" in shown["train"] and "vanish" not in shown["train"]
+    assert "<table" in shown["train"] and "vanish" not in shown["train"]
     assert "Peak GPU memory" in shown["memory"] and "iB" in shown["memory"]
     assert "srcdoc" in shown["report"] and "probability_" in shown["try"]
     assert "model.safetensors" in zipfile.ZipFile(tmp_path / "first-run-model.zip").namelist()

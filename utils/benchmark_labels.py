@@ -66,7 +66,7 @@ def distilling(folder: Path, settings: Settings, _: int) -> dict[str, Any]:
         rows[2000:22_000].drop(columns="label").to_csv(pool := Path(home, "pool.csv"), index=False)
         runs = {"alone": train(home, "alone", *frames, **settings, preset="fast")}
         runs["teacher"] = train(home, "teacher", *frames, **settings)
-        lesson = {"teacher": runs["teacher"], "unlabelled": pool, "preset": "fast"}
+        lesson = {"teacher": runs["teacher"], "unlabelled": pool, "preset": "fast", "epochs": 2}
         runs["student"] = train(home, "student", *frames, **settings, **lesson)
     speeds = {k: round(v) for k, v in runs["student"]["teacher"].items() if k.endswith("second")}
     return {name: run.test["accuracy"] for name, run in runs.items()} | speeds

@@ -65,7 +65,7 @@ def predict(
         raise PairtuneError(f"--file {file} is a folder. Name a file in it.")
     path = None
     if output is not None:
-        inputs = [file, *options.files().values(), *locate(fspath(checkpoint)).data_files()]
+        inputs = locate(fspath(checkpoint)).inputs(file, options, output)
         path = output_path(output, overwrite=options.overwrite, inputs=inputs)
 
     model = Predictor(fspath(checkpoint), options)

@@ -12,7 +12,7 @@ from pairtune.config import Scoring
 from pairtune.data.pairs import Pairs
 from pairtune.data.read.reader import Chunk
 from pairtune.data.repeats import pair_keys
-from pairtune.data.writers import distinct, open_writer, output_path, plain
+from pairtune.data.writers import defused, distinct, open_writer, output_path, plain
 from pairtune.evaluation.inputs import known_keys
 from pairtune.models.record import locate
 from pairtune.models.scoring import Scorer, open_scorer
@@ -71,7 +71,7 @@ def suggest(
         raise PairtuneError(f"--top is {options.top:,}, and the limit is {_MOST_ROWS:,}.")
     located, path = locate(options.checkpoint), None
     if output is not None:
-        inputs = [file, *options.files().values(), *located.data_files()]
+        inputs = located.inputs(file, options, output)
         path = output_path(output, overwrite=options.overwrite, inputs=inputs)
     scorer = open_scorer(options.checkpoint, options)
     if (known := known_keys(located)) is None:
@@ -85,6 +85,8 @@ def suggest(
     if any(str(plain(cell) or "").strip() for each in picked for cell in each.cells[at : at + 1]):
         note(f"The pool has labels in {columns[at]!r}. They are left empty in the rows picked.")
     rows = [[*each.cells[:at], None, *each.cells[at + 1 :]] for each in picked]
+    if path and path.suffix.lower() == ".jsonl" and "." in columns[at]:
+        columns, rows = _nested(columns, rows, at)
     if path:
         with open_writer(path, columns) as writer:
             writer.write(rows)
@@ -101,7 +103,8 @@ def _shortlist(
         first, keys = first or chunk, pair_keys(chunk.pairs, either_order=True)
         doubts, ties = scorer.task.uncertainty(outputs), random.random(len(keys))
         graded |= bool((doubts != 1).any())
-        for row in np.flatnonzero(~np.isin(keys, [] if known is None else known)).tolist():
+        seen = np.isin([keys, _keys_once_written(chunk.pairs)], [] if known is None else known)
+        for row in np.flatnonzero(~seen.any(axis=0)).tolist():
             if text := _text(chunk.pairs, row):
                 found = _Candidate((doubts[row], ties[row]), int(keys[row]), text, chunk.rows[row])
                 kept.setdefault(found.key, found)
@@ -111,6 +114,13 @@ def _shortlist(
     if not graded:
         note("This model gives no probabilities, so the rows are picked for their variety alone.")
     return replace(first, rows=[]), list(kept.values())
+
+
+def _keys_once_written(pairs: Pairs) -> np.ndarray:
+    """A row that was picked before has come back with the apostrophes that a CSV gave it."""
+    text_b = pairs.text_b and [*map(defused, pairs.text_b)]
+    written = replace(pairs, text_a=[*map(defused, pairs.text_a)], text_b=text_b)
+    return pair_keys(written, either_order=True)
 
 
 def _text(pairs: Pairs, row: int) -> str:
@@ -145,6 +155,23 @@ def _label_column(chunk: Chunk, scorer: Scorer) -> tuple[list[str], int]:
     name = names[0] if names and names[0] and names[0].lower() != "none" else "label"
     columns = chunk.columns if name in chunk.columns else [*chunk.columns, name]
     return columns, columns.index(name)
+
+
+def _nested(
+    columns: list[str], rows: list[list[Any]], at: int
+) -> tuple[list[str], list[list[Any]]]:
+    """With a label named outer.inner as a field inside `outer`, as the training file has it."""
+    outer, *inner = columns[at].split(".")
+    records = [dict(zip(columns, row, strict=True)) for row in rows]
+    for record in records:
+        del record[columns[at]]
+        place = record
+        for key in (outer, *inner[:-1]):
+            place[key] = dict(place[key]) if isinstance(place.get(key), dict) else {}
+            place = place[key]
+        place[inner[-1]] = None
+    names = list(dict.fromkeys([*columns[:at], outer, *columns[at + 1 :]]))
+    return names, [[record[name] for name in names] for record in records]
 
 
 class Suggestions(Result):

@@ -8,6 +8,7 @@ import numpy as np
 from pydantic import Field
 
 from pairtune.config import Config, settle
+from pairtune.data.read.reader import with_tables
 from pairtune.data.writers import open_writer, output_path
 from pairtune.utils.console import note
 from pairtune.utils.errors import PairtuneError
@@ -80,7 +81,7 @@ def suspects(
     path = None
     if options.output is not None:
         named = data.values() if isinstance(data, dict) else ()
-        inputs = [options.data_dir, *named, *options.files().values()]
+        inputs = with_tables([options.data_dir, *named], options)
         path = output_path(options.output, overwrite=options.overwrite, inputs=inputs)
 
     from pairtune.training.device import on_device

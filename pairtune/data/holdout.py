@@ -6,7 +6,7 @@ import xxhash
 from pairtune.data.labels import LabelKind, are_scores, label_number, order_labels, positive_label
 from pairtune.data.limits import MAX_CLASSES
 from pairtune.data.pairs import Pairs
-from pairtune.data.repeats import pair_keys, take, text_keys
+from pairtune.data.repeats import split_keys, take, text_keys
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.wording import count
 
@@ -47,9 +47,7 @@ def hold_out(
         keys = np.fromiter(map(xxhash.xxh3_64_intdigest, names), np.uint64)
         part = _by_hash(keys, classes, parts, parts + 1 if kind.by_query else 2 * parts + 1)
     elif not released:
-        part = (
-            _by_hash(pair_keys(pairs, either_order=True), classes, parts, 2 * parts + 1) * labelled
-        )
+        part = _by_hash(split_keys(pairs), classes, parts, 2 * parts + 1) * labelled
     if not (what or is_cut(part)):
         part[labelled] = _deal(classes[labelled], parts)
     if not is_cut(part):

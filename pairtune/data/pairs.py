@@ -12,7 +12,7 @@ import xxhash
 from pairtune.data.labels import LabelKind
 from pairtune.data.read.settings import Remembered
 
-PER_ROW = ("text_a", "text_b", "labels", "queries", "group_ids", "split_names")
+PER_ROW = ("text_a", "text_b", "labels", "queries", "group_ids", "split_names", "row_keys")
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +38,8 @@ class Pairs:
     """What the file's shape says of the task: triples are for ranking."""
     split_names: list[str] | None = None
     """The cells of a split column."""
+    row_keys: list[int] | None = None
+    """If the table has other texts than these two: a hash of all the texts of each row."""
     origin: tuple[Callable[..., Any], ...] = ()
     """For `source_rows`: each of these opens one of the input's files again."""
     places: np.ndarray | None = None

@@ -46,6 +46,18 @@ def pair_keys(pairs: Pairs, either_order: bool = False) -> np.ndarray:
     return first * np.uint64(0x9E3779B97F4A7C16) + (second ^ (second >> np.uint64(29)))
 
 
+def row_keys(columns: list[list[str]]) -> list[int]:
+    """For `Pairs.row_keys`. A sum, so that neither the columns' roles nor their order counts."""
+    return np.array([_hash(texts) for texts in columns], np.uint64).sum(axis=0).tolist()
+
+
+def split_keys(pairs: Pairs) -> np.ndarray:
+    """(rows,) uint64: the same whichever of a table's texts were chosen."""
+    if pairs.row_keys is None:
+        return text_keys(pairs).sum(axis=0)
+    return np.array(pairs.row_keys, np.uint64)
+
+
 def first_rows(keys: np.ndarray) -> np.ndarray:
     """For each row, the first row that has its key."""
     _, first, which = np.unique(keys, return_index=True, return_inverse=True)

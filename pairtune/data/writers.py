@@ -204,14 +204,10 @@ class _Delimited:
 
     def _cell(self, cell: Any) -> Any:
         value = _flat(cell)
-        if (
-            isinstance(value, str)
-            and _FORMULA.match(value)
-            and not _NUMBER_OR_SIGN.fullmatch(value)
-        ):
-            self._defused += 1
-            return f"'{value}"
-        return value
+        if not isinstance(value, str):
+            return value
+        self._defused += (text := defused(value)) != value
+        return text
 
     def finish(self) -> None:
         if self._defused:
@@ -219,6 +215,11 @@ class _Delimited:
                 f"Put an apostrophe before {count(self._defused, 'cell')} that a spreadsheet "
                 "could take for a formula. A .jsonl or .xlsx --output keeps every text exact."
             )
+
+
+def defused(text: str) -> str:
+    """With an apostrophe first, if a spreadsheet could take the text for a formula."""
+    return f"'{text}" if _FORMULA.match(text) and not _NUMBER_OR_SIGN.fullmatch(text) else text
 
 
 def _prepend(file: BinaryIO, start: bytes, block: int = 1 << 20) -> None:

@@ -152,6 +152,10 @@ def _is_home(data: Any, record: Record) -> bool:
 
 def _holds_data_of(data: Any, record: Record) -> bool:
     """The data may have been moved or copied, or be a DataFrame."""
+    if any(
+        Path(file).is_absolute() for flag, file in record.config.files().items() if "file" in flag
+    ):
+        return False  # Those files would be found beside any data.
     found = _try_reading(data, record)
     return found is not None and not _changed(found, record)
 

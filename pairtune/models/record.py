@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import asdict, dataclass, field
+from os import PathLike
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -9,6 +10,8 @@ import numpy as np
 from pydantic import BaseModel, PlainSerializer, PlainValidator
 
 from pairtune.config import Plan
+from pairtune.data.read.reader import with_tables
+from pairtune.data.read.settings import Reading
 from pairtune.tasks.base import Calibration
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.files import expand, replacing, to_json, write_json
@@ -205,12 +208,16 @@ class Located:
     seeds: list[Path] = field(default_factory=list)
     """Each seed's best/, when the checkpoint names a whole run of several seeds."""
 
-    def data_files(self) -> list[str]:
-        """What the run trained on, which no output may replace."""
-        if not self.record or not (home := self.record.data_dir):
+    def inputs(self, file: object, options: Reading, output: str | PathLike[str]) -> list[object]:
+        """What `output` may not replace: the file being scored, and what the run trained on."""
+        if not expand(output).exists():
             return []
-        files = [str(Path(home, Path(split.source).name)) for split in self.record.data.values()]
-        return [*(files if Path(home).is_dir() else [home]), *self.record.config.files().values()]
+        found = with_tables([file], options)
+        if not self.record or not (home := self.record.data_dir):
+            return found
+        plan, splits = self.record.config, self.record.data.values()
+        files = [Path(home, Path(split.source).name) for split in splits]
+        return found + with_tables(files if Path(home).is_dir() else [home], plan)
 
     def keys(self, which: Literal["trained", "held_out"]) -> np.ndarray | None:
         """What `write_keys` wrote, if it is there and whole."""

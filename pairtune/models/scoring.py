@@ -162,6 +162,7 @@ def with_reading(spec: Spec, located: Located, single_text: bool) -> Spec:
     if "-1" in map(label_key, spec.as_task.classes):
         flags["minus_one"] = "class"
     reading = Remembered.from_flags(flags | {"single_text": single})
+    reading = reading.model_copy(update={"released": not spec.foreign})
     return spec.but(single_text=single, reading=reading)
 
 

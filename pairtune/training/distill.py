@@ -1,6 +1,7 @@
 """Distilling: a teacher's outputs as targets, on the training rows and on unlabelled ones."""
 
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -10,10 +11,10 @@ import numpy as np
 from pairtune.config import Config, Running, Scoring
 from pairtune.data.pairs import Pairs, Splits, join
 from pairtune.data.read.reader import read_pairs
-from pairtune.data.read.settings import Reading
+from pairtune.data.read.settings import Reading, Role
 from pairtune.data.repeats import pair_keys
 from pairtune.models.record import Teacher
-from pairtune.models.scoring import open_scorer
+from pairtune.models.scoring import Scorer, open_scorer
 from pairtune.tasks.base import Task
 from pairtune.training.distributed import World
 from pairtune.utils.console import note
@@ -45,7 +46,7 @@ def teach(
 ) -> Lesson:
     assert splits.train and config.teacher
     train = splits.train.labelled()
-    pairs = _with_unlabelled(config, splits, train)
+    pairs = _with_unlabelled(config, task, splits, train)
     if earlier and earlier.digest != pairs.text_digest:
         raise PairtuneError(
             f"Cannot resume with other data: {config.unlabelled} has changed. Go back to the "
@@ -56,12 +57,7 @@ def teach(
 
     running = asdict(narrow(Running, asdict(config)))
     scorer = open_scorer(config.teacher, Scoring(**running, single_text=train.text_b is None))
-    if scorer.task.kind.scale != task.kind.scale:
-        raise PairtuneError(
-            f"--teacher {config.teacher} is a {scorer.task.name} model, and cannot teach "
-            f"{task.name}. Train the teacher on this data first."
-        )
-    scorer.columns_for(task)
+    _require_fit(scorer, task, train)
 
     def ask(rows: Pairs) -> np.ndarray:
         mine = rows.take(world.share(np.arange(len(rows))))
@@ -86,17 +82,49 @@ def teach(
     return Lesson(pairs, targets, teacher)
 
 
-def _with_unlabelled(config: Config, splits: Splits, train: Pairs) -> Pairs:
+def _require_fit(scorer: Scorer, task: Task, train: Pairs) -> None:
+    """A teacher of another task, or of other columns, would teach nonsense without a sign."""
+    teacher, theirs, ours = f"--teacher {scorer.located.model}", scorer.spec.reading, train.reading
+    if scorer.task.kind.scale != task.kind.scale:
+        raise PairtuneError(
+            f"{teacher} is a {scorer.task.name} model, and cannot teach {task.name}. Train the "
+            "teacher on this data first."
+        )
+    scorer.columns_for(task)
+    if task.kind.by_query and scorer.task.kind.by_query and scorer.task.labels == task.labels[::-1]:
+        raise PairtuneError(
+            f"{teacher} ranks {task.labels[0]!r} first, and this run {task.labels[-1]!r}. Give "
+            "both the same --positive_label."
+        )
+    if not (theirs and ours):
+        return
+    for side in ("text_a", "text_b"):
+        then, now = (_names(getattr(reading, side)) for reading in (theirs, ours))
+        if then and then != now and {*then} <= {*ours.names(), *ours.passed_over}:
+            raise PairtuneError(
+                f"{teacher} reads {side} from {','.join(then)}, and this run from "
+                f"{','.join(now) or 'no column'}. Pass --{side}_column {','.join(then)}."
+            )
+
+
+def _names(role: Role | None) -> list[str]:
+    return [column.name for column in role.columns if column.name] if role else []
+
+
+def _with_unlabelled(config: Config, task: Task, splits: Splits, train: Pairs) -> Pairs:
     """Train's rows that lack a label count as unlabelled too."""
     assert splits.train
     parts = [train, splits.train]
     if config.unlabelled is not None:
-        reading = Reading(label_column="none", single_text=train.text_b is None)
+        flags = ("encoding", "separator", "quotes", "header", "table_a", "table_b")
+        reading = Reading(label_column="none", **{flag: getattr(config, flag) for flag in flags})
         parts.append(read_pairs(config.unlabelled, reading, remembered=train.reading))
     pool = join([replace(part, queries=None, group_ids=None) for part in parts])
     keys = pair_keys(pool, either_order=True)
     held = [pair_keys(pairs, either_order=True) for _, pairs in splits.items()[1:]]
-    leaks = np.isin(keys, np.concatenate(held))
+    groups = {each for _, pairs in splits.items()[1:] for each in _groups(pairs, task)} - {None}
+    in_group = [each in groups for part in parts for each in _groups(part, task)]
+    leaks = np.isin(keys, np.concatenate(held)) | in_group
     new = np.zeros(len(pool), bool)
     new[np.unique(pair_keys(pool), return_index=True)[1]] = True
     extra = np.arange(len(pool)) >= len(train)
@@ -104,10 +132,15 @@ def _with_unlabelled(config: Config, splits: Splits, train: Pairs) -> Pairs:
         in_file = np.arange(len(pool)) >= len(train) + len(splits.train)
         note(
             f"Unlabelled: {count(int((in_file & new & ~leaks).sum()), 'row')}. Left out: "
-            f"{(in_file & leaks).sum():,} that are in dev or test, and "
+            f"{(in_file & leaks).sum():,} that are in dev or test or their groups, and "
             f"{(in_file & ~new & ~leaks).sum():,} that repeat a row."
         )
     return pool.take(np.flatnonzero(~extra | (new & ~leaks)))
+
+
+def _groups(pairs: Pairs, task: Task) -> Sequence[str | None]:
+    """What is held out together with each row: its group, or else its query."""
+    return pairs.group_ids or (pairs.text_a if task.kind.by_query else [None] * len(pairs))
 
 
 def _stored(folder: Path) -> np.ndarray | None:

@@ -131,6 +131,8 @@ class Results:
         job = self.job
         for name, pairs in job.splits.items()[1:]:
             answered = _beside_rows(pairs, outcome.answers[name])
+            if name not in outcome.outputs:
+                answered = ((_under_fixed_names(chunk), outputs) for chunk, outputs in answered)
             predictions(answered, job.task).write(folder / PREDICTIONS[name])
         if job.splits.test and "test" not in outcome.outputs:
             path = folder / PREDICTIONS["test"]
@@ -193,6 +195,16 @@ def _beside_rows(pairs: Pairs, outputs: np.ndarray) -> Iterator[tuple[Chunk, np.
     done = 0
     for chunk in source_rows(pairs):
         yield chunk, outputs[done : (done := done + len(chunk.rows))]
+
+
+def _under_fixed_names(chunk: Chunk) -> Chunk:
+    """An unlabelled test's answers begin with the columns by which programs look them up."""
+    pairs = chunk.pairs
+    fixed = {pairs.unit: pairs.lines.tolist(), "query_id": pairs.queries}
+    fixed |= {"text_a": pairs.text_a, "text_b": pairs.text_b}
+    lacking = {name: cells for name, cells in fixed.items() if cells and name not in chunk.columns}
+    rows = [[*first, *row] for row, *first in zip(chunk.rows, *lacking.values(), strict=True)]
+    return Chunk([*lacking, *chunk.columns], rows, pairs)
 
 
 def _promote(seed: Path, folder: Path) -> None:

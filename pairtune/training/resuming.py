@@ -41,6 +41,7 @@ def inherit(config: Config, record: Record) -> Config:
     if changed:
         raise _refusal(changed, "settings")
     kept = {name: value for name, value in used.items() if name not in _FREE}
+    kept |= config.files()  # They may have moved, and the data goes by its content.
     if config.data_dir is None:
         kept["data_dir"] = record.source
     return replace(config, **kept)

@@ -39,6 +39,7 @@ from pairtune.utils.files import expand
 from pairtune.utils.settings import in_force
 
 _READER = 2
+_FEWEST_DEV_ROWS = 20
 
 
 def train_run(config: Config, data: Any, hardware: Hardware, world: World) -> tuple[Path, Record]:
@@ -127,6 +128,9 @@ def _get_ready(
         resuming.require_same_model(earlier.model_digest, job.pretrained.digest(), config.model)
     elif few.is_few(config, job):
         job = few.cross_validate(job)
+    rows = len(job.labelled["dev"])
+    if rows < _FEWEST_DEV_ROWS and job.plan.epochs > 1 and not job.start.cross_validation:
+        warn(f"Dev has only {rows} rows, so the choice of the best epoch is largely chance.")
     return job, lesson, findings.lines()
 
 
@@ -216,11 +220,14 @@ def _source(config: Config, data: Any) -> str | None:
 
 
 def _anchored_files(config: Config) -> dict[str, Any]:
-    """Flags' files as absolute paths, so that the run finds them from any working directory."""
-    home = expand(config.data_dir or ".")
+    """Files outside the data folder as absolute paths, which hold in any working directory."""
     paths = {flag: expand(file) for flag, file in config.files().items()}
-    paths = {flag: home / p if (home / p).is_file() else p for flag, p in paths.items()}
-    return {flag: str(path.resolve()) for flag, path in paths.items() if path.is_file()}
+    home = expand(config.data_dir) if config.data_dir else None
+    return {
+        flag: str(path.resolve())
+        for flag, path in paths.items()
+        if path.is_file() and not (flag.endswith("_file") and home and (home / path).is_file())
+    }
 
 
 def _new_record(

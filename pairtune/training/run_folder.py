@@ -103,6 +103,11 @@ def earlier_record(folder: Path, config: Config) -> Record | None:
             raise PairtuneError(
                 f"--overwrite would delete {flag} {name}. Choose another --output_dir."
             )
+    for file in filter(None, [config.data_dir, config.unlabelled, *config.files().values()]):
+        if config.overwrite and expand(file).resolve() in map(Path.resolve, found):
+            raise PairtuneError(
+                f"--overwrite would delete {file}, which this run reads. Copy it elsewhere first."
+            )
     if found and not (config.resume or config.overwrite):
         raise PairtuneError(
             f"{folder} already holds a run ({found[-1].name}). Pass --resume to continue it, "

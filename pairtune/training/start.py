@@ -96,14 +96,16 @@ def choose_model(config: Config, task: Task, splits: dict[str, Pairs], hardware:
         ):
             model, why = rival, f"frozen, it fits these rows clearly better than {model.name}"
 
-    def other(preset: str, differs: bool, otherwise: str) -> str:
-        return f"--preset {preset} ({_about(seconds(presets[preset]))})" if differs else otherwise
+    def preset(name: str) -> str:
+        return f"--preset {name} ({_about(seconds(presets[name]))})"
 
+    faster = "" if config.freeze_layers else "--freeze_layers 3"
+    better = "more labels" if len(train) <= FEW_ROWS or config.seeds > 1 else "--seeds 5"
+    faster = preset("fast") if presets["fast"].cost < model.cost else faster
+    better = preset("best") if _could_gain(model, presets, config) else better
     note(
         f"Model: {model.name}, because the text is {_LANGUAGES[language]}, and {why}. "
-        f"Expect {_about(seconds(model))}. "
-        f"Faster: {other('fast', presets['fast'].cost < model.cost, '--freeze_layers 3')}. "
-        f"Better: {other('best', _could_gain(model, presets, config), '--seeds 5')}."
+        f"Expect {_about(seconds(model))}.{faster and f' Faster: {faster}.'} Better: {better}."
     )
     return model.name
 

@@ -23,7 +23,7 @@ def estimator(random_bert):
 def test_parameters_are_configs_fields():
     parameters = clone(PairClassifier()).get_params()
     del parameters["verbose"]
-    assert parameters == {name: getattr(Config(), name) for name in parameters}
+    assert Config(**parameters) == Config()
 
 
 @pytest.mark.parametrize("values", [np.int8([-1, 10, 2]), np.array(["yes", "Yes ", ""])])

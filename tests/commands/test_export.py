@@ -8,7 +8,7 @@ from tiny import PACKED, STOCK, made_up_rows, save_random_model
 
 import pairtune
 from pairtune import PairtuneError
-from pairtune.commands import export
+from pairtune.models import loading, onnx
 
 onnxruntime = pytest.importorskip("onnxruntime")
 
@@ -72,8 +72,8 @@ def test_int8_replaces_an_export_and_keeps_other_files(trained_run, tmp_path):
 
 @pytest.mark.parametrize("int8", [False, True])
 def test_a_faulty_export_is_refused(trained_run, tmp_path, monkeypatch, int8):
-    write, quantize = export.write_onnx, export.quantize
-    model, _, tokenizer = export.load_trained(trained_run / "best")
+    write, quantize = onnx.write_onnx, onnx.quantize
+    model, _, tokenizer = loading.load_trained(trained_run / "best")
     model.classifier.bias.data += torch.tensor([2.0, -2.0])
 
     def spoil(source, target, careful):
@@ -81,9 +81,9 @@ def test_a_faulty_export_is_refused(trained_run, tmp_path, monkeypatch, int8):
         quantize(source, target, careful)
 
     if int8:
-        monkeypatch.setattr(export, "quantize", spoil)
+        monkeypatch.setattr(onnx, "quantize", spoil)
     else:
-        monkeypatch.setattr(export, "write_onnx", lambda at, *_: write(at, model, tokenizer))
+        monkeypatch.setattr(onnx, "write_onnx", lambda at, *_: write(at, model, tokenizer))
     with pytest.raises(PairtuneError, match="export is faulty"):
         pairtune.export(trained_run, tmp_path / "onnx", int8=int8)
     assert not list(tmp_path.iterdir())

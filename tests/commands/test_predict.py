@@ -1,5 +1,6 @@
 import io
 import json
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,8 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer
 import pairtune
 from pairtune import PairtuneError
 from pairtune.cli import main
-from pairtune.commands import predict
+from pairtune.data.read.reader import stream_rows
+from pairtune.models import scoring
 
 FRAME = pd.DataFrame(made_up_rows(21, seed=9), columns=["text_a", "text_b", "label"])
 PAIRS = list(zip(FRAME.text_a, FRAME.text_b, strict=True))
@@ -25,7 +27,7 @@ READERS = {
 
 @pytest.fixture(autouse=True)
 def small_chunks(monkeypatch):
-    monkeypatch.setattr(predict, "_CHUNK_ROWS", 8)
+    monkeypatch.setattr(scoring, "stream_rows", partial(stream_rows, chunk_rows=8))
 
 
 @pytest.fixture(scope="module")
@@ -140,6 +142,7 @@ def test_the_runs_column_flags_are_reused_where_they_fit(tmp_path):
         np.testing.assert_allclose(out.iloc[:, -2:], wanted, atol=1e-6)
     written = pd.read_csv(next(run.output_dir.glob("*predictions.csv")))
     assert list(written.row) == list(range(1, 22))
+    assert list(written)[:6] == ["row", "text_a", "text_b", "w", "y", "x"]
     np.testing.assert_allclose(written.iloc[:, -2:], wanted, atol=1e-5)
 
 

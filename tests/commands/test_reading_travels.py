@@ -49,13 +49,21 @@ def test_compare_gives_each_model_its_own_texts(home, names, source):
     assert len({round(score, 3) for score in scores}) == 2
 
 
-def test_compare_finds_the_held_out_rows_for_each_model(train, tmp_path):
-    table(200, 0).to_csv(tmp_path / "all.csv", index=False)
+def test_compare_finds_the_held_out_rows_for_each_model(train, tmp_path, capsys):
+    rows = table(200, 0)
+    rows.assign(query=rows["query"] + [f" {n}" for n in range(200)]).to_csv(
+        tmp_path / "all.csv", index=False
+    )
     common = {"data_dir": tmp_path / "all.csv", "epochs": 1, "text_a_column": "query"}
     first, second = (train(tmp_path / c, text_b_column=c, **common) for c in ("title", "body"))
-    found = pairtune.compare(first, second, metric="loss")
-    assert found["rows"] == first["data"]["test"]["rows"]
-    assert found["checkpoints"][0]["score"] == pytest.approx(first.test["loss"], rel=1e-4)
+    single = train(tmp_path / "single", single_text=True, **common)
+    capsys.readouterr()
+    for runs in ([first, second, single], [single, second, first]):
+        found = pairtune.compare(*runs, metric="loss")
+        assert found["rows"] == first["data"]["test"]["rows"]
+        scores = [side["score"] for side in found["checkpoints"]]
+        assert scores == pytest.approx([run.test["loss"] for run in runs], rel=1e-4)
+    assert "flatters" not in capsys.readouterr().err
 
 
 def test_compare_refuses_models_of_different_labels(home, train, tmp_path):
@@ -92,3 +100,19 @@ def test_an_export_of_a_released_run_takes_the_runs_flags_along(home, tmp_path):
     exported = pairtune.export(run, tmp_path / "onnx")["output"]
     loss = pairtune.evaluate(exported, file=home / "data/test.csv")["file"]["loss"]
     assert loss == pytest.approx(score_of(run), rel=1e-3)
+
+
+def test_a_teacher_of_other_columns_is_refused(home, train, tmp_path):
+    columns = {"text_a_column": "query", "text_b_column": "body", "data_dir": home / "data"}
+    with pytest.raises(PairtuneError, match="Pass --text_b_column title"):
+        train(tmp_path / "run", teacher=home / "title", **columns)
+
+
+def test_a_released_model_keeps_the_columns_that_its_release_chose(trained_run, tmp_path, capsys):
+    model = shutil.copytree(trained_run / "best", tmp_path / "model")
+    config = json.loads((model / "config.json").read_text(encoding="utf-8"))
+    del config["pairtune"]["reading"]
+    (model / "config.json").write_text(json.dumps(config), encoding="utf-8")
+    frame = table(30, 0).set_axis(["question", "claim", "evidence", "label"], axis=1)
+    pairtune.predict(model, frame)
+    assert "text_a = 'question', text_b = 'evidence'" in capsys.readouterr().err

@@ -52,3 +52,21 @@ def test_the_pools_own_label_column_is_used_and_emptied(trained_run, pool, capsy
 def test_a_model_of_scores_picks_for_variety_and_says_so(regression_run, pool, capsys):
     assert pairtune.suggest(regression_run, pool, top=5)["rows"] == 5
     assert "variety alone" in capsys.readouterr().err
+
+
+def test_a_row_that_came_back_with_an_apostrophe_is_known(train, pool, tmp_path):
+    pool["text_a"] = "- " + pool.text_a
+    labelled = pool[:60].assign(text_a="'" + pool.text_a, label=["yes", "no"] * 30)
+    run = train(tmp_path, data_dir=None, train=labelled, epochs=1)
+    assert pairtune.suggest(run, pool[:62], top=9).to_frame().id.min() == 60
+
+
+def test_a_nested_label_is_written_where_training_finds_it(train, pool, tmp_path):
+    labelled = pool[:60].assign(labels=[{"label": word} for word in ["yes", "no"] * 30])
+    labelled.to_json(tmp_path / "all.jsonl", orient="records", lines=True)
+    run = train(
+        tmp_path / "run", data_dir=tmp_path / "all.jsonl", label_column="labels.label", epochs=1
+    )
+    pairtune.suggest(run, pool, tmp_path / "next.jsonl", top=2)
+    written = pd.read_json(tmp_path / "next.jsonl", lines=True)
+    assert list(written) == list(labelled) and written.labels.tolist() == [{"label": None}] * 2

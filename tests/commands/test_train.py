@@ -161,7 +161,7 @@ def test_an_unlabelled_test_split_gets_predictions(train, data, tmp_path):
     expected = pairtune.load(run).predict_proba([row[:2] for row in rows])[:, 1]
     with (run.output_dir / "test_predictions.csv").open(encoding="utf-8-sig") as file:
         written = list(csv.reader(file))[1:]
-    assert [tuple(row[:2]) for row in written] == [row[:2] for row in rows]
+    assert [tuple(row[1:3]) for row in written] == [row[:2] for row in rows]
     assert [float(row[-1]) for row in written] == pytest.approx(expected, abs=1e-4)
 
 

@@ -92,3 +92,14 @@ def test_refusals(train, trained_run, regression_run, tmp_path):
             tmp_path / "run", teacher=trained_run, data_dir=write_data(tmp_path / "data", "three")
         )
     assert not (tmp_path / "run").exists()
+
+
+def test_a_held_out_group_stays_out_of_training(train, trained_run, tmp_path):
+    def grouped(rows, seed, groups):
+        made = pd.DataFrame(made_up_rows(rows, seed=seed), columns=["text_a", "text_b", "label"])
+        return made.assign(shop=[groups[at % len(groups)] for at in range(rows)])
+
+    grouped(30, 3, "ABC").drop(columns="label").to_csv(tmp_path / "pool.csv", index=False)
+    frames = {"data_dir": None, "train": grouped(40, 4, "AB"), "dev": grouped(24, 5, "C")}
+    lesson = {"teacher": trained_run, "unlabelled": tmp_path / "pool.csv", "group_column": "shop"}
+    assert train(tmp_path / "run", epochs=1, **frames, **lesson)["teacher"]["unlabelled_rows"] == 20

@@ -159,3 +159,15 @@ def test_a_kept_traceback_does_not_keep_the_engine(error, train, tmp_path, monke
         train(tmp_path)
     gc.collect()
     assert kept.value.__traceback__ and engines and engines[0]() is None
+
+
+def test_files_that_flags_name_move_with_their_folder_and_no_other(train, data, tmp_path):
+    folder = write_data(tmp_path / "data", sizes=(96, 30))
+    for split, name in {"train": "a.csv", "dev": "b.csv"}.items():
+        (folder / f"{split}.csv").rename(folder / name)
+    named = {"train_file": "a.csv", "dev_file": "b.csv"}
+    with killed_at(8):
+        train(tmp_path / "run", data_dir=folder, **named)
+    run = train(tmp_path / "run", data_dir=folder.rename(tmp_path / "moved"), resume=True, **named)
+    assert "dev: 30 rows" in str(pairtune.evaluate(run))
+    assert "dev: 24 rows" in str(pairtune.evaluate(run, data))

@@ -123,3 +123,25 @@ def test_a_tilde_is_the_home_folder_in_every_output(
     pairtune.export("~/run", "~/onnx")
     assert {"run", "a.csv", "b.csv", "c.csv", "onnx"} <= {p.name for p in tmp_path.glob("home/*")}
     assert not (tmp_path / "~").exists()
+
+
+def test_no_command_writes_over_a_table_that_it_found_by_itself(trained_run, random_bert, tmp_path):
+    for side in "AB":
+        rows = "".join(f"{n},apple pear {side} number {n}\n" for n in range(20))
+        (tmp_path / f"table{side}.csv").write_text(f"id,name\n{rows}")
+    pairs = tmp_path / "pairs.csv"
+    pairs.write_text(
+        "ltable_id,rtable_id,label\n" + "".join(f"{n},{n},{n % 2}\n" for n in range(20))
+    )
+    output = {"output": tmp_path / "tableB.csv", "overwrite": True}
+    for command in (pairtune.predict, pairtune.suggest):
+        with pytest.raises(PairtuneError, match="is the file being read"):
+            command(trained_run, pairs, **output)
+    with pytest.raises(PairtuneError, match="is the file being read"):
+        pairtune.suspects(pairs, model=random_bert, **output)
+
+
+def test_overwrite_does_not_delete_what_the_new_run_reads(train, tmp_path):
+    train(tmp_path, epochs=1)
+    with pytest.raises(PairtuneError, match="dev_predictions.csv, which this run reads"):
+        train(tmp_path, test_file=str(tmp_path / "dev_predictions.csv"), overwrite=True)

@@ -119,11 +119,14 @@ class Columns:
             pair_separator=self.separator,
         ).model_copy(update=roles)
 
+    def spare_texts(self) -> list[int]:
+        return [at for at in self.free() if self._could_be_text(at) and self.holds[at].prose]
+
     def unused(self) -> list[str]:
         """Notes on what the table holds that the chosen columns leave out."""
         notes = []
         spare = [at for at in self.free() if at not in (self.at("query"), self.at("group"))]
-        if texts := [at for at in spare if self._could_be_text(at) and self.holds[at].prose]:
+        if texts := [at for at in self.spare_texts() if at in spare]:
             notes.append(
                 f"Text that is not used: {self.listed(texts)}. To use it: --text_a_column or "
                 "--text_b_column, with commas between columns to be joined"

@@ -1,7 +1,8 @@
 """One file or table as pairs, whole or a chunk at a time."""
 
+import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -17,13 +18,15 @@ from pairtune.data.pairs import Pairs, join
 from pairtune.data.read import shapes
 from pairtune.data.read.columns import TEXTS, Aim, Columns
 from pairtune.data.read.header import Body, even_rows, find_body
-from pairtune.data.read.names import field_names, name_key, names_id
+from pairtune.data.read.names import field_names, name_key, names_aside, names_id
 from pairtune.data.read.open import open_table
 from pairtune.data.read.settings import Column, Reading, Remembered, Role
 from pairtune.data.read.table import ABSENT, Habits, Row, Table, cell_text, is_nested, shown
+from pairtune.data.repeats import row_keys
 from pairtune.data.spellings import settle_labels
 from pairtune.utils.console import note, warn
 from pairtune.utils.errors import PairtuneError
+from pairtune.utils.files import expand
 
 Source = Any
 """A path, a DataFrame, a `datasets` Dataset, or Pairs."""
@@ -84,6 +87,18 @@ def stream_rows(
             (pairs,) = settle_labels([pairs], options.minus_one, [], remembered=remembered)
         yield Chunk(reader.names, [reader.cells(cells) for _, cells in rows], pairs)
     tell(notes)
+
+
+def with_tables(sources: Iterable[object], options: Reading) -> list[object]:
+    """The sources and the files that flags name, and the tables of texts that they point to."""
+    found = [*sources, *options.files().values()]
+    for source in found[:]:
+        with suppress(PairtuneError):
+            if isinstance(source, str | os.PathLike) and expand(source).is_file():
+                reader = Reader(source, options, [], labels_matter=False)
+                reader.table.rows.close()
+                found += [records.source for records in reader.records.values()]
+    return found
 
 
 def source_rows(pairs: Pairs) -> Iterator[Chunk]:
@@ -224,6 +239,7 @@ class Reader:
     ) -> None:
         if hub.is_hub(source):
             source, name = hub.fetch_file(str(source), notes)
+        released = released or bool(remembered and remembered.released)
         how: dict[str, Any] = {"like": like, "kind": kind, "remembered": remembered}
         self._reopen = partial(Reader, source, options, name=name, released=released, **how)
         memory = like.reading if like else remembered
@@ -247,6 +263,11 @@ class Reader:
         rows = even_rows(self.table, body, needed, notes)
         self._rows = islice(shape.convert(rows) if shape else rows, options.max_rows)
         self._cells = _Cells(self.table, columns)
+        chosen = [*columns.roles["text_a"], *columns.roles["text_b"]]
+        asides = (at for at in columns.spare_texts() if not names_aside(columns.titles[at]))
+        every = list(dict.fromkeys([*chosen, *asides]))
+        is_plain = len(every) == 1 + bool(columns.roles["text_b"]) and not self.records
+        self._all_texts = [] if is_plain or not labels_matter else every
         names = columns.names or [f"column_{at + 1}" for at in range(columns.width)]
         self.names: list[str] = names[: shape.width] if shape else names
         reading = columns.remember()
@@ -332,10 +353,12 @@ class Reader:
             groups = text_b if side == "text_b" and text_b else text_a
         elif groups is None and columns.by.get("query") == "flag":
             groups = queries
+        texts = [[cell_text(cells[at]) for _, cells in rows] for at in self._all_texts]
         return Pairs(
             table.source, text_a, text_b, self._labels(rows),
             np.array([line for line, _ in rows], dtype=np.int64), queries, table.unit,
             self.like.reading, groups, self._implied, keys("split", [""] * len(rows)),
+            row_keys(texts) if texts else None,
         )  # fmt: skip
 
     def _side(self, rows: list[Row], role: str) -> list[str]:

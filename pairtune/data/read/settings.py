@@ -96,6 +96,8 @@ class Remembered(BaseModel, frozen=True):
     """Whether labels such as 007 and 1.10 were kept as written."""
     comma: str | None = None
     """In a label, "decimal" or "thousands"."""
+    released: bool = False
+    """Whether 0.1.0 trained the model, so that its choice among the columns must be repeated."""
 
     def names(self) -> list[str]:
         """Those of the columns that were read."""
