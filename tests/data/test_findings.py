@@ -153,3 +153,9 @@ def test_doubtful_labels_are_refused(odd, usual, words):
 @pytest.mark.parametrize("labels", [["0", "2.5", "4", "3.5"], ["Food, drink", "Toys", "(no idea)"]])
 def test_scores_and_names_with_commas_are_not_in_doubt(labels):
     assert doubtful_labels(Splits(labelled(labels * 9), None, None), kind_of("auto")) is None
+
+
+def test_a_group_on_both_sides_of_a_split_is_found():
+    train = replace(labelled("1010"), group_ids=["g1", "g1", "g2", "g2"])
+    dev = replace(labelled("101", "dev"), group_ids=["g3", "g2", "g3"])
+    assert problems(train, dev)["shared_group", "dev"] == (1, [[3]])

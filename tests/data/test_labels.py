@@ -136,3 +136,8 @@ def test_words_that_say_which_is_positive(labels):
 def test_words_that_do_not(labels):
     assert known_positive(labels.split("/")) is None
     assert positive_label(labels.split("/")) == labels.split("/")[1]
+
+
+@pytest.mark.parametrize("labels", [["yes"], ["yes", "no", "maybe"], ["0", "1", "2"]])
+def test_only_two_labels_have_a_positive_one(labels):
+    assert known_positive(labels) is None
