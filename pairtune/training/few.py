@@ -1,4 +1,4 @@
-"""With few rows: fine-tune only if that beats the frozen start in cross-validation."""
+"""With few rows, cross-validation decides on the head, and on whether to fine-tune at all."""
 
 from dataclasses import replace
 
@@ -11,10 +11,12 @@ from pairtune.evaluation.intervals import scores_with_intervals
 from pairtune.training.frozen import FEW_ROWS, FOLDS, tally_of
 from pairtune.training.job import Job
 from pairtune.training.loop import Diverged, fit
+from pairtune.training.recipe import make_plan
 from pairtune.utils.console import note
 
 _ONE_STANDARD_ERROR = 0.32
 """As a two-sided p-value. The simpler model is kept unless the other leads by more."""
+_SHORT_RUN_STEPS = 200
 
 
 def is_few(config: Config, job: Job) -> bool:
@@ -40,10 +42,7 @@ def cross_validate(job: Job) -> Job:
     def merit(outputs: np.ndarray, rows: np.ndarray) -> tuple[float, float]:
         return job.merit(task.metrics(outputs[rows], pairs.take(rows)))
 
-    frozen, fitted = np.empty((len(pairs), task.outputs)), True
-    for held in folds:
-        head = job.fitted_head(plan.seed, np.flatnonzero(~held), final=True)
-        frozen[held] = job.rescale(head(features[held]))
+    frozen, fitted = _out_of_fold(job, folds), True
     if own := job.own_head:
         as_it_is, every = job.rescale(own(features)), np.arange(len(pairs))
         if merit(as_it_is, every) >= merit(frozen, every):
@@ -69,3 +68,37 @@ def cross_validate(job: Job) -> Job:
     estimate = scores_with_intervals(task, tuned if wins else frozen, pairs)
     start = job.start.model_copy(update={"head_only": not wins, "cross_validation": estimate})
     return replace(job, start=start, plan=plan if wins else replace(plan, epochs=1))
+
+
+def mend_head(config: Config, job: Job) -> Job:
+    """A kept head may have the user's label names and mean something else by them.
+
+    A short run at its low learning rate cannot move it far, so it is then treated as a new head.
+    """
+    task, plan, own, rows = job.task, job.plan, job.own_head, len(job.tokens["train"])
+    short = plan.epochs * rows / (plan.batch_size * plan.gradient_accumulation) < _SHORT_RUN_STEPS
+    free = config.preset == "auto" and config.learning_rate is None
+    if not (own and short and free and job.pretrained.head_names[1]):
+        return job
+    pairs = job.labelled["train"].take(job.sample("train"))
+    if len(folds := fold_masks(task, pairs, FOLDS, plan.seed)) < FOLDS:
+        return job
+    outputs = job.rescale(own(job.features(plan.seed, "train"))), _out_of_fold(job, folds)
+    kept, new = (tally_of(task, each, pairs, "loss") for each in outputs)
+    found = paired.permutation(kept, new, "loss")
+    if not (found.difference < 0 and found.p_value < 0.01):
+        return job
+    note("Refitting the head after all: in cross-validation, a new one fits these rows better.")
+    start = job.start.model_copy(update={"fitted_head": True})
+    plan = make_plan(config, plan.model, job.pretrained.model.config, job.spec, start, False, rows)
+    return replace(job, start=start, plan=plan)
+
+
+def _out_of_fold(job: Job, folds: list[np.ndarray]) -> np.ndarray:
+    """The outputs of heads on the frozen model, for the rows of `job.sample("train")`."""
+    sample, features = job.sample("train"), job.features(job.plan.seed, "train")
+    outputs = np.empty((len(sample), job.task.outputs))
+    for held in folds:
+        head = job.fitted_head(job.plan.seed, sample[~held], final=True)
+        outputs[held] = job.rescale(head(features[held]))
+    return outputs

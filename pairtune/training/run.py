@@ -128,6 +128,8 @@ def _get_ready(
         resuming.require_same_model(earlier.model_digest, job.pretrained.digest(), config.model)
     elif few.is_few(config, job):
         job = few.cross_validate(job)
+    else:
+        job = few.mend_head(config, job)
     rows = len(job.labelled["dev"])
     if rows < _FEWEST_DEV_ROWS and job.plan.epochs > 1 and not job.start.cross_validation:
         warn(f"Dev has only {rows} rows, so the choice of the best epoch is largely chance.")

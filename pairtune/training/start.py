@@ -101,7 +101,7 @@ def choose_model(config: Config, task: Task, splits: dict[str, Pairs], hardware:
 
     faster = "" if config.freeze_layers else "--freeze_layers 3"
     better = "more labels" if len(train) <= FEW_ROWS or config.seeds > 1 else "--seeds 5"
-    faster = preset("fast") if presets["fast"].cost < model.cost else faster
+    faster = preset("fast") if seconds(presets["fast"]) < seconds(model) else faster
     better = preset("best") if _could_gain(model, presets, config) else better
     note(
         f"Model: {model.name}, because the text is {_LANGUAGES[language]}, and {why}. "

@@ -199,3 +199,11 @@ def test_a_user_who_says_how_to_fine_tune_gets_that(asked, auto, tmp_path):
     with before_step(0, None) as steps:
         run = auto(tmp_path, **asked)
     assert run["start"]["cross_validation"] is None and len(steps) == run["steps"] > 0
+
+
+def test_a_kept_head_is_refitted_if_the_labels_mean_something_else(auto, trained_run, tmp_path):
+    rows = pd.DataFrame(made_up_rows(400, seed=3), columns=["text_a", "text_b", "label"])
+    rows["label"] = np.where(rows.label == "yes", "no", "yes")
+    data = {"data_dir": None, "train": rows[:340], "dev": rows[340:]}
+    run = auto(tmp_path, model=str(trained_run), epochs=1, **data)
+    assert run["start"]["fitted_head"] and run.dev["accuracy"] > 0.9
