@@ -8,7 +8,7 @@ from pairtune.config import Config
 from pairtune.evaluation import paired
 from pairtune.evaluation.baselines import fold_masks
 from pairtune.evaluation.intervals import scores_with_intervals
-from pairtune.training.frozen import FEW_ROWS, FOLDS, tally_of
+from pairtune.training.frozen import FEW_ROWS, FOLDS, has_clearly_lower_loss, tally_of
 from pairtune.training.job import Job
 from pairtune.training.loop import Diverged, fit
 from pairtune.training.recipe import make_plan
@@ -83,10 +83,8 @@ def mend_head(config: Config, job: Job) -> Job:
     pairs = job.labelled["train"].take(job.sample("train"))
     if len(folds := fold_masks(task, pairs, FOLDS, plan.seed)) < FOLDS:
         return job
-    outputs = job.rescale(own(job.features(plan.seed, "train"))), _out_of_fold(job, folds)
-    kept, new = (tally_of(task, each, pairs, "loss") for each in outputs)
-    found = paired.permutation(kept, new, "loss")
-    if not (found.difference < 0 and found.p_value < 0.01):
+    as_it_is = job.rescale(own(job.features(plan.seed, "train")))
+    if not has_clearly_lower_loss(_out_of_fold(job, folds), as_it_is, task, pairs):
         return job
     note("Refitting the head after all: in cross-validation, a new one fits these rows better.")
     start = job.start.model_copy(update={"fitted_head": True})

@@ -56,10 +56,13 @@ def tally_of(task: Task, outputs: np.ndarray, pairs: Pairs, metric: str) -> Tall
 def is_clearly_better(rival: str, usual: str, task: Task, train: Pairs, hardware: Hardware) -> bool:
     """Whether `rival` has the lower cross-validated loss, frozen, on some of the training rows."""
     pairs = train.take(task.sample(train, _TRIAL_ROWS))
-    outputs = [_cross_validated(name, task, pairs, hardware) for name in (usual, rival)]
-    if not np.isfinite(outputs).all():
-        return False
-    first, second = (tally_of(task, each, pairs, "loss") for each in outputs)
+    old, new = (_cross_validated(name, task, pairs, hardware) for name in (usual, rival))
+    return bool(np.isfinite([old, new]).all()) and has_clearly_lower_loss(new, old, task, pairs)
+
+
+def has_clearly_lower_loss(new: np.ndarray, old: np.ndarray, task: Task, pairs: Pairs) -> bool:
+    """Of two sets of outputs for the same rows."""
+    first, second = (tally_of(task, each, pairs, "loss") for each in (old, new))
     found = paired.permutation(first, second, "loss")
     return found.difference < 0 and found.p_value < 0.01
 
