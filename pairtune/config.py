@@ -30,8 +30,8 @@ class Running:
 
     device: Annotated[str, AfterValidator(_known_device)] = "auto"
     """cuda, cuda:N, mps or cpu. auto takes the first of these that is present."""
-    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
-    """auto is bf16 where the hardware has it, fp16 on an older GPU, and otherwise fp32."""
+    precision: Literal["auto", "fp32", "bf16", "fp16", "int8"] = "auto"
+    """auto is bf16 where it is fast, fp16 on an older GPU, else fp32. int8 is fastest on a CPU."""
     packed: bool = True
     """Run supported models without padding."""
     graphs: bool = True
@@ -56,6 +56,8 @@ class Scoring(Running, Reading):
 class Config(Running, Reading):
     """Fine-tune a model on sentence pairs."""
 
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
+    """auto is bf16 where it is fast, fp16 on an older GPU, and otherwise fp32."""
     data_dir: str | Path | None = None
     """A folder of train, dev and test files, one file, or hf:OWNER/NAME. Default: the sample."""
     output_dir: str | Path | None = None

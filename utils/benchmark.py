@@ -76,6 +76,7 @@ RACES = {
         "minilm": Race(MINILM, (*TWO, *OTHERS), epochs=1, max_rows=480),
         "bert-base": Race(epochs=1, max_rows=384),
         "deberta": Race(DEBERTA, epochs=1, max_rows=192),
+        "deberta-xsmall": Race(DEBERTA.replace("base", "xsmall"), epochs=1, max_rows=384),
         "batch-8": Race(MINILM, batch_size=8, epochs=1, max_rows=320),
         "batch-128": Race(MINILM, batch_size=128, epochs=1, max_rows=512),
         "length-512": Race(
@@ -145,6 +146,8 @@ def run(contender: str, work: Work, race: Race, home: Path) -> dict[str, Any]:
     if ours:
         flags = {key: value for key, value in asdict(work).items() if key != "scored_pairs"}
         command = ["-m", "pairtune", "train", "--json", *(["--no_kernels"] * race.t4)]
+        # With a rate given, every weight is trained, as the peers train them.
+        command += ["--learning_rate=2e-5"]
         command += [f"--{key}={value}" for key, value in flags.items()]
     else:
         script = Path(__file__).with_name("benchmark_peers.py")

@@ -63,7 +63,8 @@ def export(
     for package in ("onnx", "onnxruntime", "onnxscript"):
         require(package, "export", "Export")
     from pairtune.models.loading import load_trained
-    from pairtune.models.onnx import HEAD, write_onnx
+    from pairtune.models.onnx import HEAD
+    from pairtune.models.onnx_export import write_onnx
     from pairtune.models.saving import write_all_but_weights
 
     located, folder = locate(options.checkpoint), expand(output)
@@ -208,7 +209,7 @@ def _require_same(before: _Trial, after: _Trial) -> None:
 
 
 def _quantized(source: Path, target: Path, pairs: Pairs, before: _Trial) -> _Trial:
-    from pairtune.models.onnx import quantize
+    from pairtune.models.onnx_export import quantize
 
     # The floor keeps a model that gives every row much the same output from failing on noise.
     spread = max(float(before.outputs.std(axis=0).mean()), 0.2)

@@ -11,11 +11,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pairtune.data.batches import Shape, exact_shape, pack
 from pairtune.data.tokens.sequences import Tokens
 from pairtune.models.bi_encoder import named_weights
 from pairtune.models.hardware import Hardware
-from pairtune.models.network import Inputs, Network, Weight, to_device
+from pairtune.models.network import Inputs, Network, Weight, inputs_of
 from pairtune.models.packed.encoder import PackedNetwork, architecture_of
 from pairtune.models.runner import out_of_memory
 from pairtune.models.stock import StockNetwork, last_linear, layer_lists
@@ -74,7 +73,7 @@ def _check(
     with _left_out(last_linear(stock.model)):
         features = _features(stock, short, _CPU)
     _require_close("outputs", _features(packed, short, _CPU), features, _EXACT)
-    if hardware.device == _CPU and hardware.precision == "fp32":
+    if hardware.device == _CPU and hardware.dtype == torch.float32:
         return None
 
     tokens = _trial_tokens(stock, [min(length, max_length) for length in _LONG_ROWS])
@@ -82,7 +81,7 @@ def _check(
     checked: Any = [weight for weight in packed.weights if trains and weight.depth in depths]
     pull = torch.randn(len(tokens.ids), packed.width, generator=torch.Generator().manual_seed(0))
     with _shallow(layer_lists(stock.model)[0]), torch.set_grad_enabled(trains):
-        states, theirs = stock.states(_inputs(tokens, _CPU)), named_weights(stock.model)
+        states, theirs = stock.states(inputs_of(tokens, _CPU)), named_weights(stock.model)
         parts = [theirs[name] for weight in checked for name in weight.names]
         grads = torch.autograd.grad(states, parts, pull) if trains else ()
 
@@ -90,7 +89,7 @@ def _check(
         lengths, real = tokens.lengths.ravel(), len(tokens.ids)
         filled = hardware.graphs or hardware.device != _CPU
         shape = packed.graph_shape(lengths, max_length) if filled else None
-        inputs = _inputs(tokens, hardware.device, shape)
+        inputs = inputs_of(tokens, hardware.device, shape)
         with (
             _shallow(packed.layers),
             _training_only(packed, checked),
@@ -152,7 +151,7 @@ def _try_stock(stock: StockNetwork) -> None:
         tokens.ids[tokens.offsets[1:] - 1] = end  # BART and T5 read the last of these.
     precision, stock.precision = stock.precision, torch.float32
     with torch.no_grad():
-        stock.eval().encode(_inputs(tokens, _CPU))
+        stock.eval().encode(inputs_of(tokens, _CPU))
     stock.precision = precision
 
 
@@ -162,16 +161,11 @@ def _trial_tokens(stock: StockNetwork, lengths: Sequence[int]) -> Tokens:
     return Tokens(ids, (halves & stock.has_segments).astype(np.uint8), np.cumsum([0, *lengths]))
 
 
-def _inputs(tokens: Tokens, device: torch.device, shape: Shape | None = None) -> Inputs:
-    batch = pack(tokens, np.arange(len(tokens)), shape or exact_shape(tokens.lengths))
-    return Inputs.view(to_device(batch.values, device), batch.shape)
-
-
 @torch.no_grad()
 def _features(network: Network, tokens: Tokens, device: torch.device) -> Tensor:
     """The last layer would hide faults: it may be random, or add a large mean."""
     with network.headless():
-        return network.encode(_inputs(tokens, device))
+        return network.encode(inputs_of(tokens, device))
 
 
 @contextmanager

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from importlib.util import find_spec
+from typing import Any
 
 import torch
 
@@ -15,6 +16,7 @@ from pairtune.utils.console import warn
 from pairtune.utils.errors import PairtuneError
 
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+_DTYPES["int8"] = torch.float32  # Of all that lies between the linear layers.
 _KEPT_KERNELS = 64  # Enough for the layers of one step to share theirs.
 
 
@@ -32,6 +34,11 @@ class Hardware:
         return _DTYPES[self.precision]
 
     @property
+    def half(self) -> torch.dtype:
+        """Beside int8, the type of attention and of the layers that 8 bits would harm."""
+        return torch.bfloat16 if _cpu_has_bf16() else torch.float32
+
+    @property
     def cuda(self) -> bool:
         return self.device.type == "cuda"
 
@@ -41,7 +48,10 @@ class Hardware:
 
 
 def choose_hardware(wanted: Running) -> Hardware:
-    device = _choose_device(wanted.device)
+    int8 = wanted.precision == "int8"
+    if int8 and wanted.device not in ("auto", "cpu"):
+        raise PairtuneError(f"--precision int8 runs on a CPU. Leave out --device {wanted.device}.")
+    device = _choose_device("cpu" if int8 else wanted.device)
     cuda = device.type == "cuda"
     if device.type == "cpu":
         # In 16 bits, oneDNN and torch's wrapper of it each keep a kernel for the last 1,024 shapes,
@@ -157,4 +167,21 @@ def _unseen_card() -> str | None:
 
 
 def _cpu_has_bf16() -> bool:
-    return getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
+    """Whether it is faster than float32. Intel's cores gain nothing from it without AMX."""
+    if not (_cpu().get("avx512_bf16") and torch.ops.mkldnn._is_mkldnn_bf16_supported()):
+        return False
+    return _is_amd() or bool(_cpu().get("amx_bf16") and torch.cpu._init_amx())
+
+
+def prefers_onednn(dtype: torch.dtype) -> bool:
+    """torch gives float32 products to MKL, which leaves the AVX-512 of AMD's cores unused."""
+    return dtype == torch.float32 and _is_amd() and bool(_cpu().get("avx512_f"))
+
+
+def _is_amd() -> bool:
+    return "AMD" in _cpu().get("cpu_name", "")
+
+
+@cache
+def _cpu() -> dict[str, Any]:
+    return dict(torch.cpu.get_capabilities()) if torch.backends.mkldnn.is_available() else {}

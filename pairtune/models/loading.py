@@ -12,7 +12,6 @@ import torch
 import transformers
 from torch import Tensor
 
-from pairtune.data.labels import label_key
 from pairtune.data.tokens.sequences import Limits
 from pairtune.data.tokens.tokenizer import (
     hub_errors,
@@ -23,7 +22,7 @@ from pairtune.data.tokens.tokenizer import (
 )
 from pairtune.models.bi_encoder import HEAD, BiEncoder, named_weights
 from pairtune.models.record import WEIGHTS, require_known_format
-from pairtune.models.spec import Spec
+from pairtune.models.spec import Spec, class_names, stored_spec
 from pairtune.models.stock import last_linear
 from pairtune.models.weights import DamagedFile, checksum, read_weights
 from pairtune.tasks import task_of_head
@@ -74,14 +73,14 @@ def model_config(name: str) -> Any:
 
 def read_spec(name: str | Path) -> Spec:
     config = model_config(str(name))
-    return _stored_spec(config, name) or _inferred_spec(config, load_tokenizer(name))
+    return stored_spec(config, name) or _inferred_spec(config, load_tokenizer(name))
 
 
 def head_order(config: Any, spec: Spec) -> list[int] | None:
     """Where each of our outputs is in the checkpoint's head; None if that head is of no use."""
     if spec.encoder == "bi" or not is_classifier(config):
         return None
-    return spec.as_task.head_order(task_of_head(_class_names(config), config.problem_type))
+    return spec.as_task.head_order(task_of_head(class_names(config), config.problem_type))
 
 
 def load_pretrained(name: str, spec: Spec, tokenizer: Any, dropout: float | None) -> Pretrained:
@@ -136,7 +135,7 @@ def load_pretrained(name: str, spec: Spec, tokenizer: Any, dropout: float | None
 def load_trained(name: str | Path) -> tuple[Any, Spec, Any]:
     """(model, spec, tokenizer): float32, and in evaluation mode."""
     config, tokenizer = model_config(str(name)), load_tokenizer(name)
-    spec = _stored_spec(config, name) or _inferred_spec(config, tokenizer)
+    spec = stored_spec(config, name) or _inferred_spec(config, tokenizer)
     require_fit(config, tokenizer, name)
     tensors: dict[str, Tensor] = {}
     if (path := Path(name, WEIGHTS)).exists():
@@ -214,29 +213,7 @@ def is_classifier(config: Any) -> bool:
     return any(name.endswith("ForSequenceClassification") for name in config.architectures or ())
 
 
-def _stored_spec(config: Any, name: str | Path) -> Spec | None:
-    if (stored := getattr(config, "pairtune", None)) is None:
-        return None
-    try:
-        spec = Spec.model_validate(stored)
-    except ValueError as error:
-        raise PairtuneError(
-            f'The "pairtune" entry in the config.json of {name} is damaged. Copy the model again.'
-        ) from error
-    if not spec.as_task.classes or (names := _class_names(config)) == spec.labels:
-        return spec
-    # transformers' own entry wins, since other tools may have renamed the classes since.
-    renamed = dict(zip(spec.labels, names, strict=False))
-    same = {label_key(name): name for name in names}.get(label_key(spec.as_task.positive or ""))
-    positive = same or renamed.get(spec.as_task.positive or "")
-    return spec.but(labels=names, positive=positive if len(names) == 2 else None)
-
-
 def _inferred_spec(config: Any, tokenizer: Any) -> Spec:
     limit = min(length_limit(config, tokenizer) or _USUAL_LIMIT, tokenizer.model_max_length)
-    task = task_of_head(_class_names(config), getattr(config, "problem_type", None))
+    task = task_of_head(class_names(config), getattr(config, "problem_type", None))
     return Spec.of(task, Limits(limit), foreign=True)
-
-
-def _class_names(config: Any) -> tuple[str, ...]:
-    return tuple(str(config.id2label[number]) for number in range(config.num_labels))

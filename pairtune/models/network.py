@@ -10,7 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pairtune.data.batches import Shape
+from pairtune.data.batches import Shape, exact_shape, pack
+from pairtune.data.tokens.sequences import Tokens
 
 
 class Inputs(NamedTuple):
@@ -96,6 +97,11 @@ class Network(nn.Module, ABC):
         """Give up the most delicate fast path still in use, and say so. False if none is left."""
         return False
 
+    def freeze(self) -> None:
+        """Get ready to score with the weights as they are. It cannot train until `thaw`."""
+
+    def thaw(self) -> None: ...
+
     def forward(self, inputs: Inputs) -> Tensor:
         """float32 (rows, outputs)."""
         encoded = self.encode(inputs)
@@ -128,6 +134,13 @@ def to_device(values: np.ndarray, device: torch.device, out: Tensor | None = Non
     if out is None:
         out = torch.empty_like(tensor, device=device)
     return out.copy_(tensor.pin_memory(), non_blocking=True)
+
+
+def inputs_of(tokens: Tokens, device: torch.device, shape: Shape | None = None) -> Inputs:
+    """All the sequences as one batch."""
+    lengths = tokens.lengths.ravel()
+    batch = pack(tokens, np.arange(len(lengths)), shape or exact_shape(lengths))
+    return Inputs.view(to_device(batch.values, device), batch.shape)
 
 
 def linear_fp32(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:

@@ -117,10 +117,12 @@ class Runner:
         return torch.cat(encoded).cpu().numpy()[np.argsort(np.concatenate(done), kind="stable")]
 
     def _try(self, tokens: Tokens, sequences: np.ndarray, lengths: np.ndarray) -> Tensor | None:
-        rounds = compiles_each_shape(self.device)
-        shape = (
-            self.network.graph_shape(lengths, tokens.longest) if rounds else exact_shape(lengths)
-        )
+        shape = exact_shape(lengths)
+        if compiles_each_shape(self.device):
+            shape = self.network.graph_shape(lengths, tokens.longest)
+        elif self.device.type == "cpu":  # oneDNN compiles a kernel for each number of tokens.
+            step = 64 if shape.tokens > 512 else 8
+            shape = shape._replace(tokens=shape.tokens + -shape.tokens % step)
         batch = pack(tokens, sequences, shape)
         try:
             inputs = Inputs.view(to_device(batch.values, self.device), batch.shape)

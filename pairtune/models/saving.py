@@ -23,7 +23,9 @@ def write_all_but_weights(folder: Path, model: Any, tokenizer: Any, spec: Spec) 
     if not takes_segments(model.config, tokenizer):
         names = [name for name in tokenizer.model_input_names if name != "token_type_ids"]
         tokenizer.model_input_names = names
-        tokenizer.init_kwargs = tokenizer.init_kwargs | {"model_input_names": names}
+    # Spelled out, so that the files can be read without the tokenizer's class.
+    stated = ("model_input_names", "padding_side", "truncation_side")
+    tokenizer.init_kwargs = tokenizer.init_kwargs | {key: getattr(tokenizer, key) for key in stated}
     with writing(folder), tempfile.TemporaryDirectory() as staging:
         try:
             tokenizer.save_pretrained(staging)

@@ -1,4 +1,4 @@
-"""A saved model, ready to score pairs. torch is imported when one is opened."""
+"""A saved model, ready to score pairs."""
 
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -16,7 +16,7 @@ from pairtune.data.read.reader import Chunk, stream_rows
 from pairtune.data.read.settings import Reading, Remembered
 from pairtune.data.tokens.encode import encode
 from pairtune.data.tokens.sequences import Tokens
-from pairtune.data.tokens.tokenizer import load_tokenizer
+from pairtune.models.opening import open_checkpoint, open_export
 from pairtune.models.record import RECORD, Located, locate
 from pairtune.models.spec import Spec
 from pairtune.tasks import task_to_score, tell_positive
@@ -121,35 +121,29 @@ class Scorer:
 
 
 def open_scorer(checkpoint: str | Path, options: Scoring) -> Scorer:
-    from pairtune.models.build import build_network
-    from pairtune.models.hardware import choose_hardware
-    from pairtune.models.loading import load_trained, read_spec
-    from pairtune.models.runner import Runner
-
     located = locate(checkpoint)
     record, overrides = located.record, {}
     if options.ensemble:
         if not (record and record.ensemble and located.seeds):
             raise _no_ensemble(checkpoint, located)
         overrides = asdict(record.ensemble.calibration)
-    members: list[Callable[[Tokens], np.ndarray]] = []
     if Path(located.model, "model.onnx").is_file():
-        from pairtune.models.onnx import OnnxModel
-
-        spec, tokenizer = read_spec(located.model), load_tokenizer(located.model)
-        members.append(OnnxModel(Path(located.model), spec, tokenizer).outputs)
+        if options.precision == "int8":
+            raise PairtuneError(
+                f"{checkpoint} is an export, whose precision is fixed. Leave out --precision int8."
+            )
+        members = [open_export(Path(located.model))]
     else:
+        from pairtune.models.hardware import choose_hardware
+
         wanted = narrow(Running, vars(options))
         hardware = choose_hardware(wanted)
         if record and record.engine.get("device") == hardware.name:
             hardware = choose_hardware(_as_trained(wanted, record.engine))
-        for folder in located.seeds if options.ensemble else [located.model]:
-            model, spec, tokenizer = load_trained(folder)
-            network = build_network(model, tokenizer, hardware, spec.max_length, trains=False)
-            runner = Runner(network, hardware.device, spec.as_task.outputs, options.batch_size)
-            members.append(runner.outputs)
-    spec = with_reading(spec.but(**overrides), located, options.single_text)
-    return Scorer(spec, tokenizer, located, members)
+        folders = located.seeds if options.ensemble else [located.model]
+        members = [open_checkpoint(folder, hardware, options.batch_size) for folder in folders]
+    spec = with_reading(members[-1].spec.but(**overrides), located, options.single_text)
+    return Scorer(spec, members[-1].tokenizer, located, [each.outputs for each in members])
 
 
 def with_reading(spec: Spec, located: Located, single_text: bool) -> Spec:
@@ -182,6 +176,5 @@ def _no_ensemble(checkpoint: str | Path, located: Located) -> PairtuneError:
 def _as_trained(wanted: Running, engine: dict[str, Any]) -> Running:
     """On the kind of device that trained it, a run is scored with the same arithmetic."""
     precision = engine["precision"] if wanted.precision == "auto" else wanted.precision
-    return replace(
-        wanted, precision=precision, packed=wanted.packed and engine["model"] == "packed"
-    )
+    packed = wanted.packed and (engine["model"] == "packed" or precision == "int8")
+    return replace(wanted, precision=precision, packed=packed)

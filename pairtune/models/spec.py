@@ -1,13 +1,16 @@
 """What a saved model expects and returns, beyond what transformers records."""
 
-from typing import Literal
+from pathlib import Path
+from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from pairtune.data.labels import label_key
 from pairtune.data.read.settings import Remembered
 from pairtune.data.tokens.sequences import Limits
 from pairtune.tasks import restore_task
 from pairtune.tasks.base import Calibration, Task
+from pairtune.utils.errors import PairtuneError
 
 
 class Spec(BaseModel, frozen=True):
@@ -53,3 +56,26 @@ class Spec(BaseModel, frozen=True):
     @property
     def calibration(self) -> Calibration:
         return Calibration(self.temperature, self.threshold)
+
+
+def stored_spec(config: Any, name: str | Path) -> Spec | None:
+    """`config` is a transformers config, or has the same attributes."""
+    if (stored := getattr(config, "pairtune", None)) is None:
+        return None
+    try:
+        spec = Spec.model_validate(stored)
+    except ValueError as error:
+        raise PairtuneError(
+            f'The "pairtune" entry in the config.json of {name} is damaged. Copy the model again.'
+        ) from error
+    if not spec.as_task.classes or (names := class_names(config)) == spec.labels:
+        return spec
+    # transformers' own entry wins, since other tools may have renamed the classes since.
+    renamed = dict(zip(spec.labels, names, strict=False))
+    same = {label_key(name): name for name in names}.get(label_key(spec.as_task.positive or ""))
+    positive = same or renamed.get(spec.as_task.positive or "")
+    return spec.but(labels=names, positive=positive if len(names) == 2 else None)
+
+
+def class_names(config: Any) -> tuple[str, ...]:
+    return tuple(str(config.id2label[number]) for number in range(config.num_labels))

@@ -119,7 +119,7 @@ def last_linear(model: Any) -> Any:
     if isinstance(model, BiEncoder):
         return model.head
     size = model.config.num_labels
-    return [m for m in model.modules() if isinstance(m, nn.Linear) and m.out_features == size][-1]
+    return [m for m in model.modules() if getattr(m, "out_features", None) == size][-1]
 
 
 def _weights(model: Any) -> list[Weight]:

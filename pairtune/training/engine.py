@@ -174,7 +174,11 @@ class Engine:
         rows = np.arange(len(tokens)) if rows is None else rows
         self._runner.forget()
         sizes = tokens.lengths[rows, 0] if self.network.per_token else None
-        return self.world.join_shares(run(tokens, self.world.share(rows)), sizes)
+        self.network.freeze()
+        try:
+            return self.world.join_shares(run(tokens, self.world.share(rows)), sizes)
+        finally:
+            self.network.thaw()
 
     def _add_batch(self, examples: Examples, rows: np.ndarray, step_targets: int) -> None:
         tokens, per_token = examples.tokens, self.network.per_token

@@ -7,7 +7,8 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 from pairtune.models.build import build_network
 from pairtune.models.hardware import Hardware
-from pairtune.models.packed import attention, cpu, encoder
+from pairtune.models.packed import attention, encoder
+from pairtune.models.packed.inference import SortedAttention
 
 CPU = torch.device("cpu")
 
@@ -105,7 +106,7 @@ def test_a_fault_in_the_plainest_way_leaves_the_stock_model_whole(family, monkey
 
 def test_zeroed_attention_shows_in_float32_behind_a_large_mean(model, monkeypatch, capsys):
     model[0].classifier.bias.data += 250_000
-    monkeypatch.setattr(cpu.RunAttention, "__call__", lambda _, qkv, p: qkv[:, 0].flatten(1) * 0)
+    monkeypatch.setattr(SortedAttention, "__call__", lambda _, qkv, p: qkv[:, 0].flatten(1) * 0)
     assert build_network(*model, Hardware(CPU, "fp32"), 128).describe()["model"] == "stock"
     assert "outputs differ from the stock model's" in capsys.readouterr().err
 

@@ -14,13 +14,8 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 
 from pairtune.models.network import Inputs
-from pairtune.models.packed.cpu import (
-    GroupedAttention,
-    RunAttention,
-    dropout,
-    joined,
-    length_groups,
-)
+from pairtune.models.packed.cpu import GroupedAttention, dropout, joined, length_groups
+from pairtune.models.packed.inference import SortedAttention
 
 # cuDNN's attention is left out: it compiles anew for each shape.
 BACKENDS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
@@ -66,11 +61,11 @@ class PaddedAttention:
 def choose_attention(inputs: Inputs, dtype: torch.dtype, heads: int, flash: bool) -> Any:
     if flash:
         return FlashAttention(inputs)
+    if inputs.ids.is_cpu and not torch.is_grad_enabled():
+        return SortedAttention(inputs, heads)
     if not inputs.ids.is_cpu or inputs.offsets[inputs.shape.sequences] < inputs.shape.tokens:
         return PaddedAttention(inputs, dtype)
-    return (
-        GroupedAttention(inputs, dtype, heads) if torch.is_grad_enabled() else RunAttention(inputs)
-    )
+    return GroupedAttention(inputs, dtype, heads)
 
 
 class Padding:

@@ -13,6 +13,7 @@ from pairtune.models.hardware import Hardware
 from pairtune.models.network import Inputs
 from pairtune.models.packed.cpu import add_dropped, dropout, look_up
 from pairtune.models.packed.encoder import Adopt, Affine, PackedNetwork
+from pairtune.models.packed.inference import SortedAttention
 
 
 @dataclass(frozen=True)
@@ -126,14 +127,16 @@ class Layer(nn.Module):
         return [p * self.training for p in self._rates]
 
     def forward(self, x: Tensor, attention: Any, keep: Tensor | None) -> Tensor:
-        """x is (tokens, width). With `keep`, only those tokens go on after attention."""
+        """x is (tokens, width). With `keep`, the first tokens, only those go on after attention."""
         p_attention, p_mix, p_down = self.rates
-        attended = attention(self.qkv.linear(x).view(len(x), 3, self.heads, -1), p_attention)
-        if keep is not None:
-            x, attended = x.index_select(0, keep), attended.index_select(0, keep)
+        if keep is not None and isinstance(attention, SortedAttention):
+            attended = attention.of_first(x, self.qkv.weight, self.qkv.bias, self.heads)
+        else:
+            attended = attention(self.qkv.linear(x).view(len(x), 3, self.heads, -1), p_attention)
+            attended = attended if keep is None else attended.index_select(0, keep)
+        x = x if keep is None else x.index_select(0, keep)
         x = self.mix_norm.norm(add_dropped(x, self.mix.linear(attended), p_mix))
-        wide = self.up.linear(x)
-        wide = gelu(wide) if wide.requires_grad else torch.ops.aten.gelu_(wide)
+        wide = self.up.linear(x, gelu=True)
         return self.down_norm.norm(add_dropped(x, self.down.linear(wide), p_down))
 
 

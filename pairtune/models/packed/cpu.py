@@ -2,7 +2,7 @@
 
 Embeddings and linear layers add their gradients straight into the weight's `grad`, where autograd
 would fill a second matrix first. Dropout cuts its masks from random bits, where torch draws each
-element's fate separately. The two kinds of attention take batches with no filler.
+element's fate separately. Attention here takes batches with no filler.
 """
 
 from typing import Any
@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import scaled_dot_product_attention
 
+from pairtune.models.hardware import prefers_onednn
 from pairtune.models.network import Inputs
 
 _LEVELS = 2**16
@@ -53,14 +53,26 @@ class _Linear(torch.autograd.Function):
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         ctx.weight = weight
         ctx.save_for_backward(x if weight.requires_grad else None)
-        return x @ weight.T if bias is None else torch.addmm(bias, x, weight.T)
+        return _product(x, weight, bias)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Any:  # type: ignore[override]
         (x,), (for_x, for_weight, for_bias) = ctx.saved_tensors, ctx.needs_input_grad
-        if for_weight:
-            ctx.weight.grad.addmm_(grad.T, x)
-        return grad @ ctx.weight if for_x else None, None, grad.sum(0) if for_bias else None
+        total = ctx.weight.grad
+        if for_weight and not prefers_onednn(x.dtype):
+            total.addmm_(grad.T, x)
+        elif for_weight and x.shape[1] < grad.shape[1]:  # The first operand gets copied.
+            total.add_(_product(x.T, grad.T, None).T)
+        elif for_weight:
+            total.add_(_product(grad.T, x.T, None))
+        for_x = _product(grad, ctx.weight.T, None) if for_x else None
+        return for_x, None, grad.sum(0) if for_bias else None
+
+
+def _product(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    if prefers_onednn(x.dtype):
+        return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+    return nn.functional.linear(x, weight, bias)
 
 
 def dropout(x: Tensor, p: float) -> Tensor:
@@ -97,26 +109,6 @@ def length_groups(lengths: Tensor, most: int) -> tuple[Tensor, ...]:
 
 def joined(parts: list[Tensor]) -> Tensor:
     return torch.cat(parts) if len(parts) > 1 else parts[0]
-
-
-class RunAttention:
-    """For scoring, where batches are sorted by length.
-
-    Each run of equally long sequences is a view of `qkv`, so nothing is gathered or masked.
-    """
-
-    def __init__(self, inputs: Inputs) -> None:
-        lengths = inputs.offsets[: inputs.shape.sequences + 1].diff()
-        lengths, counts = lengths.unique_consecutive(return_counts=True)
-        self.lengths, self.sizes = lengths.tolist(), (lengths * counts).tolist()
-
-    def __call__(self, qkv: Tensor, p: float) -> Tensor:
-        outputs = []
-        for run, length in zip(qkv.split(self.sizes), self.lengths, strict=True):
-            q, k, v = run.unflatten(0, (-1, length)).permute(2, 0, 3, 1, 4)
-            attended = scaled_dot_product_attention(q, k, v, dropout_p=p)
-            outputs.append(attended.transpose(1, 2).reshape(len(run), -1))
-        return joined(outputs)
 
 
 class GroupedAttention:

@@ -21,6 +21,7 @@ from pairtune.models.packed.attention import Padding
 from pairtune.models.packed.bert import Bert, Family
 from pairtune.models.packed.cpu import dropout
 from pairtune.models.packed.encoder import Adopt, Affine
+from pairtune.models.packed.inference import SortedAttention
 
 _SEQUENCES_IN_GROUP = 8
 _FAMILY = Family(
@@ -56,9 +57,34 @@ class Deberta(Bert):
 
     def build_encoder(self, base: Any, at: Callable[[int], Adopt]) -> None:
         super().build_encoder(base, at)
-        self.distances = Distances(at(0), base.encoder)
+        self.distances = Distances(at(0), base.encoder, base.config)
+        self._tables: list[Tensor] = []
+        """While frozen on a CPU, each layer's Q and K: (2, heads, rows, head_dim)."""
+
+    @torch.no_grad()
+    def freeze(self) -> None:
+        if self.last.weight.is_cpu:
+            table = self.distances.norm.norm(self.distances.table)
+            layers: Any = self.layers
+            projected = (
+                layer.qkv.linear(table).view(len(table), 3, self.heads, -1) for layer in layers
+            )
+            self._tables = [each[:, :2].permute(1, 2, 0, 3).contiguous() for each in projected]
+        super().freeze()
+
+    def thaw(self) -> None:
+        self._tables = []
+        super().thaw()
 
     def attentions(self, inputs: Inputs) -> list[Any]:
+        if self._tables:
+            plain, rows = (
+                SortedAttention(inputs, self.heads),
+                self.distances.rows_for(inputs.shape.longest),
+            )
+            scale = (3 * self.width // self.heads) ** -0.5
+            adders = (partial(_add_relative, table, rows) for table in self._tables)
+            return [partial(plain, scale=scale, more=each) for each in adders]
         attention: Any = RelativeAttention(inputs, self.distances)
         return [partial(attention, project=layer.qkv) for layer in self.layers]
 
@@ -72,15 +98,15 @@ class Distances(nn.Module):
     rows: Tensor
     """The row of each distance, from -reach to reach. Beyond that they stay the same."""
 
-    def __init__(self, adopt: Adopt, encoder: Any) -> None:
+    def __init__(self, adopt: Adopt, encoder: Any, config: Any) -> None:
         super().__init__()
         self.table = adopt(encoder.rel_embeddings.weight)
         self.norm = Affine(adopt, encoder.LayerNorm)
         self.p: float = encoder.layer[0].attention.self.pos_dropout.p
-        self.reach: int = encoder.max_relative_positions
-        one, all_keys = torch.empty(1, 1, 1), torch.empty(1, self.reach + 1, 1)
-        behind = encoder.get_rel_pos(all_keys, query_states=one).flatten()
-        buckets = torch.cat([behind.flip(0), -behind[1:]])
+        limit = getattr(config, "max_relative_positions", -1)
+        self.reach: int = limit if limit > 0 else config.max_position_embeddings
+        ahead = _buckets(self.reach, getattr(config, "position_buckets", -1))
+        buckets = torch.cat([-ahead.flip(0), ahead[1:]])
         rows = (buckets + len(self.table) // 2).clamp(0, len(self.table) - 1)
         self.register_buffer("rows", rows)
         self._host_rows: list[int] = rows.tolist()
@@ -89,9 +115,20 @@ class Distances(nn.Module):
         """The part of the table in use, and its row for each distance from -longest to longest."""
         reach, used = self.reach, min(longest, self.reach)
         first, last = self._host_rows[reach - used], self._host_rows[reach + used]
+        return self.norm.norm(self.table[first : last + 1]), self.rows_for(longest) - first
+
+    def rows_for(self, longest: int) -> Tensor:
         distances = torch.arange(-longest, longest + 1, device=self.rows.device)
-        rows = self.rows[distances.clamp(-reach, reach) + reach]
-        return self.norm.norm(self.table[first : last + 1]), rows - first
+        return self.rows[distances.clamp(-self.reach, self.reach) + self.reach]
+
+
+def _buckets(reach: int, count: int) -> Tensor:
+    """Of the distances from 0 to `reach`: their own up to half of `count`, then a logarithm's."""
+    distances, half = torch.arange(reach + 1), count // 2
+    if count <= 0:
+        return distances
+    far = (distances.clamp(min=half) / half).log() / torch.tensor((reach - 1) / half).log()
+    return distances.where(distances <= half, (far * (half - 1)).ceil().long() + half)
 
 
 class RelativeAttention:
@@ -115,19 +152,27 @@ class RelativeAttention:
             q = q * scale  # Before the products, which could overflow in fp16.
             near = slice(self.longest - bias.shape[1], self.longest + bias.shape[1])
             scores = q @ k.mT + bias[:, None]
-            scores += _by_offset(q, keys[near])
-            scores += _by_offset(k, queries[near]).mT
+            scores += _by_offset(q, keys[near].transpose(0, 1))
+            scores += _by_offset(k, queries[near].transpose(0, 1)).mT
             attended.append((dropout(scores.softmax(-1), p) @ v).permute(1, 2, 0, 3))
         return self.padding.unpad(attended)
 
 
+def _add_relative(
+    table: Tensor, rows: Tensor, scores: Tensor, q: Tensor, k: Tensor, scale: float
+) -> None:
+    queries, keys = table[0].index_select(1, rows[:-1]), table[1].index_select(1, rows[1:].flip(0))
+    scores.add_(_by_offset(q, keys.to(q.dtype)), alpha=scale)
+    scores.add_(_by_offset(k, queries.to(q.dtype)).mT, alpha=scale)
+
+
 def _by_offset(x: Tensor, table: Tensor) -> Tensor:
-    """result[h, s, i, j] = x[h, s, i] . table[length + j - i, h]
+    """result[h, s, i, j] = x[h, s, i] . table[h, length + j - i]
 
     x:     (heads, sequences, length, head_dim)
-    table: (2 * length, heads, head_dim)
+    table: (heads, 2 * length, head_dim)
     """
     heads, sequences, length, _ = x.shape
-    scores = torch.bmm(x.flatten(1, 2), table.permute(1, 2, 0)).view(heads, sequences, -1)
+    scores = torch.bmm(x.flatten(1, 2), table.mT).view(heads, sequences, -1)
     # Read in rows that are one shorter, each row starts one place further to the left.
     return scores[..., length:].unflatten(-1, (length, -1))[..., :length]

@@ -19,6 +19,8 @@ from pairtune.models.hardware import Hardware
 from pairtune.models.network import Inputs, LastLayer, Network, Weight, mean_pool
 from pairtune.models.packed.attention import choose_attention
 from pairtune.models.packed.cpu import linear
+from pairtune.models.packed.inference import Kernel, float_kernel
+from pairtune.models.packed.int8 import Fitting
 from pairtune.models.stock import base_of, last_linear
 from pairtune.utils.console import note
 
@@ -37,9 +39,16 @@ class Affine(nn.Module):
         self.weight = adopt(*(module.weight for module in modules))
         self.bias: Any = None if modules[0].bias is None else adopt(*(m.bias for m in modules))
         self.eps: float = getattr(modules[0], "eps", 0.0)
+        self.kernel: Kernel | None = None
+        """Set while the network is frozen."""
 
-    def linear(self, x: Tensor) -> Tensor:
-        return linear(x, self.weight, self.bias)
+    def linear(self, x: Tensor, gelu: bool = False) -> Tensor:
+        if self.kernel is not None:
+            return self.kernel(x, gelu)
+        y = linear(x, self.weight, self.bias)
+        if not gelu:
+            return y
+        return nn.functional.gelu(y) if y.requires_grad else torch.ops.aten.gelu_(y)
 
     def norm(self, x: Tensor) -> Tensor:
         """x may be float32 at any precision. The result has the weight's type."""
@@ -63,7 +72,8 @@ class PackedNetwork(Network):
     embeddings: nn.Module
     """Inputs -> (tokens, width)."""
     layers: nn.ModuleList
-    """Each is called with x, its attention, and the tokens to go on with after that, or None."""
+    """Each is called with x, its attention, and the tokens to go on with after that, or None.
+    Its linear layers are `qkv` and `up`, which follow a norm, and `mix` and `down`."""
     head: nn.Module
     """What lies between pooling and the last linear layer. A bi-encoder needs none."""
 
@@ -144,6 +154,32 @@ class PackedNetwork(Network):
             parameter.data = parameter.data.to(hardware.device, dtype)
         self.to(hardware.device)
         self.dtype = hardware.dtype
+
+    @torch.no_grad()
+    def freeze(self) -> None:
+        if self.last.weight.is_cpu:
+            for _, layer in self._linear_layers():
+                layer.kernel = float_kernel(layer.weight, layer.bias)
+
+    def thaw(self) -> None:
+        for _, layer in self._linear_layers():
+            layer.kernel = None
+
+    @torch.no_grad()
+    def quantize(self, trial: Inputs, half: torch.dtype) -> None:
+        """Freeze a float32 network in 8 bits, but for the layers that this batch shows to suffer."""
+        self.freeze()
+        layers = self._linear_layers()
+        fittings = [Fitting(layer, role, half) for role, layer in layers]
+        for (_, layer), fitting in zip(layers, fittings, strict=True):
+            layer.kernel = fitting
+        self.states(trial)
+        for (_, layer), fitting in zip(layers, fittings, strict=True):
+            layer.kernel = fitting.kernel
+
+    def _linear_layers(self) -> list[tuple[str, Affine]]:
+        parts = (each for layer in self.layers for each in layer.named_children())
+        return [(n, part) for n, part in parts if isinstance(part, Affine) and part.weight.ndim > 1]
 
     def graph_shape(self, lengths: np.ndarray, limit: int) -> Shape:
         longest = limit if self.flash else round_length(int(lengths.max()), limit)

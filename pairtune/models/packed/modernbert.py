@@ -71,7 +71,7 @@ class Embeddings(nn.Module):
 class Layer(nn.Module):
     def __init__(self, adopt: Adopt, source: Any, config: Any, kind: str) -> None:
         super().__init__()
-        first = isinstance(source.attn_norm, nn.Identity)
+        first = not hasattr(source.attn_norm, "weight")
         self.qkv_norm = None if first else Affine(adopt, source.attn_norm)
         self.qkv, self.mix = Affine(adopt, source.attn.Wqkv), Affine(adopt, source.attn.Wo)
         self.up_norm = Affine(adopt, source.mlp_norm)
@@ -80,7 +80,7 @@ class Layer(nn.Module):
             config.num_attention_heads,
             config.rope_parameters[kind]["rope_theta"],
         )
-        self.reach = config.sliding_window if kind == "sliding_attention" else None
+        self.reach = config.local_attention // 2 if kind == "sliding_attention" else None
         """How many tokens to either side a token sees."""
         self.p_attention, self.p_mlp = config.attention_dropout, config.mlp_dropout
 
@@ -120,7 +120,7 @@ def _attend(
     turned = torch.addcmul(qk * turns[0], qk.roll(qk.shape[-1] // 2, -1), turns[1])
     parts, attended = padding.pad(torch.cat([turned.to(v.dtype), v], 1)), []
     for part, bias in zip(parts, padding.biases, strict=True):
-        q, k, v = part.permute(2, 0, 3, 1, 4)
+        (q, k, v), bias = part.permute(2, 0, 3, 1, 4), bias.to(part.dtype)
         with sdpa_kernel(BACKENDS):
             if reach is None or bias.shape[1] <= reach + 1:
                 result = scaled_dot_product_attention(q, k, v, bias[:, None, None], p)

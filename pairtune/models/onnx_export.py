@@ -1,0 +1,144 @@
+"""Writing a model as ONNX graphs, and quantizing them."""
+
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from pairtune.data.tokens.sequences import Tokens
+from pairtune.models.bi_encoder import BiEncoder
+from pairtune.models.network import mean_pool
+from pairtune.models.onnx import HEAD, MODEL, gist, pad
+from pairtune.models.stock import takes_segments
+from pairtune.utils.errors import PairtuneError, require
+
+_OPSET = 18
+
+
+class _Encoder(nn.Module):
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(
+        self, input_ids: Tensor, attention_mask: Tensor, token_type_ids: Tensor | None = None
+    ) -> Tensor:
+        fed = {"input_ids": input_ids, "attention_mask": attention_mask}
+        if token_type_ids is not None:
+            fed["token_type_ids"] = token_type_ids
+        if isinstance(self.model, BiEncoder):
+            return mean_pool(self.model.base(**fed).last_hidden_state, attention_mask)
+        return self.model(**fed).logits
+
+
+def write_onnx(folder: Path, model: Any, tokenizer: Any) -> None:
+    bi = isinstance(model, BiEncoder)
+    names = ["input_ids", "attention_mask"]
+    if takes_segments(model.config, tokenizer):
+        names.append("token_type_ids")
+    # Rows of unequal length, so that no shortcut for a batch without padding is recorded.
+    ids = np.full(17, 1 + (tokenizer.pad_token_id == 1), np.int32)
+    example = Tokens(ids, np.zeros(17, np.uint8), np.array([0, 7, 13, 17]))
+    padded = pad(example, np.arange(3), tokenizer)
+    with _quiet():
+        (model.base if bi else model).set_attn_implementation("eager")
+        inputs = {name: torch.from_numpy(padded[name]) for name in names}
+        output = "embedding" if bi else "logits"
+        _write(folder / MODEL, _Encoder(model), inputs, {0: "batch", 1: "length"}, output)
+        if bi:
+            vectors = {name: torch.ones(3, model.config.hidden_size) for name in "uv"}
+            _write(folder / HEAD, model.head, vectors, {0: "batch"}, "logits")
+
+
+def _write(
+    path: Path, module: nn.Module, inputs: dict[str, Tensor], axes: dict[int, str], output: str
+) -> None:
+    # The tracer is many times quicker and handles XLNet, but torch has deprecated it.
+    ways: list[dict[str, Any]] = [
+        {"dynamo": False, "dynamic_axes": dict.fromkeys(inputs, axes) | {output: {0: "batch"}}},
+        {"dynamo": True, "dynamic_shapes": [axes] * len(inputs), "external_data": False},
+    ]
+    failures = []
+    for way in ways:
+        try:
+            torch.onnx.export(
+                module.eval(),
+                tuple(inputs.values()),
+                str(path),
+                input_names=list(inputs),
+                output_names=[output],
+                opset_version=_OPSET,
+                verbose=False,
+                **way,
+            )
+        except OSError:
+            raise
+        except Exception as error:
+            failures.append(error)
+        else:
+            return
+    raise PairtuneError(
+        f"torch could not write this model as ONNX: {gist(failures[0])} "
+        "Use the checkpoint as it is, or train a model of another family."
+    ) from failures[0]
+
+
+def quantize(source: Path, target: Path, careful: bool) -> None:
+    """Write 8-bit weights.
+
+    The quickest kernels give a batch's activations one scale, which a few huge values ruin. Those
+    enter the layers that narrow (DeBERTa-v3 then changes one answer in six), so these get a scale
+    for each block of 128 values. With `careful`, every layer does.
+    """
+    onnx = require("onnx", "export", "--int8")
+    tools = require("onnxruntime.quantization", "export", "--int8")
+    blocks = require("onnxruntime.quantization.matmul_nbits_quantizer", "export", "--int8")
+    graph = onnx.load(str(source), load_external_data=False).graph
+    narrowing = {w.name for w in graph.initializer if len(w.dims) == 2 and w.dims[0] > w.dims[1]}
+    # Of the tables only the words' is large, and the positions' holds outliers.
+    words = max(graph.initializer, key=lambda w: max(w.dims, default=0)).name
+    spared = [
+        node.name
+        for node in graph.node
+        if (node.op_type == "MatMul" and (careful or node.input[1] in narrowing))
+        or (node.op_type == "Gather" and node.input[0] != words)
+    ]
+    large = any(w.data_location == onnx.TensorProto.EXTERNAL for w in graph.initializer)
+    del graph
+    halfway = source.with_name("halfway.onnx")
+    with _quiet():
+        tools.quantize_dynamic(
+            source,
+            halfway,
+            op_types_to_quantize=["MatMul", "Gather"],
+            nodes_to_exclude=spared,
+            per_channel=True,
+            reduce_range=True,  # On CPUs without VNNI, sums over the full range overflow.
+            use_external_data_format=large,
+        )
+        config = blocks.DefaultWeightOnlyQuantConfig(
+            block_size=128, is_symmetric=True, accuracy_level=4, bits=8
+        )
+        quantizer = blocks.MatMulNBitsQuantizer(onnx.load(str(halfway)), algo_config=config)
+        quantizer.process()
+        quantizer.model.save_model_to_file(str(target))
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """The exporters warn of all that might go wrong. We check what did."""
+    root = logging.getLogger()
+    level, handlers = root.manager.disable, root.handlers[:]
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(level)
+        root.handlers[:] = handlers

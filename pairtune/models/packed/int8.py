@@ -1,0 +1,102 @@
+"""Linear layers in 8 bits on a CPU, through oneDNN, with no data from the user.
+
+A few channels of a transformer's activations hold values far above the rest. A trial batch shows
+which, and part of their size is moved into the weights (SmoothQuant; Xiao and others, 2023). No
+scale depends on a row's neighbours, so neither does its score.
+"""
+
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pairtune.models.packed.inference import Kernel, float_kernel
+from pairtune.utils.errors import PairtuneError
+
+_HEADROOM = 1.2
+"""Over the trial's largest value, where the scale is fixed."""
+_MOST_ERROR = 0.08
+"""Of a layer's output on the trial, relative to how that output varies between tokens."""
+_ZERO = 128
+
+
+class Int8:
+    """After a norm, tokens are of one size and share a fixed scale, which lets oneDNN add the bias
+    and GELU as it goes. Elsewhere each token is scaled by its own largest value."""
+
+    def __init__(
+        self, weight: Tensor, bias: Tensor | None, trial: Tensor, fixed: bool, dtype: torch.dtype
+    ) -> None:
+        """`dtype` is that of the outputs."""
+        self._dtype, self._fixed = dtype, fixed
+        self._bias = weight.new_zeros(len(weight)) if bias is None else bias
+        reach, heft = trial.abs().amax(0), weight.abs().amax(0)
+        reach, heft = (each.clamp(min=each.median().item() + 1e-9) for each in (reach, heft))
+        self._gains = (heft / reach).sqrt()
+        if fixed:
+            self._gains *= 127 / (_HEADROOM * (reach * self._gains).max())
+        weight = weight / self._gains
+        self._scales = weight.abs().amax(1).clamp(min=1e-30) / _largest_weight()
+        whole = weight.div_(self._scales[:, None]).round_().to(torch.int8)
+        self._weight = torch.ops.onednn.qlinear_prepack(whole, None)
+        self._no_shift = torch.zeros(len(whole), dtype=torch.int64)
+
+    def __call__(self, x: Tensor, gelu: bool) -> Tensor:
+        x = x * self._gains
+        if self._fixed:
+            return self._multiply(x.clamp_(-127, 127), self._bias, self._dtype, gelu)
+        steps = torch.maximum(x.amax(1, True), x.amin(1, True).neg_()).clamp_(min=1e-20).div_(127)
+        y = self._multiply(x.mul_(steps.reciprocal()), None, torch.float32, False)
+        y = torch.addcmul(self._bias, y, steps, out=y)
+        return (torch.ops.aten.gelu_(y) if gelu else y).to(self._dtype)
+
+    def _multiply(self, x: Tensor, bias: Tensor | None, dtype: torch.dtype, gelu: bool) -> Tensor:
+        # oneDNN is fast only on unsigned inputs, and torch converts to signed ones faster.
+        unsigned = x.round_().to(torch.int8).view(torch.uint8).bitwise_xor_(_ZERO)
+        after = ("gelu", [], "none") if gelu else ("none", [], "")
+        weights = self._weight, self._scales, self._no_shift
+        return torch.ops.onednn.qlinear_pointwise(
+            unsigned, 1.0, _ZERO, *weights, bias, 1.0, 0, dtype, *after
+        )
+
+
+class Fitting:
+    """Stands in for a layer during the trial, and then has the `kernel` that suits it."""
+
+    def __init__(self, layer: Any, role: str, half: torch.dtype) -> None:
+        """`half` is bfloat16 where that is fast, and else float32."""
+        self._layer, self._role, self._half = layer, role, half
+        self.kernel: Kernel | None = None
+
+    def __call__(self, x: Tensor, gelu: bool) -> Tensor:
+        weight, bias = self._layer.weight, self._layer.bias
+        exact = torch.nn.functional.linear(x, weight, bias)
+        dtype = self._half if self._role == "qkv" else torch.float32
+        self.kernel = Int8(weight, bias, x, self._role in ("qkv", "up"), dtype)
+        gaps = (self.kernel(x, False) - exact).norm(dim=1)
+        error = gaps.mean() / (exact - exact.median(0).values).norm(dim=1).median()
+        if not error <= _MOST_ERROR:
+            wide = float_kernel(
+                weight.to(self._half), bias if bias is None else bias.to(self._half)
+            )
+            self.kernel = wide and (lambda x, gelu: wide(x, gelu).to(dtype))
+        return torch.nn.functional.gelu(exact) if gelu else exact
+
+
+@cache
+def _largest_weight() -> int:
+    """Without VNNI, pairs of products are added in 16 bits, so weights may have only 7."""
+    ops, size = torch.ops.onednn, 64
+    try:
+        weight = ops.qlinear_prepack(torch.full((size, size), 127, dtype=torch.int8), None)
+        scales, shifts = torch.ones(size), torch.zeros(size, dtype=torch.int64)
+        x = torch.full((size, size), 255, dtype=torch.uint8)
+        rest = None, 1.0, 0, torch.float32, "none", [], ""
+        sums = ops.qlinear_pointwise(x, 1.0, 0, weight, scales, shifts, *rest)
+    except (AttributeError, RuntimeError) as error:
+        raise PairtuneError(
+            f"--precision int8 needs oneDNN's 8-bit kernels, which torch {torch.__version__} lacks "
+            "on this machine. Leave the flag out, or use `pairtune export --int8`."
+        ) from error
+    return 127 if (sums == 255 * 127 * size).all() else 63

@@ -1,0 +1,189 @@
+"""Race pairtune's scoring on a CPU against ONNX Runtime and OpenVINO, at each precision.
+
+    pip install openvino nncf
+    python utils/benchmark_scoring.py --data_dir MRPC
+
+Times are from texts to logits with the model loaded, and the best of --rounds, in which the
+contenders take turns. Peers get batches sorted by length, of the size that suits them best.
+A floor is the model's matrix products alone, at the machine's best rate for that type.
+"""
+
+import os
+import statistics
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+import tyro
+from benchmark import BERT
+
+import pairtune
+from pairtune.data.splits import read_splits
+from pairtune.models.onnx_export import write_onnx
+from pairtune.utils.console import silence, table
+
+os.environ["CI"] = "true"  # OpenVINO and NNCF then send no telemetry.
+
+MODELS = {
+    "minilm": "cross-encoder/ms-marco-MiniLM-L6-v2",
+    "deberta": "cross-encoder/nli-deberta-v3-xsmall",
+    "bert-base": BERT,
+}
+Pairs = list[tuple[str, str]]
+Score = Callable[[Pairs], Any]
+Feed = dict[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Options:
+    data_dir: str
+    only: tuple[str, ...] = tuple(MODELS)
+    precisions: tuple[str, ...] = ("fp32", "bf16", "int8")
+    rounds: int = 3
+    work: float = 1.0
+    """Trillions of operations in each timing, which sets the number of pairs."""
+
+
+class Peers:
+    def __init__(self, name: str, folder: Path, calibration: Pairs) -> None:
+        kind = transformers.AutoModelForSequenceClassification
+        self.model, self.folder = kind.from_pretrained(name).float().eval(), folder
+        self.tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+        self.model.save_pretrained(folder)
+        self.tokenizer.save_pretrained(folder)
+        self._calibration = [self.padded(calibration[at : at + 4]) for at in range(0, 32, 4)]
+        import openvino
+
+        example = {key: torch.from_numpy(each) for key, each in self._calibration[0].items()}
+        self.model.config.return_dict = False
+        self._graph = openvino.convert_model(self.model, example_input=example)
+        self.model.config.return_dict = True
+        write_onnx(folder / "onnx", self.model, self.tokenizer)
+
+    def padded(self, pairs: Pairs) -> Feed:
+        sides = map(list, zip(*pairs, strict=True))
+        return dict(self.tokenizer(*sides, padding=True, truncation=True, return_tensors="np"))
+
+    def score(self, run: Callable[[Feed], Any], batch_tokens: int, pairs: Pairs) -> None:
+        fed = self.padded(pairs)
+        lengths = fed["attention_mask"].sum(1)
+        order = np.argsort(-lengths)
+        while len(order):
+            longest = lengths[order[0]]
+            rows, order = np.split(order, [max(1, batch_tokens // longest)])
+            run({name: values[rows, :longest] for name, values in fed.items()})
+
+    def onnx_runtime(self, precision: str) -> Callable[[Feed], Any]:
+        import onnxruntime
+        from onnxruntime.quantization import quantize_dynamic
+        from onnxruntime.transformers.optimizer import optimize_model
+
+        path = self.folder / "onnx" / "fused.onnx"
+        if not path.exists():
+            fused = optimize_model(str(path.with_name("model.onnx")), "bert", opt_level=0)
+            fused.save_model_to_file(str(path))
+        if precision == "int8":
+            source, path = path, path.with_name("int8.onnx")
+            quantize_dynamic(source, path, extra_options={"DefaultTensorType": 1})
+        settings = onnxruntime.SessionOptions()
+        settings.intra_op_num_threads = torch.get_num_threads()
+        settings.add_session_config_entry("session.force_spinning_stop", "1")
+        session = onnxruntime.InferenceSession(path, settings)
+        names = [each.name for each in session.get_inputs()]
+        return lambda fed: session.run(None, {name: fed[name] for name in names})
+
+    def openvino(self, precision: str) -> Callable[[Feed], Any]:
+        import nncf
+        import openvino
+
+        graph, hints = self._graph, {"INFERENCE_PRECISION_HINT": precision.replace("fp", "f")}
+        if precision == "int8":
+            data, kind = nncf.Dataset(self._calibration), nncf.ModelType.TRANSFORMER
+            graph, hints = nncf.quantize(graph.clone(), data, model_type=kind, subset_size=8), {}
+        return openvino.compile_model(graph, "CPU", hints)
+
+    def operations(self, pairs: Pairs) -> float:
+        config, lengths = self.model.config, self.padded(pairs)["attention_mask"].sum(1)
+        width = config.hidden_size
+        each_token = 8 * width**2 + 4 * width * config.intermediate_size + 4 * width * lengths
+        return float(config.num_hidden_layers * (each_token * lengths).sum())
+
+
+def seconds(work: Callable[[], Any]) -> float:
+    began = time.perf_counter()
+    work()
+    return time.perf_counter() - began
+
+
+def best_rate(precision: str) -> float:
+    """Operations a second, by the faster of torch's two libraries."""
+    x = torch.randn(1024, 1024).to(
+        {"fp32": torch.float32, "bf16": torch.bfloat16}.get(precision, torch.int8)
+    )
+    ways = [partial(torch._int_mm, x, x.T)]
+    if precision != "int8":
+        weight = torch.ops.mkldnn._reorder_linear_weight(x, len(x))
+        onednn = partial(torch.ops.mkldnn._linear_pointwise, x, weight, None, "none", [], "")
+        ways = [partial(torch.mm, x, x.T), onednn]
+    return 2 * len(x) ** 3 / min(seconds(way) for way in ways * 30)
+
+
+def race(peers: Peers, precision: str, sets: dict[str, Pairs], rounds: int) -> list[list[str]]:
+    runs = {"OpenVINO": peers.openvino(precision)}
+    if precision != "bf16":  # ONNX Runtime has no bf16 on x86.
+        runs["ONNX Runtime"] = peers.onnx_runtime(precision)
+    contenders: dict[str, Score] = {
+        "pairtune": pairtune.load(peers.folder, device="cpu", precision=precision).predict
+    }
+    short = sets["short"]
+    for name, run in runs.items():
+        sizes = [partial(peers.score, run, tokens) for tokens in (512, 2048)]
+        tries = [(seconds(partial(way, short[: len(short) // 4])), way) for way in sizes * 2]
+        contenders[name] = min(tries, key=lambda each: each[0])[1]
+
+    cells: dict[str, list[str]] = {name: [] for name in [*contenders, "floor"]}
+    rate = best_rate(precision)
+    for pairs in sets.values():
+        times = [
+            [seconds(partial(way, pairs)) for way in contenders.values()] for _ in range(rounds)
+        ]
+        fastest = [*np.min(times, axis=0), peers.operations(pairs) / rate]
+        for row, each in zip(cells.values(), fastest, strict=True):
+            row.append(f"{len(pairs) / each:.1f}")
+    for name, way in contenders.items():
+        lone = statistics.median(seconds(partial(way, short[:1])) for _ in range(15))
+        cells[name].append(f"{1000 * lone:.1f}")
+    cells["floor"].append("-")
+    return [[f"{precision} {name}", *row] for name, row in cells.items()]
+
+
+def main(options: Options) -> None:
+    with silence():
+        train = read_splits(options.data_dir, pairtune.Config()).train
+    assert train and train.text_b
+    short = list(zip(train.text_a, train.text_b, strict=True))
+    fives = (zip(*short[at : at + 5], strict=True) for at in range(0, len(short) - 4, 5))
+    long = [(" ".join(first), " ".join(second)) for first, second in fives]
+    cpu = torch.cpu.get_capabilities()["cpu_name"]
+    print(f"{cpu}, {torch.get_num_threads()} threads, torch {torch.__version__}")
+    for name in options.only:
+        with tempfile.TemporaryDirectory() as folder, silence():
+            Path(folder, "onnx").mkdir()
+            peers, sets = Peers(MODELS[name], Path(folder), short[-32:]), {}
+            for kind, pairs in {"short": short, "long": long}.items():
+                each = peers.operations(pairs[:100]) / 100
+                sets[kind] = pairs[: max(8, int(options.work * 1e12 / each))]
+            rows = [row for p in options.precisions for row in race(peers, p, sets, options.rounds)]
+        header = [name, *(f"{len(pairs)} {kind}, pairs/s" for kind, pairs in sets.items())]
+        print(f"\n{table([[*header, 'one pair, ms'], *rows])}", flush=True)
+
+
+if __name__ == "__main__":
+    main(tyro.cli(Options, description=__doc__, use_underscores=True))
