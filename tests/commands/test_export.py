@@ -8,7 +8,7 @@ from tiny import PACKED, STOCK, made_up_rows, save_random_model
 
 import pairtune
 from pairtune import PairtuneError
-from pairtune.models import loading, onnx
+from pairtune.models import loading
 
 onnxruntime = pytest.importorskip("onnxruntime")
 
@@ -72,7 +72,7 @@ def test_int8_replaces_an_export_and_keeps_other_files(trained_run, tmp_path):
 
 @pytest.mark.parametrize("int8", [False, True])
 def test_a_faulty_export_is_refused(trained_run, tmp_path, monkeypatch, int8):
-    write, quantize = onnx.write_onnx, onnx.quantize
+    write, quantize = onnx_export.write_onnx, onnx_export.quantize
     model, _, tokenizer = loading.load_trained(trained_run / "best")
     model.classifier.bias.data += torch.tensor([2.0, -2.0])
 
@@ -81,9 +81,9 @@ def test_a_faulty_export_is_refused(trained_run, tmp_path, monkeypatch, int8):
         quantize(source, target, careful)
 
     if int8:
-        monkeypatch.setattr(onnx, "quantize", spoil)
+        monkeypatch.setattr(onnx_export, "quantize", spoil)
     else:
-        monkeypatch.setattr(onnx, "write_onnx", lambda at, *_: write(at, model, tokenizer))
+        monkeypatch.setattr(onnx_export, "write_onnx", lambda at, *_: write(at, model, tokenizer))
     with pytest.raises(PairtuneError, match="export is faulty"):
         pairtune.export(trained_run, tmp_path / "onnx", int8=int8)
     assert not list(tmp_path.iterdir())

@@ -39,5 +39,5 @@ class SavedTokenizer:
         return found
 
     def __deepcopy__(self, _: object) -> "SavedTokenizer":
-        """It is never saved again, so its user may change it; and a copy takes as long as a load."""
+        """It is never saved again, so it may be changed; and a copy takes as long as a load."""
         return self

@@ -167,7 +167,7 @@ class PackedNetwork(Network):
 
     @torch.no_grad()
     def quantize(self, trial: Inputs, half: torch.dtype) -> None:
-        """Freeze a float32 network in 8 bits, but for the layers that this batch shows to suffer."""
+        """Freeze a float32 network in 8 bits, but for layers that this batch shows to suffer."""
         self.freeze()
         layers = self._linear_layers()
         fittings = [Fitting(layer, role, half) for role, layer in layers]
