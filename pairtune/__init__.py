@@ -19,9 +19,11 @@ _HOMES = {
 if TYPE_CHECKING:  # Editors and type checkers cannot follow `__getattr__`.
     from pairtune.commands.check import check as check
     from pairtune.commands.compare import compare as compare
+    from pairtune.commands.dedupe import dedupe as dedupe
     from pairtune.commands.estimator import PairClassifier as PairClassifier
     from pairtune.commands.evaluate import evaluate as evaluate
     from pairtune.commands.export import export as export
+    from pairtune.commands.match import match as match
     from pairtune.commands.predict import predict as predict
     from pairtune.commands.suggest import suggest as suggest
     from pairtune.commands.suspects import suspects as suspects

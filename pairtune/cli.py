@@ -22,7 +22,10 @@ from pairtune.utils.settings import with_file
 
 __all__ = ["main"]
 
-COMMANDS = ("train", "evaluate", "check", "predict", "compare", "export", "suspects", "suggest")
+COMMANDS = (
+    *("train", "evaluate", "check", "predict", "match", "dedupe"),
+    *("compare", "export", "suspects", "suggest"),
+)
 """Each is a module in commands/, with a function of that name and its `Settings`."""
 _JSON_HELP = "--json prints the result as JSON."
 _CONFIG_HELP = "--config FILE.toml reads settings from a file; flags override it."

@@ -11,6 +11,7 @@ from pydantic import AfterValidator, Field
 
 from pairtune.data.read.settings import Reading
 from pairtune.tasks import TaskFlag
+from pairtune.utils.errors import PairtuneError
 from pairtune.utils.settings import Count, settings, with_file
 
 __all__ = ["Config"]
@@ -41,6 +42,24 @@ class Running:
 
 
 @settings
+class Goal:
+    """What the threshold between two classes is chosen for, on dev."""
+
+    min_precision: Annotated[float, Field(gt=0, le=1)] | None = None
+    """Store with the model the threshold that finds the most at this precision on dev."""
+    min_recall: Annotated[float, Field(gt=0, le=1)] | None = None
+    """Store with the model the most precise threshold that has this recall on dev."""
+
+    def flag(self) -> str | None:
+        """The one of these and --threshold that is given."""
+        names = ("min_precision", "min_recall", "threshold")
+        given = [f"--{name}" for name in names if getattr(self, name, None) is not None]
+        if len(given) > 1:
+            raise PairtuneError(f"{' and '.join(given)} each set the threshold. Give only one.")
+        return next(iter(given), None)
+
+
+@settings
 class Scoring(Running, Reading):
     """Settings shared by the commands that run a saved model."""
 
@@ -48,12 +67,14 @@ class Scoring(Running, Reading):
     """The most pairs scored at once. Default: by their lengths and the device."""
     calibrated: bool = False
     """Apply the temperature and the threshold that were fitted on dev."""
+    threshold: float | None = None
+    """The positive label's least probability. Default: the one stored with the model, or 0.5."""
     ensemble: bool = False
     """Average all the models of a run that was trained with --seeds."""
 
 
 @settings
-class Config(Running, Reading):
+class Config(Goal, Running, Reading):
     """Fine-tune a model on sentence pairs."""
 
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
@@ -81,6 +102,10 @@ class Config(Running, Reading):
     """What the labels mean. auto is regression for real-valued labels, else classification."""
     positive_label: str | None = None
     """Of two labels, the one that means yes: for F1, the threshold and ranking."""
+    threshold: Annotated[float, Field(ge=0, le=1)] | None = None
+    """Store with the model the positive label's least probability."""
+    symmetric: bool = False
+    """The texts have no order: learn from both orders, and give both the same score."""
     encoder: Literal["cross", "bi"] = "cross"
     """cross reads both texts together; bi encodes them apart, so that vectors can be reused."""
     max_length: Annotated[int, Field(ge=4)] | None = None

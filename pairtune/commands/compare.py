@@ -20,7 +20,7 @@ from pairtune.evaluation.intervals import BLOCKS
 from pairtune.models.record import Located, locate
 from pairtune.models.scoring import Scorer, open_scorer
 from pairtune.tasks import TaskFlag
-from pairtune.tasks.base import UNCALIBRATED, Task
+from pairtune.tasks.base import Task
 from pairtune.tasks.metrics import Tally, figure
 from pairtune.utils.console import note, table, warn
 from pairtune.utils.errors import PairtuneError
@@ -103,7 +103,7 @@ def compare(*checkpoints: str | Path, **settings: Any) -> "Comparison":
         for model in map(str, place.seeds) if seeded else [name]:
             scorer = first if model == names[lead] else _open(model, options, place)
             rows = rows or rows_of(scorer)
-            scored.append(_score(scorer, task, rows, metric, options.calibrated))
+            scored.append(_score(scorer, task, rows, metric, options))
         if rows and (keys := trained_keys(place)) is not None and (leaks := count_seen(keys, rows)):
             warn(f"{name} trained on {leaks:,} of these {len(pairs):,} rows, which flatters it.")
         tallies = [tally for tally, _ in scored]
@@ -122,9 +122,9 @@ def _open(model: str, options: Settings, place: Located) -> Scorer:
 
 
 def _score(
-    scorer: Scorer, task: Task, pairs: Pairs, metric: str, calibrated: bool
+    scorer: Scorer, task: Task, pairs: Pairs, metric: str, options: Settings
 ) -> tuple[Tally, np.ndarray | None]:
-    calibration = scorer.require_calibration(task) if calibrated else UNCALIBRATED
+    calibration = scorer.applied(task, options)
     outputs = scorer.outputs(pairs, task) / (calibration.temperature or 1)
     if np.isnan(task.metrics(outputs, pairs)[metric]):
         raise PairtuneError(

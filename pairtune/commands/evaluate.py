@@ -1,16 +1,23 @@
 """`pairtune evaluate`: how good a checkpoint is, how sure that is, and against what."""
 
+import operator
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pairtune.config import Scoring
+import numpy as np
+
+from pairtune.config import Goal, Scoring
 from pairtune.data.pairs import Pairs, Splits
+from pairtune.data.read.settings import Reading
 from pairtune.evaluation.assess import Assessment, assess
-from pairtune.evaluation.inputs import count_seen, read_inputs
+from pairtune.evaluation.deciding import decide, require_decidable, store
+from pairtune.evaluation.inputs import Inputs, count_seen, read_inputs
+from pairtune.evaluation.subgroups import group_rows, rows_by, scores_by
 from pairtune.evaluation.summary import summary, verdict
-from pairtune.models.scoring import open_scorer
+from pairtune.models.scoring import Scorer, open_scorer
 from pairtune.tasks import TaskFlag
-from pairtune.tasks.base import Task
+from pairtune.tasks.base import Calibration, Task
 from pairtune.utils.console import note, table, warn
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.result import Result
@@ -21,7 +28,7 @@ if TYPE_CHECKING:
 
 
 @settings
-class Settings(Scoring):
+class Settings(Goal, Scoring):
     """Score a checkpoint on labelled pairs."""
 
     checkpoint: str | Path
@@ -34,6 +41,8 @@ class Settings(Scoring):
     """What the labels mean. Default: the checkpoint's own task."""
     positive_label: str | None = None
     """Of two labels, the one that means yes. Default: the checkpoint's own."""
+    by: str | None = None
+    """Also score the rows of each value in this column."""
 
 
 def evaluate(
@@ -52,15 +61,37 @@ def evaluate(
     if options.calibrated and not (task.classes and "dev" in inputs.scored):
         scorer.require_calibration(task)
 
+    groups = {name: rows_by(p, options.by) for name, p in inputs.scored.items() if options.by}
+    decision = scorer.decision_for(task, options)
+    dev = (
+        _dev(inputs, scorer, task, options) if options.flag() not in (None, "--threshold") else None
+    )
+
+    outputs = {name: scorer.outputs(pairs, task) for name, pairs in inputs.scored.items()}
+    if dev:
+        if "dev" not in outputs:
+            outputs["dev"], inputs = (
+                scorer.outputs(dev, task),
+                Inputs({"dev": dev} | inputs.scored, inputs.train),
+            )
+        decision = decide(options, task, outputs["dev"], dev)
     assessment = assess(
         task,
         Splits(_usable(inputs.train, task), None, None),
-        {name: scorer.outputs(pairs, task) for name, pairs in inputs.scored.items()},
+        outputs,
         record.metric if record else None,
         calibration=scorer.calibration_for(task),
         calibrated=options.calibrated,
+        decision=decision,
+        threshold=options.threshold,
         scored=inputs.scored,
     )
+    for name, rows in groups.items():
+        assessment.splits[name].scores["by"] = scores_by(assessment.splits[name], rows)
+    if options.precision == "int8":
+        _count_changes(assessment, outputs, options)
+    if dev and decision:
+        store(decision, scorer.located, options.ensemble)
     keys = scorer.located.keys("trained")
     for split in assessment.splits.values():
         seen = 0 if keys is None else count_seen(keys, split.pairs)
@@ -70,7 +101,42 @@ def evaluate(
     with in_force(record and record.config):
         for line in assessment.warnings:
             warn(line)
-    return Evaluation(assessment, options.calibrated)
+    return Evaluation(assessment, options)
+
+
+def _dev(inputs: Inputs, scorer: Scorer, task: Task, options: Settings) -> Pairs:
+    """The rows on which to choose a threshold. Beside a --file, they are the run's own dev."""
+    task.require_two_classes(flag := str(options.flag()))
+    if scorer.is_reversed(task):
+        raise PairtuneError(
+            f"{flag} is about the model's positive label, {scorer.task.positive!r}. Leave out "
+            "--positive_label, or train with it."
+        )
+    dev, record = inputs.scored.get("dev"), scorer.located.record
+    if dev is None and record and record.data_dir:
+        dev = read_inputs(None, None, Reading(), scorer.spec, record).scored.get("dev")
+    if dev is None:
+        raise PairtuneError(
+            f"{flag} chooses the threshold on dev, and there is none. Give a --data_dir that has a "
+            "dev split."
+        )
+    require_decidable(options, task, dev)
+    return dev
+
+
+def _count_changes(found: Assessment, outputs: dict[str, np.ndarray], options: Settings) -> None:
+    """Score the rows again in float32, and note how far 8 bits stray from that."""
+    exact = open_scorer(options.checkpoint, replace(options, precision="fp32", device="cpu"))
+    task, temperature = found.task, found.calibration.temperature if options.calibrated else None
+    for name, split in found.splits.items():
+        sides = exact.outputs(split.pairs, task), outputs[name]
+        applied = Calibration(temperature, split.threshold)
+        before = task.metrics(sides[0] / (temperature or 1), split.pairs, split.threshold)
+        split.baselines["fp32"] = before
+        if task.has_hits and not task.kind.by_query:
+            answers = (task.predictions(each, applied) for each in sides)
+            split.scores["labels_changed"] = sum(map(operator.ne, *answers))
+        split.scores["largest_difference"] = task.differences(*sides)["largest_difference"]
 
 
 def _usable(train: Pairs | None, task: Task) -> Pairs | None:
@@ -90,8 +156,8 @@ def _usable(train: Pairs | None, task: Task) -> Pairs | None:
 class Evaluation(Result):
     """What `evaluate` returns: {split: {metric: value}}."""
 
-    def __init__(self, assessment: Assessment, calibrated: bool) -> None:
-        self._assessment, self._calibrated = assessment, calibrated
+    def __init__(self, assessment: Assessment, options: Settings) -> None:
+        self._assessment, self._options = assessment, options
 
     def to_dict(self) -> dict[str, Any]:
         metric = self._assessment.metric
@@ -108,7 +174,10 @@ class Evaluation(Result):
             if split.finite:
                 parts += [table(each.rows) for each in task.tables(split)]
                 fitted = self._assessment.calibration
-                parts.append(task.calibration_line(split, fitted, self._calibrated))
+                parts.append(task.calibration_line(split, fitted, self._options.calibrated))
+            if groups := split.scores.get("by"):
+                metrics = list(dict.fromkeys([self._assessment.metric, *task.epoch_metrics]))
+                parts.append(table(group_rows(groups, self._options.by or "", metrics)))
         return "\n\n".join(filter(None, parts))
 
     def to_frame(self) -> "pd.DataFrame":

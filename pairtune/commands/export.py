@@ -176,11 +176,12 @@ class _Trial:
     extremes: np.ndarray
     """For a short pair on its own, and for one of the greatest length."""
     seconds: float
+    threshold: float | None
 
     def facts(self, task: Task, pairs: Pairs) -> dict[str, float]:
         facts = {"pairs_per_second": len(pairs) / self.seconds}
         try:
-            score = task.metrics(self.outputs, pairs)[task.metric_names[0]]
+            score = task.metrics(self.outputs, pairs, self.threshold)[task.metric_names[0]]
         except PairtuneError:  # The rows have no labels, or not this model's.
             return facts
         return facts if math.isnan(score) else facts | {task.metric_names[0]: score}
@@ -195,7 +196,11 @@ def _trial(checkpoint: str | Path, pairs: Pairs) -> _Trial:
         extremes.append(scorer.outputs(Pairs(pairs.source, [text], text_b, [None], np.ones(1))))
     started = time.perf_counter()
     outputs = scorer.outputs(pairs)
-    return _Trial(outputs, np.concatenate(extremes), time.perf_counter() - started)
+    seconds, threshold = (
+        time.perf_counter() - started,
+        scorer.applied(scorer.task, options).threshold,
+    )
+    return _Trial(outputs, np.concatenate(extremes), seconds, threshold)
 
 
 def _require_same(before: _Trial, after: _Trial) -> None:

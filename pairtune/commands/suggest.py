@@ -99,9 +99,10 @@ def _shortlist(
     """The pool's first chunk, and its least certain new rows, each pair once."""
     random, first, graded = np.random.default_rng(0), None, False
     kept: dict[int, _Candidate] = {}
+    applied = scorer.applied(scorer.task, options)
     for chunk, outputs in scorer.stream(file, options):
         first, keys = first or chunk, pair_keys(chunk.pairs, either_order=True)
-        doubts, ties = scorer.task.uncertainty(outputs), random.random(len(keys))
+        doubts, ties = scorer.task.uncertainty(outputs, applied), random.random(len(keys))
         graded |= bool((doubts != 1).any())
         seen = np.isin([keys, _keys_once_written(chunk.pairs)], [] if known is None else known)
         for row in np.flatnonzero(~seen.any(axis=0)).tolist():

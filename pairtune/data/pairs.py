@@ -45,6 +45,12 @@ class Pairs:
     places: np.ndarray | None = None
     """Which of all those files' rows these are."""
 
+    @staticmethod
+    def of(text_a: list[str], text_b: list[str] | None, source: str = "the input") -> "Pairs":
+        """Rows with no labels."""
+        count = len(text_a)
+        return Pairs(source, text_a, text_b, [None] * count, np.arange(count) + 1, unit="row")
+
     def __len__(self) -> int:
         return len(self.text_a)
 

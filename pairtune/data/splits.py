@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pairtune.data import folder, hub
+from pairtune.data import folder, hub, mining
 from pairtune.data.folder import SPLITS, split_named, split_value
 from pairtune.data.holdout import hold_out as cut
 from pairtune.data.labels import GUESSED, LabelKind
@@ -86,13 +86,20 @@ def read_splits(
             "--test_file"
         )
     notes = list(dict.fromkeys([*notes, *describe(readers), *said]))
+    negatives = options.mine_negatives
+    if negatives and not any(label for pairs in named.values() for label in pairs.labels):
+        named = {split: mining.as_matches(pairs) for split, pairs in named.items()}
+    elif negatives is None and hold_out and not (kind.scale or options.max_rows):
+        negatives = mining.USUAL_NEGATIVES * mining.only_matches([*named.values()])
     train, dev, test = map(named.get, SPLITS)
     splits = Splits(train, dev, test, notes, whole and len(named) == 1, released)
     if hold_out and (train or only is None or "train" in only):
         place = str(source) if isinstance(source, str | os.PathLike) else "The data"
         splits = complete(splits, kind, place, need_labels=only is None or "train" in only)
+    splits = replace(splits, **{n: p.first(options.max_rows) for n, p in splits.items()})
+    splits = mining.with_negatives(splits, negatives) if negatives else splits
     tell(splits.notes)
-    kept = {n: p.first(options.max_rows) for n, p in splits.items() if only is None or n in only}
+    kept = {name: pairs for name, pairs in splits.items() if only is None or name in only}
     return replace(splits, train=kept.get("train"), dev=kept.get("dev"), test=kept.get("test"))
 
 
@@ -110,7 +117,7 @@ def complete(
     if not any(train.labels) and (need_labels or not has_dev):
         raise PairtuneError(
             f"{train.source} has no labels to train on. Add a column named label, or name the "
-            "one that holds them with --label_column."
+            "one that holds them with --label_column. If all its pairs match: --mine_negatives 3"
         )
     if has_dev:
         return splits

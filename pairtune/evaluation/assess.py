@@ -9,11 +9,13 @@ import numpy as np
 
 from pairtune.data.findings import leaked
 from pairtune.data.pairs import Pairs, Splits
-from pairtune.evaluation.baselines import word_scores
+from pairtune.evaluation.baselines import ONE_SIDE, word_baselines
 from pairtune.evaluation.intervals import scores_with_intervals
 from pairtune.evaluation.summary import summary
 from pairtune.models.record import Scores
 from pairtune.tasks.base import UNCALIBRATED, Calibration, Scored, Task
+from pairtune.tasks.decisions import Decision, doubts, overruled
+from pairtune.tasks.metrics import figure
 
 Rivals = dict[str, dict[str, Scores]]
 """baseline -> split -> metric -> value."""
@@ -26,6 +28,7 @@ class Assessment:
     """The one that the verdict is about."""
     splits: dict[str, Scored]
     calibration: Calibration
+    decision: Decision | None = None
 
     @property
     def scores(self) -> dict[str, Scores]:
@@ -43,7 +46,10 @@ class Assessment:
 
     @cached_property
     def warnings(self) -> list[str]:
-        return list(_warnings(self.last, self.metric)) if self.splits else []
+        found = list(_warnings(self.last, self.metric)) if self.splits else []
+        if self.decision and "precision" in (dev := self.scores.get("dev", {})):
+            found += doubts(self.decision, dev)
+        return found
 
     def __str__(self) -> str:
         return "\n\n".join(summary(split, self.metric) for split in self.splits.values())
@@ -57,6 +63,8 @@ def assess(
     *,
     calibration: Calibration | None = None,
     calibrated: bool = False,
+    decision: Decision | None = None,
+    threshold: float | None = None,
     word_baseline: bool = True,
     rivals: Rivals | None = None,
     scored: dict[str, Pairs] | None = None,
@@ -74,20 +82,19 @@ def assess(
     if calibration is None:
         dev = scored.get("dev")
         calibration = task.calibrate(outputs["dev"], dev, metric) if dev else UNCALIBRATED
-    applied = calibration if calibrated else UNCALIBRATED
-    words = "word_counts" if any(p.text_b is None for p in scored.values()) else "word_overlap"
-    rivals = {words: word_scores(task, train, scored) if word_baseline else {}, **(rivals or {})}
+    applied = overruled(calibration if calibrated else UNCALIBRATED, decision, threshold)
+    rivals = (word_baselines(task, train, scored) if word_baseline else {}) | (rivals or {})
     judged = {}
     for name, pairs in scored.items():
         values = np.asarray(outputs[name], np.float64) / (applied.temperature or 1)
         scores = scores_with_intervals(task, values, pairs, applied.threshold)
-        scores |= task.facts(values, pairs)
+        scores |= task.facts(values, pairs, applied.threshold)
         if train:
             scores |= _without_leaks(task, train, pairs, values, metric, applied.threshold)
         baselines = {task.blind: task.blind_scores(pairs)}
         baselines |= {rival: each[name] for rival, each in rivals.items() if name in each}
         judged[name] = Scored(name, task, pairs, values, applied.threshold, scores, baselines)
-    return Assessment(task, metric, judged, calibration)
+    return Assessment(task, metric, judged, calibration, decision)
 
 
 def _without_leaks(
@@ -117,3 +124,12 @@ def _warnings(split: Scored, metric: str) -> Iterator[str]:
     if split.scores.get("leaked_rows") == len(split.pairs):
         yield f"Every row of {split.title} is also in train, so its score shows only memory."
     yield from split.task.warnings(split, metric)
+    value, blind = split.scores[metric], split.baselines[split.task.blind][metric]
+    for name, side in ONE_SIDE.items():
+        alone = split.baselines.get(name, {}).get(metric, np.nan)
+        if alone > max(value, np.nan_to_num(blind)):
+            yield (
+                f"The words of {side} alone beat the model: {metric} on {split.title} is "
+                f"{figure(metric, alone)} against {figure(metric, value)}. The labels may follow "
+                "how that text was written, more than how the two relate."
+            )

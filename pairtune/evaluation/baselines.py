@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from pairtune.tasks.base import Task
 
 _MOST_FITTED, MOST_SCORED = 5_000, 20_000
 _MOST_CLASSES = 100
+ONE_SIDE = {"text_a_only": "text_a", "text_b_only": "text_b"}
 _FOLDS, _FREEDOM = 5, 10.0
 _MOST_CHARACTERS = 5_000
 
@@ -31,26 +33,39 @@ def jaccard(a: set, b: set) -> float:
     return shared / max(len(a) + len(b) - shared, 1)
 
 
-def word_scores(
+def word_baselines(
     task: Task, train: Pairs | None, scored: dict[str, Pairs]
+) -> dict[str, dict[str, dict[str, float]]]:
+    """baseline -> split -> metric -> value."""
+    if any(pairs.text_b is None for pairs in scored.values()):
+        return {"word_counts": word_scores(task, train, scored, partial(_counts, "text_a"))}
+    found = {"word_overlap": word_scores(task, train, scored, _overlaps)}
+    for name, side in ONE_SIDE.items():
+        if not (task.kind.by_query and side == "text_a"):  # A query alone orders nothing.
+            found[name] = word_scores(task, train, scored, partial(_counts, side))
+    return found
+
+
+def word_scores(
+    task: Task, train: Pairs | None, scored: dict[str, Pairs], read: Callable[[Pairs], Any]
 ) -> dict[str, dict[str, float]]:
     """A linear model's scores on each split. With no `train`, it is cross-validated there."""
     if task.outputs > _MOST_CLASSES:
         return {}
     if train:
         train = train.take(task.sample(train, _MOST_FITTED))
-        model = task.fit_linear(_features(train), task.targets(train), _FREEDOM)
+        model = task.fit_linear(read(train), task.targets(train), _FREEDOM)
     scores = {}
     for name, pairs in scored.items():
         pairs = pairs.take(task.sample(pairs, MOST_SCORED))
-        outputs = model(_features(pairs)) if train else _cross_validated(task, pairs)
+        outputs = model(read(pairs)) if train else _cross_validated(task, pairs, read(pairs))
         if np.isfinite(outputs).all():
             scores[name] = task.metrics(outputs, pairs)
     return scores
 
 
-def _cross_validated(task: Task, pairs: Pairs) -> np.ndarray:
-    features, targets = _features(pairs), task.targets(pairs)
+def _cross_validated(task: Task, pairs: Pairs, features: Any) -> np.ndarray:
+    targets = task.targets(pairs)
 
     def fit_and_score(held: np.ndarray) -> np.ndarray:
         return task.fit_linear(features[~held], targets[~held], _FREEDOM)(features[held])
@@ -58,14 +73,16 @@ def _cross_validated(task: Task, pairs: Pairs) -> np.ndarray:
     return out_of_fold(task, pairs, _FOLDS, fit_and_score)
 
 
-def _features(pairs: Pairs) -> Any:
-    """(rows, features): how much the two texts share; for single texts, their words."""
-    if pairs.text_b is None:
-        from sklearn.feature_extraction.text import HashingVectorizer
+def _counts(side: str, pairs: Pairs) -> Any:
+    from sklearn.feature_extraction.text import HashingVectorizer
 
-        return HashingVectorizer(analyzer=words, n_features=2**14).transform(pairs.text_a)
+    return HashingVectorizer(analyzer=words, n_features=2**14).transform(getattr(pairs, side))
+
+
+def _overlaps(pairs: Pairs) -> np.ndarray:
+    """(rows, features): how much the two texts share."""
     rows = []
-    for first, second in zip(map(words, pairs.text_a), map(words, pairs.text_b), strict=True):
+    for first, second in zip(map(words, pairs.text_a), map(words, pairs.text_b or []), strict=True):
         a, b = set(first), set(second)
         shared = len(a & b)
         bigrams = (set(zip(each, each[1:], strict=False)) for each in (first, second))

@@ -7,7 +7,7 @@ from scipy import special
 
 from pairtune.data.pairs import Pairs
 from pairtune.tasks.base import Task
-from pairtune.tasks.metrics import Tally, Values
+from pairtune.tasks.metrics import Tally, Values, wilson
 
 BLOCKS = 1000
 """Up to this many rows or queries are resampled one by one, and more in random blocks."""
@@ -43,13 +43,6 @@ def percentiles(draws: np.ndarray, value: float, blocks: int, alpha: float = 0.0
     tail = special.ndtr(special.stdtrit(blocks - 1, alpha / 2) * np.sqrt(blocks / (blocks - 1)))
     low, high = np.quantile(draws, [tail, 1 - tail]).tolist()
     return [min(low, value), max(high, value)]
-
-
-def wilson(share: float, rows: int) -> list[float]:
-    z2 = float(special.ndtri(0.975)) ** 2 / rows
-    middle, reach = share + z2 / 2, (z2 * share * (1 - share) + z2**2 / 4) ** 0.5
-    low, high = (middle - reach) / (1 + z2), (middle + reach) / (1 + z2)
-    return [min(max(low, 0.0), share), max(min(high, 1.0), share)]
 
 
 def scores_with_intervals(

@@ -3,17 +3,19 @@
 import math
 from collections.abc import Sequence
 
-from pairtune.evaluation.baselines import MOST_SCORED
+from pairtune.evaluation.baselines import MOST_SCORED, ONE_SIDE
 from pairtune.models.record import Record
 from pairtune.tasks.base import Scored
+from pairtune.tasks.decisions import in_words
 from pairtune.tasks.metrics import figure
 from pairtune.utils.console import table
-from pairtune.utils.wording import count
+from pairtune.utils.wording import count, share
 
 START, TEACHER = "start", "teacher"
 _RIVALS = {
     "word_overlap": "a word-overlap model",
     "word_counts": "a word-count model",
+    **{name: f"the words of {side} alone" for name, side in ONE_SIDE.items()},
     START: "the start before fine-tuning",
     TEACHER: "the teacher",
 }
@@ -51,6 +53,14 @@ def score_rows(split: Scored) -> list[list[str]]:
 def remarks(split: Scored) -> list[str]:
     """What a reader of `score_rows` needs to know."""
     lines = []
+    if "threshold" in split.scores:
+        lines.append(f"At the threshold {split.scores['threshold']:.6g}: {in_words(split.scores)}.")
+    if (gap := split.scores.get("largest_difference")) is not None:
+        changed = split.scores.get("labels_changed")
+        labels = (
+            "" if changed is None else f"changed {changed:,} of {len(split.pairs):,} labels, and "
+        )
+        lines.append(f"Against fp32, int8 {labels}moved no score by more than {gap:.3g}.")
     if leaks := split.scores.get("leaked_rows"):
         lines.append(f"Leaks: {count(leaks, 'row')} of {split.title} also in train.")
     if len(split.pairs) > MOST_SCORED and len(split.baselines) > 1:
@@ -67,7 +77,9 @@ def verdict(split: Scored, metric: str) -> str:
     low, high = (score + (end - score) * math.sqrt(2) for end in interval)
     sides: dict[str, list[str]] = {}
     for name, values in split.baselines.items():
-        if math.isfinite(value := values[metric]):
+        # Of many baselines, one that sees one side is worth naming only if it comes close.
+        value = values[metric]
+        if math.isfinite(value) and name != "fp32" and not (name in ONE_SIDE and value < low):
             side = "clearly above" if value < low else "within noise of"
             side = "clearly below" if value > high else side
             title = _RIVALS.get(name) or split.task.blind_title(metric)
@@ -97,6 +109,18 @@ def how_trained(record: Record) -> list[str]:
             f"Cross-validated {metric} on the {record.data['train'].rows:,} training rows: "
             f"{figure(metric, estimate.get(metric))} (95% interval "
             f"{span(metric, estimate.get(f'{metric}_interval'))})."
+        )
+    return lines
+
+
+def how_it_decides(record: Record) -> list[str]:
+    lines = [str(record.decision)] if record.decision else []
+    if swapped := record.swapped:
+        lines.append(
+            f"Swapping the texts flips {swapped.flipped:,} of {swapped.rows:,} dev labels "
+            f"({share(swapped.flipped, swapped.rows)})."
+            + " If their order means nothing, train with --symmetric."
+            * bool(swapped.flipped)
         )
     return lines
 

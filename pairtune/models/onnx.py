@@ -35,7 +35,8 @@ class OnnxModel:
     def outputs(self, tokens: Tokens) -> np.ndarray:
         """float32 (rows, outputs)."""
         if self._head is None:
-            return self._encode(tokens, np.arange(len(tokens)))
+            found = self.vectors(tokens)
+            return found.reshape(-1, tokens.per_row, found.shape[1]).mean(axis=1)
         if len(self._vectors) > _KEPT_VECTORS:
             self._vectors.clear()
         keys = [ids.tobytes() for ids in np.split(tokens.ids, tokens.offsets[1:-1])]
@@ -44,6 +45,10 @@ class OnnxModel:
             self._vectors.update(zip(new, encoded, strict=True))
         vectors = np.stack([self._vectors[key] for key in keys])
         return self._head.run(None, {"u": vectors[0::2].copy(), "v": vectors[1::2].copy()})[0]
+
+    def vectors(self, tokens: Tokens) -> np.ndarray:
+        """The first graph's output for each sequence."""
+        return self._encode(tokens, np.arange(tokens.lengths.size))
 
     def _encode(self, tokens: Tokens, sequences: np.ndarray) -> np.ndarray:
         batches = list(

@@ -15,6 +15,7 @@ from pairtune.data.tokens.saved import SavedTokenizer
 from pairtune.data.tokens.sequences import Limits, Tokens
 from pairtune.models.record import FORMAT_VERSION, WEIGHTS
 from pairtune.models.spec import Spec, stored_spec
+from pairtune.utils.console import silence
 from pairtune.utils.errors import PairtuneError
 
 if TYPE_CHECKING:
@@ -38,6 +39,8 @@ class Opened(NamedTuple):
     spec: Spec
     tokenizer: Any
     outputs: Callable[[Tokens], np.ndarray]
+    vectors: Callable[[Tokens], np.ndarray]
+    """For a bi-encoder."""
 
 
 def open_export(folder: Path) -> Opened:
@@ -50,12 +53,11 @@ def open_export(folder: Path) -> Opened:
         from pairtune.models.loading import read_spec
 
         spec, tokenizer = read_spec(folder), load_tokenizer(folder)
-    return Opened(spec, tokenizer, OnnxModel(folder, spec, tokenizer).outputs)
+    model = OnnxModel(folder, spec, tokenizer)
+    return Opened(spec, tokenizer, model.outputs, model.vectors)
 
 
 def open_checkpoint(name: str | Path, hardware: "Hardware", batch_size: int | None) -> Opened:
-    from pairtune.models.runner import Runner
-
     # A GPU's fast paths must first be checked against transformers' model.
     quick = hardware.packed and hardware.device.type == "cpu" and hardware.precision != "fp16"
     if not (found := quick and _open_bare(Path(name), hardware)):
@@ -65,13 +67,39 @@ def open_checkpoint(name: str | Path, hardware: "Hardware", batch_size: int | No
         model, spec, tokenizer = load_trained(name)
         network = build_network(model, tokenizer, hardware, spec.max_length, trains=False)
         found = network, spec, tokenizer
-    network, spec, tokenizer = found
+    return _ready(*found, hardware, batch_size, name)
+
+
+def open_embedder(name: str, hardware: "Hardware", max_length: int) -> Opened:
+    """Any transformers encoder as a mean-pooled bi-encoder, whose head is of no use."""
+    from pairtune.data.tokens.tokenizer import load_tokenizer
+    from pairtune.models.build import build_network
+    from pairtune.models.loading import load_pretrained
+
+    spec = Spec(task="regression", labels=(), max_length=max_length, encoder="bi")
+    with silence():
+        tokenizer = load_tokenizer(name)
+        model = load_pretrained(name, spec, tokenizer, None).model
+        network = build_network(model, tokenizer, hardware, max_length, trains=False)
+    return _ready(network, spec, tokenizer, hardware, None, name)
+
+
+def _ready(
+    network: "Network",
+    spec: Spec,
+    tokenizer: Any,
+    hardware: "Hardware",
+    batch_size: int | None,
+    name: object,
+) -> Opened:
+    from pairtune.models.runner import Runner
+
     if hardware.precision == "int8":
         _quantize(network, tokenizer, spec, hardware, name)
     else:
         network.freeze()
     runner = Runner(network, hardware.device, spec.as_task.outputs, batch_size)
-    return Opened(spec, tokenizer, runner.outputs)
+    return Opened(spec, tokenizer, runner.outputs, runner.vectors)
 
 
 def _own_files(folder: Path) -> tuple[Any, Spec, SavedTokenizer] | None:
@@ -117,7 +145,7 @@ def _quantize(
             f"--precision int8 needs a model that runs packed, and {name} does not"
             f"{'' if hardware.packed else ' with --no_packed'}. Use `pairtune export --int8`."
         )
-    pairs = Pairs("", [*_TRIAL], [*_TRIAL.values()], [None] * len(_TRIAL), np.arange(len(_TRIAL)))
+    pairs = Pairs.of([*_TRIAL], [*_TRIAL.values()])
     tokens = encode(
         pairs, tokenizer, Limits(spec.max_length, apart=spec.encoder == "bi" or spec.single_text)
     )

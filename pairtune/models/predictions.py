@@ -55,7 +55,7 @@ def predictions(
 
     parts = ((extend(*each), each[0].pairs, each[1]) for each in chain([first], answered))
     chunks = _ranked(parts) if rank else (rows for rows, _, _ in parts)
-    return Predictions([*first[0].columns, *_beside(first[0].columns, added)], chunks)
+    return Predictions([*first[0].columns, *beside(first[0].columns, added)], chunks)
 
 
 def _short(cell: Any) -> Any:
@@ -63,7 +63,7 @@ def _short(cell: Any) -> Any:
     return float(f"{cell:.8g}") if isinstance(cell, float) else cell
 
 
-def _beside(theirs: list[str], ours: list[str]) -> list[str]:
+def beside(theirs: list[str], ours: list[str]) -> list[str]:
     """Our column names, all with the first number that keeps them apart from the user's."""
     suffixes = chain([""], (f"_{number}" for number in count(2)))
     suffix = next(s for s in suffixes if not {name + s for name in ours}.intersection(theirs))

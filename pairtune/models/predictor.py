@@ -13,7 +13,7 @@ from pairtune.data.read.reader import Reader, describe, tell
 from pairtune.data.read.settings import Reading, Remembered
 from pairtune.models.scoring import open_scorer
 from pairtune.tasks import tell_positive
-from pairtune.tasks.base import UNCALIBRATED
+from pairtune.utils.console import note
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.settings import narrow
 
@@ -32,9 +32,9 @@ class Predictor:
     def __init__(self, checkpoint: str, options: Scoring) -> None:
         self._scorer = scorer = open_scorer(checkpoint, options)
         self._reading, self._task = narrow(Reading, vars(options)), scorer.task
-        self._calibration = UNCALIBRATED
-        if options.calibrated:
-            self._calibration = scorer.require_calibration(scorer.task)
+        self._calibration = scorer.applied(scorer.task, options)
+        if decision := scorer.decision_for(scorer.task, options):
+            note(str(decision))
         self._told: list[str] = []
         if scorer.task.kind.by_query and not scorer.spec.foreign:
             tell_positive(scorer.task)
@@ -91,7 +91,7 @@ def table_pairs(
         return [by_row.get(row + 1, "") for row in range(count)]
 
     text_b = None if read.text_b is None else spread(read.text_b)
-    return _unlabelled(read.source, spread(read.text_a), text_b), describe([reader])
+    return Pairs.of(spread(read.text_a), text_b, read.source), describe([reader])
 
 
 def listed_pairs(given: Any, single: bool) -> Pairs:
@@ -113,13 +113,8 @@ def listed_pairs(given: Any, single: bool) -> Pairs:
                     'a missing text can be "".'
                 )
             side.append(text.strip().encode("utf-16", "surrogatepass").decode("utf-16", "replace"))
-    return _unlabelled("the input", sides[0], None if single else sides[1])
+    return Pairs.of(sides[0], None if single else sides[1])
 
 
 def _is_sequence(value: Any) -> bool:
     return isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping | Set)
-
-
-def _unlabelled(source: str, text_a: list[str], text_b: list[str] | None) -> Pairs:
-    count = len(text_a)
-    return Pairs(source, text_a, text_b, [None] * count, np.arange(count) + 1, unit="row")

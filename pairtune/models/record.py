@@ -13,6 +13,7 @@ from pairtune.config import Plan
 from pairtune.data.read.reader import with_tables
 from pairtune.data.read.settings import Reading
 from pairtune.tasks.base import Calibration
+from pairtune.tasks.decisions import Decision
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.files import expand, replacing, to_json, write_json
 from pairtune.utils.settings import narrow
@@ -95,6 +96,14 @@ class Ensemble(BaseModel):
     dev: Scores
     test: Scores | None
     calibration: Calibration
+    decision: Decision | None = None
+
+
+class Swapped(BaseModel):
+    """What swapping the two texts does to dev's labels."""
+
+    rows: int
+    flipped: int
 
 
 class Record(BaseModel, extra="allow"):
@@ -134,6 +143,8 @@ class Record(BaseModel, extra="allow"):
     # These keys are left out of the file until they have a value.
     baselines: dict[str, dict[str, Scores]] | None = None
     calibration: Calibration | None = None
+    decision: Decision | None = None
+    swapped: Swapped | None = None
     teacher: Teacher | None = None
     seeds: list[Seed] | None = None
     best_seed: int | None = None

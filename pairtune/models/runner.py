@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pairtune.data.batches import exact_shape, pack, plan_scoring, round_length
+from pairtune.data.batches import exact_shape, pack, plan_scoring, round_length, sequences_of
 from pairtune.data.tokens.sequences import Tokens
 from pairtune.models.hardware import compiles_each_shape
 from pairtune.models.network import Inputs, Network, to_device
@@ -60,12 +60,18 @@ class Runner:
             return self._run(tokens, rows, self.network.last.weight.shape[1])
 
     @torch.no_grad()
+    def vectors(self, tokens: Tokens) -> np.ndarray:
+        """A bi-encoder's (texts, width)."""
+        with Progress("Encoding", len(tokens), unit="text") as progress:
+            return self._encode(tokens, np.arange(len(tokens)), progress)
+
+    @torch.no_grad()
     def _run(self, tokens: Tokens, rows: np.ndarray | None, width: int) -> np.ndarray:
         self.network.eval()
         rows = np.arange(len(tokens)) if rows is None else rows
         count = tokens.lengths[rows].sum() if self.network.per_token else len(rows)
         result, filled = np.empty((count, width), np.float32), 0
-        score = self._encode if self.network.pair_head is None else self._compare
+        score = self._together if self.network.pair_head is None else self._compare
         with (
             Progress("Scoring", len(rows) * tokens.per_row, unit="text") as progress,
             keep_freed_memory(self.device.type == "cpu"),
@@ -75,6 +81,11 @@ class Runner:
                 result[filled : filled + len(block)] = block
                 filled += len(block)
         return result
+
+    def _together(self, tokens: Tokens, rows: np.ndarray, progress: Progress) -> np.ndarray:
+        """A cross-encoder's outputs: the mean over a row's orders, if it has two."""
+        found = self._encode(tokens, sequences_of(tokens, rows), progress)
+        return found.reshape(-1, tokens.per_row, found.shape[1]).mean(axis=1)
 
     def _compare(self, tokens: Tokens, rows: np.ndarray, progress: Progress) -> np.ndarray:
         """A bi-encoder's outputs. Each distinct text is encoded once."""

@@ -1,6 +1,6 @@
 """A saved model, ready to score pairs."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
@@ -16,11 +16,12 @@ from pairtune.data.read.reader import Chunk, stream_rows
 from pairtune.data.read.settings import Reading, Remembered
 from pairtune.data.tokens.encode import encode
 from pairtune.data.tokens.sequences import Tokens
-from pairtune.models.opening import open_checkpoint, open_export
+from pairtune.models.opening import Opened, open_checkpoint, open_export
 from pairtune.models.record import RECORD, Located, locate
 from pairtune.models.spec import Spec
 from pairtune.tasks import task_to_score, tell_positive
-from pairtune.tasks.base import Calibration, Task
+from pairtune.tasks.base import UNCALIBRATED, Calibration, Task
+from pairtune.tasks.decisions import Decision, overruled
 from pairtune.utils.console import Progress, silence
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.files import expand
@@ -34,7 +35,7 @@ class Scorer:
     spec: Spec
     tokenizer: Any
     located: Located
-    members: list[Callable[[Tokens], np.ndarray]]
+    members: list[Opened]
 
     @cached_property
     def task(self) -> Task:
@@ -49,6 +50,18 @@ class Scorer:
                 f"{found}. Name its columns with --text_a_column, and --text_b_column or "
                 "--single_text."
             )
+        if self.spec.symmetric and pairs.text_b:
+            # Both orders of a pair get one score, which their places in a batch cannot round apart.
+            firsts: dict[frozenset[str], int] = {}
+            texts = map(frozenset, zip(pairs.text_a, pairs.text_b, strict=True))
+            leads = [firsts.setdefault(both, row) for row, both in enumerate(texts)]
+            rows, which = np.unique(leads, return_inverse=True)
+            result = self._outputs(pairs.take(rows))[which]
+        else:
+            result = self._outputs(pairs)
+        return result if task is None else result.astype(np.float64) @ self.columns_for(task)
+
+    def _outputs(self, pairs: Pairs) -> np.ndarray:
         result = np.empty((len(pairs), self.task.outputs), np.float32)
         every = range(len(pairs))
         blocks = [every[at : at + _BLOCK_ROWS] for at in every[::_BLOCK_ROWS]]
@@ -62,9 +75,9 @@ class Scorer:
             for number, rows in enumerate(blocks):
                 tokens = ahead.pop().result()
                 ahead += [pool.submit(tokenize, rows) for rows in blocks[number + 1 : number + 2]]
-                each = np.stack([member(tokens) for member in self.members])
+                each = np.stack([member.outputs(tokens) for member in self.members])
                 result[rows.start : rows.stop] = self.task.average(each) if len(each) > 1 else each
-        return result if task is None else result.astype(np.float64) @ self.columns_for(task)
+        return result
 
     def answers(self, pairs: Pairs) -> np.ndarray:
         """`outputs`, which must all be finite."""
@@ -105,10 +118,35 @@ class Scorer:
         if self.spec.temperature is None or not task.classes:
             return None
         threshold = self.spec.threshold
-        if threshold is not None and task.positive and self.task.positive:
-            theirs, ours = (each.labels.index(str(each.positive)) for each in (self.task, task))
-            threshold = threshold if self.columns_for(task)[theirs, ours] else 1 - threshold
+        if threshold is not None and self.is_reversed(task):
+            threshold = 1 - threshold
         return Calibration(self.spec.temperature, threshold)
+
+    def is_reversed(self, task: Task) -> bool:
+        """Whether its positive class is the model's negative one."""
+        if not (task.positive and self.task.positive):
+            return False
+        theirs, ours = (each.labels.index(str(each.positive)) for each in (self.task, task))
+        return not self.columns_for(task)[theirs, ours]
+
+    def decision_for(self, task: Task, options: Scoring) -> Decision | None:
+        """The stored one, unless --threshold overrides it."""
+        if options.threshold is not None:
+            task.require_two_classes("--threshold")
+            if not 0 <= options.threshold <= 1:
+                raise PairtuneError(
+                    f"--threshold is {options.threshold:g}, but a probability is from 0 to 1."
+                )
+            return None
+        if not ((stored := self.spec.decision) and task.classes):
+            return None
+        return Decision(threshold=1 - stored.threshold) if self.is_reversed(task) else stored
+
+    def applied(self, task: Task, options: Scoring) -> Calibration:
+        """How outputs become labels and probabilities, under these flags."""
+        decision = self.decision_for(task, options)
+        fitted = self.require_calibration(task) if options.calibrated else UNCALIBRATED
+        return overruled(fitted, decision, options.threshold)
 
     def require_calibration(self, task: Task) -> Calibration:
         if found := self.calibration_for(task):
@@ -126,7 +164,7 @@ def open_scorer(checkpoint: str | Path, options: Scoring) -> Scorer:
     if options.ensemble:
         if not (record and record.ensemble and located.seeds):
             raise _no_ensemble(checkpoint, located)
-        overrides = asdict(record.ensemble.calibration)
+        overrides = asdict(record.ensemble.calibration) | {"decision": record.ensemble.decision}
     if Path(located.model, "model.onnx").is_file():
         if options.precision == "int8":
             raise PairtuneError(
@@ -143,7 +181,7 @@ def open_scorer(checkpoint: str | Path, options: Scoring) -> Scorer:
         folders = located.seeds if options.ensemble else [located.model]
         members = [open_checkpoint(folder, hardware, options.batch_size) for folder in folders]
     spec = with_reading(members[-1].spec.but(**overrides), located, options.single_text)
-    return Scorer(spec, members[-1].tokenizer, located, [each.outputs for each in members])
+    return Scorer(spec, members[-1].tokenizer, located, members)
 
 
 def with_reading(spec: Spec, located: Located, single_text: bool) -> Spec:

@@ -10,6 +10,7 @@ from pairtune.data.read.settings import Remembered
 from pairtune.data.tokens.sequences import Limits
 from pairtune.tasks import restore_task
 from pairtune.tasks.base import Calibration, Task
+from pairtune.tasks.decisions import Decision
 from pairtune.utils.errors import PairtuneError
 
 
@@ -29,6 +30,8 @@ class Spec(BaseModel, frozen=True):
     single_text: bool = False
     temperature: float | None = None
     threshold: float | None = None
+    decision: Decision | None = None
+    symmetric: bool = False
     positive: str | None = None
     reading: Remembered | None = None
     """Which columns the training file's texts and labels were in."""
@@ -51,7 +54,8 @@ class Spec(BaseModel, frozen=True):
 
     @property
     def limits(self) -> Limits:
-        return Limits(self.max_length, self.max_length_a, self.max_length_b, self.encoder == "bi")
+        lengths = self.max_length, self.max_length_a, self.max_length_b
+        return Limits(*lengths, self.encoder == "bi", self.symmetric)
 
     @property
     def calibration(self) -> Calibration:

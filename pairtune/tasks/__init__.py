@@ -55,7 +55,7 @@ def choose_task(requested: str, splits: Splits, positive: str | None = None) -> 
         raise PairtuneError(
             f"{train.source} has only one class: every label is {train.labels[0]!r}. Training "
             "needs at least two. Check --label_column; and if the file is sorted by label, raise "
-            "--max_rows."
+            "--max_rows. If all its pairs match: --mine_negatives 3"
         )
     task = TASKS[task_name(requested, [train])].of(train, positive)
     for _, pairs in splits.items():

@@ -254,6 +254,17 @@ class Task(ABC):
     def predictions(self, outputs: np.ndarray, calibration: Calibration = UNCALIBRATED) -> list:
         """A label or a number for each row."""
 
+    def scores(self, outputs: np.ndarray, temperature: float | None = None) -> np.ndarray:
+        """(rows,) float64: how well each pair goes together. `as_score` says if there is one."""
+        return np.array(self.predictions(outputs), np.float64)
+
+    def require_two_classes(self, flag: str) -> None:
+        if len(self.classes) != 2:
+            has = f"{len(self.classes)} classes" if self.classes else f"the task {self.name}"
+            raise PairtuneError(
+                f"{flag} draws a line between two classes, but this model has {has}. Leave it out."
+            )
+
     def columns(self, outputs: np.ndarray, calibration: Calibration) -> dict[str, list]:
         """What `predict` adds to the user's rows."""
         return {"prediction": self.predictions(outputs, calibration)}
@@ -269,7 +280,7 @@ class Task(ABC):
         """(rows,): how strongly the outputs dispute each label."""
         return np.abs(np.array(self.predictions(outputs)) - targets) / self.scale(targets)[1]
 
-    def uncertainty(self, outputs: np.ndarray) -> np.ndarray:
+    def uncertainty(self, outputs: np.ndarray, calibration: Calibration) -> np.ndarray:
         """(rows,) from 0 to 1: how much a label would tell the model."""
         return np.ones(len(outputs))
 
@@ -303,7 +314,7 @@ class Task(ABC):
                 values |= tally.values()
         return values
 
-    def facts(self, outputs: np.ndarray, pairs: Pairs) -> dict[str, Any]:
+    def facts(self, outputs: np.ndarray, pairs: Pairs, threshold: float | None) -> dict[str, Any]:
         """What is recorded beside the metrics."""
         return {}
 

@@ -12,7 +12,7 @@ from pairtune.data.limits import MAX_CLASSES
 from pairtune.data.pairs import Pairs
 from pairtune.data.repeats import text_keys
 from pairtune.tasks import calibration as calibrating
-from pairtune.tasks import metrics
+from pairtune.tasks import decisions, metrics
 from pairtune.tasks.base import (
     TRY_AGAIN,
     UNCALIBRATED,
@@ -123,8 +123,8 @@ class Classification(Task):
     def as_score(self, model: str) -> np.ndarray:
         if self._yes is None:
             raise PairtuneError(
-                f"{model} has {self.outputs} classes, and gives no one score. Leave out --task, "
-                "or choose a model with one output or two classes."
+                f"{model} has {self.outputs} classes, and gives no one score for a pair. Choose a "
+                "model with one output or two classes, or leave out any --task."
             )
         return np.where(np.arange(2) == self._yes, 1.0, -1.0)[:, None]
 
@@ -168,6 +168,9 @@ class Classification(Task):
     def predictions(self, outputs: np.ndarray, calibration: Calibration = UNCALIBRATED) -> list:
         return [self.labels[each] for each in self._decide(outputs, calibration).tolist()]
 
+    def scores(self, outputs: np.ndarray, temperature: float | None = None) -> np.ndarray:
+        return self.probabilities(outputs, temperature)[:, self._yes]
+
     def columns(self, outputs: np.ndarray, calibration: Calibration) -> dict[str, list]:
         chances = self.probabilities(outputs, calibration.temperature).T.tolist()
         named = zip((f"probability_{label}" for label in self.labels), chances, strict=True)
@@ -184,7 +187,11 @@ class Classification(Task):
     def doubts(self, outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
         return 1 - self.probabilities(outputs)[np.arange(len(targets)), targets]
 
-    def uncertainty(self, outputs: np.ndarray) -> np.ndarray:
+    def uncertainty(self, outputs: np.ndarray, calibration: Calibration) -> np.ndarray:
+        if (line := calibration.threshold) is not None:
+            chances = self.scores(outputs, calibration.temperature)
+            yes, no = chances * (1 - line), (1 - chances) * line
+            return 1 - np.abs(yes - no) / np.maximum(yes + no, 1e-300)
         *_, second, first = np.sort(self.probabilities(outputs), axis=1).T
         return 1 - (first - second)
 
@@ -208,11 +215,17 @@ class Classification(Task):
             metrics.means(blocks, loss=-logs[np.arange(len(truth)), truth]),
         ]
 
-    def facts(self, outputs: np.ndarray, pairs: Pairs) -> dict[str, Any]:
+    def facts(self, outputs: np.ndarray, pairs: Pairs, threshold: float | None) -> dict[str, Any]:
         if not np.isfinite(outputs).all():
             return {}
-        error = calibrating.calibration_error(self.probabilities(outputs), self.targets(pairs))
-        return {"calibration_error": error}
+        truth = self.targets(pairs)
+        facts = {
+            "calibration_error": calibrating.calibration_error(self.probabilities(outputs), truth)
+        }
+        if self._yes is not None:
+            guess = self._decide(outputs, Calibration(None, threshold))
+            facts |= decisions.precision_and_recall(guess == self._yes, truth == self._yes)
+        return facts if threshold is None else facts | {"threshold": threshold}
 
     def right(self, outputs: np.ndarray, pairs: Pairs, threshold: float | None) -> np.ndarray:
         return self._decide(outputs, Calibration(None, threshold)) == self.targets(pairs)
@@ -307,7 +320,11 @@ class Classification(Task):
         return calibrating.describe(split, fitted, applied)
 
     def charts(self, split: Scored, fitted: Calibration) -> list[Chart]:
-        return [calibrating.reliability_chart(split, fitted.temperature)]
+        charts = [calibrating.reliability_chart(split, fitted.temperature)]
+        if self._yes is not None and (truth := split.truth == self._yes).any():
+            line = 0.5 if split.threshold is None else split.threshold
+            charts.insert(0, decisions.chart(self.scores(split.outputs), truth, line))
+        return charts
 
     def merits(self, split: Scored) -> tuple[str, np.ndarray, np.ndarray]:
         return "Accuracy", np.arange(len(split.pairs)), self._guess(split) == split.truth

@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from statistics import NormalDist
 
 import numpy as np
 
@@ -183,6 +184,14 @@ def per_query(groups: np.ndarray, gains: np.ndarray, scores: np.ndarray) -> Valu
             "ndcg": np.bincount(query, shared_gain * discount)
             / np.bincount(query, best_gain * discount),
         }
+
+
+def wilson(share: float, rows: int) -> list[float]:
+    """The 95% interval of a proportion."""
+    z2 = NormalDist().inv_cdf(0.975) ** 2 / rows
+    middle, reach = share + z2 / 2, (z2 * share * (1 - share) + z2**2 / 4) ** 0.5
+    low, high = (middle - reach) / (1 + z2), (middle + reach) / (1 + z2)
+    return [min(max(low, 0.0), share), max(min(high, 1.0), share)]
 
 
 def log_softmax(logits: np.ndarray) -> np.ndarray:

@@ -112,7 +112,7 @@ class Ranking(Task):
     def predictions(self, outputs: np.ndarray, calibration: Calibration = UNCALIBRATED) -> list:
         return np.exp(-np.logaddexp(0, -np.asarray(outputs[:, 0], np.float64))).tolist()
 
-    def uncertainty(self, outputs: np.ndarray) -> np.ndarray:
+    def uncertainty(self, outputs: np.ndarray, calibration: Calibration) -> np.ndarray:
         return 1 - np.abs(2 * np.array(self.predictions(outputs)) - 1)
 
     def tallies(
@@ -126,7 +126,7 @@ class Ranking(Task):
             metrics.means(blocks[groups], loss=losses),
         ]
 
-    def facts(self, outputs: np.ndarray, pairs: Pairs) -> dict[str, Any]:
+    def facts(self, outputs: np.ndarray, pairs: Pairs, threshold: float | None) -> dict[str, Any]:
         answers = np.bincount(pairs.groups, self._gains(pairs))
         return {"queries": len(answers), "queries_without_answer": int((answers == 0).sum())}
 

@@ -211,6 +211,8 @@ class Engine:
         targets, shares, counts = staged[-sum(parts) :].view(torch.float32).split(parts)
         targets = targets.view(sizes)
         outputs = self.network(Inputs.view(staged, shape))
+        if len(outputs) > len(targets):  # Each row came in both orders.
+            outputs = outputs.unflatten(0, (-1, 2)).mean(1)
         losses = self.task.loss(outputs, targets)
         loss = losses @ shares
         self.network.backward(loss * self.optimizer.loss_scale)

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -18,6 +18,7 @@ from pairtune.data.tokens.lengths import choose_limits
 from pairtune.data.tokens.sequences import Tokens
 from pairtune.data.tokens.tokenizer import length_limit, load_tokenizer
 from pairtune.evaluation.baselines import MOST_SCORED
+from pairtune.evaluation.deciding import require_decidable
 from pairtune.models.build import build_network
 from pairtune.models.hardware import Hardware, wake
 from pairtune.models.loading import (
@@ -197,8 +198,7 @@ def prepare(
     labelled = {name: kept for name, pairs in splits.items() if len(kept := pairs.labelled())}
     train = labelled["train"]
     task.choose_metric(config.metric)
-    if config.encoder == "bi" and train.text_b is None:
-        raise PairtuneError(f"--encoder bi needs two texts a row, but {train.source} has one.")
+    _refuse_misfits(config, task, labelled)
     targets = lesson.targets if lesson else task.targets(train)
     balanced = config.class_weights == "balanced"
     weights = task.row_weights(targets) if balanced else np.ones(len(targets), np.float32)
@@ -218,6 +218,7 @@ def prepare(
         max_length_b=config.max_length_b,
         apart=config.encoder == "bi",
     )
+    limits = replace(limits, symmetric=config.symmetric)
     spec = Spec.of(task, limits, single_text=train.text_b is None, reading=train.reading)
     keeps_head = head_order(architecture, spec) is not None
     if start is None:
@@ -265,6 +266,19 @@ def prepare(
     note(f"Parameters: {counts['total']:,} in total, {counts['trainable']:,} trainable.")
     note(_engine_line(engine.describe()))
     return job
+
+
+def _refuse_misfits(config: Config, task: Task, labelled: dict[str, Pairs]) -> None:
+    train = labelled["train"]
+    for flag, given in {
+        "--encoder bi": config.encoder == "bi",
+        "--symmetric": config.symmetric,
+    }.items():
+        if given and train.text_b is None:
+            raise PairtuneError(f"{flag} needs two texts a row, but {train.source} has one.")
+    if config.symmetric and task.kind.by_query:
+        raise PairtuneError("--symmetric cannot rank, since a query and its answer have an order.")
+    require_decidable(config, task, labelled["dev"])
 
 
 def _engine_line(facts: Mapping[str, object]) -> str:

@@ -1,5 +1,6 @@
 """A run's results: scores, predictions, the card, the report, the record."""
 
+import operator
 import shutil
 import time
 from collections.abc import Iterator
@@ -15,12 +16,24 @@ from pairtune.data.pairs import Pairs
 from pairtune.data.read.reader import Chunk, source_rows
 from pairtune.data.tokens.encode import encode
 from pairtune.evaluation.assess import Assessment, Rivals, assess
+from pairtune.evaluation.deciding import decide
 from pairtune.evaluation.report.card import write_card
 from pairtune.evaluation.report.page import write_report
-from pairtune.evaluation.summary import START, TEACHER, how_trained, teacher_rows
+from pairtune.evaluation.summary import START, TEACHER, how_it_decides, how_trained, teacher_rows
 from pairtune.models.predictions import predictions
-from pairtune.models.record import BEST, WEIGHTS, Ensemble, Record, Scores, Seed, write_keys
+from pairtune.models.record import (
+    BEST,
+    WEIGHTS,
+    Ensemble,
+    Record,
+    Scores,
+    Seed,
+    Swapped,
+    write_keys,
+)
 from pairtune.models.saving import write_config
+from pairtune.tasks.base import UNCALIBRATED
+from pairtune.tasks.decisions import overruled
 from pairtune.tasks.metrics import figure
 from pairtune.training.checkpoints import updating_best
 from pairtune.training.job import Job
@@ -28,6 +41,8 @@ from pairtune.training.monitor import gpu_peak
 from pairtune.training.run_folder import PREDICTIONS, REPORT, model_files, remove_scaffolding
 from pairtune.utils.console import note, say, table, warn
 from pairtune.utils.files import replacing
+
+_SWAPPED_ROWS = 1000
 
 
 @dataclass(frozen=True)
@@ -72,7 +87,18 @@ class Results:
             if bare.any():
                 tokens = encode(pairs.take(np.flatnonzero(bare)), job.tokenizer, job.spec.limits)
                 answers[name][bare] = job.rescale(job.engine.predict(tokens))
-        return Outcome(record, outputs, answers)
+        return Outcome(record.but(swapped=self._swapped(outputs["dev"])), outputs, answers)
+
+    def _swapped(self, outputs: np.ndarray) -> Swapped | None:
+        job, task, dev = self.job, self.job.task, self.job.labelled["dev"]
+        if len(task.classes) != 2 or dev.text_b is None or job.plan.symmetric:
+            return None
+        decision = decide(job.plan, task, outputs, dev)
+        applied, rows = overruled(UNCALIBRATED, decision, None), task.sample(dev, _SWAPPED_ROWS)
+        turned = replace(dev, text_a=dev.text_b, text_b=dev.text_a).take(rows)
+        found = job.engine.predict(encode(turned, job.tokenizer, job.spec.limits))
+        before, after = (task.predictions(each, applied) for each in (outputs[rows], found))
+        return Swapped(rows=len(rows), flipped=sum(map(operator.ne, before, after)))
 
     def add(self, outcome: Outcome, place: Path) -> None:
         """With several seeds, finish this one's folder and bring the top one up to date."""
@@ -102,7 +128,7 @@ class Results:
         assessment = self._assess(best.outputs, word_baseline=job.world.leads, rivals=rivals)
         record = job.world.lead(partial(self._publish, self.folder, best, assessment))
         say(f"\n{assessment}\n")
-        for line in how_trained(record):
+        for line in how_trained(record) + how_it_decides(record):
             say(line)
         if rows := teacher_rows(record):
             say(table(rows))
@@ -114,13 +140,17 @@ class Results:
         self, outputs: dict[str, np.ndarray], word_baseline: bool, rivals: Rivals | None = None
     ) -> Assessment:
         task, splits, metric = self.job.task, self.job.splits, self.job.plan.metric
-        return assess(task, splits, outputs, metric, word_baseline=word_baseline, rivals=rivals)
+        decision = decide(self.job.plan, task, outputs["dev"], self.job.labelled["dev"])
+        against: dict[str, Any] = {"word_baseline": word_baseline, "rivals": rivals}
+        return assess(task, splits, outputs, metric, decision=decision, **against)
 
     def _verdict(self, assessment: Assessment) -> Iterator[str]:
         yield from assessment.warnings
         split, metric = assessment.last, assessment.metric
         value, before = split.scores[metric], split.baselines.get(START, {}).get(metric)
-        if before is not None and value <= before and not self.job.start.head_only:
+        # A threshold gives up some of one metric for another, on purpose.
+        plain = not (self.job.start.head_only or assessment.decision)
+        if before is not None and value <= before and plain:
             yield (
                 f"Training did not beat the starting model: {metric} on {split.title} is "
                 f"{figure(metric, value)}, against {figure(metric, before)} before fine-tuning."
@@ -128,12 +158,12 @@ class Results:
 
     def _publish(self, folder: Path, outcome: Outcome, assessment: Assessment) -> Record:
         """Write the results, and only then mark the run as complete."""
-        job = self.job
+        job, applied = self.job, overruled(UNCALIBRATED, assessment.decision, None)
         for name, pairs in job.splits.items()[1:]:
             answered = _beside_rows(pairs, outcome.answers[name])
             if name not in outcome.outputs:
                 answered = ((_under_fixed_names(chunk), outputs) for chunk, outputs in answered)
-            predictions(answered, job.task).write(folder / PREDICTIONS[name])
+            predictions(answered, job.task, applied).write(folder / PREDICTIONS[name])
         if job.splits.test and "test" not in outcome.outputs:
             path = folder / PREDICTIONS["test"]
             note(f"The test split has no labels. Its predictions are in {path}.")
@@ -143,10 +173,11 @@ class Results:
             test=assessment.scores.get("test"),
             baselines=assessment.baselines,
             calibration=assessment.calibration,
+            decision=assessment.decision,
             gpu_peak_bytes=gpu_peak(job.engine.hardware),
             warnings=list(dict.fromkeys([*self.warnings, *self._verdict(assessment)])),
         )
-        spec = job.spec.but(**asdict(assessment.calibration))
+        spec = job.spec.but(**asdict(assessment.calibration), decision=assessment.decision)
         write_config(folder / BEST, job.pretrained.model, spec)
         write_card(folder / BEST, record, spec)
         write_report(folder / REPORT, record, assessment, self.findings)
@@ -168,7 +199,10 @@ class Results:
         together = self._assess({s: task.average(stacked[s]) for s in splits}, word_baseline=False)
         scores = together.scores
         ensemble = Ensemble(
-            dev=scores["dev"], test=scores.get("test"), calibration=together.calibration
+            dev=scores["dev"],
+            test=scores.get("test"),
+            calibration=together.calibration,
+            decision=together.decision,
         )
 
         def summed_up(statistic: Any) -> dict[str, Scores]:

@@ -110,6 +110,10 @@ def choose_model(config: Config, task: Task, splits: dict[str, Pairs], hardware:
     return model.name
 
 
+def sentence_encoder(language: str) -> str:
+    return _PRESETS[language]["fast"].name
+
+
 def _ladder(config: Config, task: Task, train: Pairs, language: str, hardware: Hardware) -> _Ladder:
     presets = _PRESETS[language]
     if config.encoder == "bi" and language != "chinese":
@@ -152,6 +156,7 @@ def _seconds(
     scored = sum(tokens(pairs) * (2 + epochs * (name == "dev")) for name, pairs in splits.items())
     scored -= 2 * tokens(splits["train"])
     work = config.seeds * (epochs * tokens(splits["train"]) + scored / 3)
+    work *= 2 if config.symmetric and config.encoder == "cross" else 1
     # The factors for other devices are rough.
     speed = {"cuda": 30 if hardware.precision == "fp16" else 100, "mps": 5}.get(
         hardware.device.type, (torch.get_num_threads() / 2) ** 0.8

@@ -8,7 +8,7 @@ from tiny import PACKED, STOCK, made_up_rows, save_random_model
 
 import pairtune
 from pairtune import PairtuneError
-from pairtune.models import loading
+from pairtune.models import loading, onnx_export
 
 onnxruntime = pytest.importorskip("onnxruntime")
 

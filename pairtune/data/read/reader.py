@@ -1,7 +1,6 @@
 """One file or table as pairs, whole or a chunk at a time."""
 
 import os
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
@@ -13,15 +12,16 @@ import numpy as np
 
 from pairtune.data import hub
 from pairtune.data.labels import GUESSED, LabelKind
-from pairtune.data.limits import MAX_CELL_CHARS, too_long
 from pairtune.data.pairs import Pairs, join
 from pairtune.data.read import shapes
+from pairtune.data.read.cells import Cells
 from pairtune.data.read.columns import TEXTS, Aim, Columns
 from pairtune.data.read.header import Body, even_rows, find_body
-from pairtune.data.read.names import field_names, name_key, names_aside, names_id
+from pairtune.data.read.names import names_aside
 from pairtune.data.read.open import open_table
-from pairtune.data.read.settings import Column, Reading, Remembered, Role
-from pairtune.data.read.table import ABSENT, Habits, Row, Table, cell_text, is_nested, shown
+from pairtune.data.read.records import Records, linked_records
+from pairtune.data.read.settings import Reading, Remembered, Role
+from pairtune.data.read.table import ABSENT, Habits, Row, Table, cell_text, shown
 from pairtune.data.repeats import row_keys
 from pairtune.data.spellings import settle_labels
 from pairtune.utils.console import note, warn
@@ -31,7 +31,6 @@ from pairtune.utils.files import expand
 Source = Any
 """A path, a DataFrame, a `datasets` Dataset, or Pairs."""
 
-_SURROGATE = re.compile("[\ud800-\udfff]")
 _MARKS = {"newline": "\n", "\\n": "\n", "tab": "\t", "\\t": "\t"}
 _ROWS = 8192
 
@@ -43,16 +42,6 @@ class Chunk:
     columns: list[str]
     rows: list[list[object]]
     pairs: Pairs
-
-
-@dataclass(frozen=True)
-class Records:
-    """A table of texts, by id."""
-
-    source: str
-    texts: dict[str, str]
-    columns: tuple[Column, ...]
-    """Those that were joined into the texts."""
 
 
 def read_pairs(source: Source, options: Reading, *, remembered: Remembered | None = None) -> Pairs:
@@ -145,55 +134,6 @@ def _in_chunks(
             yield Chunk([*columns, "label"], [list(row) for row in own], part)
 
 
-def read_records(
-    source: Source,
-    options: Reading,
-    notes: list[str],
-    wanted: str | None = None,
-    remembered: Role | None = None,
-    key: str = "",
-) -> Records:
-    """A table's rows as texts, by its column `key`, else its own id, else the row's number from 1.
-
-    The texts join the `wanted` columns, else the `remembered` ones, else all but the id.
-    """
-    options = Reading(encoding=options.encoding, header="yes")
-    table = open_table(source, None, options, Habits(), notes)
-    with closing(table.rows):
-        body = find_body(table, options, notes)
-        columns = Columns(table.source, body, Aim(options))
-        ids = [at for at, title in enumerate(columns.titles) if names_id(title)]
-        ranks = [name_key(key), "id"]
-        ids.sort(key=lambda at: [*ranks, columns.keys[at]].index(columns.keys[at]))
-        chosen = columns.find(wanted, "--text_a_column") if wanted else []
-        if wanted and not chosen:
-            raise PairtuneError(
-                f"{table.source} has no column {wanted!r}, only {columns.listed(range(body.width))}"
-            )
-        if remembered and not chosen:
-            fields = field_names([column.name or "" for column in remembered.columns])
-            same = [at for field in fields for at in columns.find(field, "--table_a")]
-            chosen = same if len(same) == len(fields) else []
-        others = [at for at in range(body.width) if at not in ids and columns.titles[at]]
-        chosen = chosen or [at for at in others if not columns.holds[at].nested]
-        if not chosen:
-            raise PairtuneError(f"{table.source} has only ids. Give the table with the texts.")
-        texts: dict[str, str] = {}
-        stream, cells = even_rows(table, body, body.width, notes), _Cells(table, columns)
-        while rows := list(islice(stream, _ROWS)):
-            numbers = map(str, range(len(texts) + 1, len(texts) + len(rows) + 1))
-            keys = cells.texts(rows, ids[0]) if ids else numbers
-            for (line, _), each, text in zip(rows, keys, cells.joined(rows, chosen), strict=True):
-                if texts.setdefault(each, text) != text:
-                    raise PairtuneError(
-                        f"{table.where(line)}: the id {shown(each)} is also that of an earlier "
-                        "row. Give each row its own."
-                    )
-    by = columns.listed(ids[:1]) or "row number"
-    notes.append(f"Read {table.source} as a table: {columns.listed(chosen, ' + ')}, by {by}")
-    return Records(table.source, texts, tuple(Column(name=columns.titles[at]) for at in chosen))
-
-
 def tell(notes: Sequence[str]) -> None:
     for line in dict.fromkeys(notes):
         note(line)
@@ -262,7 +202,7 @@ class Reader:
         )
         rows = even_rows(self.table, body, needed, notes)
         self._rows = islice(shape.convert(rows) if shape else rows, options.max_rows)
-        self._cells = _Cells(self.table, columns)
+        self._cells = Cells(self.table, columns)
         chosen = [*columns.roles["text_a"], *columns.roles["text_b"]]
         asides = (at for at in columns.spare_texts() if not names_aside(columns.titles[at]))
         every = list(dict.fromkeys([*chosen, *asides]))
@@ -315,7 +255,7 @@ class Reader:
             raise refusal
         for role, (path, wanted) in tables.items():
             then, key = getattr(columns.memory, role), columns.titles[columns.roles[role][0]]
-            self.records[role] = read_records(path, options, notes, wanted, then, key)
+            self.records[role] = linked_records(path, options, notes, wanted, then, key)
         return columns.choose(), None
 
     def cells(self, row: list[Any]) -> list[object]:
@@ -365,13 +305,14 @@ class Reader:
         texts = self._cells.joined(rows, self.columns.roles[role])
         if not (records := self.records.get(role)):
             return texts
+        by_id = records.by_id
         for (line, _), key in zip(rows, texts, strict=True):
-            if key not in records.texts and key.removesuffix(".0") not in records.texts:
+            if key not in by_id and key.removesuffix(".0") not in by_id:
                 raise PairtuneError(
                     f"{self.table.where(line)}: {records.source} has no row with the id "
                     f"{shown(key)}. Mend the id, or name the right table with --table_{role[-1]}."
                 )
-        return [records.texts[k if k in records.texts else k.removesuffix(".0")] for k in texts]
+        return [by_id[k if k in by_id else k.removesuffix(".0")] for k in texts]
 
     def _halves(self, rows: list[Row], texts: list[str], flag: str) -> tuple[list[str], list[str]]:
         mark = _MARKS.get(flag, flag)
@@ -396,55 +337,6 @@ class Reader:
             named = {"-1": ""} | {str(number): name for number, name in enumerate(classes)}
             labels = [named.get(label, label) for label in labels]
         return list(_shared(labels))
-
-
-@dataclass(frozen=True)
-class _Cells:
-    """Takes texts out of a table's rows."""
-
-    table: Table
-    columns: Columns
-
-    def joined(self, rows: list[Row], columns: list[int]) -> list[str]:
-        """Several columns give "name: Lamp; price: 12", without the fields that are empty."""
-        if len(columns) == 1:
-            return self.texts(rows, columns[0])
-        names = [
-            name and f"{name}: "
-            for name in field_names([self.columns.titles[at] for at in columns])
-        ]
-        fields = zip(*(self.texts(rows, at, required=False) for at in columns), strict=True)
-        return [
-            "; ".join(n + cell for n, cell in zip(names, row, strict=True) if cell)
-            for row in fields
-        ]
-
-    def texts(self, rows: list[Row], at: int, required: bool = True) -> list[str]:
-        try:
-            texts = [str.strip(cells[at]) for _, cells in rows]
-        except TypeError:
-            texts = [self._text(line, cells[at], at, required) for line, cells in rows]
-        if max(map(len, texts)) > MAX_CELL_CHARS:
-            line = rows[max(range(len(rows)), key=lambda row: len(texts[row]))][0]
-            raise too_long(self.table.where(line), "a cell")
-        # JSON can hold half an emoji, which no tokenizer takes.
-        if self.table.separator is None:
-            texts = [text if text.isascii() else _SURROGATE.sub("\ufffd", text) for text in texts]
-        return texts
-
-    def _text(self, line: int, cell: object, at: int, required: bool) -> str:
-        if cell is ABSENT and required:
-            raise PairtuneError(
-                f"{self.table.where(line)}: the record has no {self.columns.listed([at])}. Add it, "
-                "or remove the record."
-            )
-        if is_nested(cell):
-            raise PairtuneError(
-                f"{self.table.where(line)}: {self.columns.listed([at])} holds a list or an object, "
-                "not one value. Name a field of it, as in --label_column labels.label, or choose "
-                "other columns with --text_a_column and --text_b_column."
-            )
-        return cell_text(cell)
 
 
 def _label_of(cell: Any) -> Any:

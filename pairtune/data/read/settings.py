@@ -1,9 +1,9 @@
 """The flags that say how files are read, and the record of how one was read."""
 
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from pairtune.utils.settings import Count, settings
 
@@ -50,6 +50,8 @@ class Reading:
     """The sheet of an xlsx file."""
     minus_one: Literal["auto", "class", "unlabelled"] = "auto"
     """Whether the label -1 is a class, or marks a row with no label."""
+    mine_negatives: Annotated[int, Field(ge=0, le=50)] | None = None
+    """Add this many look-alikes as negatives for each match. Default: 3, if all rows match."""
     max_rows: Count | None = None
     """Take only the first N rows of each split."""
     demo: bool = False

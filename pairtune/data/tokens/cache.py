@@ -45,7 +45,7 @@ def cached_tokens(
 ) -> Tokens:
     """`encode`, memory-mapped from the cache, and built there first if need be."""
     entry = _entry(pairs, tokenizer, limits)
-    per_row = 2 if limits.apart and pairs.text_b is not None else 1
+    per_row = limits.per_row(pairs.text_b is not None)
     if not rebuild and (tokens := _open(entry, per_row)) is not None:
         return tokens
     reason = "what was written could not be read back"

@@ -4,7 +4,7 @@ import copy
 import re
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby
 from weakref import WeakKeyDictionary
@@ -78,7 +78,7 @@ class Encoder:
 
     def chunks(self, pairs: Pairs, limits: Limits) -> Iterator[Tokens]:
         for columns in text_chunks(pairs):
-            yield self._encode(columns, limits)
+            yield (self._unordered if limits.symmetric else self._encode)(columns, limits)
 
     def read(self, texts: list[str], enough: int) -> list[np.ndarray]:
         """Each text's ids. Of a long text, only `enough` or more, from the end that is kept."""
@@ -141,6 +141,14 @@ class Encoder:
                 "Choose another model."
             )
         return slots
+
+    def _unordered(self, columns: list[list[str]], limits: Limits) -> Tokens:
+        """The texts are sorted first, so that swapping them changes not even the rounding."""
+        rows = [sorted(row) for row in zip(*columns, strict=True)]
+        if not limits.apart:
+            rows = [order for row in rows for order in (row, row[::-1])]
+        tokens = self._encode([list(side) for side in zip(*rows, strict=True)], limits)
+        return tokens if limits.apart else replace(tokens, per_row=2, cut=-(-tokens.cut // 2))
 
     def _encode(self, columns: list[list[str]], limits: Limits) -> Tokens:
         # One token more than can be used shows that a text is cut.
@@ -230,7 +238,7 @@ def encode(pairs: Pairs, tokenizer: Tokenizer, limits: Limits) -> Tokens:
         np.concatenate([np.empty(0, np.int32), *(part.ids for part in parts)]),
         np.concatenate([np.empty(0, np.uint8), *(part.segments for part in parts)]),
         _offsets(*(np.diff(part.offsets) for part in parts)),
-        per_row=2 if limits.apart and pairs.text_b is not None else 1,
+        per_row=limits.per_row(pairs.text_b is not None),
         cut=sum(part.cut for part in parts),
         unknown=sum(part.unknown for part in parts),
     )

@@ -17,6 +17,11 @@ class Limits:
     max_length_b: int | None = None
     apart: bool = False
     """Encode the two texts as two sequences, for a bi-encoder."""
+    symmetric: bool = False
+    """Ignore the order of the texts. Unless they are `apart`, a row is a sequence in each order."""
+
+    def per_row(self, paired: bool) -> int:
+        return 2 if paired and (self.apart or self.symmetric) else 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +33,7 @@ class Tokens:
     offsets: np.ndarray
     """(sequences + 1,) int64; sequence i is offsets[i]:offsets[i + 1]."""
     per_row: int = 1
-    """Sequences in a row. With 2, row i's texts are sequences 2i and 2i + 1."""
+    """Sequences in a row. With 2, row i's texts or orders are sequences 2i and 2i + 1."""
     cut: int = 0
     """Rows that lost tokens to a limit."""
     unknown: int = 0

@@ -47,6 +47,7 @@ def write_card(best_folder: Path, record: Record, spec: Spec) -> None:
         _scores(record, task),
         f"{chosen} On text unlike the training data, expect less.",
         "## Use",
+        *_caveats(spec),
         *_usage(spec),
         "## Training",
         _table(
@@ -86,6 +87,13 @@ def _scores(record: Record, task: Task) -> str:
             interval = span(metric, scores.get(f"{metric}_interval"))
             rows[-1] += [figure(metric, scores.get(metric)), interval]
     return _table(["metric", *(cell for name in splits for cell in (name, "95% interval"))], rows)
+
+
+def _caveats(spec: Spec) -> list[str]:
+    """What pairtune does with this model, and other libraries do not."""
+    lines = [f"{spec.decision} pairtune applies it; elsewhere, apply it to the probability."]
+    orders = "pairtune averages the logits of both orders of the texts; other libraries read one."
+    return lines * bool(spec.decision) + [orders] * (spec.symmetric and spec.encoder == "cross")
 
 
 def _usage(spec: Spec) -> list[str]:

@@ -3,9 +3,9 @@
 import numpy as np
 
 from pairtune.evaluation.baselines import jaccard, words
-from pairtune.evaluation.intervals import wilson
 from pairtune.models.record import Record
 from pairtune.tasks.base import Scored
+from pairtune.tasks.metrics import wilson
 from pairtune.utils.charts import Chart, categories, counting, scale
 
 _MOST_SLICED = 20_000

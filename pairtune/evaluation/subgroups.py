@@ -1,0 +1,64 @@
+"""Scores for each value of a column."""
+
+import numpy as np
+
+from pairtune.data.pairs import Pairs
+from pairtune.data.read.names import name_key
+from pairtune.data.read.reader import source_rows
+from pairtune.data.read.table import cell_text
+from pairtune.evaluation.intervals import scores_with_intervals
+from pairtune.evaluation.summary import span
+from pairtune.models.record import Scores
+from pairtune.tasks.base import Scored
+from pairtune.tasks.metrics import figure
+from pairtune.tasks.targets import listed
+from pairtune.utils.errors import PairtuneError
+from pairtune.utils.wording import excerpt
+
+_MOST_GROUPS = 500
+
+
+def rows_by(pairs: Pairs, column: str) -> dict[str, list[int]]:
+    """The rows that have each value, the commonest value first. `column` may be a position."""
+    groups: dict[str, list[int]] = {}
+    cells = (row[_place(c.columns, column, pairs)] for c in source_rows(pairs) for row in c.rows)
+    for row, cell in enumerate(cells):
+        groups.setdefault(cell_text(cell), []).append(row)
+    if len(groups) > _MOST_GROUPS:
+        raise PairtuneError(
+            f"--by {column} makes {len(groups):,} groups of {pairs.source}, and the limit is "
+            f"{_MOST_GROUPS}. Choose a column with fewer values."
+        )
+    return dict(sorted(groups.items(), key=lambda group: -len(group[1])))
+
+
+def _place(names: list[str], column: str, pairs: Pairs) -> int:
+    if column in names:
+        return names.index(column)
+    if column.isdecimal() and 1 <= int(column) <= len(names):
+        return int(column) - 1
+    if (keys := [name_key(name) for name in names]).count(name_key(column)) == 1:
+        return keys.index(name_key(column))
+    raise PairtuneError(
+        f"{pairs.source} has no column {column!r}, which --by asks for. It has {listed(names)}."
+    )
+
+
+def scores_by(split: Scored, groups: dict[str, list[int]]) -> dict[str, Scores]:
+    found = {}
+    for value, rows in groups.items():
+        outputs, pairs = split.outputs[np.array(rows)], split.pairs.take(rows)
+        scores = scores_with_intervals(split.task, outputs, pairs, split.threshold)
+        found[value] = (
+            {"rows": len(rows)} | scores | split.task.facts(outputs, pairs, split.threshold)
+        )
+    return found
+
+
+def group_rows(groups: dict[str, Scores], column: str, metrics: list[str]) -> list[list[str]]:
+    rows = [[column, "rows", *(cell for name in metrics for cell in (name, "95% interval"))]]
+    for value, scores in groups.items():
+        rows.append([excerpt(value, 40) or "(empty)", f"{scores['rows']:,}"])
+        for name in metrics:
+            rows[-1] += [figure(name, scores[name]), span(name, scores.get(f"{name}_interval"))]
+    return rows

@@ -1,0 +1,109 @@
+"""The few pairs that are worth a model's time: those near in spelling or in meaning."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from pairtune.config import Running
+from pairtune.data.language import detect_language
+from pairtune.data.nearest import Trigrams, best_of_each, in_blocks
+from pairtune.data.pairs import Pairs
+from pairtune.data.tokens.encode import encode
+from pairtune.data.tokens.sequences import Limits
+from pairtune.models.opening import Opened, open_embedder
+from pairtune.models.record import locate
+from pairtune.models.scoring import Scorer
+from pairtune.training.start import sentence_encoder
+from pairtune.utils.console import Progress, note, silence, warn
+from pairtune.utils.errors import PairtuneError
+
+_TOKENS = 48
+"""A record's start says what it is about. Its details are left to the trigrams."""
+_MOST_EXACT = 5000
+
+
+def choose_embedder(
+    name: str | None, scorer: Scorer | None, texts: Sequence[str], running: Running
+) -> Opened | None:
+    from pairtune.models.hardware import choose_hardware
+
+    if name is not None and name.lower() == "none":
+        return None
+    if name is None and scorer and scorer.spec.encoder == "bi":
+        return scorer.members[0]
+    chosen = name or sentence_encoder(detect_language(Pairs.of(list(texts), None)))
+    hardware = choose_hardware(replace(running, packed=True))
+    try:
+        embedder = open_embedder(locate(chosen).model, hardware, _TOKENS)
+    except PairtuneError as error:
+        if name:
+            raise
+        warn(f"Candidates are found by spelling alone, which misses paraphrases. {error}")
+        return None
+    note(f"Candidates are found by spelling, and by {chosen}. To change that: --embedder")
+    return embedder
+
+
+def embed(texts: Sequence[str], embedder: Opened) -> np.ndarray:
+    """Unit vectors, in 16 bits."""
+    limits, parts = Limits(min(_TOKENS, embedder.spec.max_length)), []
+    with Progress("Embedding", len(texts), unit="record") as progress:
+        for rows in in_blocks(len(texts)):
+            block = Pairs.of(list(texts[rows.start : rows.stop]), None)
+            with silence():
+                vectors = embedder.vectors(encode(block, embedder.tokenizer, limits))
+            parts.append((vectors / np.linalg.norm(vectors, axis=1)[:, None]).astype(np.float16))
+            progress.advance(len(rows))
+    return np.concatenate(parts)
+
+
+def find_candidates(
+    queries: Sequence[str], pool: Sequence[str], count: int, embedder: Opened | None
+) -> np.ndarray:
+    """(pairs, 2): a query's number and a text's of the pool, `count` at most for each query.
+
+    If the two are the same list, no text is its own candidate.
+    """
+    own, found = queries is pool, [np.empty((0, 2), np.int64)]
+    if not (queries and pool) or len(pool) - own <= count:
+        every = np.indices((len(queries), len(pool))).reshape(2, -1).T
+        return every[every[:, 0] != every[:, 1]] if own else every
+    searches: list[Trigrams | _Meanings] = [Trigrams(queries, pool)]
+    if embedder:
+        searches.append(_Meanings(queries, pool, embedder))
+    with Progress("Finding candidates", len(queries), unit="record") as progress:
+        for rows in in_blocks(len(queries)):
+            near = np.unique(np.hstack([s.nearest(rows, count + own) for s in searches]), axis=1)
+            asked, given = near[:, near[0] != near[1]] if own else near
+            merits = np.sum([search.cosines(asked, given) for search in searches], axis=0)
+            found.append(np.column_stack([asked, given])[best_of_each(asked, merits, count)])
+            progress.advance(len(rows))
+    return np.concatenate(found)
+
+
+class _Meanings:
+    """Does for embeddings what `Trigrams` does, through an HNSW graph if the pool is large."""
+
+    def __init__(self, queries: Sequence[str], pool: Sequence[str], embedder: Opened) -> None:
+        from usearch.index import Index
+
+        self._pool = embed(pool, embedder)
+        self._queries = self._pool if queries is pool else embed(queries, embedder)
+        self._index = Index(ndim=self._pool.shape[1], metric="cos", dtype="i8")
+        with Progress("Indexing", len(pool), unit="record") as progress:
+            for rows in in_blocks(len(pool)):
+                # With more threads, the graph would differ from one run to the next.
+                self._index.add(np.array(rows), self._pool[rows].astype(np.float32), threads=1)
+                progress.advance(len(rows))
+
+    def nearest(self, rows: range, count: int) -> tuple[np.ndarray, np.ndarray]:
+        # One query alone would get an answer of another shape.
+        asked = np.array([*rows, rows[0]])
+        vectors, exact = self._queries[asked].astype(np.float32), len(self._pool) <= _MOST_EXACT
+        found = self._index.search(vectors, count, exact=exact)
+        real = np.arange(count) < found.counts[:, None]
+        return np.repeat(asked, real.sum(axis=1)), found.keys[real].astype(np.int64)
+
+    def cosines(self, asked: np.ndarray, given: np.ndarray) -> np.ndarray:
+        return np.einsum("ij,ij->i", self._queries[asked], self._pool[given], dtype=np.float32)
