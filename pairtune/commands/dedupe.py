@@ -33,7 +33,8 @@ def dedupe(
 
     Clusters are numbered from 1, and the first row of each is the one to keep.
     """
-    options = Settings(checkpoint=fspath(checkpoint), output=output and fspath(output), **settings)
+    output = None if output is None else fspath(output)
+    options = Settings(checkpoint=fspath(checkpoint), output=output, **settings)
     if file is None:
         raise PairtuneError("Name the table with --file.")
     path, judge = options.destination(file), Judge(options)

@@ -36,7 +36,8 @@ def match(
     **settings: Any,
 ) -> Linked:
     """A row for each match: `id_a`, `id_b`, `score` and the texts. A table may be a DataFrame."""
-    options = Settings(checkpoint=fspath(checkpoint), output=output and fspath(output), **settings)
+    output = None if output is None else fspath(output)
+    options = Settings(checkpoint=fspath(checkpoint), output=output, **settings)
     if table_a is None or table_b is None:
         raise PairtuneError(
             "Name both tables, with --table_a and --table_b. For one, use `dedupe`."

@@ -1,6 +1,7 @@
 """Negatives for data that has only matches: each text beside those that merely look like it."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -34,7 +35,7 @@ def with_negatives(splits: Splits, count: int) -> Splits:
     """
     from scipy.sparse import coo_array, csgraph
 
-    named = dict(splits.items())
+    named: dict[str, Any] = dict(splits.items())
     every = join(list(named.values()))
     yes, no = _labels(every)
     texts = {text: at for at, text in enumerate({*every.text_a, *(every.text_b or [])})}
@@ -79,7 +80,7 @@ def _labels(every: Pairs) -> tuple[str, str]:
         labels += (_OPPOSITES.get(label_key(labels[0]), f"not_{labels[0]}"),)
     if every.text_b is None or not (yes := known_positive(labels)):
         raise PairtuneError(
-            f"--mine_negatives needs pairs that are all matches, or are labelled 1 and 0 or yes and "
-            f"no, and {every.source} has neither. Relabel it, or leave the flag out."
+            "--mine_negatives needs pairs that are all matches, or are labelled 1 and 0 or yes "
+            f"and no, and {every.source} has neither. Relabel it, or leave the flag out."
         )
     return yes, labels[labels[0] == yes]

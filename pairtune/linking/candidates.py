@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -101,7 +102,7 @@ class _Meanings:
         # One query alone would get an answer of another shape.
         asked = np.array([*rows, rows[0]])
         vectors, exact = self._queries[asked].astype(np.float32), len(self._pool) <= _MOST_EXACT
-        found = self._index.search(vectors, count, exact=exact)
+        found: Any = self._index.search(vectors, count, exact=exact)
         real = np.arange(count) < found.counts[:, None]
         return np.repeat(asked, real.sum(axis=1)), found.keys[real].astype(np.int64)
 

@@ -44,15 +44,12 @@ def threshold_for(judge: Judge, known: Known, pairs: np.ndarray, scores: np.ndar
     if not truth.any():
         return judge.threshold
     scores, curve = scores[judged], Curve.of(scores[judged], truth)
-    chosen = max(
-        _LOWEST, curve._replace(positives=sum(dev.values())).choose(stored and stored.goal)
-    )
+    goal = stored.goal if stored else None
+    chosen = max(_LOWEST, curve._replace(positives=sum(dev.values())).choose(goal))
     if stored:  # What the user stored is a promise, which may only be made stricter.
         chosen = max(chosen, judge.threshold)
     before, after = (precision_and_recall(scores >= at, truth) for at in (judge.threshold, chosen))
-    note(
-        f"On the candidates of dev's records, the threshold {judge.threshold:.4g} has {in_words(before)}."
-    )
+    note(f"On dev's candidates, the threshold {judge.threshold:.4g} has {in_words(before)}.")
     if before != after:
         note(f"Taking {chosen:.4g}, which has {in_words(after)}. To change that: --threshold")
     return chosen if before != after else judge.threshold
