@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -96,7 +97,8 @@ def read_splits(
     if hold_out and (train or only is None or "train" in only):
         place = str(source) if isinstance(source, str | os.PathLike) else "The data"
         splits = complete(splits, kind, place, need_labels=only is None or "train" in only)
-    splits = replace(splits, **{n: p.first(options.max_rows) for n, p in splits.items()})
+    first: dict[str, Any] = {name: pairs.first(options.max_rows) for name, pairs in splits.items()}
+    splits = replace(splits, **first)
     splits = mining.with_negatives(splits, negatives) if negatives else splits
     tell(splits.notes)
     kept = {name: pairs for name, pairs in splits.items() if only is None or name in only}

@@ -30,7 +30,7 @@ def float_kernel(weight: Tensor, bias: Tensor | None) -> Kernel | None:
     laid_out = ops._reorder_linear_weight(weight, _USUAL_ROWS)
 
     def multiply(x: Tensor, gelu: bool) -> Tensor:
-        after = ("gelu", [], "none") if gelu else ("none", [], "")
+        after: Any = ("gelu", [], "none") if gelu else ("none", [], "")
         return ops._linear_pointwise(x.to(weight.dtype), laid_out, bias, *after)
 
     return multiply

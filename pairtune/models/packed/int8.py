@@ -54,7 +54,7 @@ class Int8:
     def _multiply(self, x: Tensor, bias: Tensor | None, dtype: torch.dtype, gelu: bool) -> Tensor:
         # oneDNN is fast only on unsigned inputs, and torch converts to signed ones faster.
         unsigned = x.round_().to(torch.int8).view(torch.uint8).bitwise_xor_(_ZERO)
-        after = ("gelu", [], "none") if gelu else ("none", [], "")
+        after: Any = ("gelu", [], "none") if gelu else ("none", [], "")
         weights = self._weight, self._scales, self._no_shift
         return torch.ops.onednn.qlinear_pointwise(
             unsigned, 1.0, _ZERO, *weights, bias, 1.0, 0, dtype, *after
@@ -92,7 +92,7 @@ def _largest_weight() -> int:
         weight = ops.qlinear_prepack(torch.full((size, size), 127, dtype=torch.int8), None)
         scales, shifts = torch.ones(size), torch.zeros(size, dtype=torch.int64)
         x = torch.full((size, size), 255, dtype=torch.uint8)
-        rest = None, 1.0, 0, torch.float32, "none", [], ""
+        rest: Any = None, 1.0, 0, torch.float32, "none", [], ""
         sums = ops.qlinear_pointwise(x, 1.0, 0, weight, scales, shifts, *rest)
     except (AttributeError, RuntimeError) as error:
         raise PairtuneError(
