@@ -9,7 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from pairtune.data.labels import GUESSED, LabelKind, are_scores, label_number, order_labels
+from pairtune.data.labels import (
+    GUESSED,
+    PER_WORD,
+    LabelKind,
+    are_scores,
+    label_number,
+    order_labels,
+)
 from pairtune.data.pairs import Pairs, Splits
 from pairtune.data.repeats import EMPTY, first_rows, matching_rows, pair_keys, text_keys
 from pairtune.data.tokens.sequences import Limits, Tokens
@@ -87,7 +94,9 @@ class Findings:
 def find(splits: Splits | dict[str, Pairs], kind: LabelKind = GUESSED) -> Findings:
     named = list(splits.items())
     counts = {name: Counter(pairs.labels) for name, pairs in named}
-    if kind.scale is None:
+    if any(pairs.tags is not None for _, pairs in named):
+        kind = PER_WORD
+    elif kind.scale is None:
         kind = LabelKind(are_scores(label for labels in counts.values() for label in labels))
     summaries = {name: _summarize(pairs, counts[name], kind) for name, pairs in named}
     problems = [leak for two in combinations(named, 2) for leak in _leaks(*two[0], *two[1])]
@@ -111,7 +120,7 @@ def refuse_doubtful_labels(splits: Splits, kind: LabelKind) -> None:
 
 
 def doubtful_labels(splits: Splits, kind: LabelKind) -> Problem | None:
-    if splits.released:
+    if splits.released or any(pairs.tags is not None for _, pairs in splits.items()):
         return None
     counts = sum(
         (Counter(filter(None, pairs.labels)) for _, pairs in splits.items()), Counter[str]()
@@ -155,7 +164,7 @@ def token_warnings(tokens: Tokens, limits: Limits, model: str) -> list[str]:
     if tokens.cut > _MUCH_CUT * len(tokens):
         flags = asdict(limits)
         given = " and ".join(
-            f"--{key} {flags[key]}" for key in flags if flags[key] and key != "apart"
+            f"--{key} {flags[key]}" for key in flags if flags[key] and key.startswith("max_")
         )
         warnings.append(
             f"{share(tokens.cut, len(tokens))} of the rows are cut at {given}, so the model does "
@@ -172,6 +181,9 @@ def token_warnings(tokens: Tokens, limits: Limits, model: str) -> list[str]:
 def _summarize(pairs: Pairs, labels: Counter[str | None], kind: LabelKind) -> dict[str, Any]:
     summary: dict[str, Any] = {"source": pairs.source, "unit": pairs.unit, "rows": len(pairs)}
     summary["unlabelled"] = labels[None]
+    if kind.per_word:
+        labels = Counter(tag for tags in pairs.tags or () for tag in tags)
+        summary["words"] = labels.total()
     if kind.scale:
         values = {label: label_number(label) for label in labels if label is not None}
         scores = [(value, labels[label]) for label, value in values.items() if value is not None]
@@ -195,8 +207,9 @@ def _describe(name: str, summary: dict[str, Any]) -> str:
         parts.append("scores from {min:g} to {max:g}, mean {mean:.3g}".format(**scores))
     if labels := summary.get("labels"):
         shown = dict(Counter(labels).most_common(_LABELS_SHOWN))
+        total = summary.get("words", rows - summary["unlabelled"])
         parts += [
-            f"{excerpt(label, 40)}: {number:,} ({share(number, rows - summary['unlabelled'])})"
+            f"{excerpt(label, 40)}: {number:,} ({share(number, total)})"
             for label, number in labels.items()
             if label in shown
         ]
@@ -277,6 +290,8 @@ def _label_problems(
     labels = {label: number for label, number in counts[name].items() if label is not None}
     if labels and counts[name][None]:
         yield from _rows("unlabelled", name, pairs, _having(pairs, {None}), "with no label")
+    if kind.per_word:
+        return
     if kind.scale:
         if words := {label for label in labels if label_number(label) is None}:
             what = f"with a label that is no number, such as {_quote(min(words))}"

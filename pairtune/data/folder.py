@@ -14,8 +14,11 @@ SPLITS = {
 _SPLIT_OF = {word: split for split, words in SPLITS.items() for word in words}
 _EVAL = ("eval", "evaluation")
 """Dev, unless another word or another file says so."""
+_CONLL = re.compile(r"\.(conll|iob|bio|bmes)[^/]*$", re.IGNORECASE)
+"""Beside a table of the same split, such a file is an annotation of it."""
 _SUFFIX = re.compile(
-    r"(\.(csv|tsv|tab|psv|txt|dat|data|json|jsonl|ndjson|xlsx|xlsm|xls|parquet|pq|arrow|feather))+"
+    r"(\.(csv|tsv|tab|psv|txt|dat|data|json|jsonl|ndjson|xlsx|xlsm|xls|parquet|pq|arrow|feather"
+    r"|conll[ux]?|iob2?|bio|bioes|bmes))+"
     r"(\.(gz|bz2|xz|zst|zip))?$|\.(gz|bz2|xz|zst|zip)$"
 )
 _NOT_DATA = re.compile(
@@ -127,6 +130,7 @@ def choose_names(
     names, chosen = list(names), {}
     for split in SPLITS:
         found = [name for name in names if split_named(_stem(name)) == split]
+        found = [name for name in found if not _CONLL.search(name)] or found
         best = [name for name in found if rank(name) == min(map(rank, found))]
         rivals = [name for name in found if name in best or re.search("label|gold", name.lower())]
         if worth and len(rivals) > 1:

@@ -26,7 +26,7 @@ def hold_out(
         right = {label for label in labels if (label_number(label) or 0) > 0}
         right = right or {positive_label(order_labels(labels), released)}
         strata = {label: int(label in right) for label in labels}
-    elif are_scores(labels) if kind.scale is None else kind.scale:
+    elif kind.per_word or (are_scores(labels) if kind.scale is None else kind.scale):
         strata = dict.fromkeys(labels, 0)
     classes = np.fromiter(map((strata | {None: -1}).__getitem__, pairs.labels), np.int32)
     labelled = classes >= 0

@@ -38,9 +38,12 @@ class LabelKind:
     """Whether labels are numbers on a scale, and not classes. None leaves it to the labels."""
     by_query: bool = False
     """Whether rows compete within a query, and are scored a query at a time."""
+    per_word: bool = False
+    """Whether each word of the last text has a label of its own."""
 
 
 GUESSED = LabelKind()
+PER_WORD = LabelKind(scale=False, per_word=True)
 
 
 def label_number(label: str) -> float | None:

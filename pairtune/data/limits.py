@@ -36,3 +36,7 @@ def too_long(where: str, what: str) -> PairtuneError:
         f"{where}: {what} is longer than the limit of {MAX_CELL_CHARS:,} characters. Shorten it: "
         "a model reads only the first few thousand."
     )
+
+
+MAX_WORDS = 100_000
+"""In one sentence of a CoNLL file."""

@@ -12,7 +12,10 @@ import xxhash
 from pairtune.data.labels import LabelKind
 from pairtune.data.read.settings import Remembered
 
-PER_ROW = ("text_a", "text_b", "labels", "queries", "group_ids", "split_names", "row_keys")
+PER_ROW = (
+    *("text_a", "text_b", "labels", "queries", "group_ids", "split_names", "row_keys"),
+    *("words", "tags"),
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +47,10 @@ class Pairs:
     """For `source_rows`: each of these opens one of the input's files again."""
     places: np.ndarray | None = None
     """Which of all those files' rows these are."""
+    words: list[list[str]] | None = None
+    """The last text, where it came as a list of words. That text is these, joined by spaces."""
+    tags: list[list[str]] | None = None
+    """One for each word, or none. The row's label is these, joined by spaces."""
 
     @staticmethod
     def of(text_a: list[str], text_b: list[str] | None, source: str = "the input") -> "Pairs":
@@ -72,6 +79,10 @@ class Pairs:
 
     def texts(self, row: int) -> tuple[str, str | None]:
         return self.text_a[row], None if self.text_b is None else self.text_b[row]
+
+    def word_lists(self) -> list[list[str]]:
+        """`words`, or else the last text cut at its spaces."""
+        return self.words or [text.split() for text in self.text_b or self.text_a]
 
     def labelled(self) -> "Pairs":
         """The rows that have a label."""

@@ -39,6 +39,8 @@ def settle_labels(
     released: bool = False,
 ) -> list[Pairs]:
     """Give the splits, whose labels are still the cells' text, one reading of them."""
+    if any(pairs.tags is not None for pairs in splits):
+        return list(splits)
     known = remembered or Remembered()
     counts = [Counter(filter(None, pairs.labels)) for pairs in splits]
     total = sum(counts, Counter[str]())

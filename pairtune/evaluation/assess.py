@@ -86,7 +86,7 @@ def assess(
     rivals = (word_baselines(task, train, scored) if word_baseline else {}) | (rivals or {})
     judged = {}
     for name, pairs in scored.items():
-        values = np.asarray(outputs[name], np.float64) / (applied.temperature or 1)
+        values = outputs[name].astype(np.float64) / (applied.temperature or 1)
         scores = scores_with_intervals(task, values, pairs, applied.threshold)
         scores |= task.facts(values, pairs, applied.threshold)
         if train:

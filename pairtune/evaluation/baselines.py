@@ -10,6 +10,7 @@ import numpy as np
 from pairtune.data.pairs import Pairs
 from pairtune.data.repeats import pair_keys
 from pairtune.tasks.base import Task
+from pairtune.utils.ragged import Ragged
 
 _MOST_FITTED, MOST_SCORED = 5_000, 20_000
 _MOST_CLASSES = 100
@@ -37,6 +38,8 @@ def word_baselines(
     task: Task, train: Pairs | None, scored: dict[str, Pairs]
 ) -> dict[str, dict[str, dict[str, float]]]:
     """baseline -> split -> metric -> value."""
+    if task.kind.per_word:
+        return {"word_counts": word_scores(task, train, scored, _each_word) if train else {}}
     if any(pairs.text_b is None for pairs in scored.values()):
         return {"word_counts": word_scores(task, train, scored, partial(_counts, "text_a"))}
     found = {"word_overlap": word_scores(task, train, scored, _overlaps)}
@@ -56,9 +59,12 @@ def word_scores(
         train = train.take(task.sample(train, _MOST_FITTED))
         model = task.fit_linear(read(train), task.targets(train), _FREEDOM)
     scores = {}
+    outputs: Any
     for name, pairs in scored.items():
         pairs = pairs.take(task.sample(pairs, MOST_SCORED))
         outputs = model(read(pairs)) if train else _cross_validated(task, pairs, read(pairs))
+        if task.kind.per_word:
+            outputs = Ragged(outputs, list(map(len, pairs.word_lists())))
         if np.isfinite(outputs).all():
             scores[name] = task.metrics(outputs, pairs)
     return scores
@@ -77,6 +83,14 @@ def _counts(side: str, pairs: Pairs) -> Any:
     from sklearn.feature_extraction.text import HashingVectorizer
 
     return HashingVectorizer(analyzer=words, n_features=2**14).transform(getattr(pairs, side))
+
+
+def _each_word(pairs: Pairs) -> Any:
+    """(words, features): which word it is, whatever stands around it."""
+    from sklearn.feature_extraction import FeatureHasher
+
+    words = ([word.encode(errors="replace")] for row in pairs.word_lists() for word in row)
+    return FeatureHasher(2**16, input_type="string").transform(words)
 
 
 def _overlaps(pairs: Pairs) -> np.ndarray:

@@ -52,12 +52,12 @@ def scores_with_intervals(
     values = task.metrics(outputs, pairs, threshold)
     draws: Values = {}
     if np.isfinite(outputs).all():
-        tallies = task.tallies(np.asarray(outputs, np.float64), pairs, BLOCKS, threshold)
+        tallies = task.tallies(outputs.astype(np.float64), pairs, BLOCKS, threshold)
         draws = {name: each for part in resample(tallies) for name, each in part.items()}
     scores: dict = {}
     for name, value in values.items():
         scores[name] = value
-        if name == "accuracy" and draws:
+        if name == "accuracy" and draws and not task.kind.per_word:
             scores["accuracy_interval"] = wilson(value, len(pairs))
         elif np.isfinite(value):
             low, high = percentiles(draws[name], value, len(tallies[0].sums))

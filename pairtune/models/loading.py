@@ -30,6 +30,7 @@ from pairtune.utils.console import note
 from pairtune.utils.errors import PairtuneError
 
 _USUAL_LIMIT = 512
+_HEADS = {False: "ForSequenceClassification", True: "ForTokenClassification"}
 
 
 @dataclass(frozen=True)
@@ -78,9 +79,11 @@ def read_spec(name: str | Path) -> Spec:
 
 def head_order(config: Any, spec: Spec) -> list[int] | None:
     """Where each of our outputs is in the checkpoint's head; None if that head is of no use."""
-    if spec.encoder == "bi" or not is_classifier(config):
+    per_token = spec.as_task.head.per_token
+    if spec.encoder == "bi" or not is_classifier(config, per_token):
         return None
-    return spec.as_task.head_order(task_of_head(class_names(config), config.problem_type))
+    theirs = task_of_head(class_names(config), config.problem_type, per_token)
+    return spec.as_task.head_order(theirs)
 
 
 def load_pretrained(name: str, spec: Spec, tokenizer: Any, dropout: float | None) -> Pretrained:
@@ -162,7 +165,7 @@ def _from_pretrained(name: str, config: Any, spec: Spec) -> tuple[Any, set[str]]
     """The model, and the names of the tensors that the checkpoint did not supply."""
     # Else a model with only .bin weights starts a thread that asks the Hub to convert them.
     os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "1")
-    head = "ForTokenClassification" if spec.as_task.head.per_token else "ForSequenceClassification"
+    head = _HEADS[spec.as_task.head.per_token]
     kind = getattr(transformers, "AutoModel" + head * (spec.encoder == "cross"))
     load = partial(
         kind.from_pretrained,
@@ -209,11 +212,12 @@ def _set_dropout(config: Any, rate: float) -> None:
             setattr(config, key, float(rate))
 
 
-def is_classifier(config: Any) -> bool:
-    return any(name.endswith("ForSequenceClassification") for name in config.architectures or ())
+def is_classifier(config: Any, per_token: bool = False) -> bool:
+    return any(name.endswith(_HEADS[per_token]) for name in config.architectures or ())
 
 
 def _inferred_spec(config: Any, tokenizer: Any) -> Spec:
     limit = min(length_limit(config, tokenizer) or _USUAL_LIMIT, tokenizer.model_max_length)
-    task = task_of_head(class_names(config), getattr(config, "problem_type", None))
-    return Spec.of(task, Limits(limit), foreign=True)
+    tags = is_classifier(config, per_token=True)
+    task = task_of_head(class_names(config), getattr(config, "problem_type", None), tags)
+    return Spec.of(task, Limits(limit), foreign=True, single_text=tags)

@@ -45,7 +45,7 @@ class Predictor:
         return list(self._task.classes)
 
     def predict(self, pairs: Any) -> list:
-        """For each pair, a label; or a score, for regression and ranking."""
+        """For each pair, a label; a score, for regression and ranking; or a tag for each word."""
         return self._task.predictions(self._outputs(pairs), self._calibration)
 
     def predict_proba(self, pairs: Any) -> np.ndarray:
@@ -61,7 +61,9 @@ class Predictor:
 
     def _outputs(self, given: Any) -> np.ndarray:
         if not is_table(given):
-            return self._scorer.answers(listed_pairs(given, self._scorer.spec.single_text))
+            spec = self._scorer.spec
+            read = listed_words if spec.limits.per_word else listed_pairs
+            return self._scorer.answers(read(given, spec.single_text))
         if not len(given):
             return np.empty((0, self._task.outputs), np.float32)
         pairs, how = table_pairs(given, self._reading, self._scorer.spec.reading)
@@ -114,6 +116,18 @@ def listed_pairs(given: Any, single: bool) -> Pairs:
                 )
             side.append(text.strip().encode("utf-16", "surrogatepass").decode("utf-16", "replace"))
     return Pairs.of(sides[0], None if single else sides[1])
+
+
+def listed_words(given: Any, single: bool) -> Pairs:
+    """As `listed_pairs`, but the last text of each item may be a list of words."""
+    if not _is_sequence(given):
+        return listed_pairs(given, single)
+    items = [list(item) if _is_sequence(item) and not single else [item] for item in given]
+    lasts = [item[-1] if item else "" for item in items]
+    lists = [each.split() if isinstance(each, str) else each for each in lasts]
+    words = [listed_pairs(each, single=True).text_a for each in lists]
+    joined = [[*item[:-1], " ".join(each)] for item, each in zip(items, words, strict=True)]
+    return replace(listed_pairs(joined, single), words=words)
 
 
 def _is_sequence(value: Any) -> bool:

@@ -25,6 +25,7 @@ from pairtune.tasks.decisions import Decision, overruled
 from pairtune.utils.console import Progress, silence
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.files import expand
+from pairtune.utils.ragged import join_rows
 from pairtune.utils.settings import narrow
 
 _BLOCK_ROWS = 16384
@@ -62,22 +63,27 @@ class Scorer:
         return result if task is None else result.astype(np.float64) @ self.columns_for(task)
 
     def _outputs(self, pairs: Pairs) -> np.ndarray:
-        result = np.empty((len(pairs), self.task.outputs), np.float32)
+        if not len(pairs):
+            return np.empty((0, self.task.outputs), np.float32)
         every = range(len(pairs))
         blocks = [every[at : at + _BLOCK_ROWS] for at in every[::_BLOCK_ROWS]]
 
         def tokenize(rows: range) -> Tokens:
             return encode(pairs.take(rows), self.tokenizer, self.spec.limits)
 
+        def score(tokens: Tokens) -> np.ndarray:
+            each = [member.outputs(tokens) for member in self.members]
+            mean = self.task.average(np.stack(each)) if len(each) > 1 else each[0]
+            return tokens.by_word(mean.astype(np.float32, copy=False))
+
+        parts, tokens = [], tokenize(blocks[0])
         # The next block is tokenized while the device scores this one.
         with ThreadPoolExecutor(1) as pool:
-            ahead = [pool.submit(tokenize, rows) for rows in blocks[:1]]
-            for number, rows in enumerate(blocks):
-                tokens = ahead.pop().result()
-                ahead += [pool.submit(tokenize, rows) for rows in blocks[number + 1 : number + 2]]
-                each = np.stack([member.outputs(tokens) for member in self.members])
-                result[rows.start : rows.stop] = self.task.average(each) if len(each) > 1 else each
-        return result
+            for rows in blocks[1:]:
+                ahead = pool.submit(tokenize, rows)
+                parts.append(score(tokens))
+                tokens = ahead.result()
+        return join_rows([*parts, score(tokens)])
 
     def answers(self, pairs: Pairs) -> np.ndarray:
         """`outputs`, which must all be finite."""
@@ -99,6 +105,8 @@ class Scorer:
                 yield chunk, outputs
 
     def columns_for(self, task: Task) -> np.ndarray:
+        if not task.kind.per_word:
+            self.task.require_rows(f"Scoring {self.located.model} as {task.name}")
         return task.from_outputs_of(self.task, self.located.model)
 
     def task_for(self, requested: str, positive: str | None, scored: Iterable[Pairs]) -> Task:
@@ -194,7 +202,9 @@ def with_reading(spec: Spec, located: Located, single_text: bool) -> Spec:
     if "-1" in map(label_key, spec.as_task.classes):
         flags["minus_one"] = "class"
     reading = Remembered.from_flags(flags | {"single_text": single})
-    reading = reading.model_copy(update={"released": not spec.foreign})
+    reading = reading.model_copy(
+        update={"released": not spec.foreign, "per_word": spec.limits.per_word}
+    )
     return spec.but(single_text=single, reading=reading)
 
 

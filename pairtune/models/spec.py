@@ -55,7 +55,7 @@ class Spec(BaseModel, frozen=True):
     @property
     def limits(self) -> Limits:
         lengths = self.max_length, self.max_length_a, self.max_length_b
-        return Limits(*lengths, self.encoder == "bi", self.symmetric)
+        return Limits(*lengths, self.encoder == "bi", self.symmetric, self.as_task.kind.per_word)
 
     @property
     def calibration(self) -> Calibration:

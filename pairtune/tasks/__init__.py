@@ -17,11 +17,14 @@ from pairtune.tasks.base import Task
 from pairtune.tasks.classification import Classification
 from pairtune.tasks.ranking import Ranking
 from pairtune.tasks.regression import Regression
+from pairtune.tasks.tagging import Tagging
 from pairtune.tasks.targets import listed, named_positive
 from pairtune.utils.console import note, warn
 from pairtune.utils.errors import PairtuneError
 
-TASKS: dict[str, type[Task]] = {kind.name: kind for kind in (Classification, Regression, Ranking)}
+TASKS: dict[str, type[Task]] = {
+    kind.name: kind for kind in (Classification, Regression, Ranking, Tagging)
+}
 
 if TYPE_CHECKING:
     TaskFlag = str
@@ -37,8 +40,9 @@ def kind_of(requested: str) -> LabelKind:
 def task_name(requested: str, splits: Sequence[Pairs]) -> str:
     if requested != "auto":
         return requested
-    if splits[0].implied == Ranking.kind:
-        return Ranking.name
+    for task in TASKS.values():
+        if splits[0].implied == task.kind:
+            return task.name
     labels = {label for pairs in splits for label in pairs.labels}
     return Regression.name if are_scores(labels) else Classification.name
 
@@ -51,7 +55,7 @@ def choose_task(requested: str, splits: Splits, positive: str | None = None) -> 
         raise PairtuneError(
             f"{train.source} has no labels to learn from. Pass --label_column to name the column."
         )
-    if len(set(train.labels)) < 2:
+    if len(set(train.labels)) < 2 and train.tags is None:
         raise PairtuneError(
             f"{train.source} has only one class: every label is {train.labels[0]!r}. Training "
             "needs at least two. Check --label_column; and if the file is sorted by label, raise "
@@ -86,8 +90,10 @@ def tell_positive(task: Task, advice: str = "") -> None:
             warn(f"This model ranks backwards. Train it again with --positive_label {known}.")
 
 
-def task_of_head(names: Sequence[str], problem_type: str | None) -> Task:
+def task_of_head(names: Sequence[str], problem_type: str | None, per_token: bool = False) -> Task:
     """For someone else's classifier, going by its config."""
+    if per_token:
+        return Tagging(tuple(names))
     if len(names) > 1:
         return Classification(tuple(names))
     return Regression() if problem_type == Regression.head.problem_type else Ranking(("0", "1"))
@@ -103,6 +109,8 @@ def task_to_score(
     """
     unknown = foreign and isinstance(own, Ranking)
     name = own.name if requested == "auto" else requested
+    if name != own.name:
+        own.require_rows(f"--task {name}")
     if unknown and requested == "auto":
         if len(pairs) < 2 * (pairs.groups.max() + 1) and pairs.queries is None:
             two = len(order_labels(pairs.labels)) == 2 and not are_scores(pairs.labels)
@@ -117,5 +125,6 @@ def task_to_score(
         return TASKS[name].of(pairs, positive)
     if (best := named_positive(own.labels, positive)) is None:
         return own
-    labels = own.classes or sorted(own.labels, key=lambda label: label == best)
+    graded = own.kind.by_query
+    labels = sorted(own.labels, key=lambda label: label == best) if graded else own.labels
     return type(own)(tuple(labels), best)

@@ -258,6 +258,9 @@ class Task(ABC):
         """(rows,) float64: how well each pair goes together. `as_score` says if there is one."""
         return np.array(self.predictions(outputs), np.float64)
 
+    def require_rows(self, purpose: str) -> None:  # noqa: B027
+        """Refuse unless each row has one answer."""
+
     def require_two_classes(self, flag: str) -> None:
         if len(self.classes) != 2:
             has = f"{len(self.classes)} classes" if self.classes else f"the task {self.name}"
@@ -310,7 +313,7 @@ class Task(ABC):
         """Each of `metric_names`; NaN where one is undefined."""
         values = dict.fromkeys(self.metric_names, math.nan)
         if len(pairs) and np.isfinite(outputs).all():
-            for tally in self.tallies(np.asarray(outputs, dtype=np.float64), pairs, 1, threshold):
+            for tally in self.tallies(outputs.astype(np.float64), pairs, 1, threshold):
                 values |= tally.values()
         return values
 

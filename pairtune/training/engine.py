@@ -133,7 +133,7 @@ class Engine:
                 self._shrink(len(mine), examples.tokens)
 
     def predict(self, tokens: Tokens, rows: np.ndarray | None = None) -> np.ndarray:
-        """float32 (rows, outputs), or (tokens, outputs) for labels on tokens, in every process."""
+        """float32 (rows, outputs), in every process. For labels on words, it is `Ragged`."""
         return self._score(self._runner.outputs, tokens, rows)
 
     def features(self, tokens: Tokens, rows: np.ndarray | None = None) -> np.ndarray:
@@ -176,7 +176,8 @@ class Engine:
         sizes = tokens.lengths[rows, 0] if self.network.per_token else None
         self.network.freeze()
         try:
-            return self.world.join_shares(run(tokens, self.world.share(rows)), sizes)
+            found = self.world.join_shares(run(tokens, self.world.share(rows)), sizes)
+            return tokens.by_word(found, rows)
         finally:
             self.network.thaw()
 

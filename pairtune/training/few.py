@@ -27,6 +27,7 @@ def is_few(config: Config, job: Job) -> bool:
     return (
         free
         and config.preset != "base"
+        and not job.task.kind.per_word
         and len(train) <= FEW_ROWS
         and job.pretrained.head_names[1] is not None
         and len(fold_masks(job.task, train, FOLDS)) == FOLDS
@@ -78,7 +79,7 @@ def mend_head(config: Config, job: Job) -> Job:
     task, plan, own, rows = job.task, job.plan, job.own_head, len(job.tokens["train"])
     short = plan.epochs * rows / (plan.batch_size * plan.gradient_accumulation) < _SHORT_RUN_STEPS
     free = config.preset == "auto" and config.learning_rate is None
-    if not (own and short and free and job.pretrained.head_names[1]):
+    if task.kind.per_word or not (own and short and free and job.pretrained.head_names[1]):
         return job
     pairs = job.labelled["train"].take(job.sample("train"))
     if len(folds := fold_masks(task, pairs, FOLDS, plan.seed)) < FOLDS:

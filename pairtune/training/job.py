@@ -106,10 +106,9 @@ class Job:
         targets = self.task.targets(self.labelled["train"].take(sample[kept]))
         if self.scale != (0, 1):
             targets = (targets - self.scale[0]) / self.scale[1]
-        weights = self.examples.weights[sample[kept]]
-        return self.world.lead(
-            partial(fit_head, self.task, features[kept], targets, weights, final=final)
-        )
+        per_word, inputs = self.task.kind.per_word, np.asarray(features[kept])
+        weights = np.ones(len(targets)) if per_word else self.examples.weights[sample[kept]]
+        return self.world.lead(partial(fit_head, self.task, inputs, targets, weights, final=final))
 
     @property
     def own_head(self) -> Linear | None:
@@ -218,12 +217,12 @@ def prepare(
         max_length_b=config.max_length_b,
         apart=config.encoder == "bi",
     )
-    limits = replace(limits, symmetric=config.symmetric)
+    limits = replace(limits, symmetric=config.symmetric, per_word=task.kind.per_word)
     spec = Spec.of(task, limits, single_text=train.text_b is None, reading=train.reading)
     keeps_head = head_order(architecture, spec) is not None
     if start is None:
         own_recipe = config.preset == "auto" and config.learning_rate is None
-        paired = config.encoder == "cross" and is_classifier(architecture)
+        paired = config.encoder == "cross" and is_classifier(architecture) and not limits.per_word
         sampled = task.targets(train.take(task.sample(train, _FITTED_ROWS)))
         start = Start(
             fitted_head=own_recipe
@@ -232,7 +231,15 @@ def prepare(
             and len(np.unique(sampled)) >= task.outputs,
             frozen_words=own_recipe and architecture.model_type == "deberta-v2",
         )
-    plan = make_plan(config, chosen, architecture, spec, start, keeps_head, len(targets))
+    plan = make_plan(
+        config,
+        chosen,
+        architecture,
+        spec,
+        start,
+        keeps_head,
+        len(lesson.pairs if lesson else train),
+    )
     tokens = {
         split: cached_tokens(pairs, tokenizer, limits, config.rebuild_cache)
         for split, pairs in (labelled | ({"train": lesson.pairs} if lesson else {})).items()
@@ -247,7 +254,12 @@ def prepare(
     ):  # Without a bias, a head can be neither shifted nor fitted.
         centre, start = 0.0, start.model_copy(update={"fitted_head": False})
     targets = ((targets - centre) / spread).astype(np.float32)
-    examples = Examples(tokens["train"], targets, weights, np.arange(len(targets)))
+    if limits.per_word:
+        targets, weights = (
+            tokens["train"].on_tokens(targets, -1),
+            tokens["train"].on_tokens(weights, 0),
+        )
+    examples = Examples(tokens["train"], targets, weights, np.arange(len(tokens["train"])))
     awake.join()
     try:
         network = build_network(pretrained.model, tokenizer, hardware, limits.max_length)
@@ -274,6 +286,8 @@ def _refuse_misfits(config: Config, task: Task, labelled: dict[str, Pairs]) -> N
         "--encoder bi": config.encoder == "bi",
         "--symmetric": config.symmetric,
     }.items():
+        if given:
+            task.require_rows(flag)
         if given and train.text_b is None:
             raise PairtuneError(f"{flag} needs two texts a row, but {train.source} has one.")
     if config.symmetric and task.kind.by_query:

@@ -41,6 +41,7 @@ from pairtune.training.monitor import gpu_peak
 from pairtune.training.run_folder import PREDICTIONS, REPORT, model_files, remove_scaffolding
 from pairtune.utils.console import note, say, table, warn
 from pairtune.utils.files import replacing
+from pairtune.utils.ragged import join_rows, like
 
 _SWAPPED_ROWS = 1000
 
@@ -82,11 +83,11 @@ class Results:
         answers = {}
         for name, pairs in job.splits.items()[1:]:
             bare = np.array([label is None for label in pairs.labels])
-            answers[name] = np.empty((len(pairs), job.task.outputs))
-            answers[name][~bare] = outputs.get(name, 0)
+            parts = [outputs[name]] if name in outputs else []
             if bare.any():
                 tokens = encode(pairs.take(np.flatnonzero(bare)), job.tokenizer, job.spec.limits)
-                answers[name][bare] = job.rescale(job.engine.predict(tokens))
+                parts.append(job.rescale(job.engine.predict(tokens)))
+            answers[name] = join_rows(parts)[np.argsort(np.argsort(bare, kind="stable"))]
         return Outcome(record.but(swapped=self._swapped(outputs["dev"])), outputs, answers)
 
     def _swapped(self, outputs: np.ndarray) -> Swapped | None:
@@ -109,7 +110,7 @@ class Results:
         assessment = self._assess(outcome.outputs, word_baseline=False)
         record = job.world.lead(partial(self._publish, place, outcome, assessment))
         job.world.lead(partial(write_keys, place, *self.keys))
-        guesses = set(job.task.predictions(outcome.outputs["dev"]))
+        guesses = set(map(str, job.task.predictions(outcome.outputs["dev"])))
         collapsed = len(guesses) == 1 < len(set(job.labelled["dev"].labels))
         facts = record.model_dump(include={"dev", "test", "best_epoch"})
         self._seeds.append(Seed(seed=record.config.seed, collapsed=collapsed, **facts))
@@ -195,8 +196,9 @@ class Results:
     def _over_seeds(self, record: Record) -> Record:
         """Add the seeds' mean and spread and their ensemble, and print them."""
         task, metric, splits = self.job.task, record.metric, list(self._outcomes[0].outputs)
-        stacked = {s: np.stack([each.outputs[s] for each in self._outcomes]) for s in splits}
-        together = self._assess({s: task.average(stacked[s]) for s in splits}, word_baseline=False)
+        each = {s: [outcome.outputs[s] for outcome in self._outcomes] for s in splits}
+        averaged = {s: like(each[s][0], task.average(np.stack(each[s]))) for s in splits}
+        together = self._assess(averaged, word_baseline=False)
         scores = together.scores
         ensemble = Ensemble(
             dev=scores["dev"],

@@ -122,6 +122,7 @@ def _get_ready(
         note(line)
     lesson = None
     if config.teacher:
+        task.require_rows("--teacher")
         lesson = teach(config, task, splits, world, earlier.teacher if earlier else None, folder)
     job = prepare(config, splits, task, hardware, world, earlier.start if earlier else None, lesson)
     if earlier:

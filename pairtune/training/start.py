@@ -27,6 +27,7 @@ class Model(NamedTuple):
 _MINILM = Model("sentence-transformers/all-MiniLM-L6-v2", 0.35, "a small sentence encoder")
 _MPNET = Model("sentence-transformers/all-mpnet-base-v2", 4.0, "a sentence encoder")
 _BERT = Model("google-bert/bert-base-uncased", 2.1, "the classic BERT")
+_CASED = Model("google-bert/bert-base-cased", 2.1, "a BERT that tells capitals apart")
 _NLI_SMALL = Model("cross-encoder/nli-deberta-v3-xsmall", 0.7, "already trained on pairs")
 _NLI = Model("cross-encoder/nli-deberta-v3-base", 2.3, "already trained on pairs")
 _RERANKER = Model("cross-encoder/ms-marco-MiniLM-L6-v2", 0.35, "already trained to rank")
@@ -116,6 +117,10 @@ def sentence_encoder(language: str) -> str:
 
 def _ladder(config: Config, task: Task, train: Pairs, language: str, hardware: Hardware) -> _Ladder:
     presets = _PRESETS[language]
+    if task.kind.per_word and language != "english":
+        return _Ladder(presets["base"])
+    if task.kind.per_word:
+        return _Ladder(_CASED) if train.text_b is None else _Ladder(_NLI_SMALL, _NLI)
     if config.encoder == "bi" and language != "chinese":
         return _Ladder(presets["fast"], _MPNET if language == "english" else None)
     if config.encoder == "bi" or train.text_b is None:

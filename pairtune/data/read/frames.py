@@ -35,7 +35,8 @@ def dataset_table(dataset: Any, source: str) -> Table:
     features = dataset.features or {}
     names = list(features or next(iter(dataset), {}))
     batches = dataset.with_format("arrow").iter(batch_size=_BATCH_ROWS)
-    classes = {name: kind.names for name, kind in features.items() if hasattr(kind, "int2str")}
+    kinds = {name: getattr(kind, "feature", kind) for name, kind in features.items()}
+    classes = {name: kind.names for name, kind in kinds.items() if hasattr(kind, "int2str")}
     rows = _rows([_arrow_cells(batch[name]) for name in names] for batch in batches)
     return Table(source, "Dataset", rows, names, class_names=classes)
 
@@ -85,7 +86,8 @@ def _classes(schema: Any) -> dict[str, list[str]]:
     """The names of each ClassLabel column, which `datasets` keeps in the file's metadata."""
     try:
         features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
-        named = {name: kind for name, kind in features.items() if "names" in kind}
+        kinds = {name: k.get("feature", k) for name, k in features.items() if isinstance(k, dict)}
+        named = {name: kind for name, kind in kinds.items() if "names" in kind}
         return {name: list(map(str, kind["names"])) for name, kind in named.items()}
     except (TypeError, KeyError, ValueError, AttributeError):
         return {}

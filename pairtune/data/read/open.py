@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 from typing import Any
 
+from pairtune.data.read.conll import conll_table
 from pairtune.data.read.csv import delimited_table
 from pairtune.data.read.frames import arrow_table, dataset_table, frame_table
 from pairtune.data.read.json import json_table
@@ -71,5 +72,5 @@ def _refuse_others(file: File) -> None:
             raise PairtuneError(f"{file.source} is {what}.")
 
 
-_FORMATS = (sheet_table, arrow_table, _refuse_others, json_table, delimited_table)
+_FORMATS = (sheet_table, arrow_table, _refuse_others, json_table, conll_table, delimited_table)
 """Tried in turn. Each gives None for a file of another format."""

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from pairtune.data import hub
-from pairtune.data.labels import GUESSED, LabelKind
+from pairtune.data.labels import GUESSED, PER_WORD, LabelKind
 from pairtune.data.pairs import Pairs, join
 from pairtune.data.read import shapes
 from pairtune.data.read.cells import Cells
@@ -22,6 +22,7 @@ from pairtune.data.read.open import open_table
 from pairtune.data.read.records import Records, linked_records
 from pairtune.data.read.settings import Reading, Remembered, Role
 from pairtune.data.read.table import ABSENT, Habits, Row, Table, cell_text, shown
+from pairtune.data.read.tagged import read_tagged, tagged_columns
 from pairtune.data.repeats import row_keys
 from pairtune.data.spellings import settle_labels
 from pairtune.utils.console import note, warn
@@ -213,6 +214,7 @@ class Reader:
         reading = columns.remember()
         # Where semicolons part the cells, it is because the comma is the decimal point.
         more: dict[str, Any] = {"comma": "decimal" if self.table.separator == ";" else None}
+        more["per_word"] = self._implied == PER_WORD
         for role, records in self.records.items():
             key = getattr(reading, role).columns[0]
             more[role] = Role(columns=records.columns, by=columns.by[role], key=key)
@@ -232,6 +234,9 @@ class Reader:
                 "To read the columns as they are: --text_b_column"
             )
             return Columns(name, shape.body, aim).choose(), shape
+        if tagged := tagged_columns(name, body, aim):
+            self._implied = PER_WORD
+            return tagged, None
         plain, refusal = None, None
         try:
             if not (options.table_a or options.table_b):
@@ -276,10 +281,8 @@ class Reader:
 
     def _pairs(self, rows: list[Row]) -> Pairs:
         columns, table = self.columns, self.table
-        text_a = self._side(rows, "text_a")
-        text_b = self._side(rows, "text_b") if columns.roles["text_b"] else None
-        if columns.separator:
-            text_a, text_b = self._halves(rows, text_a, columns.separator)
+        read = read_tagged(table, columns, rows) if self._implied == PER_WORD else self._plain(rows)
+        text_a, text_b = read["text_a"], read["text_b"]
 
         def keys(role: str, default: list[str]) -> list[str] | None:
             if (at := columns.at(role)) is None:
@@ -295,11 +298,24 @@ class Reader:
             groups = queries
         texts = [[cell_text(cells[at]) for _, cells in rows] for at in self._all_texts]
         return Pairs(
-            table.source, text_a, text_b, self._labels(rows),
-            np.array([line for line, _ in rows], dtype=np.int64), queries, table.unit,
-            self.like.reading, groups, self._implied, keys("split", [""] * len(rows)),
-            row_keys(texts) if texts else None,
-        )  # fmt: skip
+            table.source,
+            lines=np.array([line for line, _ in rows], dtype=np.int64),
+            queries=queries,
+            unit=table.unit,
+            reading=self.like.reading,
+            group_ids=groups,
+            implied=self._implied,
+            split_names=keys("split", [""] * len(rows)),
+            row_keys=row_keys(texts) if texts else None,
+            **read,
+        )
+
+    def _plain(self, rows: list[Row]) -> dict[str, Any]:
+        text_a = self._side(rows, "text_a")
+        text_b = self._side(rows, "text_b") if self.columns.roles["text_b"] else None
+        if self.columns.separator:
+            text_a, text_b = self._halves(rows, text_a, self.columns.separator)
+        return {"text_a": text_a, "text_b": text_b, "labels": self._labels(rows)}
 
     def _side(self, rows: list[Row], role: str) -> list[str]:
         texts = self._cells.joined(rows, self.columns.roles[role])

@@ -91,6 +91,8 @@ class Remembered(BaseModel, frozen=True):
     passed_over: tuple[str, ...] = ()
     """The names of the other columns."""
     single_text: bool = False
+    per_word: bool = False
+    """Whether the last text was a list of words."""
     pair_separator: str | None = None
     minus_one: str = "auto"
     """"class" or "unlabelled"; "auto" if the question never came up."""

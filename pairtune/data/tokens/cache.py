@@ -44,6 +44,8 @@ def cached_tokens(
     pairs: Pairs, tokenizer: Tokenizer, limits: Limits, rebuild: bool = False
 ) -> Tokens:
     """`encode`, memory-mapped from the cache, and built there first if need be."""
+    if limits.per_word:  # Such sets are small, since every word takes a label.
+        return encode(pairs, tokenizer, limits)
     entry = _entry(pairs, tokenizer, limits)
     per_row = limits.per_row(pairs.text_b is not None)
     if not rebuild and (tokens := _open(entry, per_row)) is not None:

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import groupby
+from itertools import groupby, islice
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -17,6 +17,7 @@ from pairtune.data.tokens.sequences import Limits, Tokens
 from pairtune.data.tokens.tokenizer import Tokenizer
 from pairtune.data.tokens.words import Tokenize, by_words, spans
 from pairtune.utils.errors import PairtuneError
+from pairtune.utils.ragged import Ragged, join_rows
 
 _CHUNK_ROWS = 4096
 _CHUNK_CHARACTERS = 1 << 18
@@ -77,8 +78,13 @@ class Encoder:
         return len(self._pair if texts == 2 else self._single) - texts
 
     def chunks(self, pairs: Pairs, limits: Limits) -> Iterator[Tokens]:
+        words = iter(pairs.word_lists() if limits.per_word else ())
         for columns in text_chunks(pairs):
-            yield (self._unordered if limits.symmetric else self._encode)(columns, limits)
+            if limits.per_word:
+                mine = list(islice(words, len(columns[0])))
+                yield self._encode([*columns[:-1], list(map(" ".join, mine))], limits, mine)
+            else:
+                yield (self._unordered if limits.symmetric else self._encode)(columns, limits)
 
     def read(self, texts: list[str], enough: int) -> list[np.ndarray]:
         """Each text's ids. Of a long text, only `enough` or more, from the end that is kept."""
@@ -150,7 +156,9 @@ class Encoder:
         tokens = self._encode([list(side) for side in zip(*rows, strict=True)], limits)
         return tokens if limits.apart else replace(tokens, per_row=2, cut=-(-tokens.cut // 2))
 
-    def _encode(self, columns: list[list[str]], limits: Limits) -> Tokens:
+    def _encode(
+        self, columns: list[list[str]], limits: Limits, words: list[list[str]] | None = None
+    ) -> Tokens:
         # One token more than can be used shows that a text is cut.
         runs = self.read([text for column in columns for text in column], limits.max_length + 1)
         full = np.array(list(map(len, runs)), np.int64).reshape(len(columns), -1)
@@ -170,7 +178,10 @@ class Encoder:
         ids = source[spans(froms.ravel(), sizes.ravel())]
         segments = np.tile(np.array([slot.segment for slot in slots], np.uint8), rows)
 
-        per_row = 1 if together else len(columns)
+        per_row, firsts = 1 if together else len(columns), None
+        if words is not None:
+            before = sizes[:, : np.flatnonzero(is_text)[-1]].sum(axis=1)
+            firsts = self._first_pieces(words, columns[-1], before, kept[-1])
         return Tokens(
             ids,
             np.repeat(segments, sizes.ravel()),
@@ -178,7 +189,29 @@ class Encoder:
             per_row,
             cut=int((kept < full).any(axis=0).sum()),
             unknown=0 if self._unknown is None else int((ids == self._unknown).sum()),
+            words=firsts,
         )
+
+    def _first_pieces(
+        self, words: list[list[str]], texts: list[str], before: np.ndarray, kept: np.ndarray
+    ) -> Ragged:
+        """`before` counts the tokens ahead of each text, and `kept` those of it that fit."""
+        if self._backend is None:
+            raise PairtuneError(
+                f"The tokenizer of {self._tokenizer.name_or_path} does not say where its tokens "
+                "lie in the text, so it cannot label words. Choose another model."
+            )
+        firsts = Ragged(np.full(sum(map(len, words)), -1, np.int32), list(map(len, words)))
+        read = self._backend.encode_batch(list(map(_well_formed, texts)), add_special_tokens=False)
+        for row, (first, encoding) in enumerate(zip(firsts, read, strict=True)):
+            # A token is of the first word that ends no earlier, so a lone space is of the next.
+            ends = np.cumsum([len(word) + 1 for word in words[row]]) - 1
+            owners = np.searchsorted(ends, [end for _, end in encoding.offsets])
+            which, places = np.unique(owners, return_index=True)
+            places -= (len(owners) - kept[row]) * self._keeps_end
+            seen = (places >= 0) & (places < kept[row]) & (which < len(first))
+            first[which[seen]] = before[row] + places[seen]
+        return firsts
 
     def _kept(
         self, columns: list[list[str]], lengths: np.ndarray, limits: Limits, together: bool
@@ -241,6 +274,7 @@ def encode(pairs: Pairs, tokenizer: Tokenizer, limits: Limits) -> Tokens:
         per_row=limits.per_row(pairs.text_b is not None),
         cut=sum(part.cut for part in parts),
         unknown=sum(part.unknown for part in parts),
+        words=join_rows([part.words for part in parts]) if parts and limits.per_word else None,
     )
 
 

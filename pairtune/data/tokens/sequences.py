@@ -2,8 +2,11 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+
+from pairtune.utils.ragged import Ragged
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,8 @@ class Limits:
     """Encode the two texts as two sequences, for a bi-encoder."""
     symmetric: bool = False
     """Ignore the order of the texts. Unless they are `apart`, a row is a sequence in each order."""
+    per_word: bool = False
+    """Also find where each word of the last text starts."""
 
     def per_row(self, paired: bool) -> int:
         return 2 if paired and (self.apart or self.symmetric) else 1
@@ -38,6 +43,8 @@ class Tokens:
     """Rows that lost tokens to a limit."""
     unknown: int = 0
     """Tokens that are the tokenizer's unknown token."""
+    words: Ragged | None = None
+    """Where in its sequence each word's first piece is; -1 if it is cut off or has no tokens."""
 
     def __len__(self) -> int:
         return (len(self.offsets) - 1) // self.per_row
@@ -50,3 +57,23 @@ class Tokens:
     @cached_property
     def longest(self) -> int:
         return int(self.lengths.max())
+
+    def on_tokens(self, values: np.ndarray, fill: float) -> np.ndarray:
+        """A value for each word -> one for each token: `fill`, but on first pieces."""
+        assert self.words is not None
+        spread, seen = np.full(len(self.ids), fill, values.dtype), self.words.values >= 0
+        spread[(self.offsets[self.words.owners] + self.words.values)[seen]] = values[seen]
+        return spread
+
+    def by_word(self, outputs: np.ndarray, rows: np.ndarray | None = None) -> Any:
+        """Outputs for each token of these rows -> for each word, with zeros for those not seen.
+
+        Where words are not labelled, the outputs are already as wanted.
+        """
+        if self.words is None:
+            return outputs
+        picked = slice(None) if rows is None else rows
+        words, lengths = self.words[picked], self.lengths[picked, 0]
+        found = outputs[(np.cumsum(lengths) - lengths)[words.owners] + words.values]
+        found[words.values < 0] = 0
+        return Ragged(found, words.sizes)

@@ -20,6 +20,7 @@ _SETTINGS = (
     *("encoder", "max_length", "max_length_a", "max_length_b", "epochs", "batch_size"),
     *("gradient_accumulation", "learning_rate", "layer_decay", "warmup", "weight_decay"),
     *("max_grad_norm", "dropout", "freeze_layers", "class_weights", "seed"),
+    *("symmetric", "memory_tokens", "dropout_scale"),
 )
 
 
@@ -69,7 +70,7 @@ def _labels(task: Task) -> list[str]:
     rows = [[str(at), _plain(label)] for at, label in enumerate(task.labels[:_MOST_LABELS])]
     parts = [
         "## Labels",
-        _table(["output" if task.classes else "grade, from the worst", "label"], rows),
+        _table(["grade, from the worst" if task.kind.by_query else "output", "label"], rows),
     ]
     if len(task.labels) > _MOST_LABELS:
         parts.append("The rest are in `config.json`.")
@@ -115,13 +116,14 @@ def _usage(spec: Spec) -> list[str]:
                 f'print(SentenceTransformer(".").encode([{texts}]).shape)',
             ),
         ]
+    auto = f"AutoModelFor{'Token' if spec.as_task.head.per_token else 'Sequence'}Classification"
     read, sides = spec.as_task.head.readout, spec.max_length_a or spec.max_length_b
     return parts + [
         "With transformers alone" + (", which applies no limit to each side:" if sides else ":"),
         _code(
-            "from transformers import AutoModelForSequenceClassification, AutoTokenizer\n",
+            f"from transformers import {auto}, AutoTokenizer\n",
             'tokenizer = AutoTokenizer.from_pretrained(".")',
-            'model = AutoModelForSequenceClassification.from_pretrained(".")',
+            f'model = {auto}.from_pretrained(".")',
             f'inputs = tokenizer({texts}, truncation=True, return_tensors="pt")',
             f"print(model(**inputs).logits{read})",
         ),
