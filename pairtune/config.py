@@ -114,6 +114,8 @@ class Config(Goal, Running, Reading):
     """The most tokens of the first text, special ones not counted."""
     max_length_b: Count | None = None
     """The most tokens of the second text, special ones not counted."""
+    memory_tokens: Annotated[int, Field(ge=0, le=256)] = 0
+    """Put this many copies of a new, learned token after [CLS]. They count towards the length."""
 
     epochs: Count | None = None
     """Passes over the training set. Default: 3, and more for a small set."""
@@ -133,6 +135,8 @@ class Config(Goal, Running, Reading):
     """Clip the gradient to this norm; 0 turns clipping off."""
     dropout: _Share | None = None
     """Set every dropout rate of the model. Default: the model's own."""
+    dropout_scale: Annotated[float, Field(ge=0)] | None = None
+    """Multiply every dropout rate of the model."""
     freeze_layers: Annotated[int, Field(ge=0)] = 0
     """Leave the embeddings and the lowest N layers untrained."""
     class_weights: Literal["none", "balanced"] = "none"

@@ -73,7 +73,8 @@ class Tagging(Task):
     def announce(self, train: Pairs) -> Iterator[str]:
         words = listed([self.positive]) if self.positive else "all tags, averaged"
         of = "spans" if self._has_spans else words
-        yield f"Task: tagging, with {len(self.labels):,} tags: {listed(self.labels)}. f1 is of {of}."
+        tags = f"{len(self.labels):,} tags: {listed(self.labels)}"
+        yield f"Task: tagging, with {tags}. f1 is of {of}."
 
     def sample(self, pairs: Pairs, most: int) -> np.ndarray:
         words = sum(map(len, pairs.word_lists()))
