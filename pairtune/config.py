@@ -89,7 +89,7 @@ class Config(Goal, Running, Reading):
     """Replace the run in the output folder."""
 
     model: str | None = None
-    """A Hugging Face model's name, or a folder. Default: by --preset."""
+    """A Hugging Face model's name, a folder, or lstm, which needs no download. Default: by --preset."""
     preset: Annotated[
         Literal["auto", "fast", "base", "best"] | None, AfterValidator(lambda name: name or "auto")
     ] = "auto"
@@ -97,7 +97,7 @@ class Config(Goal, Running, Reading):
     teacher: str | None = None
     """Distil: also learn from the outputs of this run or checkpoint."""
     unlabelled: str | Path | None = None
-    """With --teacher, a file of further pairs for it to label."""
+    """A file of further pairs: for --teacher to label, or for --model lstm to read."""
     task: TaskFlag = "auto"
     """What the labels mean. auto is regression for real-valued labels, else classification."""
     positive_label: str | None = None

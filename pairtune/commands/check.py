@@ -92,6 +92,9 @@ def check(path: Any = None, **settings: Any) -> Result:
     if options.model is not None:
         # Imported here, so that a check without a model does not wait for the tokenizing code.
         from pairtune.data.tokens.view import view_tokens
+        from pairtune.models import lstm
+
+        lstm.register()
         from pairtune.models.record import locate
 
         tokens = view_tokens(

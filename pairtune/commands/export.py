@@ -76,6 +76,7 @@ def export(
         parent.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder if folder.is_dir() else parent).close()
     model, spec, tokenizer = load_trained(located.model)
+    spec.as_task.require_rows("An ONNX export")
     spec = with_reading(spec, located, options.single_text)
     task, pairs = spec.as_task, _check_pairs(options, spec, located)
     note(f"Exporting {located.model}, and checking it on {len(pairs):,} rows of {pairs.source}.")

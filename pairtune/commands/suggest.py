@@ -74,6 +74,7 @@ def suggest(
         inputs = located.inputs(file, options, output)
         path = output_path(output, overwrite=options.overwrite, inputs=inputs)
     scorer = open_scorer(options.checkpoint, options)
+    scorer.task.require_rows("suggest")
     if (known := known_keys(located)) is None:
         warn(f"The data of {checkpoint} is not at hand, so rows that it has may be picked again.")
 

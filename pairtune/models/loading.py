@@ -20,6 +20,7 @@ from pairtune.data.tokens.tokenizer import (
     load_tokenizer,
     require_fit,
 )
+from pairtune.models import lstm
 from pairtune.models.bi_encoder import HEAD, BiEncoder, named_weights
 from pairtune.models.record import WEIGHTS, require_known_format
 from pairtune.models.spec import Spec, class_names, stored_spec
@@ -31,6 +32,8 @@ from pairtune.utils.errors import PairtuneError
 
 _USUAL_LIMIT = 512
 _HEADS = {False: "ForSequenceClassification", True: "ForTokenClassification"}
+
+lstm.register()
 
 
 @dataclass(frozen=True)
@@ -86,10 +89,18 @@ def head_order(config: Any, spec: Spec) -> list[int] | None:
     return spec.as_task.head_order(theirs)
 
 
-def load_pretrained(name: str, spec: Spec, tokenizer: Any, dropout: float | None) -> Pretrained:
-    """The model to train, with a head for `spec`."""
+def load_pretrained(
+    name: str,
+    spec: Spec,
+    tokenizer: Any,
+    dropout: float | None = None,
+    dropout_scale: float | None = None,
+    new_word: int | None = None,
+) -> Pretrained:
+    """The model to train, with a head for `spec`. `new_word` is the id of a token that we added."""
     config = model_config(name)
-    require_fit(config, tokenizer, name)
+    if new_word is None:
+        require_fit(config, tokenizer, name)
     had_head, order = is_classifier(config), head_order(config, spec)
     old_labels = list(config.id2label.values())
     labels = spec.as_task.head.names
@@ -100,8 +111,7 @@ def load_pretrained(name: str, spec: Spec, tokenizer: Any, dropout: float | None
         tokenizer.pad_token = tokenizer.eos_token
     if getattr(config, "pad_token_id", None) is None:
         config.pad_token_id = tokenizer.pad_token_id
-    if dropout is not None:
-        _set_dropout(config, dropout)
+    _set_dropout(config, dropout, dropout_scale)
 
     bi = spec.encoder == "bi"
     model, new = _from_pretrained(name, config, spec)
@@ -110,6 +120,8 @@ def load_pretrained(name: str, spec: Spec, tokenizer: Any, dropout: float | None
             f"{name} lacks {len(lacking)} of its encoder's weights, such as {lacking[0]}, or they "
             "do not fit its config.json. Save or download the model again."
         )
+    if new_word is not None:
+        _add_word(model, new_word)
     if bi:
         model = BiEncoder(model, spec)
         # A head that reads the cosine starts as the identity.
@@ -205,11 +217,32 @@ def _encoder_names(model: Any) -> set[str]:
     return {key for key, parameter in model.named_parameters() if id(parameter) in encoder}
 
 
-def _set_dropout(config: Any, rate: float) -> None:
+def _set_dropout(config: Any, rate: float | None, scale: float | None) -> None:
+    """A rate of None follows another rate, and so is scaled with it."""
     for key, value in config.to_dict().items():
         is_rate = value is None or (isinstance(value, int | float) and not isinstance(value, bool))
-        if is_rate and ("dropout" in key or key.endswith("pdrop")):
+        if not is_rate or not ("dropout" in key or key.endswith("pdrop")):
+            continue
+        if rate is not None:
             setattr(config, key, float(rate))
+        elif scale is not None and value:
+            if value * scale >= 1:
+                raise PairtuneError(
+                    f"--dropout_scale {scale:g} takes {key} from {value:g} to {value * scale:g}, "
+                    "but a rate must stay below 1."
+                )
+            setattr(config, key, value * scale)
+
+
+@torch.no_grad()
+def _add_word(model: Any, number: int) -> None:
+    """It starts as the mean of the others."""
+    known = model.get_input_embeddings().weight
+    mean = known[:number].mean(dim=0)
+    if number >= len(known):
+        with quiet_transformers(), torch.random.fork_rng(devices=[]):
+            model.resize_token_embeddings(number + 1, mean_resizing=False)
+    model.get_input_embeddings().weight[number] = mean
 
 
 def is_classifier(config: Any, per_token: bool = False) -> bool:

@@ -134,6 +134,8 @@ def _weights(model: Any) -> list[Weight]:
     }
     for depth, layer in enumerate(layers, 1):
         depths |= {id(parameter): depth for parameter in layer.parameters()}
+    if hasattr(base_of(model), "depths"):
+        depths = base_of(model).depths()
     return [
         Weight(tensor, (name,), depths.get(id(tensor), len(layers) + 1))
         for name, tensor in named_weights(model).items()

@@ -111,14 +111,18 @@ def _names(role: Role | None) -> list[str]:
     return [column.name for column in role.columns if column.name] if role else []
 
 
+def read_unlabelled(config: Config, train: Pairs) -> Pairs:
+    flags = ("encoding", "separator", "quotes", "header", "table_a", "table_b")
+    reading = Reading(label_column="none", **{flag: getattr(config, flag) for flag in flags})
+    return read_pairs(config.unlabelled, reading, remembered=train.reading)
+
+
 def _with_unlabelled(config: Config, task: Task, splits: Splits, train: Pairs) -> Pairs:
     """Train's rows that lack a label count as unlabelled too."""
     assert splits.train
     parts = [train, splits.train]
     if config.unlabelled is not None:
-        flags = ("encoding", "separator", "quotes", "header", "table_a", "table_b")
-        reading = Reading(label_column="none", **{flag: getattr(config, flag) for flag in flags})
-        parts.append(read_pairs(config.unlabelled, reading, remembered=train.reading))
+        parts.append(read_unlabelled(config, train))
     pool = join([replace(part, queries=None, group_ids=None) for part in parts])
     keys = pair_keys(pool, either_order=True)
     held = [pair_keys(pairs, either_order=True) for _, pairs in splits.items()[1:]]

@@ -4,6 +4,7 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,10 +16,12 @@ from pairtune.data.findings import token_warnings
 from pairtune.data.pairs import Pairs, Splits
 from pairtune.data.tokens.cache import cached_tokens
 from pairtune.data.tokens.lengths import choose_limits
+from pairtune.data.tokens.memory import MEMORY, with_memory
 from pairtune.data.tokens.sequences import Tokens
-from pairtune.data.tokens.tokenizer import length_limit, load_tokenizer
+from pairtune.data.tokens.tokenizer import length_limit, load_tokenizer, require_fit
 from pairtune.evaluation.baselines import MOST_SCORED
 from pairtune.evaluation.deciding import require_decidable
+from pairtune.models import lstm
 from pairtune.models.build import build_network
 from pairtune.models.hardware import Hardware, wake
 from pairtune.models.loading import (
@@ -61,11 +64,17 @@ class Job:
     tokenizer: Any
     pretrained: Pretrained
     engine: Engine
+    learned_from: str | None = None
+    """The digest of the texts, for a start that was learned from them."""
     _features: dict[tuple[int, str], tuple[np.ndarray, float]] = field(default_factory=dict)
 
     @property
     def world(self) -> World:
         return self.engine.world
+
+    def model_digest(self) -> str:
+        """A learned start goes by its texts, since another machine would round it differently."""
+        return self.learned_from or self.pretrained.digest()
 
     def begin(self, plan: Plan, rows: np.ndarray | None = None) -> None:
         """Load the starting weights. A fitted head learns only from these rows of train."""
@@ -192,8 +201,9 @@ def prepare(
     world: World,
     start: Start | None = None,
     lesson: Lesson | None = None,
+    learned: Path | None = None,
 ) -> Job:
-    """`start` is that of a run which is being resumed."""
+    """`start` is that of a run which is being resumed; `learned` is the folder of a new LSTM."""
     labelled = {name: kept for name, pairs in splits.items() if len(kept := pairs.labelled())}
     train = labelled["train"]
     task.choose_metric(config.metric)
@@ -204,10 +214,18 @@ def prepare(
 
     awake = wake(hardware)
     chosen = world.lead(partial(choose_model, config, task, labelled, hardware))
-    name = locate(chosen).model
-    architecture, tokenizer = model_config(name), load_tokenizer(name)
-    if config.model is not None:
+    source = locate(learned or chosen).model
+    name = chosen if learned else source
+    architecture, tokenizer, new_word = model_config(source), load_tokenizer(source), None
+    if architecture.model_type == lstm.FAMILY:
+        hardware = replace(hardware, precision="fp32", graphs=False)
+    elif config.model is not None:
         warn_of_language(chosen, tokenizer, train)
+    if config.memory_tokens:
+        require_fit(architecture, tokenizer, name)
+        known = MEMORY in tokenizer.get_vocab()
+        tokenizer = with_memory(tokenizer, config.memory_tokens, name)
+        new_word = None if known else tokenizer.convert_tokens_to_ids(MEMORY)
     limits = choose_limits(
         train,
         tokenizer,
@@ -229,7 +247,9 @@ def prepare(
             and paired
             and not keeps_head
             and len(np.unique(sampled)) >= task.outputs,
-            frozen_words=own_recipe and architecture.model_type == "deberta-v2",
+            frozen_words=own_recipe
+            and architecture.model_type == "deberta-v2"
+            and not config.memory_tokens,
         )
     plan = make_plan(
         config,
@@ -247,11 +267,12 @@ def prepare(
     for line in token_warnings(tokens["train"], limits, name):
         warn(line)
 
-    pretrained = load_pretrained(name, spec, tokenizer, config.dropout)
+    pretrained = load_pretrained(
+        source, spec, tokenizer, config.dropout, config.dropout_scale, new_word
+    )
     centre, spread = task.scale(targets)
-    if (
-        pretrained.head_names[1] is None
-    ):  # Without a bias, a head can be neither shifted nor fitted.
+    # Without a bias, a head can be neither shifted nor fitted.
+    if pretrained.head_names[1] is None:
         centre, start = 0.0, start.model_copy(update={"fitted_head": False})
     targets = ((targets - centre) / spread).astype(np.float32)
     if limits.per_word:
@@ -273,7 +294,17 @@ def prepare(
             "other programs that use it, freeze more layers, or choose a smaller model."
         ) from None
     data = splits, labelled, tokens, examples, (centre, spread)
-    job = Job(plan, start, task, spec, *data, tokenizer, pretrained, engine)
+    job = Job(
+        plan,
+        start,
+        task,
+        spec,
+        *data,
+        tokenizer,
+        pretrained,
+        engine,
+        learned.name if learned else None,
+    )
     counts = job.parameters()
     note(f"Parameters: {counts['total']:,} in total, {counts['trainable']:,} trainable.")
     note(_engine_line(engine.describe()))

@@ -4,6 +4,7 @@ from dataclasses import asdict
 from typing import Any, NamedTuple
 
 from pairtune.config import Config, Plan
+from pairtune.models import lstm
 from pairtune.models.record import Start
 from pairtune.models.spec import Spec
 from pairtune.utils.console import note
@@ -12,6 +13,7 @@ from pairtune.utils.settings import narrow
 _EPOCHS, _MOST_EPOCHS, _FEWEST_STEPS = 3, 20, 100
 # A head that is already in place needs fewer steps, and a trained one needs only one long epoch.
 _MOST_EPOCHS_WITH_HEAD, _FEWEST_STEPS_WITH_HEAD, _ENOUGH_STEPS_WITH_OWN_HEAD = 5, 30, 500
+_ROWS_FOR_LSTM = 60_000
 
 
 class Recipe(NamedTuple):
@@ -24,6 +26,8 @@ def recipe_for(model: Any, keeps_head: bool) -> Recipe:
     """`model` is a transformers config. docs/accuracy.md says which recipes were measured."""
     family, layers = model.model_type, getattr(model, "num_hidden_layers", 12)
     width = getattr(model, "hidden_size", 768)
+    if family == lstm.FAMILY:
+        return Recipe(2e-3, 0.5, "the LSTM")
     if layers > 22 or width > 768:
         return Recipe(1e-5, 1.0, "large models")
     if keeps_head:
@@ -64,11 +68,14 @@ def make_plan(
         recipe = recipe_for(architecture, keeps_head)
         # The recipe's high rates are safe only with its layer decay.
         undecayed = decay is not None and decay > max(0.9, recipe.layer_decay)
-        rate = min(recipe.rate, 5e-5) if undecayed else recipe.rate
+        fragile = undecayed and architecture.model_type != lstm.FAMILY
+        rate = min(recipe.rate, 5e-5) if fragile else recipe.rate
         decay = decay or recipe.layer_decay
         note(f"Recipe for {recipe.reason}: learning rate {rate:g}, layer decay {decay:g}.")
     if epochs is None:
         epochs = epochs_for(config, rows, keeps_head or start.fitted_head, keeps_head)
+        if architecture.model_type == lstm.FAMILY:
+            epochs = max(epochs, min(_MOST_EPOCHS, _ROWS_FOR_LSTM // rows))
         if epochs != _EPOCHS:
             note(f"Epochs: {epochs}, to suit {rows:,} rows. --epochs sets them.")
     chosen = {

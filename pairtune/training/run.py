@@ -29,6 +29,7 @@ from pairtune.training.distill import Lesson, teach
 from pairtune.training.distributed import World
 from pairtune.training.job import Job, prepare
 from pairtune.training.keeper import Keeper
+from pairtune.training.language_model import is_lstm, learned_start
 from pairtune.training.loop import fit
 from pairtune.training.monitor import require_tensorboard
 from pairtune.training.results import Results
@@ -95,8 +96,14 @@ def train_run(config: Config, data: Any, hardware: Hardware, world: World) -> tu
 
 def _check(config: Config) -> None:
     replace(config, seed=config.seed + config.seeds - 1)  # The last seed must be in range too.
-    if config.unlabelled is not None and config.teacher is None and not config.resume:
-        raise PairtuneError("--unlabelled needs --teacher, a trained run that can label the rows.")
+    if config.unlabelled is not None and not (config.teacher or config.resume or is_lstm(config)):
+        raise PairtuneError(
+            "--unlabelled needs --teacher, a trained run that can label the rows, or --model lstm."
+        )
+    if config.dropout is not None and config.dropout_scale is not None:
+        raise PairtuneError("--dropout sets the rates and --dropout_scale scales them: give one.")
+    if config.memory_tokens and config.freeze_layers:
+        raise PairtuneError("--memory_tokens learns an embedding, which --freeze_layers freezes.")
     if config.tensorboard:
         require_tensorboard()
     if config.search:
@@ -124,9 +131,11 @@ def _get_ready(
     if config.teacher:
         task.require_rows("--teacher")
         lesson = teach(config, task, splits, world, earlier.teacher if earlier else None, folder)
-    job = prepare(config, splits, task, hardware, world, earlier.start if earlier else None, lesson)
+    with learned_start(config, splits, hardware, world) as learned:
+        start = earlier.start if earlier else None
+        job = prepare(config, splits, task, hardware, world, start, lesson, learned)
     if earlier:
-        resuming.require_same_model(earlier.model_digest, job.pretrained.digest(), config.model)
+        resuming.require_same_model(earlier.model_digest, job.model_digest(), config.model)
     elif few.is_few(config, job):
         job = few.cross_validate(job)
     else:
@@ -245,7 +254,7 @@ def _new_record(
     return Record(
         config=job.plan,
         given=given,
-        model_digest=earlier.model_digest if earlier else job.pretrained.digest(),
+        model_digest=earlier.model_digest if earlier else job.model_digest(),
         task=job.task.name,
         metric=job.plan.metric,
         labels=job.task.labels,

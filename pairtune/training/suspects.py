@@ -27,6 +27,7 @@ def doubt_labels(
         raise PairtuneError(f"{options.data_dir} has no train file. Name the file to look at.")
     splits = replace(splits, dev=None, test=None)
     task, pairs = choose_task(options.task, splits, options.positive_label), splits.items()[0][1]
+    task.require_rows("The search for doubtful labels")
     pairs = pairs.labelled()
     if len(folds := fold_masks(task, pairs, options.folds, options.seed)) < options.folds:
         raise PairtuneError(

@@ -53,7 +53,7 @@ class Encoder:
         self._unknown = tokenizer.unk_token_id
         self._keeps_end = tokenizer.truncation_side == "left"
         self._texts_read = 0
-        self._single, self._pair = self._layout(1), self._layout(2)
+        self.single, self.pair = self._layout(1), self._layout(2)
 
     @cached_property
     def digest(self) -> str:
@@ -64,7 +64,7 @@ class Encoder:
         else:
             state = repr([tokenizer.get_vocab(), tokenizer.init_kwargs])
         state += f"{type(tokenizer).__name__} {tokenizer.split_special_tokens}"
-        state += f"{self._single} {self._pair} {self._keeps_end}"
+        state += f"{self.single} {self.pair} {self._keeps_end}"
         return xxhash.xxh3_128_hexdigest(state.encode("utf-8", "surrogatepass"))
 
     @cached_property
@@ -75,7 +75,7 @@ class Encoder:
 
     def specials(self, texts: int) -> int:
         """The special tokens in a sequence of one or two texts."""
-        return len(self._pair if texts == 2 else self._single) - texts
+        return len(self.pair if texts == 2 else self.single) - texts
 
     def chunks(self, pairs: Pairs, limits: Limits) -> Iterator[Tokens]:
         words = iter(pairs.word_lists() if limits.per_word else ())
@@ -169,7 +169,7 @@ class Encoder:
             starts = starts + full - kept
 
         # Every slot of every row is a span of `source`: the texts' ids, then the special ones.
-        slots = self._pair if together else self._single * len(columns)
+        slots = self.pair if together else self.single * len(columns)
         source = np.concatenate([*runs, np.array([s.special or 0 for s in slots], np.int32)])
         rows, is_text = len(columns[0]), np.array([slot.special is None for slot in slots])
         froms = np.tile(full.sum() + np.arange(len(slots)), (rows, 1))

@@ -7,6 +7,7 @@ from huggingface_hub import ModelCardData
 from tabulate import tabulate
 
 from pairtune.evaluation.summary import how_trained, span
+from pairtune.models import lstm
 from pairtune.models.record import Record
 from pairtune.models.spec import Spec
 from pairtune.tasks.base import Task
@@ -49,7 +50,7 @@ def write_card(best_folder: Path, record: Record, spec: Spec) -> None:
         f"{chosen} On text unlike the training data, expect less.",
         "## Use",
         *_caveats(spec),
-        *_usage(spec),
+        *_usage(spec, best_folder),
         "## Training",
         _table(
             ["setting", "value"],
@@ -61,7 +62,7 @@ def write_card(best_folder: Path, record: Record, spec: Spec) -> None:
 
 def _hub_name(model: str) -> str | None:
     named = re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", model, re.ASCII)
-    return model if named and not Path(model).exists() else None
+    return model if named and model != "lstm" and not Path(model).exists() else None
 
 
 def _labels(task: Task) -> list[str]:
@@ -97,7 +98,7 @@ def _caveats(spec: Spec) -> list[str]:
     return lines * bool(spec.decision) + [orders] * (spec.symmetric and spec.encoder == "cross")
 
 
-def _usage(spec: Spec) -> list[str]:
+def _usage(spec: Spec, folder: Path) -> list[str]:
     single = spec.single_text
     texts = '"A text."' if single else '"A first text.", "A second text."'
     parts = [
@@ -108,6 +109,8 @@ def _usage(spec: Spec) -> list[str]:
             f"print(model.predict([{texts if single else f'({texts})'}]))",
         ),
     ]
+    if lstm.FAMILY.encode() in (folder / "config.json").read_bytes():  # Only pairtune opens it.
+        return parts
     if spec.encoder == "bi":
         return parts + [
             "For the vector of each text:",
