@@ -89,7 +89,7 @@ class Config(Goal, Running, Reading):
     """Replace the run in the output folder."""
 
     model: str | None = None
-    """A Hugging Face model's name, a folder, or lstm, which needs no download. Default: by --preset."""
+    """A Hugging Face model's name, a folder, or lstm (no download). Default: by --preset."""
     preset: Annotated[
         Literal["auto", "fast", "base", "best"] | None, AfterValidator(lambda name: name or "auto")
     ] = "auto"

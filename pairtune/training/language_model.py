@@ -25,9 +25,10 @@ from pairtune.models.record import WEIGHTS
 from pairtune.models.weights import DamagedFile, read_weights, write_weights
 from pairtune.training.distill import read_unlabelled
 from pairtune.training.distributed import World
-from pairtune.utils.console import Progress, count, note
+from pairtune.utils.console import Progress, note
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.files import writing
+from pairtune.utils.wording import count
 
 _SPECIAL = _PAD, _UNKNOWN, _START = "<pad>", "<unk>", "<s>"
 _MOST_WORDS = 20_000
@@ -72,7 +73,7 @@ def learned_start(
         with writing(folder):
             architecture.save_pretrained(folder)
             tokenizer.save_pretrained(folder)
-            write_weights(folder / WEIGHTS, weights)
+            write_weights(folder / WEIGHTS, weights, {})
         yield folder
 
 
@@ -169,7 +170,7 @@ def _weights(
         except (OSError, DamagedFile):
             _learn(model, corpus)
             with suppress(PairtuneError):
-                write_weights(cached, {key: t.cpu() for key, t in model.state_dict().items()})
+                write_weights(cached, {key: t.cpu() for key, t in model.state_dict().items()}, {})
     found = f"Language model: {count(len(corpus.counts), 'word')}, from {corpus.tokens:,} tokens."
     if (columns := _columns(corpus.dev)).shape[1] > 1:
         with torch.no_grad():

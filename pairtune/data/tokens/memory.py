@@ -1,4 +1,4 @@
-"""Memory tokens. They live in the tokenizer's template, so every library that loads it adds them."""
+"""Memory tokens. They live in the tokenizer's template, so that other libraries add them too."""
 
 import copy
 
