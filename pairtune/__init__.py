@@ -13,6 +13,7 @@ _HOMES = {
     "Config": "config",
     "PairtuneError": "utils.errors",
     "PairClassifier": "commands.estimator",
+    "PairRegressor": "commands.estimator",
     "load": "models.predictor",
 }
 
@@ -20,11 +21,14 @@ if TYPE_CHECKING:  # Editors and type checkers cannot follow `__getattr__`.
     from pairtune.commands.check import check as check
     from pairtune.commands.compare import compare as compare
     from pairtune.commands.dedupe import dedupe as dedupe
+    from pairtune.commands.encode import encode as encode
     from pairtune.commands.estimator import PairClassifier as PairClassifier
+    from pairtune.commands.estimator import PairRegressor as PairRegressor
     from pairtune.commands.evaluate import evaluate as evaluate
     from pairtune.commands.export import export as export
     from pairtune.commands.match import match as match
     from pairtune.commands.predict import predict as predict
+    from pairtune.commands.serve import serve as serve
     from pairtune.commands.suggest import suggest as suggest
     from pairtune.commands.suspects import suspects as suspects
     from pairtune.commands.train import train as train

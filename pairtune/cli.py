@@ -24,7 +24,7 @@ __all__ = ["main"]
 
 COMMANDS = (
     *("train", "evaluate", "check", "predict", "match", "dedupe"),
-    *("compare", "export", "suspects", "suggest"),
+    *("serve", "compare", "export", "suspects", "suggest", "encode"),
 )
 """Each is a module in commands/, with a function of that name and its `Settings`."""
 _JSON_HELP = "--json prints the result as JSON."

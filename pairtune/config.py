@@ -159,6 +159,8 @@ class Config(Goal, Running, Reading):
     """Tokenize again, even if the tokens are cached."""
     tensorboard: bool = False
     """Also log to the run's tensorboard/ folder."""
+    report_to: Literal["wandb", "mlflow", "tensorboard"] | None = None
+    """Also log to this tracker."""
 
 
 @settings

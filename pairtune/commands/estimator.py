@@ -1,13 +1,16 @@
-"""Fine-tuning as a scikit-learn estimator."""
+"""Fine-tuning as scikit-learn estimators."""
 
+import math
 import tempfile
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
@@ -19,11 +22,12 @@ from pairtune.utils.console import silence
 from pairtune.utils.errors import PairtuneError
 
 
-class PairClassifier(ClassifierMixin, BaseEstimator):
-    """X is two columns of text, or one; y is any class labels.
+class _PairEstimator(BaseEstimator):
+    """X is two columns of text, or one.
 
     The parameters mean what Config's fields do. `fit` holds out a tenth of its rows to choose the
-    best epoch, and keeps the model in memory, so the estimator can be pickled.
+    best epoch, and keeps the model in memory, so the estimator can be pickled. `sample_weight`
+    scales each row's loss; the held-out rows count alike.
     """
 
     def __init__(
@@ -52,6 +56,9 @@ class PairClassifier(ClassifierMixin, BaseEstimator):
         device: str = "auto",
         precision: str = "auto",
         verbose: bool = False,
+        symmetric: bool = False,
+        memory_tokens: int = 0,
+        dropout_scale: float | None = None,
     ) -> None:
         self.model, self.preset, self.encoder = model, preset, encoder
         self.max_length, self.max_length_a, self.max_length_b = (
@@ -66,33 +73,23 @@ class PairClassifier(ClassifierMixin, BaseEstimator):
         self.dropout, self.freeze_layers, self.class_weights = dropout, freeze_layers, class_weights
         self.metric, self.patience, self.seed = metric, patience, seed
         self.device, self.precision, self.verbose = device, precision, verbose
+        self.symmetric, self.memory_tokens = symmetric, memory_tokens
+        self.dropout_scale = dropout_scale
 
-    def fit(self, X: Any, y: Any) -> "PairClassifier":
-        pairs, y = _pairs(X), column_or_1d(y, warn=True)
-        if len(pairs) != len(y):
-            raise PairtuneError(f"X has {len(pairs):,} rows, but y has {len(y):,}.")
-        if missing := [at for at, value in enumerate(y) if value is None or value != value]:
-            raise PairtuneError(f"y[{missing[0]}] is missing. Drop the rows that have no label.")
-        check_classification_targets(y)
-        classes, numbers = np.unique(y, return_inverse=True)
-        # The number keeps -1, "" or "Yes" beside "yes" from being read as they are in a file.
-        names = [f"{number}: {value}".strip() for number, value in enumerate(classes)]
-        pairs = replace(pairs, source="X", labels=[names[number] for number in numbers])
+    def _train(self, X: Any, pairs: Pairs, task: str) -> None:
         settings = self.get_params(deep=False)
         output = nullcontext() if settings.pop("verbose") else silence()
         with _scratch() as folder, output:
-            train(train=pairs, output_dir=folder, task="classification", **settings)
+            train(train=pairs, output_dir=folder, task=task, **settings)
             best = Path(folder, BEST)
             files = filter(Path.is_file, best.iterdir())
             self._files = {file.name: file.read_bytes() for file in files}
         self._predictor: Predictor | None = None
-        self._names = names
         self._columns = list(X.columns) if hasattr(X, "columns") else None
-        self.classes_ = classes
-        return self
 
-    def predict_proba(self, X: Any) -> np.ndarray:
-        """(rows, classes), in the order of `classes_`."""
+    @contextmanager
+    def _opened(self, X: Any) -> Iterator[tuple[Predictor, Any]]:
+        """The model, and X's rows as it takes them."""
         check_is_fitted(self)
         if self._columns and hasattr(X, "columns") and list(X.columns) != self._columns:
             if not set(self._columns) <= set(X.columns):
@@ -104,12 +101,14 @@ class PairClassifier(ClassifierMixin, BaseEstimator):
                     for name, content in self._files.items():
                         Path(folder, name).write_bytes(content)
                     self._predictor = load(folder, device=self.device, precision=self.precision)
-            chances = self._predictor.predict_proba(_rows(X))
-        return chances[:, [self._predictor.labels.index(name) for name in self._names]]
+            yield self._predictor, _rows(X)
 
-    def predict(self, X: Any) -> np.ndarray:
-        likeliest = self.predict_proba(X).argmax(axis=1)
-        return self.classes_[likeliest]
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_files")
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """One that was pickled before a parameter existed gets its default."""
+        super().__setstate__(type(self)().get_params() | state)
 
     def __getstate__(self) -> dict[str, Any]:
         """The saved files travel, and open again on whatever device is there."""
@@ -119,6 +118,67 @@ class PairClassifier(ClassifierMixin, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.string = True
         return tags
+
+
+class PairClassifier(ClassifierMixin, _PairEstimator):
+    __doc__ = f"Predicts any class labels. {_PairEstimator.__doc__}"
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> "PairClassifier":
+        pairs, y = _examples(X, y, sample_weight)
+        check_classification_targets(y)
+        classes, numbers = np.unique(y, return_inverse=True)
+        # The number keeps -1, "" or "Yes" beside "yes" from being read as they are in a file.
+        names = [f"{number}: {value}".strip() for number, value in enumerate(classes)]
+        self._train(X, replace(pairs, labels=[names[at] for at in numbers]), "classification")
+        self._names, self.classes_ = names, classes
+        return self
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """(rows, classes), in the order of `classes_`."""
+        with self._opened(X) as (model, rows):
+            return model.predict_proba(rows)[:, [model.labels.index(name) for name in self._names]]
+
+    def predict(self, X: Any) -> np.ndarray:
+        likeliest = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[likeliest]
+
+
+class PairRegressor(RegressorMixin, _PairEstimator):
+    __doc__ = f"Predicts a number, on the scale of y. {_PairEstimator.__doc__}"
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> "PairRegressor":
+        pairs, y = _examples(X, y, sample_weight)
+        self._train(X, replace(pairs, labels=list(map(repr, _numbers(y, "y")))), "regression")
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        with self._opened(X) as (model, rows):
+            return np.array(model.predict(rows), np.float64)
+
+
+def _examples(X: Any, y: Any, sample_weight: Any) -> tuple[Pairs, np.ndarray]:
+    """A row with no weight is left out, so that it cannot choose the best epoch either."""
+    pairs, y = replace(_pairs(X), source="X"), column_or_1d(y, warn=True)
+    if len(pairs) != len(y):
+        raise PairtuneError(f"X has {len(pairs):,} rows, but y has {len(y):,}.")
+    if missing := [at for at, value in enumerate(y) if value is None or value != value]:
+        raise PairtuneError(f"y[{missing[0]}] is missing. Drop the rows that have no label.")
+    if sample_weight is None:
+        return pairs, y
+    weights = _numbers(column_or_1d(sample_weight), "sample_weight")
+    if len(weights) != len(y):
+        raise PairtuneError(f"X has {len(y):,} rows, but sample_weight has {len(weights):,}.")
+    if min(weights, default=0) < 0 or not any(weights):
+        raise PairtuneError("sample_weight should have no negative value, and not only zeros.")
+    kept = np.flatnonzero(weights)
+    return replace(pairs, weights=weights).take(kept), y[kept]
+
+
+def _numbers(values: np.ndarray, name: str) -> list[float]:
+    for at, value in enumerate(values.tolist()):
+        if not isinstance(value, Real) or not math.isfinite(value):
+            raise PairtuneError(f"{name}[{at}] is {value!r:.80}, but should be a finite number.")
+    return values.astype(np.float64).tolist()
 
 
 def _scratch() -> tempfile.TemporaryDirectory[str]:

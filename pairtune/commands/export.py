@@ -1,14 +1,13 @@
-"""`pairtune export`: an ONNX folder, kept only if it answers as the checkpoint does."""
+"""`pairtune export`: a folder to deploy or share, kept only if it answers as the checkpoint does."""
 
-import json
 import math
 import shutil
 import tempfile
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike, fspath
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import humanize
 import numpy as np
@@ -19,18 +18,19 @@ from pairtune.data.read.reader import read_pairs
 from pairtune.data.read.settings import Reading
 from pairtune.data.splits import read_splits
 from pairtune.evaluation.inputs import read_inputs
-from pairtune.models.record import Located, locate
+from pairtune.models.record import WEIGHTS, Located, locate
 from pairtune.models.scoring import open_scorer, with_reading
 from pairtune.models.spec import Spec
 from pairtune.tasks.base import Task
 from pairtune.utils.console import note, silence, table, warn
 from pairtune.utils.errors import PairtuneError, require
-from pairtune.utils.files import PARTIAL, expand, replacing, write_json, writing
+from pairtune.utils.files import expand
+from pairtune.utils.outputs import OutputFolder
 from pairtune.utils.result import Result
 from pairtune.utils.settings import settings
 
 _RECORD, _MODEL = "export.json", "model.onnx"
-_MOST_PAIRS = 1000
+_MOST_PAIRS, _PAIRS_FOR_ONE_LOGIT = 1000, 32
 # The most that an fp32 export may differ on any pair, as a share of the outputs' size.
 _ROUNDING = 1e-3
 # For int8, the mean difference as a share of the outputs' spread: try harder, and refuse.
@@ -39,12 +39,20 @@ _CLOSE, _FAULTY = 0.05, 0.25
 
 @settings
 class Settings(Reading):
-    """Write a checkpoint as ONNX, and check it."""
+    """Write a checkpoint as ONNX or for transformers, check it, and share it."""
 
     checkpoint: str | Path
     """A run folder, its best/, or any transformers classifier."""
-    output: str | Path
-    """The folder to write."""
+    output: str | Path | None = None
+    """The folder to write. --push_to_hub needs none."""
+    format: Literal["onnx", "transformers"] | None = None
+    """Default: onnx, but transformers with --one_logit or --push_to_hub."""
+    one_logit: bool = False
+    """Turn two classes into one output with the same probability, as rerankers want."""
+    push_to_hub: str | None = None
+    """Upload the model and its card to this OWNER/NAME on the Hugging Face Hub, privately."""
+    public: bool = False
+    """With --push_to_hub, let everyone see it."""
     int8: bool = False
     """Quantize the weights to 8 bits."""
     data_dir: str | Path | None = None
@@ -56,10 +64,57 @@ class Settings(Reading):
 
 
 def export(
-    checkpoint: str | PathLike[str], output: str | PathLike[str], **settings: Any
-) -> "Exported":
-    """Write `checkpoint` to the folder `output` as ONNX, with its tokenizer and labels."""
-    options = Settings(checkpoint=fspath(checkpoint), output=fspath(output), **settings)
+    checkpoint: str | PathLike[str], output: str | PathLike[str] | None = None, **settings: Any
+) -> "Exported | Shared":
+    """Write `checkpoint` to the folder `output`, with its tokenizer and labels."""
+    options = Settings(checkpoint=fspath(checkpoint), output=output and fspath(output), **settings)
+    onnx, located = _wants_onnx(options), locate(options.checkpoint)
+    if Path(located.model, _MODEL).exists():
+        raise PairtuneError(f"{checkpoint} is an export. Name the run that it was made from.")
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as spare:
+        place = expand(options.output or Path(spare, "model"))
+        folder = OutputFolder(place, _RECORD, "export", options.overwrite)
+        return (_as_onnx if onnx else _as_transformers)(options, located, folder)
+
+
+def _wants_onnx(options: Settings) -> bool:
+    sharing = [f"--{name}" for name in ("one_logit", "push_to_hub") if getattr(options, name)]
+    onnx = options.format == "onnx" or not (options.format or sharing)
+    if onnx and sharing:
+        raise PairtuneError(f"{sharing[0]} goes with --format transformers, not onnx.")
+    if options.int8 and not onnx:
+        raise PairtuneError("--int8 goes with --format onnx, not transformers.")
+    if options.public and not options.push_to_hub:
+        raise PairtuneError("--public needs --push_to_hub OWNER/NAME.")
+    if not (options.output or options.push_to_hub):
+        raise PairtuneError("Name the folder to write, with --output.")
+    return onnx
+
+
+def _as_transformers(options: Settings, located: Located, folder: OutputFolder) -> "Shared":
+    from pairtune.evaluation.report.card import write_shared_card
+    from pairtune.models.sharing import push, require_repository, write_shared
+
+    if options.push_to_hub:
+        require_repository(options.push_to_hub)
+    with folder.scratch() as made:
+        spec = write_shared(made, located, options.single_text, options.one_logit)
+        write_shared_card(made, Path(located.model), spec, options.one_logit)
+        if options.one_logit:
+            pairs = _check_pairs(options, spec, located)
+            pairs = pairs.first(_PAIRS_FOR_ONE_LOGIT)
+            before, margin = _trial(located.model, pairs), spec.as_task.as_score(located.model)
+            wanted = replace(
+                before, outputs=before.outputs @ margin, extremes=before.extremes @ margin
+            )
+            _require_same(wanted, _trial(made, pairs))
+        facts = {"format": "transformers", "one_logit": options.one_logit}
+        files = folder.publish(made, facts, (WEIGHTS,))
+    url = options.push_to_hub and push(folder.folder, files, options.push_to_hub, options.public)
+    return Shared({"output": options.output and str(folder.folder), **facts, "url": url})
+
+
+def _as_onnx(options: Settings, located: Located, folder: OutputFolder) -> "Exported":
     for package in ("onnx", "onnxruntime", "onnxscript"):
         require(package, "export", "Export")
     from pairtune.models.loading import load_trained
@@ -67,14 +122,6 @@ def export(
     from pairtune.models.onnx_export import write_onnx
     from pairtune.models.saving import write_all_but_weights
 
-    located, folder = locate(options.checkpoint), expand(output)
-    if Path(located.model, _MODEL).exists():
-        raise PairtuneError(f"{checkpoint} is an export. Name the run that it was made from.")
-    earlier = _earlier_files(folder, options.overwrite)
-    with writing(folder):
-        parent = folder.resolve().parent
-        parent.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder if folder.is_dir() else parent).close()
     model, spec, tokenizer = load_trained(located.model)
     spec.as_task.require_rows("An ONNX export")
     spec = with_reading(spec, located, options.single_text)
@@ -82,7 +129,7 @@ def export(
     note(f"Exporting {located.model}, and checking it on {len(pairs):,} rows of {pairs.source}.")
     before = _trial(options.checkpoint, pairs)
 
-    with writing(folder), tempfile.TemporaryDirectory(PARTIAL, ".export", parent, True) as scratch:
+    with folder.scratch() as scratch:
         made = Path(scratch, "fp32")
         made.mkdir()
         write_all_but_weights(made, getattr(model, "base", model), tokenizer, spec)
@@ -109,37 +156,11 @@ def export(
             },
             **task.differences(before.outputs, after.outputs),
         }
-        _publish(made, folder, earlier, facts)
-    result = Exported({"output": str(folder), **facts}, task.metric_names[0])
+        folder.publish(made, facts, (_MODEL,))
+    result = Exported({"output": str(folder.folder), **facts}, task.metric_names[0])
     if (change := result._change()) is not None and change < -0.01:
         warn(f"The export loses {-change:.4f} of {result._metric}. Consider leaving out --int8.")
     return result
-
-
-def _earlier_files(folder: Path, overwrite: bool) -> list[Path]:
-    """The files of the export that is to be replaced. No other file is ever removed."""
-    if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
-        return []
-    try:
-        names = set(json.loads((folder / _RECORD).read_text(encoding="utf-8"))["files"])
-    except (OSError, ValueError, KeyError, TypeError):
-        raise PairtuneError(
-            f"{folder} exists, and is not an earlier export. Choose a new or empty --output."
-        ) from None
-    if not overwrite:
-        raise PairtuneError(f"{folder} holds an export. Choose another --output, or --overwrite.")
-    return [file for file in folder.iterdir() if file.name in names and file.is_file()]
-
-
-def _publish(made: Path, folder: Path, earlier: list[Path], facts: dict[str, Any]) -> None:
-    """The graph goes first and comes last, so that a half-replaced export cannot be opened."""
-    files = sorted(made.iterdir(), key=lambda file: file.name == _MODEL)
-    for file in sorted(earlier, key=lambda file: file.name != _MODEL):
-        file.unlink()
-    write_json(folder / _RECORD, facts | {"files": [file.name for file in files]})
-    for file in files:
-        with replacing(folder / file.name) as place:
-            shutil.move(file, place)
 
 
 def _check_pairs(options: Settings, spec: Spec, located: Located) -> Pairs:
@@ -266,3 +287,17 @@ class Exported(Result):
         if change is None:
             lines.append(f"For the change in {self._metric}, name labelled rows with --file.")
         return "\n".join([*lines, f"Wrote {facts['output']}."])
+
+
+class Shared(Result):
+    """What `export` returns for the transformers format."""
+
+    def __init__(self, facts: dict[str, Any]) -> None:
+        self._facts = facts
+
+    def to_dict(self) -> dict[str, Any]:
+        return self._facts
+
+    def __str__(self) -> str:
+        done = {"Wrote": self._facts["output"], "Uploaded to": self._facts["url"]}
+        return "\n".join(f"{what} {where}" for what, where in done.items() if where)

@@ -1,5 +1,7 @@
 """`pairtune train`: from files to a finished run folder."""
 
+from collections.abc import Callable
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -23,14 +25,17 @@ def train(
     *,
     train: Any = None,
     config: Config | str | PathLike[str] | None = None,
+    on_epoch: Callable[[dict[str, Any]], object] | None = None,
     **settings: Any,
 ) -> "Run":
     """Fine-tune a model, keep its best epoch on dev, and score test with it.
 
     The data is a folder, a file or "hf:OWNER/NAME"; or `train`, `dev` and `test`, each a
     DataFrame, a Dataset or a file. `settings` are Config's fields. They override `config`, which
-    is a Config or a TOML file.
+    is a Config or a TOML file. `on_epoch` is given each epoch's figures, and returns True to stop.
     """
+    if on_epoch is not None and not callable(on_epoch):
+        raise PairtuneError(f"on_epoch is {on_epoch!r:.80}, but should be a function.")
     if isinstance(data_dir, Config):
         data_dir, config = None, data_dir
     if data_dir is not None and train is not None:
@@ -44,7 +49,7 @@ def train(
     from pairtune.training.device import on_device
     from pairtune.training.run import train_run
 
-    return Run(*on_device(train_run, config, data))
+    return Run(*on_device(partial(train_run, on_epoch=on_epoch), config, data))
 
 
 class Run(Result):

@@ -14,7 +14,7 @@ from pairtune.data.read.settings import Remembered
 
 PER_ROW = (
     *("text_a", "text_b", "labels", "queries", "group_ids", "split_names", "row_keys"),
-    *("words", "tags"),
+    *("words", "tags", "weights"),
 )
 
 
@@ -51,6 +51,8 @@ class Pairs:
     """The last text, where it came as a list of words. That text is these, joined by spaces."""
     tags: list[list[str]] | None = None
     """One for each word, or none. The row's label is these, joined by spaces."""
+    weights: list[float] | None = None
+    """How much each row counts in training."""
 
     @staticmethod
     def of(text_a: list[str], text_b: list[str] | None, source: str = "the input") -> "Pairs":

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Set
 from dataclasses import replace
+from numbers import Integral
 from os import PathLike, fspath
 from typing import Any
 
@@ -11,8 +12,11 @@ from pairtune.config import Scoring
 from pairtune.data.pairs import Pairs
 from pairtune.data.read.reader import Reader, describe, tell
 from pairtune.data.read.settings import Reading, Remembered
-from pairtune.models.scoring import open_scorer
+from pairtune.data.tokens.encode import encode
+from pairtune.data.tokens.sequences import Limits
+from pairtune.models.scoring import Scorer, open_scorer
 from pairtune.tasks import tell_positive
+from pairtune.tasks.base import Task
 from pairtune.utils.console import note
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.settings import narrow
@@ -27,7 +31,7 @@ def load(checkpoint: str | PathLike[str], **settings: Any) -> "Predictor":
 
 
 class Predictor:
-    """Pairs are a list of (a, b), an array or a DataFrame; for single texts, a list of strings."""
+    """Pairs are a list of (a, b) or of dicts, an array or a DataFrame; single texts are strings."""
 
     def __init__(self, checkpoint: str, options: Scoring) -> None:
         self._scorer = scorer = open_scorer(checkpoint, options)
@@ -56,10 +60,38 @@ class Predictor:
             )
         return self._task.probabilities(self._outputs(pairs), self._calibration.temperature)
 
+    def rank(self, query: str, texts: Any, top_k: int | None = None) -> list[dict[str, Any]]:
+        """The texts' places in the list, as "corpus_id", each with its "score", best first.
+
+        A model of two classes scores by the probability of its positive label.
+        """
+        if top_k is not None and (not isinstance(top_k, Integral) or top_k < 0):
+            raise PairtuneError(f"top_k is {top_k!r}, but should be a count, or None for all.")
+        outputs = self._scorer.answers(query_pairs(self._scorer, query, texts))
+        scores = self._task.scores(outputs, self._calibration.temperature)
+        order = best_first(self._task, outputs)[:top_k]
+        return [{"corpus_id": at, "score": float(scores[at])} for at in order]
+
+    def encode(self, texts: Any) -> np.ndarray:
+        """A bi-encoder's vectors: (texts, width), or (width,) for one string."""
+        scorer, alone = self._scorer, isinstance(texts, str)
+        if scorer.spec.encoder != "bi" or len(scorer.members) > 1:
+            raise PairtuneError(
+                "Only one model that was trained with --encoder bi gives a vector for each text."
+            )
+        rows = listed_pairs([texts] if alone else texts, single=True)
+        tokens = encode(
+            rows or Pairs.of([""], None), scorer.tokenizer, Limits(scorer.spec.max_length)
+        )
+        vectors = scorer.members[0].vectors(tokens)[: len(rows)]
+        return vectors[0] if alone else vectors
+
     def __repr__(self) -> str:
         return f"<pairtune model for {self._task.name}: {self._scorer.located.model}>"
 
     def _outputs(self, given: Any) -> np.ndarray:
+        if not is_table(given) and _is_sequence(given):
+            given = _as_table(list(given))
         if not is_table(given):
             spec = self._scorer.spec
             read = listed_words if spec.limits.per_word else listed_pairs
@@ -71,6 +103,34 @@ class Predictor:
             tell(how)
             self._told = how
         return self._scorer.answers(pairs)
+
+
+def query_pairs(scorer: Scorer, query: str, texts: Any) -> Pairs:
+    """The query beside each text, if the model can rank."""
+    if scorer.spec.single_text:
+        raise PairtuneError(f"{scorer.located.model} reads single texts, so it cannot rank.")
+    scorer.task.as_score(scorer.located.model)
+    if not isinstance(query, str):
+        raise PairtuneError(f"The query is {query!r:.80}, but should be one string.")
+    candidates = listed_pairs(texts, single=True).text_a
+    return Pairs.of(listed_pairs([query], single=True).text_a * len(candidates), candidates)
+
+
+def best_first(task: Task, outputs: np.ndarray) -> list[int]:
+    """By the logit, which still tells rows apart where their probabilities round to 1."""
+    return np.argsort(-(outputs @ task.as_score(task.name))[:, 0], kind="stable").tolist()
+
+
+def _as_table(items: list) -> Any:
+    """A list of dicts is a table, with their keys as its columns."""
+    if not items or not isinstance(items[0], Mapping):
+        return items
+    for number, item in enumerate(items):
+        if not isinstance(item, Mapping):
+            raise PairtuneError(f"Item {number} is {item!r:.80}, but item 0 is a dict.")
+    import pandas as pd
+
+    return pd.DataFrame(list(map(dict, items)), dtype=object)
 
 
 def is_table(given: Any) -> bool:

@@ -211,6 +211,9 @@ def prepare(
     targets = lesson.targets if lesson else task.targets(train)
     balanced = config.class_weights == "balanced"
     weights = task.row_weights(targets) if balanced else np.ones(len(targets), np.float32)
+    if train.weights is not None:
+        weights = weights * np.array(train.weights)
+        weights = (weights / weights.mean()).astype(np.float32)
 
     awake = wake(hardware)
     chosen = world.lead(partial(choose_model, config, task, labelled, hardware))
@@ -234,8 +237,9 @@ def prepare(
         max_length_a=config.max_length_a,
         max_length_b=config.max_length_b,
         apart=config.encoder == "bi",
+        per_word=task.kind.per_word,
     )
-    limits = replace(limits, symmetric=config.symmetric, per_word=task.kind.per_word)
+    limits = replace(limits, symmetric=config.symmetric)
     spec = Spec.of(task, limits, single_text=train.text_b is None, reading=train.reading)
     keeps_head = head_order(architecture, spec) is not None
     if start is None:

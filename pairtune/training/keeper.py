@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import asdict
 from functools import partial
@@ -18,22 +19,28 @@ from pairtune.training.checkpoints import Store, whole_states
 from pairtune.training.engine import Totals
 from pairtune.training.graphs import CaptureSpoiled
 from pairtune.training.job import Job
-from pairtune.training.loop import Diverged, History, Schedule, StopRequest, Watcher
-from pairtune.training.monitor import Monitor, epoch_cells, epoch_lines, write_events
-from pairtune.training.run_folder import TENSORBOARD
+from pairtune.training.loop import Diverged, History, Schedule, Watcher
+from pairtune.training.monitor import Monitor, epoch_cells, epoch_lines
+from pairtune.training.trackers import Trackers
 from pairtune.utils.console import note, say, warn
 from pairtune.utils.errors import Interrupted
+from pairtune.utils.signals import StopRequest
 
 _SAVE_EVERY_SECONDS = 180
 # A state is worth saving once the work in it took this many times as long as the saving will.
 _WORK_PER_PAUSE = 25
 _COPY_BYTES_PER_SECOND = 2e9
 
+OnEpoch = Callable[[dict[str, Any]], object]
+"""Is given an epoch's row of run.json, and its seed. A true result stops that seed's training."""
+
 
 class Keeper(Watcher):
     """`run` is the whole run's record, as it began. `record` is this seed's, kept up to date."""
 
-    def __init__(self, job: Job, plan: Plan, folder: Path, run: Record) -> None:
+    def __init__(
+        self, job: Job, plan: Plan, folder: Path, run: Record, on_epoch: OnEpoch | None = None
+    ) -> None:
         self.job, self.plan, self.run, self.record = job, plan, run, run.but(config=plan)
         self.engine, self.world = job.engine, job.world
         files = {"model": job.pretrained.model, "tokenizer": job.tokenizer, "spec": job.spec}
@@ -45,11 +52,14 @@ class Keeper(Watcher):
         self._monitor, self._stop = Monitor(self.engine.hardware), StopRequest()
         self._began = self._saved_at = time.perf_counter()
         self._pause = 3 * self.engine.optimizer.master.nbytes / _COPY_BYTES_PER_SECOND
-        self._header_shown = False
+        self._header_shown = self._told_to_stop = False
+        self._on_epoch, self.trackers = on_epoch, Trackers()
         self._listening = ExitStack()
         self._buffer = self.store.new_buffer(len(self.engine.optimizer.master) * self.world.leads)
 
     def __enter__(self) -> "Keeper":
+        if self.world.leads:
+            self.trackers.open(self.plan, self.store.folder)
         return self
 
     def __exit__(self, kind: type | None, error: BaseException | None, *_: object) -> None:
@@ -61,6 +71,7 @@ class Keeper(Watcher):
                     self.store.wait()
                     note(f"Saved at step {self.history.step} of {self.schedule.steps}.")
             finally:
+                self.trackers.close(failed=kind is not None)
                 self.store.__exit__(kind)
 
     def begin(self, schedule: Schedule) -> History:
@@ -77,6 +88,7 @@ class Keeper(Watcher):
     def after_step(self, history: History) -> None:
         if history.step % self.schedule.epoch_steps == 1 % self.schedule.epoch_steps:
             self._monitor.sample()
+        self._track()
         self._save_if_due(self._stop.signal, epoch_ended=False)
 
     def after_epoch(self, history: History) -> None:
@@ -88,6 +100,12 @@ class Keeper(Watcher):
         self._add_epoch(totals.loss / rows * self.job.scale[1] ** 2, totals.hits / rows, rate)
         self._save_if_due(self._stop.signal, epoch_ended=True)
         self._save_record()
+        try:
+            self._ask_caller()
+        except Exception:
+            self._save_state()
+            self.world.lead(self.store.wait)
+            raise
 
     def load_best(self) -> None:
         """Put the best epoch's weights, as they were saved, into the engine."""
@@ -95,11 +113,16 @@ class Keeper(Watcher):
         if skipped := self.engine.totals().skipped:
             note(f"Skipped {skipped} of {self.history.step} steps: their gradient was not finite.")
         if len(self.history.epochs) < self.schedule.epochs:
-            note(f"Stopped early: dev had not improved for {self.plan.patience} epoch(s).")
+            stale = f"dev had not improved for {self.plan.patience} epoch(s)"
+            note(f"Stopped early: {'on_epoch said so' if self._told_to_stop else stale}.")
         if self.world.leads:
             self.job.restore(self.best_tensors)
         self.world.broadcast(self.engine.optimizer.master)
         self.engine.optimizer.refresh()
+
+    def report_test(self, scored: Record) -> None:
+        if scored.test:
+            self.trackers.send("epoch", scored.best_epoch or 0, test=scored.test)
 
     def _keep_head(self) -> None:
         """Fitting a head on frozen features is recorded as one epoch of no steps."""
@@ -109,12 +132,21 @@ class Keeper(Watcher):
         scores = task.metrics(outputs, pairs)
         self._add_epoch(scores["loss"], scores.get("accuracy", np.nan), 0.0)
         self._save_record()
+        self._ask_caller()
+
+    def _ask_caller(self) -> None:
+        if (on_epoch := self._on_epoch) is not None:
+            row = self.record.to_dict()["epochs"][-1] | {"seed": self.plan.seed}
+            self._told_to_stop = self.world.lead(lambda: bool(on_epoch(row)))
+
+    def _track(self) -> None:
+        self.trackers.follow(self.history.curve, self.history.epochs, self.job.scale[1] ** 2)
 
     def _finished(self, epochs: int | None = None) -> bool:
         done = len(self.history.epochs) if epochs is None else epochs
         patience = self.plan.patience or math.inf
         stale = self.best is not None and done - self.best["epoch"] >= patience
-        return stale or done == self.schedule.epochs
+        return self._told_to_stop or stale or done == self.schedule.epochs
 
     def _add_epoch(self, loss: float, accuracy: float, rate: float) -> None:
         history = self.history
@@ -168,8 +200,7 @@ class Keeper(Watcher):
         )
         if self.world.leads:
             self.store.save_record(self.record.to_dict())
-            if self.plan.tensorboard:
-                write_events(self.store.folder / TENSORBOARD, self.record)
+            self._track()
 
     def _save_if_due(self, signal: int, *, epoch_ended: bool) -> None:
         self.store.raise_failure()
@@ -213,6 +244,7 @@ class Keeper(Watcher):
             self.record = self.record.but(**{key: getattr(earlier, key) for key in progress})
             for epoch in self.history.epochs:
                 self._show(epoch)
+            self.trackers.follow(earlier.curve, earlier.epochs, 1.0)
             return
         if (facts := self.world.lead(self._load_state)) is None:
             return

@@ -1,18 +1,13 @@
-"""Showing progress: the row that is printed after each epoch, and TensorBoard's curves."""
+"""Showing progress: the row that is printed after each epoch."""
 
-import math
 from contextlib import suppress
-from pathlib import Path
-from types import ModuleType
 
 import torch
 
 from pairtune.models.hardware import Hardware
 from pairtune.models.record import Epoch, Record
 from pairtune.tasks import TASKS
-from pairtune.training.run_folder import EVENTS
-from pairtune.utils.console import clock, warn
-from pairtune.utils.errors import require
+from pairtune.utils.console import clock
 from pairtune.utils.memory import CardProbe, ram, size
 
 _SHORT = {"accuracy": "acc", "f1": "F1", "macro_f1": "macro F1", "map": "MAP", "mrr": "MRR"}
@@ -82,27 +77,3 @@ def epoch_lines(cells: dict[str, str]) -> tuple[str, str]:
 
 def _number(value: float | None, style: str) -> str:
     return "-" if value is None or value != value else format(value, style)
-
-
-def require_tensorboard() -> ModuleType:
-    require("tensorboard", "tensorboard", "--tensorboard")
-    return require("torch.utils.tensorboard", "tensorboard", "--tensorboard")
-
-
-def write_events(folder: Path, record: Record) -> None:
-    """Write them all anew, so that a resumed run shows no step twice."""
-    try:
-        for old in folder.glob(f"*{EVENTS}"):
-            old.unlink()
-        with require_tensorboard().SummaryWriter(str(folder), filename_suffix=EVENTS) as writer:
-            for point in record.curve:
-                writer.add_scalar("train/loss", point.loss, point.step)
-                writer.add_scalar("train/learning_rate", point.learning_rate, point.step)
-            for epoch in map(dict, record.epochs):
-                values = {f"dev/{name}": value for name, value in epoch["dev"].items()}
-                values |= {f"epoch/{key}": epoch[key] for key in epoch.keys() - {"epoch", "dev"}}
-                for tag, value in values.items():
-                    if value is not None and math.isfinite(value):
-                        writer.add_scalar(tag, value, epoch["epoch"])
-    except OSError as error:
-        warn(f"Could not write TensorBoard's events to {folder}: {error.strerror}.")

@@ -15,7 +15,7 @@ from pairtune.utils.errors import PairtuneError
 _FREE = {
     *(each.name for each in fields(Running)),
     *("data_dir", "output_dir", "resume", "overwrite", "save_steps", "rebuild_cache"),
-    "tensorboard",
+    *("tensorboard", "report_to"),
 }
 _PATHS = ("model", "teacher", "unlabelled")
 

@@ -28,12 +28,12 @@ from pairtune.training import few, resuming, run_folder
 from pairtune.training.distill import Lesson, teach
 from pairtune.training.distributed import World
 from pairtune.training.job import Job, prepare
-from pairtune.training.keeper import Keeper
+from pairtune.training.keeper import Keeper, OnEpoch
 from pairtune.training.language_model import is_lstm, learned_start
 from pairtune.training.loop import fit
-from pairtune.training.monitor import require_tensorboard
 from pairtune.training.results import Results
 from pairtune.training.search import names_to_tune, require_optuna, search
+from pairtune.training.trackers import require_trackers
 from pairtune.utils.console import collect_warnings, note, say, warn
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.files import expand
@@ -43,7 +43,9 @@ _READER = 2
 _FEWEST_DEV_ROWS = 20
 
 
-def train_run(config: Config, data: Any, hardware: Hardware, world: World) -> tuple[Path, Record]:
+def train_run(
+    config: Config, data: Any, hardware: Hardware, world: World, on_epoch: OnEpoch | None = None
+) -> tuple[Path, Record]:
     """`data` is the data if it is in memory, and else None."""
     _check(config)
     if hardware.cuda:
@@ -86,10 +88,11 @@ def train_run(config: Config, data: Any, hardware: Hardware, world: World) -> tu
             if seeds > 1:
                 say(f"Seed {seed} ({seed - job.plan.seed + 1} of {seeds})")
                 place = seed_folder(folder, seed)
-            with Keeper(job, plan, place, record) as keeper:
+            with Keeper(job, plan, place, record, on_epoch) as keeper:
                 fit(job, plan, keeper)
                 keeper.load_best()
                 outcome = results.score(keeper.record)  # The last save goes on meanwhile.
+                keeper.report_test(outcome.record)
             results.add(outcome, place)
         return folder, results.conclude()
 
@@ -104,8 +107,7 @@ def _check(config: Config) -> None:
         raise PairtuneError("--dropout sets the rates and --dropout_scale scales them: give one.")
     if config.memory_tokens and config.freeze_layers:
         raise PairtuneError("--memory_tokens learns an embedding, which --freeze_layers freezes.")
-    if config.tensorboard:
-        require_tensorboard()
+    require_trackers(config)
     if config.search:
         require_optuna()
 

@@ -185,12 +185,12 @@ def read_tagged(table: Table, columns: Columns, rows: list[Row]) -> dict[str, An
     texts = [" ".join(sentence) for sentence in words]
     read: dict[str, Any] = {"text_a": texts, "text_b": None}
     if second is not None:
-        cells = (cells[first] for _, cells in rows)
+        column = (row[first] for _, row in rows)
         firsts = [
             " ".join(items_of(c))
             if is_nested(c) or _BRACKETED.fullmatch(cell_text(c))
             else cell_text(c)
-            for c in cells
+            for c in column
         ]
         read = {"text_a": firsts, "text_b": texts}
     return read | {"words": words, "tags": tags, "labels": [" ".join(row) or None for row in tags]}

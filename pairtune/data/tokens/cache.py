@@ -129,7 +129,7 @@ def _open(entry: Path, per_row: int) -> Tokens | None:
             ids, segments, offsets = (
                 np.asarray(np.load(entry.with_suffix(suffix), mmap_mode="c")) for suffix in _ARRAYS
             )
-            return Tokens(ids, segments, offsets, per_row, **counts)
+            return Tokens(ids, segments, offsets, per_row, counts["cut"], counts["unknown"])
     return None
 
 

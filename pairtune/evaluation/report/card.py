@@ -60,6 +60,30 @@ def write_card(best_folder: Path, record: Record, spec: Spec) -> None:
     write_text(best_folder / "README.md", "\n\n".join(parts) + "\n")
 
 
+def write_shared_card(folder: Path, source: Path, spec: Spec, one_logit: bool) -> None:
+    """The card in `source`, with whatever its owner has added; or a bare one."""
+    if (own := source / "README.md").is_file():
+        card = own.read_text(encoding="utf-8", errors="replace")
+    else:
+        facts = ModelCardData(library_name="transformers", tags=["pairtune", spec.task])
+        parts = [f"---\n{facts.to_yaml()}\n---", f"It gives {spec.as_task.head.meaning}."]
+        card = "\n\n".join([*parts, *_labels(spec.as_task), "## Use", *_usage(spec, folder)]) + "\n"
+    if one_logit:
+        positive = _plain(str(spec.as_task.positive))
+        meaning = f"one logit, whose sigmoid is the probability of {positive}"
+        usage = _code(
+            "from sentence_transformers import CrossEncoder\n",
+            'print(CrossEncoder(".").rank("A query.", ["A text.", "Another text."]))',
+        )
+        lines = [f"{spec.decision} Apply it to that probability."] * bool(spec.decision)
+        card = re.sub(r"(?ms)^## (Labels|Use)$.*?(?=^## |\Z)", "", card)
+        card = card.replace(spec.as_task.head.meaning, meaning).rstrip()
+        card = (
+            "\n\n".join([card, "## Use", *lines, *_caveats(spec.but(decision=None)), usage]) + "\n"
+        )
+    write_text(folder / "README.md", card)
+
+
 def _hub_name(model: str) -> str | None:
     named = re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", model, re.ASCII)
     return model if named and model != "lstm" and not Path(model).exists() else None

@@ -1,0 +1,87 @@
+"""A model for other people: a folder that holds nothing of the data, and its upload."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import torch
+from huggingface_hub import HfApi
+
+from pairtune.models import lstm
+from pairtune.models.bi_encoder import named_weights
+from pairtune.models.build import brief
+from pairtune.models.loading import load_trained
+from pairtune.models.record import WEIGHTS, Located
+from pairtune.models.saving import write_all_but_weights
+from pairtune.models.scoring import with_reading
+from pairtune.models.spec import Spec
+from pairtune.models.stock import last_linear
+from pairtune.models.weights import write_weights
+from pairtune.utils.errors import PairtuneError
+
+
+def write_shared(folder: Path, located: Located, single_text: bool, one_logit: bool) -> Spec:
+    """Returns the checkpoint's own spec."""
+    model, spec, tokenizer = load_trained(located.model)
+    if model.config.model_type == lstm.FAMILY:
+        raise PairtuneError("Only pairtune opens its LSTM. To share it, copy the run's best/.")
+    written = spec = with_reading(spec, located, single_text)
+    if one_logit:
+        written = _to_one_logit(model, spec, located.model)
+    write_all_but_weights(folder, model, tokenizer, written)
+    tensors = {name: tensor.detach().clone() for name, tensor in named_weights(model).items()}
+    write_weights(folder / WEIGHTS, tensors, {})
+    return spec
+
+
+@torch.no_grad()
+def _to_one_logit(model: Any, spec: Spec, name: str) -> Spec:
+    """The softmax of two logits is the sigmoid of their difference."""
+    task = spec.as_task
+    task.require_two_classes("--one_logit")
+    if spec.encoder == "bi" or spec.single_text:
+        raise PairtuneError(
+            f"--one_logit makes a reranker, but {name} is no cross-encoder of pairs."
+        )
+    margin = torch.from_numpy(task.as_score(name)).T
+    for parameter in last_linear(model).parameters():
+        parameter.data = (margin @ parameter.double()).float()
+    grades = sorted(task.labels, key=lambda label: label == task.positive)
+    ranker = spec.but(
+        task="ranking", labels=grades, temperature=None, threshold=None, decision=None
+    )
+    (output,), config = ranker.as_task.head.names, model.config
+    config.id2label, config.label2id = {0: output}, {output: 0}
+    return ranker
+
+
+def require_repository(name: str) -> None:
+    if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name, re.ASCII):
+        raise PairtuneError(f"--push_to_hub is {name!r}, but should be OWNER/NAME.")
+
+
+def push(folder: Path, files: list[str], name: str, public: bool) -> str:
+    """Upload these files and no others, in one commit. Returns the model's address."""
+    hub = HfApi()
+    try:
+        address = hub.create_repo(name, private=not public, exist_ok=True)
+        # A repository that was there already keeps its own visibility.
+        if not public and not hub.model_info(name).private:
+            raise PairtuneError(
+                f"{name} exists and is public, so nothing was uploaded. Pass --public, or choose "
+                "another name."
+            )
+        hub.upload_folder(
+            repo_id=name,
+            folder_path=folder,
+            allow_patterns=files,
+            commit_message="Upload a model trained with pairtune",
+        )
+    except PairtuneError:
+        raise
+    except Exception as error:  # The HTTP library beneath the Hub's client differs by version.
+        raise PairtuneError(
+            f"Could not upload to {name}: {brief(error)}. Check the network, and that "
+            "`hf auth login` has a token that may write there."
+        ) from error
+    return str(address)
