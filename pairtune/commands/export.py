@@ -1,4 +1,4 @@
-"""`pairtune export`: a folder to deploy or share, kept only if it answers as the checkpoint does."""
+"""`pairtune export`: a folder to deploy or share, checked against the checkpoint."""
 
 import math
 import shutil
@@ -67,7 +67,8 @@ def export(
     checkpoint: str | PathLike[str], output: str | PathLike[str] | None = None, **settings: Any
 ) -> "Exported | Shared":
     """Write `checkpoint` to the folder `output`, with its tokenizer and labels."""
-    options = Settings(checkpoint=fspath(checkpoint), output=output and fspath(output), **settings)
+    named = None if output is None else fspath(output)
+    options = Settings(checkpoint=fspath(checkpoint), output=named, **settings)
     onnx, located = _wants_onnx(options), locate(options.checkpoint)
     if Path(located.model, _MODEL).exists():
         raise PairtuneError(f"{checkpoint} is an export. Name the run that it was made from.")

@@ -13,12 +13,13 @@ from typing import Any
 from pairtune.config import Config, Plan
 from pairtune.models.record import Scores, Search
 from pairtune.training.job import Job
-from pairtune.training.loop import Diverged, History, StopRequest, Watcher, fit
+from pairtune.training.loop import Diverged, History, Watcher, fit
 from pairtune.training.run_folder import TRIALS, WINNER
 from pairtune.utils.console import clock, note, silence, warn
 from pairtune.utils.errors import Interrupted, PairtuneError, require
 from pairtune.utils.files import write_json
 from pairtune.utils.settings import write_settings
+from pairtune.utils.signals import StopRequest
 
 TUNABLE = ("learning_rate", "layer_decay", "epochs")
 _NOT_IN_WINNER = {"data_dir", "output_dir", "resume", "overwrite", "rebuild_cache", "search"}

@@ -96,7 +96,9 @@ _KINDS: dict[str, Callable[[Path, str, dict[str, Any]], Tracker]] = {
 
 def _asked_for(config: Config) -> dict[str, str]:
     """Each tracker, and the flag that asks for it."""
-    named = {config.report_to: f"--report_to {config.report_to}"} if config.report_to else {}
+    named: dict[str, str] = (
+        {config.report_to: f"--report_to {config.report_to}"} if config.report_to else {}
+    )
     return {**named, **({"tensorboard": "--tensorboard"} if config.tensorboard else {})}
 
 
