@@ -1,10 +1,11 @@
 import os
+import shutil
 from importlib.util import find_spec
 
 import pytest
 from hypothesis import settings
 from runs import results_of, trainer_for
-from tiny import TINY_BERT, save_random_model, write_data
+from tiny import TINY_BERT, save_random_model, write_conll, write_data
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -105,3 +106,24 @@ def train(random_bert, data):
 @pytest.fixture(scope="session")
 def unbroken(train, tmp_path_factory):
     return results_of(train(tmp_path_factory.mktemp("unbroken")).output_dir)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    api = pytest.importorskip("playwright.sync_api")
+    names = ("chromium", "chromium-browser", "google-chrome")
+    if not (program := next(filter(None, map(shutil.which, names)), None)):
+        pytest.skip("needs Chromium on PATH")
+    with api.sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program)
+
+
+@pytest.fixture(scope="session")
+def tagging_run(tmp_path_factory):
+    import pairtune
+
+    home = tmp_path_factory.mktemp("tagging")
+    values = {"model": TINY_BERT, "epochs": 6, "batch_size": 8, "learning_rate": 1e-3}
+    return pairtune.train(
+        write_conll(home / "data"), output_dir=home / "run", device="cpu", **values
+    ).output_dir

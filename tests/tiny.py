@@ -124,3 +124,26 @@ def write_data(folder, task="classification", sizes=(96, 24, 24), single=False, 
         with (folder / f"{split}.csv").open("w", newline="", encoding="utf-8") as file:
             csv.writer(file).writerows(rows)
     return folder
+
+
+def made_up_sentences(count, seed=0):
+    """(words, tags). A run of fruits is one span, and so is a vehicle."""
+    rng, rows = random.Random(seed), []
+    for _ in range(count):
+        words, tags = rng.choices(WORDS, k=rng.randint(3, 8)), ["O"]
+        for word in words:
+            fruit = "I-fruit" if tags[-1].endswith("fruit") else "B-fruit"
+            tags.append(fruit if word in TOPICS[0] else "B-vehicle" if word in TOPICS[1] else "O")
+        rows.append((words, tags[1:]))
+    return rows
+
+
+def conll_of(sentences, line="{}\t{}"):
+    return "".join("\n".join(map(line.format, *each)) + "\n\n" for each in sentences)
+
+
+def write_conll(folder):
+    folder.mkdir(parents=True)
+    for seed, (split, count) in enumerate({"train": 96, "dev": 24, "test": 24}.items()):
+        (folder / f"{split}.conll").write_text(conll_of(made_up_sentences(count, seed)))
+    return folder

@@ -59,3 +59,27 @@ def test_misuse_is_named(estimator):
     ]:
         with pytest.raises(PairtuneError, match=message):
             estimator.fit(given, y)
+
+
+def test_the_regressor_predicts_on_the_scale_of_y_and_survives_a_pickle():
+    rows = made_up_rows(96, "regression")
+    X, y = [row[:2] for row in rows], [row[2] - 141 for row in rows]
+    model = pairtune.PairRegressor(TINY_BERT, epochs=4, batch_size=8, device="cpu").fit(X, y)
+    assert model.score(X, y) > 0.7
+    assert np.array_equal(pickle.loads(pickle.dumps(model)).predict(X), model.predict(X))
+    with pytest.raises(PairtuneError, match=r"y\[0\] is 'high'"):
+        model.fit(X, ["high"] * 96)
+
+
+def test_sample_weight_decides_between_labels_that_disagree(random_bert):
+    X = [row[:2] for row in made_up_rows(96)]
+    model, y = (
+        pairtune.PairClassifier(random_bert, epochs=1, batch_size=8, learning_rate=1e-2),
+        np.arange(96) % 2,
+    )
+    for favoured in (0, 1):
+        model.fit(X, y, sample_weight=np.where(y == favoured, 50, 1))
+        assert set(model.predict(X)) == {favoured}
+    for weights, message in [([1], "has 1"), ([-1] * 96, "negative"), ([np.nan] * 96, "finite")]:
+        with pytest.raises(PairtuneError, match=message):
+            model.fit(X, y, sample_weight=weights)
