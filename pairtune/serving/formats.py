@@ -11,7 +11,7 @@ from pairtune.data.pairs import Pairs
 from pairtune.models.predictor import best_first, listed_pairs, query_pairs
 from pairtune.serving.batcher import Batcher, Cutting
 from pairtune.tasks.base import Calibration
-from pairtune.tasks.calibrating import softmax
+from pairtune.tasks.calibration import softmax
 
 _Count = Annotated[int, Field(ge=1)]
 

@@ -7,9 +7,9 @@ import pytest
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV, cross_val_score
-from tiny import made_up_rows
+from tiny import TINY_BERT, made_up_rows
 
-from pairtune import Config, PairClassifier, PairtuneError
+from pairtune import Config, PairClassifier, PairRegressor, PairtuneError
 
 FRAME = pd.DataFrame(made_up_rows(90, "three"), columns=["a", "b", "label"])
 X = FRAME[["a", "b"]]
@@ -64,7 +64,7 @@ def test_misuse_is_named(estimator):
 def test_the_regressor_predicts_on_the_scale_of_y_and_survives_a_pickle():
     rows = made_up_rows(96, "regression")
     X, y = [row[:2] for row in rows], [row[2] - 141 for row in rows]
-    model = pairtune.PairRegressor(TINY_BERT, epochs=4, batch_size=8, device="cpu").fit(X, y)
+    model = PairRegressor(TINY_BERT, epochs=4, batch_size=8, device="cpu").fit(X, y)
     assert model.score(X, y) > 0.7
     assert np.array_equal(pickle.loads(pickle.dumps(model)).predict(X), model.predict(X))
     with pytest.raises(PairtuneError, match=r"y\[0\] is 'high'"):
@@ -74,7 +74,7 @@ def test_the_regressor_predicts_on_the_scale_of_y_and_survives_a_pickle():
 def test_sample_weight_decides_between_labels_that_disagree(random_bert):
     X = [row[:2] for row in made_up_rows(96)]
     model, y = (
-        pairtune.PairClassifier(random_bert, epochs=1, batch_size=8, learning_rate=1e-2),
+        PairClassifier(random_bert, epochs=1, batch_size=8, learning_rate=1e-2),
         np.arange(96) % 2,
     )
     for favoured in (0, 1):
