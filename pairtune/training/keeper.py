@@ -13,6 +13,7 @@ import numpy as np
 from torch import Tensor
 
 from pairtune.config import Plan
+from pairtune.evaluation.deciding import decide
 from pairtune.models.record import DamagedRecord, Epoch, Record, has_model, read_record
 from pairtune.models.saving import write_all_but_weights
 from pairtune.training.checkpoints import Store, whole_states
@@ -120,9 +121,15 @@ class Keeper(Watcher):
         self.world.broadcast(self.engine.optimizer.master)
         self.engine.optimizer.refresh()
 
-    def report_test(self, scored: Record) -> None:
-        if scored.test:
-            self.trackers.send("epoch", scored.best_epoch or 0, test=scored.test)
+    def report_test(self, outputs: dict[str, np.ndarray]) -> None:
+        """Tell the trackers how the best epoch did."""
+        task, labelled = self.job.task, self.job.labelled
+        if self.trackers and self.best and "test" in outputs:
+            decision = decide(self.plan, task, outputs["dev"], labelled["dev"])
+            scores = task.metrics(
+                outputs["test"], labelled["test"], decision.threshold if decision else None
+            )
+            self.trackers.send("epoch", self.best["epoch"], test=scores)
 
     def _keep_head(self) -> None:
         """Fitting a head on frozen features is recorded as one epoch of no steps."""

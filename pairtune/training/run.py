@@ -92,7 +92,7 @@ def train_run(
                 fit(job, plan, keeper)
                 keeper.load_best()
                 outcome = results.score(keeper.record)  # The last save goes on meanwhile.
-                keeper.report_test(outcome.record)
+                keeper.report_test(outcome.outputs)
             results.add(outcome, place)
         return folder, results.conclude()
 

@@ -114,6 +114,9 @@ class Trackers:
         self._open: dict[str, Tracker] = {}
         self._points = self._epochs = 0
 
+    def __bool__(self) -> bool:
+        return bool(self._open)
+
     def open(self, config: Config, folder: Path) -> None:
         run = Path(config.output_dir or folder).resolve()
         title = folder.resolve().relative_to(run.parent).as_posix()

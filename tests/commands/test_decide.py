@@ -93,7 +93,7 @@ def test_flips_and_one_sided_labels_are_reported(trained_run):
     dev, model = [row[:2] for row in made_up_rows(24, seed=1)], pairtune.load(trained_run)
     flips = np.mean(np.array(model.predict(dev)) != model.predict([pair[::-1] for pair in dev]))
     record = record_of(trained_run)
-    assert 0 < record["flipped"] == pytest.approx(flips)
+    assert 0 < record["swapped"]["flipped"] / 24 == pytest.approx(flips)
     baselines = pairtune.evaluate(trained_run)["test"]["baselines"]
     assert baselines["text_b_only"]["accuracy"] == 1 > baselines["text_a_only"]["accuracy"]
 

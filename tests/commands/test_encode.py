@@ -72,7 +72,12 @@ def test_only_an_earlier_encoding_is_ever_replaced(data, tmp_path):
     with pytest.raises(PairtuneError, match="--overwrite"):
         pairtune.encode(data, tmp_path, model=TINY_BERT)
     (tmp_path / "mine.parquet").write_text("kept")
-    pairtune.encode(data / "train.csv", tmp_path, model=TINY_BERT, overwrite=True)
+    pairtune.encode(
+        {name: data / f"{name}.csv" for name in ("train", "dev")},
+        tmp_path,
+        model=TINY_BERT,
+        overwrite=True,
+    )
     assert {file.stem for file in tmp_path.glob("*.parquet")} == {"train", "dev", "mine"}
 
 

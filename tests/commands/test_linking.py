@@ -37,7 +37,9 @@ def asked(monkeypatch):
 def test_match_scores_only_candidates_and_finds_each_partner(trained_run, asked, embedder):
     left = pd.DataFrame({"id": [f"{at:03}" for at in range(40)], "name": NAMES, "maker": "acme"})
     right = pd.DataFrame({"id": range(40), "title": [name.upper() for name in NAMES[::-1]]})
-    found = pairtune.match(trained_run, left, right, candidates=5, embedder=embedder).to_frame()
+    found = pairtune.match(
+        trained_run, left, right, candidates=5, embedder=embedder, text_a_column="name,maker"
+    ).to_frame()
     assert dict(zip(found["id_a"], found["id_b"], strict=True)) == {
         f"{at:03}": str(39 - at) for at in range(40)
     }

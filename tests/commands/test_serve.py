@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -26,6 +27,12 @@ KEY, QUERY = "a-test-key", "red green"
 TEXTS = ["ship bus", "apple pear plum", "blue black", "lemon truck"]
 PAIRS = [row[:2] for row in made_up_rows(6, seed=7)]
 HOSTILE = '<img src=x onerror="alert(1)"></td><script>alert(2)</script>'
+
+
+def awaited(coroutine):
+    """In another thread, since the browser's driver keeps an event loop in this one."""
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(asyncio.run, coroutine).result()
 
 
 class Server:
@@ -201,7 +208,7 @@ def test_the_page_shows_hostile_text_as_text(server, browser):
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs SIGTERM")
 def test_a_full_queue_refuses_and_sigterm_finishes_what_is_in_hand(trained_run):
-    body = json.dumps({"inputs": ["a secret", "apple pear"]}).encode()
+    body = json.dumps({"inputs": ["red secret", "apple pear plum grape"]}).encode()
     with serving(trained_run, "--max_queue", "1", "--threshold", "1") as server:
         link, answer = server.begin(len(body))
         assert b"100 Continue" in answer
@@ -265,7 +272,7 @@ def test_waiting_requests_share_a_batch_and_a_bad_one_fails_alone(trained_run):
         go.set()
         return await asyncio.gather(alone, *others, return_exceptions=True)
 
-    _, apple, bad, ship = asyncio.run(scenario())
+    _, apple, bad, ship = awaited(scenario())
     assert sizes[:2] == [1, 3]
     assert isinstance(bad, MemoryError)
     assert (apple.argmax(), ship.argmax()) == (1, 0)
@@ -277,7 +284,7 @@ def test_every_kind_of_run_is_served(request, kind):
     scorer, model = open_scorer(run, Scoring()), pairtune.load(run)
     service = Service(Batcher(scorer), scorer.applied(scorer.task, Scoring()), "run", 9)
     rows = [[text] if scorer.spec.single_text else [QUERY, text] for text in TEXTS]
-    answers = asyncio.run(service.predict(Predict(inputs=rows)))
+    answers = awaited(service.predict(Predict(inputs=rows)))
     if kind == "tagging":
         assert [[each["label"] for each in row] for row in answers] == model.predict(TEXTS)
     else:
@@ -286,4 +293,4 @@ def test_every_kind_of_run_is_served(request, kind):
         )
     if scorer.spec.single_text:
         with pytest.raises(pairtune.PairtuneError, match="cannot rank"):
-            asyncio.run(service.rerank(Rerank(query=QUERY, texts=TEXTS)))
+            awaited(service.rerank(Rerank(query=QUERY, texts=TEXTS)))

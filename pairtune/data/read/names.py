@@ -61,6 +61,9 @@ _TRAIT = re.compile(
     r"|position|version|batch|group|month|day|size|words|tokens|chars|views|votes|round|turn)"
     r"|(n|num) .*"
 )
+WORDS = re.compile(r".*(token|word)s?")
+TAGS = [re.compile(each) for each in (r"(tag|label)s?", r"ner.*|upos", r".*(tag|label|slot)s")]
+"""From the surest down."""
 QUERY_IDS = {"queryid", "qid", "questionid", "groupid", "topicid", "queryno"}
 _ID = re.compile(
     r"(.* )?(id|ids|idx|index|uid|guid|uuid|key)( ?\d+| [ab])?|id .*|[qpds]id ?\d*|unnamed 0.*"
@@ -134,6 +137,7 @@ def names_aside(name: str) -> bool:
 
 
 _KNOWN = {*HALVES, *FIRST, *SECOND, *SINGLE, *CLASSES, *SCORES, "id", "idx", "index", "stance"}
+_KNOWN |= {"tokens", "words", "tags", "nertags", "postags", "upos", "slots"}
 
 
 def is_known(name: str) -> bool:

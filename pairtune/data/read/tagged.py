@@ -16,10 +16,6 @@ from pairtune.data.read.table import Row, Table, cell_text, counted, is_nested
 from pairtune.utils.errors import PairtuneError
 
 SPAN_TAG = re.compile(r"O|[BIESLUM]([-_].+)?", re.IGNORECASE)
-_WORD_NAME = re.compile(r".*(token|word)s?")
-_TAG_NAMES = [
-    re.compile(each) for each in (r"(tag|label)s?", r"ner.*|upos", r".*(tag|label|slot)s")
-]
 _QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|[^\s,]++""", re.DOTALL)
 _BRACKETED = re.compile(r"""\[\s*(['"].*['"]|[-\d\s,]*)\s*\]""", re.DOTALL)
 _SAMPLE = 200
@@ -89,13 +85,13 @@ def tagged_columns(source: str, body: Body, aim: Aim) -> Columns | None:
         return found
 
     def tag_rank(at: int) -> int:
-        named = [rank for rank, name in enumerate(_TAG_NAMES) if name.fullmatch(keys[at])]
+        named = [rank for rank, name in enumerate(known.TAGS) if name.fullmatch(keys[at])]
         spans = lists[at].share(SPAN_TAG.fullmatch) > 0.95
-        return min(named, default=len(_TAG_NAMES) + (not spans))
+        return min(named, default=len(known.TAGS) + (not spans))
 
     def tags_of(words: int) -> list[int]:
         def could_be(at: int) -> bool:
-            tags, named = lists[at], tag_rank(at) <= len(_TAG_NAMES)
+            tags, named = lists[at], tag_rank(at) <= len(known.TAGS)
             varied = len({len(row) for row in tags.rows if row}) > 1
             if not (named or at == given.get("label")):
                 few = 2 * len({*tags.items}) < len({*lists[words].items})
@@ -112,7 +108,7 @@ def tagged_columns(source: str, body: Body, aim: Aim) -> Columns | None:
 
     given = told("text_a", "text_b", "label")
     choices = [at for at in range(body.width) if lists[at].are_words and tag_rank(at) > 3]
-    choices.sort(key=lambda at: (not lists[at].are_lists, not _WORD_NAME.fullmatch(keys[at])))
+    choices.sort(key=lambda at: (not lists[at].are_lists, not known.WORDS.fullmatch(keys[at])))
     if (
         last := given.get("text_b", given.get("text_a") if options.single_text else None)
     ) is not None:
