@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from runs import record_of
-from tiny import made_up_rows
+from tiny import TINY_BERT, made_up_rows
 
 import pairtune
 from pairtune import PairtuneError
@@ -88,8 +88,9 @@ def test_a_symmetric_model_gives_exactly_the_same_score_either_way(train, tmp_pa
     )
 
 
-def test_flips_and_one_sided_labels_are_reported(trained_run):
+def test_flips_and_one_sided_labels_are_reported(train, tmp_path):
     """The made-up label follows the second text alone."""
+    trained_run = train(tmp_path, model=TINY_BERT, learning_rate=1e-3).output_dir
     dev, model = [row[:2] for row in made_up_rows(24, seed=1)], pairtune.load(trained_run)
     flips = np.mean(np.array(model.predict(dev)) != model.predict([pair[::-1] for pair in dev]))
     record = record_of(trained_run)

@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from tiny import made_up_rows
 
@@ -275,7 +276,8 @@ def test_waiting_requests_share_a_batch_and_a_bad_one_fails_alone(trained_run):
     _, apple, bad, ship = awaited(scenario())
     assert sizes[:2] == [1, 3]
     assert isinstance(bad, MemoryError)
-    assert (apple.argmax(), ship.argmax()) == (1, 0)
+    wanted = scorer.outputs(Pairs.of([QUERY] * 2, ["apple", "ship"]))
+    assert np.vstack([apple, ship]) == pytest.approx(wanted, abs=1e-5)
 
 
 @pytest.mark.parametrize("kind", ["regression", "ranking", "bi", "single", "tagging"])

@@ -1,0 +1,123 @@
+"""Race `pairtune serve` against infinity-emb, on the loopback address.
+
+python utils/benchmark_serving.py --data_dir MRPC --infinity ENV/bin/infinity_emb
+"""
+
+import asyncio
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from itertools import count
+from urllib.request import urlopen
+
+import numpy as np
+import psutil
+import tyro
+
+from pairtune.data.read.settings import Reading
+from pairtune.data.splits import read_splits
+from pairtune.utils.console import silence, table
+
+
+@dataclass
+class Race:
+    """Each client sends its next request as soon as it has an answer."""
+
+    data_dir: str | None = None
+    model: str = "cross-encoder/ms-marco-MiniLM-L6-v2"
+    infinity: str | None = None
+    """Its program, from an environment of its own."""
+    engine: str = "torch"
+    """Infinity's."""
+    texts: int = 4
+    """In each request."""
+    clients: tuple[int, ...] = (1, 32)
+    requests: int = 400
+    soak: int = 0
+    """In place of the race, send this many requests and print the memory ten times."""
+
+
+@contextmanager
+def _server(command: list[str]) -> Iterator[tuple[int, psutil.Process]]:
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    quiet = os.environ | {"DO_NOT_TRACK": "1", "INFINITY_ANONYMOUS_USAGE_STATS": "0"}
+    flags = ["--host", "127.0.0.1", "--port", str(port), "--device", "cpu"]
+    with subprocess.Popen([*command, *flags], env=quiet, stdout=subprocess.DEVNULL) as process:
+        try:
+            while process.poll() is None:
+                with suppress(OSError), urlopen(f"http://127.0.0.1:{port}/health", timeout=5):
+                    break
+                time.sleep(0.5)
+            yield port, psutil.Process(process.pid)
+        finally:
+            process.terminate()
+
+
+async def _load(port: int, path: str, bodies: Iterator[bytes], clients: int) -> list[float]:
+    """Each request's seconds. The client is a bare one, since it shares the server's cores."""
+    head = f"POST {path} HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Type: application/json\r\n"
+    waits = []
+
+    async def client() -> None:
+        reader, writer = await asyncio.open_connection("127.0.0.1", port)
+        for body in bodies:
+            started = time.perf_counter()
+            writer.write(f"{head}Content-Length: {len(body)}\r\n\r\n".encode() + body)
+            answer = (await reader.readuntil(b"\r\n\r\n")).lower()
+            content = await reader.readexactly(int(answer.split(b"content-length:")[1].split()[0]))
+            if answer.split()[1] != b"200":
+                raise SystemExit(content.decode())
+            waits.append(time.perf_counter() - started)
+        writer.close()
+
+    await asyncio.gather(*(client() for _ in range(clients)))
+    return waits
+
+
+def main(race: Race) -> None:
+    with silence():
+        pairs = read_splits(race.data_dir, Reading()).train
+    assert pairs and pairs.text_b
+    queries, texts, numbers = pairs.text_a, pairs.text_b, count()
+
+    def bodies(requests: int) -> Iterator[bytes]:
+        """No two are the same, so that no cache of answers helps."""
+        for _, at in zip(range(requests), numbers, strict=False):
+            documents = [texts[(at * race.texts + k) % len(texts)] for k in range(race.texts)]
+            query = f"{queries[at % len(queries)]} {at}"
+            yield json.dumps({"query": query, "documents": documents}).encode()
+
+    ours = [sys.executable, "-m", "pairtune", "serve", "--checkpoint", race.model]
+    if race.soak:
+        with _server(ours) as (port, process):
+            for tenth in range(1, 11):
+                asyncio.run(_load(port, "/v1/rerank", bodies(race.soak // 10), max(race.clients)))
+                memory = process.memory_info().rss / 2**20
+                print(f"{tenth * race.soak // 10:,} requests: {memory:,.0f} MiB", flush=True)
+        return
+    servers = {"pairtune": (ours, "/v1/rerank")}
+    if race.infinity:
+        theirs = [race.infinity, "v2", "--model-id", race.model, "--engine", race.engine]
+        servers["infinity-emb"] = [*theirs, "--log-level", "error"], "/rerank"
+    rows = [["server", "clients", "pairs/s", "p50, ms", "p99, ms"]]
+    for name, (command, path) in servers.items():
+        with _server(command) as (port, _):
+            for clients in race.clients:
+                asyncio.run(_load(port, path, bodies(20 + clients), clients))
+                started = time.perf_counter()
+                waits = asyncio.run(_load(port, path, bodies(race.requests), clients))
+                speed = len(waits) * race.texts / (time.perf_counter() - started)
+                figures = [speed, *1000 * np.percentile(waits, [50, 99])]
+                rows.append([name, str(clients), *(f"{each:,.0f}" for each in figures)])
+    print(table(rows))
+
+
+if __name__ == "__main__":
+    main(tyro.cli(Race, use_underscores=True))
