@@ -67,7 +67,8 @@ class Runner:
 
     @torch.no_grad()
     def _run(self, tokens: Tokens, rows: np.ndarray | None, width: int) -> np.ndarray:
-        self.network.eval()
+        if self.network.training:  # Walking its modules would slow a single pair.
+            self.network.eval()
         rows = np.arange(len(tokens)) if rows is None else rows
         count = tokens.lengths[rows].sum() if self.network.per_token else len(rows)
         result, filled = np.empty((count, width), np.float32), 0
