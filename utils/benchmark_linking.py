@@ -54,9 +54,8 @@ def main(options: Options) -> None:
             Curve.of(*cosines(splits.dev)).choose(None),
             cosines(splits.test),
         )
-        print(
-            f"Cosine over {threshold:.3f}: {in_words(precision_and_recall(found >= threshold, truth))}"
-        )
+        scores = precision_and_recall(found >= threshold, truth)
+        print(f"Cosine over {threshold:.3f}: {in_words(scores)}")
 
 
 if __name__ == "__main__":

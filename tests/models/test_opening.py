@@ -63,6 +63,6 @@ def test_the_largest_products_do_not_saturate(fixed):
 
 
 def test_evaluate_says_how_many_labels_int8_changed(trained_run):
-    assert "int8 changes" in str(pairtune.evaluate(trained_run, precision="int8"))
+    assert "Against fp32, int8 changed" in str(pairtune.evaluate(trained_run, precision="int8"))
     with pytest.raises(PairtuneError, match="runs packed"):
         pairtune.load(trained_run, precision="int8", packed=False)
