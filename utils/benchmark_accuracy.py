@@ -2,7 +2,7 @@
 
     python utils/benchmark_accuracy.py --data SETS --only 'base/*' 'fast/mrpc'
 
-SETS holds a folder for each data set: mrpc, rte, sick, qqp, covid_zh, stsb and wikiqa.
+SETS holds a folder for each data set that docs/accuracy.md lists.
 A row is named RECIPE/SET. With no network, --models FOLDER holds each model as FOLDER/NAME.
 """
 
@@ -27,6 +27,7 @@ MINILM = {"model": "sentence-transformers/all-MiniLM-L6-v2", "preset": "fast"}
 TINY = {"model": "google/bert_uncased_L-2_H-128_A-2"}
 NLI = {"model": "cross-encoder/nli-deberta-v3-base", "preset": "best"}
 CHINESE = {"model": "google-bert/bert-base-chinese"}
+MULTILINGUAL = {"model": "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"}
 USUAL = {"learning_rate": 2e-5, "epochs": 3, "warmup": 0}
 STOCK = {"packed": False, "kernels": False}
 THREE = ("mrpc", "rte", "sick")
@@ -49,6 +50,11 @@ RECIPES: dict[str, tuple[dict[str, Any], tuple[str, ...]]] = {
     "reranker": ({"model": "cross-encoder/ms-marco-MiniLM-L6-v2"}, ("wikiqa",)),
     "chinese": (CHINESE, ("covid_zh",)),
     "chinese-usual": (CHINESE | USUAL, ("covid_zh",)),
+    "cased": ({"model": "google-bert/bert-base-cased"}, ("wnut17",)),
+    "multilingual": (MULTILINGUAL, ("mlqe_ro_en",)),
+    "multilingual-single": (MULTILINGUAL | {"single_text": True}, ("mlqe_ro_en",)),
+    "fast-memory": (MINILM | {"memory_tokens": 20}, ("sick",)),
+    "lstm": ({"model": "lstm"}, ("sick",)),
     "base-suspects": (BERT, ("sick",)),
     "fast-suspects": (MINILM, ("sick",)),
 }
