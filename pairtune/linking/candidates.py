@@ -15,7 +15,6 @@ from pairtune.data.tokens.sequences import Limits
 from pairtune.models.opening import Opened, open_embedder
 from pairtune.models.record import locate
 from pairtune.models.scoring import Scorer
-from pairtune.training.start import sentence_encoder
 from pairtune.utils.console import Progress, note, silence, warn
 from pairtune.utils.errors import PairtuneError
 
@@ -33,6 +32,8 @@ def choose_embedder(
         return None
     if name is None and scorer and scorer.spec.encoder == "bi":
         return scorer.members[0]
+    from pairtune.training.start import sentence_encoder
+
     chosen = name or sentence_encoder(detect_language(Pairs.of(list(texts), None)))
     hardware = choose_hardware(replace(running, packed=True))
     try:

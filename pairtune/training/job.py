@@ -327,7 +327,8 @@ def _refuse_misfits(config: Config, task: Task, labelled: dict[str, Pairs]) -> N
             raise PairtuneError(f"{flag} needs two texts a row, but {train.source} has one.")
     if config.symmetric and task.kind.by_query:
         raise PairtuneError("--symmetric cannot rank, since a query and its answer have an order.")
-    require_decidable(config, task, labelled["dev"])
+    if "dev" in labelled:
+        require_decidable(config, task, labelled["dev"])
 
 
 def _engine_line(facts: Mapping[str, object]) -> str:

@@ -95,8 +95,8 @@ def test_flips_and_one_sided_labels_are_reported(train, tmp_path):
     flips = np.mean(np.array(model.predict(dev)) != model.predict([pair[::-1] for pair in dev]))
     record = record_of(trained_run)
     assert 0 < record["swapped"]["flipped"] / 24 == pytest.approx(flips)
-    baselines = pairtune.evaluate(trained_run)["test"]["baselines"]
-    assert baselines["text_b_only"]["accuracy"] == 1 > baselines["text_a_only"]["accuracy"]
+    test = pairtune.evaluate(trained_run)["test"]
+    assert test["text_b_only_accuracy"] == 1 > test["text_a_only_accuracy"]
 
 
 def test_subgroups_score_as_files_of_their_own_would(trained_run):

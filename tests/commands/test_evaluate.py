@@ -23,7 +23,8 @@ def record_of(run):
 def assert_own_scores(result, run):
     for split in ("dev", "test"):
         for name, value in record_of(run)[split].items():
-            assert result[split][name] == pytest.approx(value, rel=1e-3, abs=1e-5), name
+            stored = np.array(value, dtype=float)  # JSON has null for an undefined score.
+            np.testing.assert_allclose(result[split][name], stored, 1e-3, 1e-5, err_msg=name)
 
 
 def train(data, folder, model, **settings):

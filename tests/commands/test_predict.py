@@ -169,7 +169,7 @@ def test_load_takes_pairs_in_any_container(model, logits, single_run):
         ("pairs.csv", "pairtune.predict"),
         ([("a", "b", "c")], "takes pairs"),
         ([("a", "b"), ("a", np.nan)], "Item 1 has nan"),
-        ([{"text_a": "a", "text_b": "b"}], "takes pairs"),
+        ([{"only": "a"}], "only"),
         (None, "not a list"),
     ],
 )

@@ -95,7 +95,7 @@ def test_a_bi_encoder_gives_sentence_transformers_vectors_and_encodes_texts_once
     texts = ["apple pear", "red " * 400, "train"]
     frame = pd.DataFrame([(a, b) for a in texts for b in texts], columns=["text_a", "text_b"])
     scorer = open_scorer(bi_run, Scoring(packed=packed, device="cpu"))
-    runner, counts = scorer.members[0].__self__, []
+    runner, counts = scorer.members[0].outputs.__self__, []
     encode = runner.network.encode
     runner.network.encode = lambda inputs: counts.append(inputs.shape.sequences) or encode(inputs)
     for _ in range(2):
@@ -343,5 +343,5 @@ def test_loading_never_asks_the_hub_to_convert_weights(trained_run, monkeypatch)
     from transformers.utils import is_env_variable_true
 
     monkeypatch.delenv("DISABLE_SAFETENSORS_CONVERSION", raising=False)
-    pairtune.load(trained_run)
+    pairtune.load(trained_run, packed=False)
     assert is_env_variable_true("DISABLE_SAFETENSORS_CONVERSION")

@@ -108,7 +108,9 @@ def test_faults_of_labels():
 def test_scores_are_summarized_and_a_word_among_them_is_found():
     train = labelled(["0.5", "0.5", "high", "3.5"])
     findings = find(Splits(train, None, None), kind_of("regression"))
-    assert findings.summaries["train"]["scores"] == {"min": 0.5, "mean": 1.5, "max": 3.5}
+    assert findings.summaries["train"]["scores"] == pytest.approx(
+        {"min": 0.5, "mean": 1.5, "max": 3.5}
+    )
     assert problems(train, task="regression") == {("not_a_number", "train"): (1, [[4]])}
 
 

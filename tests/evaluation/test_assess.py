@@ -45,7 +45,8 @@ def test_the_commonest_label_is_never_below_chance():
 
 def test_a_class_that_is_never_predicted_gets_a_warning():
     truth, task = [0, 1, 2] * 10, Classification(("0", "1", "2"))
-    (warning,) = assessed(truth, np.eye(3)[[0, 1, 1] * 10], task=task).warnings
+    outputs = np.eye(3)[[0, 1, 1] * 10]
+    (warning,) = assessed(truth, outputs, task=task, word_baseline=False).warnings
     assert "never predicts '2', the label of 10 of the rows" in warning
 
 
@@ -68,16 +69,18 @@ def test_word_overlap_learns_with_and_without_spaces(first, joint):
         return replace(labelled(labels), text_a=[*map(joint.join, a)], text_b=[*map(joint.join, b)])
 
     for train in (pairs(100), None):
-        assert (
-            baseline_models.word_scores(TWO, train, {"test": pairs(60)})["test"]["accuracy"] > 0.9
-        )
+        found = baseline_models.word_baselines(TWO, train, {"test": pairs(60)})
+        assert found["word_overlap"]["test"]["accuracy"] > 0.9
 
 
 def test_cross_validation_never_scores_a_row_that_it_learnt():
     labels = np.random.default_rng(0).integers(2, size=200)
     pairs = replace(labelled(labels), text_a=[f"word{row}" for row in range(200)], text_b=None)
-    assert baseline_models.word_scores(TWO, pairs, {"file": pairs})["file"]["accuracy"] > 0.95
-    assert baseline_models.word_scores(TWO, None, {"file": pairs})["file"]["accuracy"] < 0.65
+    seen, unseen = (
+        baseline_models.word_baselines(TWO, train, {"file": pairs})["word_counts"]["file"]
+        for train in (pairs, None)
+    )
+    assert seen["accuracy"] > 0.95 and unseen["accuracy"] < 0.65
 
 
 def test_the_temperature_undoes_overconfidence():

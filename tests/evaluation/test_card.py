@@ -37,6 +37,7 @@ def test_a_local_model_and_odd_labels(trained_run, tmp_path):
     record = read_record(trained_run)
     record = record.but(config=replace(record.config, model=str(tmp_path)))
     labels = ("<b>a|b</b>\n# c", "not_same")
+    (tmp_path / "config.json").write_bytes((trained_run / "best" / "config.json").read_bytes())
     write_card(tmp_path, record, Spec(task="classification", labels=labels, max_length=128))
     card = ModelCard.load(tmp_path / "README.md")
     assert card.data.base_model is None and tmp_path.name not in card.content

@@ -90,7 +90,8 @@ def test_two_processes_match_one_and_use_each_row_once(job, name):
     train, dev, test = SIZES[name]
     assert trained == sorted([*range(train)] * 2)
     scored = [sorted(a + b) for a, b in zip(first["scored"], second["scored"], strict=True)]
-    assert scored == [[*range(dev)]] * 3 + [[*range(test)]]
+    # The last pass is over dev with its texts swapped.
+    assert scored == [[*range(dev)]] * 3 + [[*range(test)], [*range(dev)]]
 
 
 def test_one_process_resumes_as_two(job):

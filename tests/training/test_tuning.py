@@ -138,7 +138,9 @@ def test_search_starts_from_the_recipe_keeps_its_time_and_never_sees_test(
     assert len(step_clock) == 120 + 12 and len(trials) >= 9
     assert trials[0]["settings"] == {"learning_rate": 4e-4, "layer_decay": 0.8}
     assert not all(trial["complete"] for trial in trials)
-    assert all(tokens is scored[0] for tokens in scored[:-1]) and scored[-1] is not scored[0]
+    *searched, test, swapped_dev = scored
+    assert all(tokens is scored[0] for tokens in searched)
+    assert test is not scored[0] and len(swapped_dev) == len(scored[0])
 
     best = max(max((d["accuracy"], -d["loss"]) for d in t["dev"]) for t in trials if t["complete"])
     assert (run.dev["accuracy"], -run.dev["loss"]) == pytest.approx(best)
