@@ -125,7 +125,7 @@ def _split_head(
 
     def under_title(at: int) -> bool:
         """Whether this is a header, and the rows above it are titles as wide as the table."""
-        if not all(map(is_short, texts[at])) or not stands_out(at):
+        if filled[at] < filled[widest] or not all(map(is_short, texts[at])) or not stands_out(at):
             return False
         return not any(map(Shape(below(at), usual).fits, texts[widest:at]))
 
