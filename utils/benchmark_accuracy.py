@@ -53,7 +53,7 @@ RECIPES: dict[str, tuple[dict[str, Any], tuple[str, ...]]] = {
     "cased": ({"model": "google-bert/bert-base-cased"}, ("wnut17",)),
     "multilingual": (MULTILINGUAL, ("mlqe_ro_en",)),
     "multilingual-single": (MULTILINGUAL | {"single_text": True}, ("mlqe_ro_en",)),
-    "fast-memory": (MINILM | {"memory_tokens": 20}, ("sick",)),
+    "tiny-memory": (TINY | {"memory_tokens": 20}, ("sick",)),
     "lstm": ({"model": "lstm"}, ("sick",)),
     "base-suspects": (BERT, ("sick",)),
     "fast-suspects": (MINILM, ("sick",)),
