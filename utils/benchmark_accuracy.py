@@ -28,6 +28,7 @@ TINY = {"model": "google/bert_uncased_L-2_H-128_A-2"}
 NLI = {"model": "cross-encoder/nli-deberta-v3-base", "preset": "best"}
 CHINESE = {"model": "google-bert/bert-base-chinese"}
 MULTILINGUAL = {"model": "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"}
+MCC = {"metric": "mcc"}
 USUAL = {"learning_rate": 2e-5, "epochs": 3, "warmup": 0}
 STOCK = {"packed": False, "kernels": False}
 THREE = ("mrpc", "rte", "sick")
@@ -51,8 +52,8 @@ RECIPES: dict[str, tuple[dict[str, Any], tuple[str, ...]]] = {
     "chinese": (CHINESE, ("covid_zh",)),
     "chinese-usual": (CHINESE | USUAL, ("covid_zh",)),
     "cased": ({"model": "google-bert/bert-base-cased"}, ("wnut17",)),
-    "multilingual": (MULTILINGUAL, ("mlqe_ro_en",)),
-    "multilingual-single": (MULTILINGUAL | {"single_text": True}, ("mlqe_ro_en",)),
+    "multilingual": (MULTILINGUAL | MCC, ("mlqe_ro_en",)),
+    "multilingual-single": (MULTILINGUAL | MCC | {"single_text": True}, ("mlqe_ro_en",)),
     "tiny-memory": (TINY | {"memory_tokens": 20}, ("sick",)),
     "lstm": ({"model": "lstm"}, ("sick",)),
     "base-suspects": (BERT, ("sick",)),
