@@ -87,7 +87,9 @@ class Peers:
 
         path = self.folder / "onnx" / "fused.onnx"
         if not path.exists():
-            fused = optimize_model(str(path.with_name("model.onnx")), "bert", opt_level=0)
+            # Attention is fused only when given these sizes, which it cannot read off the graph.
+            sizes = self.model.config.num_attention_heads, self.model.config.hidden_size
+            fused = optimize_model(str(path.with_name("model.onnx")), "bert", *sizes, opt_level=0)
             fused.save_model_to_file(str(path))
         if precision == "int8":
             source, path = path, path.with_name("int8.onnx")
