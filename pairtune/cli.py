@@ -16,8 +16,9 @@ import tyro
 
 import pairtune
 from pairtune.config import Config
-from pairtune.utils.console import complain, say
+from pairtune.utils.console import say
 from pairtune.utils.errors import Interrupted, PairtuneError
+from pairtune.utils.log import logger
 from pairtune.utils.settings import with_file
 
 __all__ = ["main"]
@@ -45,12 +46,12 @@ def main(argv: Sequence[str] | None = None, config: Config | None = None) -> int
     try:
         _run(args[0], args[1:], config)
     except PairtuneError as error:
-        complain(f"Error: {error}")
+        logger.error(f"Error: {error}")
         return 2
     except Interrupted as stop:
         return 128 + stop.signal
     except KeyboardInterrupt:
-        complain("Stopped.")
+        logger.error("Stopped.")
         return 128 + signal.SIGINT
     except BrokenPipeError:
         pass  # The reader, such as `head`, has what it wanted.

@@ -28,7 +28,7 @@ def token_cache(tmp_path_factory):
 def float32_on_any_cpu():
     """The tolerances are float32's, so bf16 is used only where a test asks for it."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("pairtune.models.hardware._cpu_has_bf16", lambda: False)
+        patch.setattr("pairtune.models.devices._cpu_has_bf16", lambda: False)
         yield
 
 

@@ -12,7 +12,7 @@ from pairtune import Config
 from pairtune.data.tokens.tokenizer import load_tokenizer
 from pairtune.models.bi_encoder import named_weights
 from pairtune.models.build import build_network
-from pairtune.models.hardware import Hardware
+from pairtune.models.devices import Hardware
 from pairtune.models.loading import load_pretrained
 from pairtune.models.spec import Spec
 from pairtune.training.distributed import World

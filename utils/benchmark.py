@@ -29,7 +29,7 @@ from benchmark_peers import Work
 
 from pairtune import Config
 from pairtune.data.splits import read_splits
-from pairtune.models.hardware import choose_hardware
+from pairtune.models.devices import choose_hardware
 from pairtune.utils.console import table
 
 BERT = "google-bert/bert-base-uncased"

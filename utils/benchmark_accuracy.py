@@ -20,7 +20,7 @@ import tyro
 from benchmark_labels import distilling, few_labels, suggesting
 
 import pairtune
-from pairtune.utils.console import silence
+from pairtune.utils.log import quiet
 
 BERT = {"model": "google-bert/bert-base-uncased", "preset": "base"}
 MINILM = {"model": "sentence-transformers/all-MiniLM-L6-v2", "preset": "fast"}
@@ -143,7 +143,7 @@ def main(options: Options) -> None:
             if not any(fnmatch(f"{recipe}/{name}", pattern) for pattern in options.only):
                 continue
             began = time.perf_counter()
-            with silence():
+            with quiet():
                 if recipe.endswith("suspects"):
                     result = suspects_row(options.data / name, settings)
                 elif study := STUDIES.get(recipe):

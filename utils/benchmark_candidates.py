@@ -14,7 +14,7 @@ from pairtune.config import Running
 from pairtune.data.read.settings import Reading
 from pairtune.data.splits import read_splits
 from pairtune.linking.candidates import choose_embedder, find_candidates
-from pairtune.utils.console import silence
+from pairtune.utils.log import quiet
 
 
 @dataclass
@@ -27,7 +27,7 @@ class Search:
 
 
 def main(search: Search) -> None:
-    with silence():
+    with quiet():
         splits = read_splits(search.data_dir, Reading()).items()
     texts = [text.split() for _, pairs in splits for text in [*pairs.text_a, *(pairs.text_b or ())]]
     rng, copies = random.Random(0), search.records // 10

@@ -27,7 +27,8 @@ from benchmark import BERT
 import pairtune
 from pairtune.data.splits import read_splits
 from pairtune.models.onnx_export import write_onnx
-from pairtune.utils.console import silence, table
+from pairtune.utils.console import table
+from pairtune.utils.log import quiet
 
 os.environ["CI"] = "true"  # OpenVINO and NNCF then send no telemetry.
 
@@ -167,7 +168,7 @@ def race(peers: Peers, precision: str, sets: dict[str, Pairs], rounds: int) -> l
 
 
 def main(options: Options) -> None:
-    with silence():
+    with quiet():
         train = read_splits(options.data_dir, pairtune.Config()).train
     assert train and train.text_b
     short = list(zip(train.text_a, train.text_b, strict=True))
@@ -176,7 +177,7 @@ def main(options: Options) -> None:
     cpu = torch.cpu.get_capabilities()["cpu_name"]
     print(f"{cpu}, {torch.get_num_threads()} threads, torch {torch.__version__}")
     for name in options.only:
-        with tempfile.TemporaryDirectory() as folder, silence():
+        with tempfile.TemporaryDirectory() as folder, quiet():
             Path(folder, "onnx").mkdir()
             peers, sets = Peers(MODELS[name], Path(folder), short[-32:]), {}
             for kind, pairs in {"short": short, "long": long}.items():

@@ -22,7 +22,8 @@ import tyro
 
 from pairtune.data.read.settings import Reading
 from pairtune.data.splits import read_splits
-from pairtune.utils.console import silence, table
+from pairtune.utils.console import table
+from pairtune.utils.log import quiet
 
 
 @dataclass
@@ -82,7 +83,7 @@ async def _load(port: int, path: str, bodies: Iterator[bytes], clients: int) -> 
 
 
 def main(race: Race) -> None:
-    with silence():
+    with quiet():
         pairs = read_splits(race.data_dir, Reading()).train
     assert pairs and pairs.text_b
     queries, texts, numbers = pairs.text_a, pairs.text_b, count()

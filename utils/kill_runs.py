@@ -26,7 +26,7 @@ from safetensors.numpy import load_file
 
 import pairtune
 from pairtune.models.weights import is_whole
-from pairtune.utils.console import silence
+from pairtune.utils.log import quiet
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ def launch(options: Options, folder: Path) -> int:
         return child
     status = 1
     try:
-        with silence():
+        with quiet():
             pairtune.train(
                 options.data_dir,
                 model=options.model,

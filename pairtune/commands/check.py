@@ -20,8 +20,9 @@ from pairtune.data.read.reader import tell
 from pairtune.data.read.settings import Reading
 from pairtune.data.splits import complete, read_splits
 from pairtune.tasks import TaskFlag, choose_task, kind_of, task_name
-from pairtune.utils.console import show_json, silence
+from pairtune.utils.console import show_json
 from pairtune.utils.errors import PairtuneError
+from pairtune.utils.log import quiet
 from pairtune.utils.result import Result
 from pairtune.utils.settings import Count, settings
 from pairtune.utils.wording import excerpt, printable
@@ -107,7 +108,7 @@ def check(path: Any = None, **settings: Any) -> Result:
         )
     findings, first = find(named, kind_of(task)), next(iter(named))
     try:
-        with silence():
+        with quiet():
             # --max_rows cuts the splits after the hold-out, which needs the whole file.
             ready = (
                 read_splits(source, options, kind=kind)

@@ -22,8 +22,9 @@ from pairtune.models.scoring import Scorer, open_scorer
 from pairtune.tasks import TaskFlag
 from pairtune.tasks.base import Task
 from pairtune.tasks.metrics import Tally, figure
-from pairtune.utils.console import note, table, warn
+from pairtune.utils.console import table
 from pairtune.utils.errors import PairtuneError
+from pairtune.utils.log import logger
 from pairtune.utils.result import Result
 from pairtune.utils.settings import settings
 from pairtune.utils.wording import count
@@ -80,9 +81,11 @@ def compare(*checkpoints: str | Path, **settings: Any) -> "Comparison":
         raise PairtuneError("--ensemble needs a run trained with --seeds. Leave the flag out.")
     seeded = not options.ensemble and all(len(place.seeds) > 1 for place in places)
     if not seeded and not options.ensemble and any(place.seeds for place in places):
-        note("Not every side has several seeds, so each run's best/ is compared.")
+        logger.info("Not every side has several seeds, so each run's best/ is compared.")
     if split == "dev":
-        note("Comparing on dev, since there is no labelled test split. Dev also chose the epochs.")
+        logger.info(
+            "Comparing on dev, since there is no labelled test split. Dev also chose the epochs."
+        )
 
     def rows_of(scorer: Scorer) -> Pairs:
         """The same rows and labels, with the texts that this model was trained to read."""
@@ -105,7 +108,9 @@ def compare(*checkpoints: str | Path, **settings: Any) -> "Comparison":
             rows = rows or rows_of(scorer)
             scored.append(_score(scorer, task, rows, metric, options))
         if rows and (keys := trained_keys(place)) is not None and (leaks := count_seen(keys, rows)):
-            warn(f"{name} trained on {leaks:,} of these {len(pairs):,} rows, which flatters it.")
+            logger.warning(
+                f"{name} trained on {leaks:,} of these {len(pairs):,} rows, which flatters it."
+            )
         tallies = [tally for tally, _ in scored]
         scores = [each.values()[metric] for each in tallies]
         sides.append(_Side(name, tallies, scores, scored[0][1]))

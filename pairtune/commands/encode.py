@@ -9,9 +9,10 @@ from pydantic import Field
 from pairtune.data.read.settings import Reading
 from pairtune.data.splits import read_splits
 from pairtune.tasks import TaskFlag, choose_task, kind_of
-from pairtune.utils.console import table, warn
+from pairtune.utils.console import table
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.files import expand
+from pairtune.utils.log import logger
 from pairtune.utils.outputs import OutputFolder
 from pairtune.utils.result import Result
 from pairtune.utils.settings import Count, settings
@@ -83,7 +84,7 @@ def encode(
         for split, pairs in splits.items():
             tokens = cached_tokens(pairs, tokenizer, limits)
             for line in token_warnings(tokens, limits, options.model) * (split == "train"):
-                warn(line)
+                logger.warning(line)
             write_split(made / f"{split}.parquet", pairs, tokens, task)
         folder.publish(made, facts, ("train.parquet",))
     return Encoded(folder.folder, facts)

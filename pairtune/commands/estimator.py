@@ -18,8 +18,8 @@ from pairtune.commands.train import train
 from pairtune.data.pairs import Pairs
 from pairtune.models.predictor import Predictor, listed_pairs, load
 from pairtune.models.record import BEST
-from pairtune.utils.console import silence
 from pairtune.utils.errors import PairtuneError
+from pairtune.utils.log import quiet
 
 
 class _PairEstimator(BaseEstimator):
@@ -78,7 +78,7 @@ class _PairEstimator(BaseEstimator):
 
     def _train(self, X: Any, pairs: Pairs, task: str) -> None:
         settings = self.get_params(deep=False)
-        output = nullcontext() if settings.pop("verbose") else silence()
+        output = nullcontext() if settings.pop("verbose") else quiet()
         with _scratch() as folder, output:
             train(train=pairs, output_dir=folder, task=task, **settings)
             best = Path(folder, BEST)
@@ -95,7 +95,7 @@ class _PairEstimator(BaseEstimator):
             if not set(self._columns) <= set(X.columns):
                 raise PairtuneError(f"X needs the columns that fit saw: {self._columns}.")
             X = X[self._columns]
-        with nullcontext() if self.verbose else silence():
+        with nullcontext() if self.verbose else quiet():
             if self._predictor is None:
                 with _scratch() as folder:
                     for name, content in self._files.items():

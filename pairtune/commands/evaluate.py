@@ -18,8 +18,9 @@ from pairtune.evaluation.summary import summary, verdict
 from pairtune.models.scoring import Scorer, open_scorer
 from pairtune.tasks import TaskFlag
 from pairtune.tasks.base import Calibration, Task
-from pairtune.utils.console import note, table, warn
+from pairtune.utils.console import table
 from pairtune.utils.errors import PairtuneError
+from pairtune.utils.log import logger
 from pairtune.utils.result import Result
 from pairtune.utils.settings import in_force, settings
 
@@ -97,10 +98,12 @@ def evaluate(
         seen = 0 if keys is None else count_seen(keys, split.pairs)
         # Its training file may have changed since, or an earlier run may have seen the rows.
         if seen > split.scores.get("leaked_rows", 0):
-            warn(f"The model has trained on {seen:,} rows of {split.title}, which flatters it.")
+            logger.warning(
+                f"The model has trained on {seen:,} rows of {split.title}, which flatters it."
+            )
     with in_force(record and record.config):
         for line in assessment.warnings:
-            warn(line)
+            logger.warning(line)
     return Evaluation(assessment, options)
 
 
@@ -147,9 +150,11 @@ def _usable(train: Pairs | None, task: Task) -> Pairs | None:
         except PairtuneError:
             reason = f"The labels of {train.source} do not fit this task"
         else:
-            note(f"Baselines learn from {train.source}, and leaks are looked for there.")
+            logger.info(f"Baselines learn from {train.source}, and leaks are looked for there.")
             return train
-    note(f"{reason}, so baselines are cross-validated on the scored rows, and leaks go unchecked.")
+    logger.info(
+        f"{reason}, so baselines are cross-validated on the scored rows, and leaks go unchecked."
+    )
     return None
 
 

@@ -22,9 +22,10 @@ from pairtune.models.record import WEIGHTS, Located, locate
 from pairtune.models.scoring import open_scorer, with_reading
 from pairtune.models.spec import Spec
 from pairtune.tasks.base import Task
-from pairtune.utils.console import note, silence, table, warn
+from pairtune.utils.console import table
 from pairtune.utils.errors import PairtuneError, require
 from pairtune.utils.files import expand
+from pairtune.utils.log import logger, quiet
 from pairtune.utils.outputs import OutputFolder
 from pairtune.utils.result import Result
 from pairtune.utils.settings import settings
@@ -127,7 +128,9 @@ def _as_onnx(options: Settings, located: Located, folder: OutputFolder) -> "Expo
     spec.as_task.require_rows("An ONNX export")
     spec = with_reading(spec, located, options.single_text)
     task, pairs = spec.as_task, _check_pairs(options, spec, located)
-    note(f"Exporting {located.model}, and checking it on {len(pairs):,} rows of {pairs.source}.")
+    logger.info(
+        f"Exporting {located.model}, and checking it on {len(pairs):,} rows of {pairs.source}."
+    )
     before = _trial(options.checkpoint, pairs)
 
     with folder.scratch() as scratch:
@@ -160,7 +163,9 @@ def _as_onnx(options: Settings, located: Located, folder: OutputFolder) -> "Expo
         folder.publish(made, facts, (_MODEL,))
     result = Exported({"output": str(folder.folder), **facts}, task.metric_names[0])
     if (change := result._change()) is not None and change < -0.01:
-        warn(f"The export loses {-change:.4f} of {result._metric}. Consider leaving out --int8.")
+        logger.warning(
+            f"The export loses {-change:.4f} of {result._metric}. Consider leaving out --int8."
+        )
     return result
 
 
@@ -174,7 +179,9 @@ def _check_pairs(options: Settings, spec: Spec, located: Located) -> Pairs:
         if options.data_dir is not None:
             raise
         if not named:
-            note("The checkpoint's own data is not at hand. --data_dir or --file can name some.")
+            logger.info(
+                "The checkpoint's own data is not at hand. --data_dir or --file can name some."
+            )
         found = (
             read_pairs(options.file, options, remembered=spec.reading)
             if named
@@ -189,7 +196,7 @@ def _check_pairs(options: Settings, spec: Spec, located: Located) -> Pairs:
 
 
 def _sample(options: Settings) -> Pairs | None:
-    with silence():
+    with quiet():
         return read_splits(None, Reading(max_rows=options.max_rows)).dev
 
 
@@ -248,7 +255,7 @@ def _quantized(source: Path, target: Path, pairs: Pairs, before: _Trial) -> _Tri
         if gap <= (_FAULTY if careful else _CLOSE):
             return after
         if not careful:
-            note("The quickest int8 kernels stray from this model, so finer ones are tried.")
+            logger.info("The quickest int8 kernels stray from this model, so finer ones are tried.")
     raise PairtuneError(
         f"The int8 export is faulty: its outputs are off by {gap:.0%} of their spread. "
         "Nothing was written. Export without --int8."

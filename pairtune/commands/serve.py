@@ -13,8 +13,8 @@ from pydantic import Field
 from pairtune.config import Scoring
 from pairtune.data.pairs import Pairs
 from pairtune.models.scoring import open_scorer
-from pairtune.utils.console import note, warn
 from pairtune.utils.errors import PairtuneError, require
+from pairtune.utils.log import logger
 from pairtune.utils.result import Result
 from pairtune.utils.settings import Count, settings
 from pairtune.utils.signals import StopRequest
@@ -56,7 +56,7 @@ def serve(checkpoint: str | PathLike[str], **settings: Any) -> "Served":
         scorer = open_scorer(options.checkpoint, options)
         calibration, batcher = scorer.applied(scorer.task, options), Batcher(scorer)
         if decision := scorer.decision_for(scorer.task, options):
-            note(str(decision))
+            logger.info(str(decision))
         service = Service(batcher, calibration, str(options.checkpoint), options.max_texts)
         guard = Guard(key, int(options.max_body_mb * 1e6), options.max_queue)
         config = uvicorn.Config(
@@ -90,10 +90,14 @@ def _run(server: Any, listener: socket.socket, key: str | None) -> None:
     """The server has a thread of its own, since a notebook's already runs an event loop."""
     host, port = listener.getsockname()[:2]
     if key is None and not ipaddress.ip_address(host).is_loopback:
-        warn(f"NO KEY IS SET: anyone who can reach {host} can use this model. Set {_KEY}.")
+        logger.warning(
+            f"NO KEY IS SET: anyone who can reach {host} can use this model. Set {_KEY}."
+        )
     with StopRequest() as stop, ThreadPoolExecutor(1) as pool:
         serving = pool.submit(server.run, [listener])
-        note(f"Serving on http://{f'[{host}]' if ':' in host else host}:{port}. Ctrl-C stops it.")
+        logger.info(
+            f"Serving on http://{f'[{host}]' if ':' in host else host}:{port}. Ctrl-C stops it."
+        )
         try:
             while not wait([serving], timeout=0.1).done:
                 server.should_exit = bool(stop.signal)

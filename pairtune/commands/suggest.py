@@ -16,8 +16,8 @@ from pairtune.data.writers import defused, distinct, open_writer, output_path, p
 from pairtune.evaluation.inputs import known_keys
 from pairtune.models.record import locate
 from pairtune.models.scoring import Scorer, open_scorer
-from pairtune.utils.console import note, warn
 from pairtune.utils.errors import PairtuneError
+from pairtune.utils.log import logger
 from pairtune.utils.result import Result
 from pairtune.utils.settings import Count, settings
 from pairtune.utils.wording import count
@@ -76,15 +76,21 @@ def suggest(
     scorer = open_scorer(options.checkpoint, options)
     scorer.task.require_rows("suggest")
     if (known := known_keys(located)) is None:
-        warn(f"The data of {checkpoint} is not at hand, so rows that it has may be picked again.")
+        logger.warning(
+            f"The data of {checkpoint} is not at hand, so rows that it has may be picked again."
+        )
 
     first, shortlist = _shortlist(scorer, file, options, known)
     picked = _spread(shortlist, options.top)
     if len(picked) < options.top:
-        note(f"Only {count(len(picked), 'row')} of the pool can be picked: new, and no near copy.")
+        logger.info(
+            f"Only {count(len(picked), 'row')} of the pool can be picked: new, and no near copy."
+        )
     columns, at = _label_column(first, scorer)
     if any(str(plain(cell) or "").strip() for each in picked for cell in each.cells[at : at + 1]):
-        note(f"The pool has labels in {columns[at]!r}. They are left empty in the rows picked.")
+        logger.info(
+            f"The pool has labels in {columns[at]!r}. They are left empty in the rows picked."
+        )
     rows = [[*each.cells[:at], None, *each.cells[at + 1 :]] for each in picked]
     if path and path.suffix.lower() == ".jsonl" and "." in columns[at]:
         columns, rows = _nested(columns, rows, at)
@@ -114,7 +120,9 @@ def _shortlist(
         kept = {each.key: each for each in best[: max(1000, _SHORTLIST * options.top)]}
     assert first
     if not graded:
-        note("This model gives no probabilities, so the rows are picked for their variety alone.")
+        logger.info(
+            "This model gives no probabilities, so the rows are picked for their variety alone."
+        )
     return replace(first, rows=[]), list(kept.values())
 
 

@@ -10,8 +10,8 @@ from pydantic import Field
 from pairtune.config import Config, settle
 from pairtune.data.read.reader import with_tables
 from pairtune.data.writers import open_writer, output_path
-from pairtune.utils.console import note
 from pairtune.utils.errors import PairtuneError
+from pairtune.utils.log import logger
 from pairtune.utils.result import Result
 from pairtune.utils.settings import Count, in_force, settings
 from pairtune.utils.wording import printable
@@ -103,5 +103,5 @@ def suspects(
     if path and leads:
         with open_writer(path, list(rows[0])) as writer:
             writer.write([list(row.values()) for row in rows])
-        note(f"All {len(rows):,} rows are in {path}, most suspect first.")
+        logger.info(f"All {len(rows):,} rows are in {path}, most suspect first.")
     return SuspectRows(rows, pairs.source, pairs.unit, options.top)

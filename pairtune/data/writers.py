@@ -16,9 +16,10 @@ from types import SimpleNamespace
 from typing import Any, BinaryIO, Protocol
 
 from pairtune.data.folder import is_data, list_folder, split_named
-from pairtune.utils.console import note, show_data, warn
+from pairtune.utils.console import show_data
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.files import PARTIAL, expand, replacing, writing
+from pairtune.utils.log import logger
 from pairtune.utils.wording import count
 
 Rows = Iterable[Sequence[Any]]
@@ -211,7 +212,7 @@ class _Delimited:
 
     def finish(self) -> None:
         if self._defused:
-            note(
+            logger.info(
                 f"Put an apostrophe before {count(self._defused, 'cell')} that a spreadsheet "
                 "could take for a formula. A .jsonl or .xlsx --output keeps every text exact."
             )
@@ -303,9 +304,11 @@ class _Workbook:
         except FileCreateError as error:
             raise error.args[0] from None  # The OSError, which `replacing` explains.
         if self._cut:
-            warn(
+            logger.warning(
                 f"Cut {count(self._cut, 'cell')} to the {_CELL_CHARACTERS:,} characters that xlsx "
                 "allows. A .jsonl or .csv --output keeps them whole."
             )
         if (sheets := len(self._book.worksheets())) > 1:
-            warn(f"A sheet holds {_SHEET_ROWS:,} rows, so the table runs over {sheets} sheets.")
+            logger.warning(
+                f"A sheet holds {_SHEET_ROWS:,} rows, so the table runs over {sheets} sheets."
+            )

@@ -10,9 +10,9 @@ from pairtune.data.pairs import Pairs
 from pairtune.models.record import Located
 from pairtune.tasks.base import Task
 from pairtune.tasks.decisions import Curve, Decision
-from pairtune.utils.console import note, warn
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.files import write_json
+from pairtune.utils.log import logger
 
 
 def require_decidable(wanted: Goal, task: Task, dev: Pairs) -> None:
@@ -52,9 +52,11 @@ def store(decision: Decision, located: Located, ensemble: bool) -> None:
             write_json(path, config)
             record = record and record.but(decision=decision)
         else:
-            return note(f"pairtune did not train this model, so it stores no threshold. {instead}")
+            return logger.info(
+                f"pairtune did not train this model, so it stores no threshold. {instead}"
+            )
         if record and located.run_folder:
             record.write(located.run_folder)
     except PairtuneError as error:
-        return warn(f"{error} {instead}")
-    return note(f"Stored the threshold with {located.model}. Every command now applies it.")
+        return logger.warning(f"{error} {instead}")
+    return logger.info(f"Stored the threshold with {located.model}. Every command now applies it.")

@@ -14,9 +14,9 @@ from pairtune.data.splits import read_splits
 from pairtune.models.record import Located, Record
 from pairtune.models.spec import Spec
 from pairtune.tasks import kind_of
-from pairtune.utils.console import note, silence, warn
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.files import expand
+from pairtune.utils.log import logger, quiet
 from pairtune.utils.settings import narrow
 
 _NAME_THE_PAIRS = "Name the pairs to score with --data_dir DIR or --file FILE."
@@ -49,7 +49,9 @@ def read_inputs(
     splits = _read_uncut(data, options, spec)
     held = {"dev": splits.dev, "test": splits.test}
     if splits.train and not any(pairs and pairs.labelled() for pairs in held.values()):
-        note(f"There is no labelled dev or test split, so all of {splits.train.source} is scored.")
+        logger.info(
+            f"There is no labelled dev or test split, so all of {splits.train.source} is scored."
+        )
         return Inputs(_labelled({"file": splits.train}), training_rows(record))
     train = training_rows(record) or (splits.train and splits.train.labelled())
     return Inputs(_labelled(held), train)
@@ -139,10 +141,12 @@ def _own_splits(data: Any, options: Reading, record: Record) -> Splits | None:
         return None
     if kept := {k: v for k, v in _given(record.config).items() if k not in _given(options)}:
         flags = (f"--{name}" + f" {value}" * (value is not True) for name, value in kept.items())
-        note(f"Reading the data as the run did: {' '.join(flags)}.")
+        logger.info(f"Reading the data as the run did: {' '.join(flags)}.")
     splits = _read_as_run(data, options, record)
     if not _given(options) and (changed := _changed(splits, record)):
-        warn(f"The data has changed since the run ({', '.join(changed)}), so scores may differ.")
+        logger.warning(
+            f"The data has changed since the run ({', '.join(changed)}), so scores may differ."
+        )
     return splits
 
 
@@ -174,7 +178,7 @@ def _read_as_run(source: Any, options: Reading, record: Record) -> Splits:
 
 def _try_reading(source: Any, record: Record) -> Splits | None:
     try:
-        with silence():
+        with quiet():
             return _read_as_run(source, Reading(), record)
     except PairtuneError:
         return None
@@ -196,5 +200,7 @@ def _labelled(named: dict[str, Pairs | None]) -> dict[str, Pairs]:
         )
     for name, pairs in present.items():
         if skipped := len(pairs) - len(scored.get(name, ())):
-            note(f"{name}: {skipped:,} of {len(pairs):,} rows have no label, and are not scored.")
+            logger.info(
+                f"{name}: {skipped:,} of {len(pairs):,} rows have no label, and are not scored."
+            )
     return scored

@@ -15,8 +15,9 @@ from pairtune.data.tokens.sequences import Limits
 from pairtune.models.opening import Opened, open_embedder
 from pairtune.models.record import locate
 from pairtune.models.scoring import Scorer
-from pairtune.utils.console import Progress, note, silence, warn
+from pairtune.utils.console import Progress
 from pairtune.utils.errors import PairtuneError
+from pairtune.utils.log import logger, quiet
 
 _TOKENS = 48
 """A record's start says what it is about. Its details are left to the trigrams."""
@@ -26,7 +27,7 @@ _MOST_EXACT = 5000
 def choose_embedder(
     name: str | None, scorer: Scorer | None, texts: Sequence[str], running: Running
 ) -> Opened | None:
-    from pairtune.models.hardware import choose_hardware
+    from pairtune.models.devices import choose_hardware
 
     if name is not None and name.lower() == "none":
         return None
@@ -41,9 +42,9 @@ def choose_embedder(
     except PairtuneError as error:
         if name:
             raise
-        warn(f"Candidates are found by spelling alone, which misses paraphrases. {error}")
+        logger.warning(f"Candidates are found by spelling alone, which misses paraphrases. {error}")
         return None
-    note(f"Candidates are found by spelling, and by {chosen}. To change that: --embedder")
+    logger.info(f"Candidates are found by spelling, and by {chosen}. To change that: --embedder")
     return embedder
 
 
@@ -53,7 +54,7 @@ def embed(texts: Sequence[str], embedder: Opened) -> np.ndarray:
     with Progress("Embedding", len(texts), unit="record") as progress:
         for rows in in_blocks(len(texts)):
             block = Pairs.of(list(texts[rows.start : rows.stop]), None)
-            with silence():
+            with quiet():
                 vectors = embedder.vectors(encode(block, embedder.tokenizer, limits))
             parts.append((vectors / np.linalg.norm(vectors, axis=1)[:, None]).astype(np.float16))
             progress.advance(len(rows))

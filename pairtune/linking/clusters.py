@@ -6,7 +6,8 @@ from itertools import product
 import numpy as np
 
 from pairtune.linking.known import Link
-from pairtune.utils.console import Progress, silence
+from pairtune.utils.console import Progress
+from pairtune.utils.log import quiet
 
 _WITNESSES = 3
 
@@ -41,7 +42,7 @@ def cluster(
                 trials[a, b] = [(min(pair), max(pair)) for pair in between]
                 busy |= {a, b}
             if new := [pair for pairs in trials.values() for pair in pairs if pair not in verdicts]:
-                with silence():
+                with quiet():
                     verdicts.update(zip(new, score(np.array(new)).tolist(), strict=True))
             for (a, b), pairs in trials.items():
                 if 2 * sum(verdicts[pair] >= threshold for pair in pairs) > len(pairs):

@@ -16,8 +16,9 @@ from pairtune.linking.candidates import choose_embedder, find_candidates
 from pairtune.models.record import locate
 from pairtune.models.scoring import open_scorer
 from pairtune.tasks import tell_positive
-from pairtune.utils.console import Progress, silence
+from pairtune.utils.console import Progress
 from pairtune.utils.errors import PairtuneError
+from pairtune.utils.log import quiet
 from pairtune.utils.settings import narrow, settings
 
 _ROWS = 1000
@@ -92,7 +93,7 @@ class Judge:
             for start in range(0, len(pairs), _ROWS):
                 a, b = pairs[start : start + _ROWS].T
                 texts = Pairs.of([first[at] for at in a], [second[at] for at in b], "candidates")
-                with silence():
+                with quiet():
                     outputs = self.scorer.answers(texts)
                 found.append(self.scorer.task.scores(outputs, self._temperature))
                 progress.advance(len(a))

@@ -11,8 +11,8 @@ from pairtune.evaluation.deciding import is_positive
 from pairtune.evaluation.inputs import read_inputs
 from pairtune.linking.judge import Judge
 from pairtune.tasks.decisions import in_words, precision_and_recall
-from pairtune.utils.console import silence, warn
 from pairtune.utils.errors import PairtuneError
+from pairtune.utils.log import logger, quiet
 
 Link = tuple[int, int]
 Known = dict[str, dict[Link, bool]]
@@ -24,7 +24,7 @@ def known_pairs(judge: Judge, first: Mapping[str, int], second: Mapping[str, int
     scorer, data, known = judge.scorer, judge.options.data_dir, dict[str, dict[Link, bool]]()
     if len(scorer.task.labels) != 2:
         return known
-    with suppress(*[PairtuneError] * (data is None)), silence():
+    with suppress(*[PairtuneError] * (data is None)), quiet():
         inputs = read_inputs(data, None, Reading(), scorer.spec, scorer.located.record)
         for name, pairs in ({"train": inputs.train} | inputs.scored).items():
             if pairs and pairs.text_b:
@@ -36,7 +36,7 @@ def known_pairs(judge: Judge, first: Mapping[str, int], second: Mapping[str, int
                     if a in first and b in second
                 }
     if data is not None and not any(known.values()):
-        warn(f"No labelled pair of {data} has both its texts among these records.")
+        logger.warning(f"No labelled pair of {data} has both its texts among these records.")
     return {name: links for name, links in known.items() if any(links.values())}
 
 

@@ -5,7 +5,7 @@ import numpy as np
 from pairtune.linking.judge import Judge
 from pairtune.linking.known import Known
 from pairtune.tasks.decisions import Curve, in_words, precision_and_recall
-from pairtune.utils.console import note
+from pairtune.utils.log import logger
 
 _FEWEST_MATCHES = 30
 _LOWEST = 0.01
@@ -32,7 +32,7 @@ def threshold_for(judge: Judge, known: Known, pairs: np.ndarray, scores: np.ndar
     if options.threshold is not None or (stored and not stored.goal):
         return judge.threshold
     if sum(dev.values()) < _FEWEST_MATCHES:
-        note(
+        logger.info(
             "Too few of dev's matches are among these records to check the threshold. Candidates "
             "are hard negatives, so read the lowest scores, and raise --threshold if need be."
         )
@@ -49,7 +49,9 @@ def threshold_for(judge: Judge, known: Known, pairs: np.ndarray, scores: np.ndar
     if stored:  # What the user stored is a promise, which may only be made stricter.
         chosen = max(chosen, judge.threshold)
     before, after = (precision_and_recall(scores >= at, truth) for at in (judge.threshold, chosen))
-    note(f"On dev's candidates, the threshold {judge.threshold:.4g} has {in_words(before)}.")
+    logger.info(f"On dev's candidates, the threshold {judge.threshold:.4g} has {in_words(before)}.")
     if before != after:
-        note(f"Taking {chosen:.4g}, which has {in_words(after)}. To change that: --threshold")
+        logger.info(
+            f"Taking {chosen:.4g}, which has {in_words(after)}. To change that: --threshold"
+        )
     return chosen if before != after else judge.threshold

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from pairtune.data.writers import distinct, open_writer, plain
 from pairtune.linking.known import measured_lines
-from pairtune.utils.console import note
+from pairtune.utils.log import logger
 from pairtune.utils.result import Result
 
 if TYPE_CHECKING:
@@ -52,5 +52,5 @@ class Linked(Result):
         if as_json or self._path:
             super()._print(as_json)
         else:
-            note(str(self))
+            logger.info(str(self))
             self._write()

@@ -13,13 +13,13 @@ from torch import Tensor, nn
 
 from pairtune.data.tokens.sequences import Tokens
 from pairtune.models.bi_encoder import named_weights
-from pairtune.models.hardware import Hardware
+from pairtune.models.devices import Hardware
 from pairtune.models.network import Inputs, Network, Weight, inputs_of
 from pairtune.models.packed.encoder import PackedNetwork, architecture_of
 from pairtune.models.runner import out_of_memory
 from pairtune.models.stock import StockNetwork, last_linear, layer_lists
-from pairtune.utils.console import note
 from pairtune.utils.errors import PairtuneError
+from pairtune.utils.log import logger
 
 _CPU = torch.device("cpu")
 _SHORT_ROWS = (4, 3)
@@ -48,7 +48,9 @@ def build_network(
         except Exception as error:
             if out_of_memory(error):
                 raise
-            note(f"The packed encoder cannot run this model ({brief(error)}); using the stock one.")
+            logger.info(
+                f"The packed encoder cannot run this model ({brief(error)}); using the stock one."
+            )
     stock = StockNetwork(model, tokenizer, hardware.dtype)
     try:
         stock.prepare(max_length)

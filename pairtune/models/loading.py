@@ -27,8 +27,8 @@ from pairtune.models.spec import Spec, class_names, stored_spec
 from pairtune.models.stock import last_linear
 from pairtune.models.weights import DamagedFile, checksum, read_weights
 from pairtune.tasks import task_of_head
-from pairtune.utils.console import note
 from pairtune.utils.errors import PairtuneError
+from pairtune.utils.log import logger
 
 _USUAL_LIMIT = 512
 _HEADS = {False: "ForSequenceClassification", True: "ForTokenClassification"}
@@ -129,7 +129,7 @@ def load_pretrained(
     elif order is not None and not new:
         for parameter in last_linear(model).parameters():
             parameter.data = parameter.data[order]
-        note(f"Keeping the trained head of {name}: it fits these labels.")
+        logger.info(f"Keeping the trained head of {name}: it fits these labels.")
     else:
         last = {id(parameter) for parameter in last_linear(model).parameters()}
         new |= {key for key, tensor in named_weights(model).items() if id(tensor) in last}
@@ -138,7 +138,7 @@ def load_pretrained(
         why = f"it was trained for other labels ({shown})"
         if bi or spec.as_task.kind.scale:
             why = f"{'a bi-encoder' if bi else spec.task} always starts with a new one"
-        note(f"Replacing the head of {name}: {why}.")
+        logger.info(f"Replacing the head of {name}: {why}.")
     tensors = {key: tensor.detach() for key, tensor in named_weights(model).items()}
     names = {id(tensor): key for key, tensor in named_weights(model).items()}
     head, words = last_linear(model), (model.base if bi else model).get_input_embeddings()

@@ -15,11 +15,11 @@ from pairtune.data.tokens.saved import SavedTokenizer
 from pairtune.data.tokens.sequences import Limits, Tokens
 from pairtune.models.record import FORMAT_VERSION, WEIGHTS
 from pairtune.models.spec import Spec, stored_spec
-from pairtune.utils.console import silence
 from pairtune.utils.errors import PairtuneError
+from pairtune.utils.log import quiet
 
 if TYPE_CHECKING:
-    from pairtune.models.hardware import Hardware
+    from pairtune.models.devices import Hardware
     from pairtune.models.network import Network
 
 # What int8's scales are fitted on: prose, questions, records, numbers and other scripts.
@@ -77,7 +77,7 @@ def open_embedder(name: str, hardware: "Hardware", max_length: int) -> Opened:
     from pairtune.models.loading import load_pretrained
 
     spec = Spec(task="regression", labels=(), max_length=max_length, encoder="bi")
-    with silence():
+    with quiet():
         tokenizer = load_tokenizer(name)
         model = load_pretrained(name, spec, tokenizer, None).model
         network = build_network(model, tokenizer, hardware, max_length, trains=False)

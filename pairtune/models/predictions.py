@@ -16,8 +16,8 @@ from pairtune.data.pairs import Pairs
 from pairtune.data.read.reader import Chunk
 from pairtune.data.writers import open_writer
 from pairtune.tasks.base import UNCALIBRATED, Calibration, Task
-from pairtune.utils.console import note
 from pairtune.utils.files import writing
+from pairtune.utils.log import logger
 
 Rows = list[list[Any]]
 
@@ -69,7 +69,7 @@ def beside(theirs: list[str], ours: list[str]) -> list[str]:
     suffix = next(s for s in suffixes if not {name + s for name in ours}.intersection(theirs))
     if suffix:
         taken = next(name for name in ours if name in theirs)
-        note(f"The input has a column {taken!r}, so the new columns' names end in {suffix}.")
+        logger.info(f"The input has a column {taken!r}, so the new columns' names end in {suffix}.")
     return [name + suffix for name in ours]
 
 

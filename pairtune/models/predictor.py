@@ -17,8 +17,8 @@ from pairtune.data.tokens.sequences import Limits
 from pairtune.models.scoring import Scorer, open_scorer
 from pairtune.tasks import tell_positive
 from pairtune.tasks.base import Task
-from pairtune.utils.console import note
 from pairtune.utils.errors import PairtuneError
+from pairtune.utils.log import logger
 from pairtune.utils.settings import narrow
 
 
@@ -38,7 +38,7 @@ class Predictor:
         self._reading, self._task = narrow(Reading, vars(options)), scorer.task
         self._calibration = scorer.applied(scorer.task, options)
         if decision := scorer.decision_for(scorer.task, options):
-            note(str(decision))
+            logger.info(str(decision))
         self._told: list[str] = []
         if scorer.task.kind.by_query and not scorer.spec.foreign:
             tell_positive(scorer.task)

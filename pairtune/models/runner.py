@@ -9,10 +9,11 @@ from torch import Tensor
 
 from pairtune.data.batches import exact_shape, pack, plan_scoring, round_length, sequences_of
 from pairtune.data.tokens.sequences import Tokens
-from pairtune.models.hardware import compiles_each_shape
+from pairtune.models.devices import compiles_each_shape
 from pairtune.models.network import Inputs, Network, to_device
-from pairtune.utils.console import Progress, note
+from pairtune.utils.console import Progress
 from pairtune.utils.errors import PairtuneError
+from pairtune.utils.log import logger
 from pairtune.utils.memory import keep_freed_memory
 
 # Tokens times width in a batch: enough to keep a GPU busy, and to stay in a CPU's cache.
@@ -148,7 +149,9 @@ class Runner:
         if len(sequences) == 1:
             raise no_room(batch.shape.longest)
         self._most_tokens = batch.shape.longest * -(-len(sequences) // 2)
-        note(f"Out of memory in scoring: going on with {self._most_tokens:,} tokens at a time.")
+        logger.info(
+            f"Out of memory in scoring: going on with {self._most_tokens:,} tokens at a time."
+        )
         return None
 
 

@@ -22,9 +22,10 @@ from pairtune.models.spec import Spec
 from pairtune.tasks import task_to_score, tell_positive
 from pairtune.tasks.base import UNCALIBRATED, Calibration, Task
 from pairtune.tasks.decisions import Decision, overruled
-from pairtune.utils.console import Progress, silence
+from pairtune.utils.console import Progress
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.files import expand
+from pairtune.utils.log import quiet
 from pairtune.utils.ragged import join_rows
 from pairtune.utils.settings import narrow
 
@@ -99,7 +100,7 @@ class Scorer:
         """A file's rows a chunk at a time, each with its answers."""
         with Progress("Predicting", None, unit="row") as progress:
             for chunk in stream_rows(file, options, remembered=self.spec.reading):
-                with silence():  # One bar for the file, not one for each chunk.
+                with quiet():  # One bar for the file, not one for each chunk.
                     outputs = self.answers(chunk.pairs)
                 progress.advance(len(outputs))
                 yield chunk, outputs
@@ -180,7 +181,7 @@ def open_scorer(checkpoint: str | Path, options: Scoring) -> Scorer:
             )
         members = [open_export(Path(located.model))]
     else:
-        from pairtune.models.hardware import choose_hardware
+        from pairtune.models.devices import choose_hardware
 
         wanted = narrow(Running, vars(options))
         hardware = choose_hardware(wanted)

@@ -15,8 +15,8 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from pairtune.serving.formats import CohereRerank, Predict, Refusal, Rerank, Service
-from pairtune.utils.console import complain
 from pairtune.utils.errors import PairtuneError
+from pairtune.utils.log import logger
 
 _POLICY = "default-src 'none'; script-src 'self'; style-src 'unsafe-inline'; connect-src 'self'"
 _Handler = Callable[[Request], Awaitable[Response]]
@@ -52,7 +52,7 @@ class Guard:
             except (Refusal, ClientDisconnect):
                 raise
             except Exception as error:  # Its message could quote a text, so it is not logged.
-                complain(f"A request to {path} failed with {type(error).__name__}.")
+                logger.error(f"A request to {path} failed with {type(error).__name__}.")
                 raise Refusal(500, "backend", f"Scoring failed: {error}") from None
             finally:
                 self.in_hand -= 1

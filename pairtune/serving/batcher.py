@@ -14,8 +14,8 @@ import numpy as np
 from pairtune.data.pairs import Pairs
 from pairtune.data.tokens.encode import encode
 from pairtune.models.scoring import Scorer
-from pairtune.utils.console import silence
 from pairtune.utils.errors import PairtuneError
+from pairtune.utils.log import quiet
 
 _BATCH_ROWS = 256
 """More would make the first request wait, and the model no faster."""
@@ -77,7 +77,7 @@ class Batcher:
     def _score_each(self, jobs: list[_Job]) -> list[np.ndarray | Exception]:
         """If a batch fails, its requests are tried alone, so that only a bad one does."""
         try:
-            with silence():
+            with quiet():
                 return list(self._score(jobs))
         except Exception as error:
             if len(jobs) == 1:

@@ -19,8 +19,8 @@ from pairtune.tasks.ranking import Ranking
 from pairtune.tasks.regression import Regression
 from pairtune.tasks.tagging import Tagging
 from pairtune.tasks.targets import listed, named_positive
-from pairtune.utils.console import note, warn
 from pairtune.utils.errors import PairtuneError
+from pairtune.utils.log import logger
 
 TASKS: dict[str, type[Task]] = {
     kind.name: kind for kind in (Classification, Regression, Ranking, Tagging)
@@ -67,7 +67,7 @@ def choose_task(requested: str, splits: Splits, positive: str | None = None) -> 
     if splits.dev and (dev := splits.dev.labelled()):
         task.check_scoring(dev)
     for line in task.announce(train) if requested == "auto" else ():
-        note(line)
+        logger.info(line)
     tell_positive(task, " (--positive_label changes this)" * (positive is None))
     return task
 
@@ -83,11 +83,13 @@ def restore_task(name: str, labels: tuple[str, ...], positive: str | None) -> Ta
 
 def tell_positive(task: Task, advice: str = "") -> None:
     if task.positive:
-        note(f"Positive label: {listed([task.positive])}{advice}.")
+        logger.info(f"Positive label: {listed([task.positive])}{advice}.")
     elif task.kind.by_query:
-        note(f"Positive label: {listed(task.labels[-1:])} ranks first.")
+        logger.info(f"Positive label: {listed(task.labels[-1:])} ranks first.")
         if (known := known_positive(task.labels)) not in (None, task.labels[-1]):
-            warn(f"This model ranks backwards. Train it again with --positive_label {known}.")
+            logger.warning(
+                f"This model ranks backwards. Train it again with --positive_label {known}."
+            )
 
 
 def task_of_head(names: Sequence[str], problem_type: str | None, per_token: bool = False) -> Task:
@@ -115,7 +117,9 @@ def task_to_score(
         if len(pairs) < 2 * (pairs.groups.max() + 1) and pairs.queries is None:
             two = len(order_labels(pairs.labels)) == 2 and not are_scores(pairs.labels)
             name = Classification.name if two else Regression.name
-        note(f"Task: {name}, going by the model's one output and the data (--task changes this).")
+        logger.info(
+            f"Task: {name}, going by the model's one output and the data (--task changes this)."
+        )
     several = len(set(pairs.labels)) > 1
     if name != own.name or (unknown and several):
         if not (several or TASKS[name].kind.scale):

@@ -17,8 +17,8 @@ from torch import Tensor
 
 from pairtune.models.record import BEST, FORMAT_VERSION, RECORD, WEIGHTS, require_known_format
 from pairtune.models.weights import DamagedFile, read_weights, write_weights
-from pairtune.utils.console import warn
 from pairtune.utils.files import replacing, to_json, write_text, writing
+from pairtune.utils.log import logger
 from pairtune.utils.memory import ram
 
 STATE = "state"
@@ -82,7 +82,7 @@ class Store:
         try:
             saved = read_weights(self.folder / BEST / WEIGHTS)
         except DamagedFile as error:
-            warn(f"{error}, so the best model is lost.")
+            logger.warning(f"{error}, so the best model is lost.")
             return None
         # The small files have no checksum, and cost nothing to write again.
         self._queue(self._write_best, None, {})
@@ -134,7 +134,7 @@ def whole_states(folder: Path, *, report: bool = True) -> Iterator[Saved]:
             tensors, facts = read_weights(path)
         except DamagedFile as error:
             if report:
-                warn(f"{error}. Going back to the state before it.")
+                logger.warning(f"{error}. Going back to the state before it.")
                 _remove([path])
             continue
         require_known_format(facts["format_version"], path)

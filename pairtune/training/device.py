@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import torch
 
 from pairtune.config import Config
-from pairtune.models.hardware import choose_hardware
+from pairtune.models.devices import choose_hardware
 from pairtune.training.distributed import join_world
 from pairtune.utils.errors import PairtuneError
 

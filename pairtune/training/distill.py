@@ -17,9 +17,9 @@ from pairtune.models.record import Teacher
 from pairtune.models.scoring import Scorer, open_scorer
 from pairtune.tasks.base import Task
 from pairtune.training.distributed import World
-from pairtune.utils.console import note
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.files import replacing
+from pairtune.utils.log import logger
 from pairtune.utils.settings import narrow
 from pairtune.utils.wording import count
 
@@ -63,7 +63,7 @@ def teach(
         mine = rows.take(world.share(np.arange(len(rows))))
         return world.join_shares(scorer.outputs(mine, task))
 
-    note(f"The teacher, {config.teacher}, scores {count(len(pairs), 'row')}.")
+    logger.info(f"The teacher, {config.teacher}, scores {count(len(pairs), 'row')}.")
     targets = task.soft_targets(ask(pairs), scorer.spec.temperature)
     if not np.isfinite(targets).all():
         raise PairtuneError(f"The outputs of --teacher {config.teacher} are not all finite.")
@@ -134,7 +134,7 @@ def _with_unlabelled(config: Config, task: Task, splits: Splits, train: Pairs) -
     extra = np.arange(len(pool)) >= len(train)
     if config.unlabelled is not None:
         in_file = np.arange(len(pool)) >= len(train) + len(splits.train)
-        note(
+        logger.info(
             f"Unlabelled: {count(int((in_file & new & ~leaks).sum()), 'row')}. Left out: "
             f"{(in_file & leaks).sum():,} that are in dev or test or their groups, and "
             f"{(in_file & ~new & ~leaks).sum():,} that repeat a row."

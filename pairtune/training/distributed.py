@@ -13,7 +13,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from pairtune.models.build import brief
-from pairtune.models.hardware import Hardware
+from pairtune.models.devices import Hardware
 from pairtune.utils.errors import PairtuneError
 
 T = TypeVar("T")

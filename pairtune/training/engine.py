@@ -13,15 +13,15 @@ from pairtune.config import Config
 from pairtune.data.batches import Shape, exact_shape, pack, sequences_of, tokens_of
 from pairtune.data.tokens.sequences import Tokens
 from pairtune.models.build import brief
-from pairtune.models.hardware import Hardware, compiles_each_shape, generator_of
+from pairtune.models.devices import Hardware, compiles_each_shape, generator_of
 from pairtune.models.network import Inputs, Network, to_device
 from pairtune.models.runner import Runner, no_room, out_of_memory
 from pairtune.tasks.base import Task
 from pairtune.training.distributed import World
 from pairtune.training.graphs import CaptureSpoiled, Graphs
 from pairtune.training.optimizer import Optimizer
-from pairtune.utils.console import note
 from pairtune.utils.errors import PairtuneError
+from pairtune.utils.log import logger
 
 
 @dataclass(frozen=True, eq=False)
@@ -241,7 +241,7 @@ class Engine:
         if tried == 1:
             raise no_room(tokens.longest)
         self._batch_rows = -(-tried // 2)
-        note(
+        logger.info(
             f"Out of memory: going on with batches of {self._batch_rows}. Their gradients are "
             f"added up, so each step still learns from {self._step_rows} rows."
         )

@@ -12,7 +12,7 @@ from pairtune.training.frozen import FEW_ROWS, FOLDS, has_clearly_lower_loss, ta
 from pairtune.training.job import Job
 from pairtune.training.loop import Diverged, fit
 from pairtune.training.recipe import make_plan
-from pairtune.utils.console import note
+from pairtune.utils.log import logger
 
 _ONE_STANDARD_ERROR = 0.32
 """As a two-sided p-value. The simpler model is kept unless the other leads by more."""
@@ -37,7 +37,7 @@ def is_few(config: Config, job: Job) -> bool:
 def cross_validate(job: Job) -> Job:
     """The job as the better way would have it: the head alone, or fine-tuning from that head."""
     task, plan, pairs = job.task, job.plan, job.labelled["train"]
-    note(f"With {len(pairs):,} rows, cross-validation decides whether to fine-tune.")
+    logger.info(f"With {len(pairs):,} rows, cross-validation decides whether to fine-tune.")
     folds, features = fold_masks(task, pairs, FOLDS, plan.seed), job.features(plan.seed, "train")
 
     def merit(outputs: np.ndarray, rows: np.ndarray) -> tuple[float, float]:
@@ -87,7 +87,9 @@ def mend_head(config: Config, job: Job) -> Job:
     as_it_is = job.rescale(own(job.features(plan.seed, "train")))
     if not has_clearly_lower_loss(_out_of_fold(job, folds), as_it_is, task, pairs):
         return job
-    note("Refitting the head after all: in cross-validation, a new one fits these rows better.")
+    logger.info(
+        "Refitting the head after all: in cross-validation, a new one fits these rows better."
+    )
     start = job.start.model_copy(update={"fitted_head": True})
     plan = make_plan(config, plan.model, job.pretrained.model.config, job.spec, start, False, rows)
     return replace(job, start=start, plan=plan)

@@ -10,13 +10,13 @@ from pairtune.evaluation import paired
 from pairtune.evaluation.baselines import out_of_fold
 from pairtune.evaluation.intervals import BLOCKS
 from pairtune.models.build import build_network
-from pairtune.models.hardware import Hardware
+from pairtune.models.devices import Hardware
 from pairtune.models.loading import load_pretrained
 from pairtune.models.runner import Runner
 from pairtune.models.spec import Spec
 from pairtune.tasks.base import Linear, Task
 from pairtune.tasks.metrics import Tally
-from pairtune.utils.console import silence
+from pairtune.utils.log import quiet
 
 FEW_ROWS = 300
 """Up to this many training rows, fine-tuning must beat the frozen start to be kept."""
@@ -68,7 +68,7 @@ def has_clearly_lower_loss(new: np.ndarray, old: np.ndarray, task: Task, pairs: 
 
 
 def _cross_validated(name: str, task: Task, pairs: Pairs, hardware: Hardware) -> np.ndarray:
-    with silence():
+    with quiet():
         tokenizer = load_tokenizer(name)
         model = load_pretrained(name, Spec.of(task, _TRIAL_LIMITS), tokenizer, None).model
         network = build_network(model, tokenizer, hardware, _TRIAL_LIMITS.max_length, trains=False)

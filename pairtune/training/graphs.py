@@ -9,10 +9,10 @@ from typing import Any
 import torch
 
 from pairtune.models.build import brief
-from pairtune.models.hardware import Hardware, generator_of, side_stream
+from pairtune.models.devices import Hardware, generator_of, side_stream
 from pairtune.models.runner import out_of_memory
-from pairtune.utils.console import note
 from pairtune.utils.errors import PairtuneError
+from pairtune.utils.log import logger
 
 MOST_GRAPHS = 64
 
@@ -92,7 +92,9 @@ class Graphs:
                 self._recover(pool, error)
             if not isinstance(error, RuntimeError) or out_of_memory(error):
                 raise
-            note(f"Going on without CUDA graphs, which cannot hold this model: {brief(error)}")
+            logger.info(
+                f"Going on without CUDA graphs, which cannot hold this model: {brief(error)}"
+            )
             self.enabled = False
             self._graphs.clear()
             return None

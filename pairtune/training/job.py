@@ -23,7 +23,7 @@ from pairtune.evaluation.baselines import MOST_SCORED
 from pairtune.evaluation.deciding import require_decidable
 from pairtune.models import lstm
 from pairtune.models.build import build_network
-from pairtune.models.hardware import Hardware, wake
+from pairtune.models.devices import Hardware, wake
 from pairtune.models.loading import (
     Pretrained,
     head_order,
@@ -41,8 +41,8 @@ from pairtune.training.engine import Engine, Examples
 from pairtune.training.frozen import fit_head
 from pairtune.training.recipe import make_plan
 from pairtune.training.start import choose_model, warn_of_language
-from pairtune.utils.console import note, warn
 from pairtune.utils.errors import PairtuneError
+from pairtune.utils.log import logger
 
 _FITTED_ROWS = 500
 
@@ -269,7 +269,7 @@ def prepare(
         for split, pairs in (labelled | ({"train": lesson.pairs} if lesson else {})).items()
     }
     for line in token_warnings(tokens["train"], limits, name):
-        warn(line)
+        logger.warning(line)
 
     pretrained = load_pretrained(
         source, spec, tokenizer, config.dropout, config.dropout_scale, new_word
@@ -310,8 +310,8 @@ def prepare(
         learned.name if learned else None,
     )
     counts = job.parameters()
-    note(f"Parameters: {counts['total']:,} in total, {counts['trainable']:,} trainable.")
-    note(_engine_line(engine.describe()))
+    logger.info(f"Parameters: {counts['total']:,} in total, {counts['trainable']:,} trainable.")
+    logger.info(_engine_line(engine.describe()))
     return job
 
 

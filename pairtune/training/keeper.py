@@ -23,8 +23,9 @@ from pairtune.training.job import Job
 from pairtune.training.loop import Diverged, History, Schedule, Watcher
 from pairtune.training.monitor import Monitor, epoch_cells, epoch_lines
 from pairtune.training.trackers import Trackers
-from pairtune.utils.console import note, say, warn
+from pairtune.utils.console import say
 from pairtune.utils.errors import Interrupted
+from pairtune.utils.log import logger
 from pairtune.utils.signals import StopRequest
 
 _SAVE_EVERY_SECONDS = 180
@@ -70,7 +71,7 @@ class Keeper(Watcher):
                 if isinstance(error, CaptureSpoiled) and self.world.size == 1:
                     self._save_state()
                     self.store.wait()
-                    note(f"Saved at step {self.history.step} of {self.schedule.steps}.")
+                    logger.info(f"Saved at step {self.history.step} of {self.schedule.steps}.")
             finally:
                 self.trackers.close(failed=kind is not None)
                 self.store.__exit__(kind)
@@ -112,10 +113,12 @@ class Keeper(Watcher):
         """Put the best epoch's weights, as they were saved, into the engine."""
         self._listening.close()
         if skipped := self.engine.totals().skipped:
-            note(f"Skipped {skipped} of {self.history.step} steps: their gradient was not finite.")
+            logger.info(
+                f"Skipped {skipped} of {self.history.step} steps: their gradient was not finite."
+            )
         if len(self.history.epochs) < self.schedule.epochs:
             stale = f"dev had not improved for {self.plan.patience} epoch(s)"
-            note(f"Stopped early: {'on_epoch said so' if self._told_to_stop else stale}.")
+            logger.info(f"Stopped early: {'on_epoch said so' if self._told_to_stop else stale}.")
         if self.world.leads:
             self.job.restore(self.best_tensors)
         self.world.broadcast(self.engine.optimizer.master)
@@ -227,7 +230,7 @@ class Keeper(Watcher):
         if signal:
             self._save_record()
             self.world.lead(self.store.wait)
-            note(f"Saved at step {self.history.step} of {self.schedule.steps}.")
+            logger.info(f"Saved at step {self.history.step} of {self.schedule.steps}.")
             raise Interrupted(signal)
 
     def _save_state(self) -> None:
@@ -261,12 +264,14 @@ class Keeper(Watcher):
         self.engine.set_totals(Totals(**facts["totals"]))
         self.history = History(**facts["history"])
         self._began -= facts["elapsed"]
-        note(f"Resuming at step {self.history.step} of {self.schedule.steps}.")
+        logger.info(f"Resuming at step {self.history.step} of {self.schedule.steps}.")
         for epoch in self.history.epochs:
             self._show(epoch)
         if self.best is None and self.history.epochs:
             if not self._leads_to_best(facts):
-                warn("The best model is now chosen among the saved state and the epochs to come.")
+                logger.warning(
+                    "The best model is now chosen among the saved state and the epochs to come."
+                )
             self._keep_if_best({"epoch": len(self.history.epochs), "dev": self.job.dev_scores()})
         self._save_record()
 

@@ -19,15 +19,16 @@ from torch.nn import functional
 from pairtune.config import Config
 from pairtune.data.pairs import Pairs, Splits
 from pairtune.data.tokens.cache import cache_folder
-from pairtune.models.hardware import Hardware
+from pairtune.models.devices import Hardware
 from pairtune.models.lstm import LstmConfig, LstmModel
 from pairtune.models.record import WEIGHTS
 from pairtune.models.weights import DamagedFile, read_weights, write_weights
 from pairtune.training.distill import read_unlabelled
 from pairtune.training.distributed import World
-from pairtune.utils.console import Progress, note
+from pairtune.utils.console import Progress
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.files import writing
+from pairtune.utils.log import logger
 from pairtune.utils.wording import count
 
 _SPECIAL = _PAD, _UNKNOWN, _START = "<pad>", "<unk>", "<s>"
@@ -177,7 +178,7 @@ def _weights(
             ours = torch.cat(list(model.eval().losses(columns, np.random.default_rng(0)))).mean()
         unigram = corpus.unigram_losses(columns[:, 1:]).mean()
         found += f" Dev perplexity {ours.exp():.1f}; a unigram model's is {math.exp(unigram):.1f}."
-    note(found)
+    logger.info(found)
     return {key: tensor.cpu() for key, tensor in model.lstm.state_dict().items()}
 
 

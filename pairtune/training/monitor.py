@@ -4,7 +4,7 @@ from contextlib import suppress
 
 import torch
 
-from pairtune.models.hardware import Hardware
+from pairtune.models.devices import Hardware
 from pairtune.models.record import Epoch, Record
 from pairtune.tasks import TASKS
 from pairtune.utils.console import clock

@@ -9,9 +9,9 @@ from torch import Tensor
 from torch.optim.adamw import adamw
 
 from pairtune.models.build import brief
-from pairtune.models.hardware import Hardware
+from pairtune.models.devices import Hardware
 from pairtune.models.network import Weight
-from pairtune.utils.console import note
+from pairtune.utils.log import logger
 
 _BETAS, _EPS = (0.9, 0.999), 1e-8
 _ALIGN = 64  # Matrix kernels are slower on weights that start at odd addresses.
@@ -142,7 +142,7 @@ class Optimizer:
                 num_warps=8,
             )
         except Exception as error:  # Such as a missing C compiler; nothing has run yet.
-            note(f"Going on without the fused optimizer: {brief(error)}")
+            logger.info(f"Going on without the fused optimizer: {brief(error)}")
             self.triton = False
             return False
         self.steps.copy_(steps)

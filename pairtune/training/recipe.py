@@ -7,7 +7,7 @@ from pairtune.config import Config, Plan
 from pairtune.models import lstm
 from pairtune.models.record import Start
 from pairtune.models.spec import Spec
-from pairtune.utils.console import note
+from pairtune.utils.log import logger
 from pairtune.utils.settings import narrow
 
 _EPOCHS, _MOST_EPOCHS, _FEWEST_STEPS = 3, 20, 100
@@ -71,13 +71,13 @@ def make_plan(
         fragile = undecayed and architecture.model_type != lstm.FAMILY
         rate = min(recipe.rate, 5e-5) if fragile else recipe.rate
         decay = decay or recipe.layer_decay
-        note(f"Recipe for {recipe.reason}: learning rate {rate:g}, layer decay {decay:g}.")
+        logger.info(f"Recipe for {recipe.reason}: learning rate {rate:g}, layer decay {decay:g}.")
     if epochs is None:
         epochs = epochs_for(config, rows, keeps_head or start.fitted_head, keeps_head)
         if architecture.model_type == lstm.FAMILY:
             epochs = max(epochs, min(_MOST_EPOCHS, _ROWS_FOR_LSTM // rows))
         if epochs != _EPOCHS:
-            note(f"Epochs: {epochs}, to suit {rows:,} rows. --epochs sets them.")
+            logger.info(f"Epochs: {epochs}, to suit {rows:,} rows. --epochs sets them.")
     chosen = {
         "model": model,
         "task": spec.task,

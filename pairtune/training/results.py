@@ -39,8 +39,9 @@ from pairtune.training.checkpoints import updating_best
 from pairtune.training.job import Job
 from pairtune.training.monitor import gpu_peak
 from pairtune.training.run_folder import PREDICTIONS, REPORT, model_files, remove_scaffolding
-from pairtune.utils.console import note, say, table, warn
+from pairtune.utils.console import say, table
 from pairtune.utils.files import replacing
+from pairtune.utils.log import logger
 from pairtune.utils.ragged import join_rows, like
 
 _SWAPPED_ROWS = 1000
@@ -134,7 +135,7 @@ class Results:
         if rows := teacher_rows(record):
             say(table(rows))
         for line in self._verdict(assessment):
-            warn(line)
+            logger.warning(line)
         return record
 
     def _assess(
@@ -167,7 +168,7 @@ class Results:
             predictions(answered, job.task, applied).write(folder / PREDICTIONS[name])
         if job.splits.test and "test" not in outcome.outputs:
             path = folder / PREDICTIONS["test"]
-            note(f"The test split has no labels. Its predictions are in {path}.")
+            logger.info(f"The test split has no labels. Its predictions are in {path}.")
         record = outcome.record.but(
             status="complete",
             dev=assessment.scores["dev"],
@@ -223,7 +224,9 @@ class Results:
         say("\n" + table([["", *(f"{split} {metric}" for split in splits)], *rows]))
         for seed in self._seeds:
             if seed.collapsed:
-                warn(f"Seed {seed.seed} collapsed: it gives every row of dev the same answer.")
+                logger.warning(
+                    f"Seed {seed.seed} collapsed: it gives every row of dev the same answer."
+                )
         return record.but(mean=mean, spread=spread, ensemble=ensemble)
 
 

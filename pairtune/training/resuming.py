@@ -8,8 +8,8 @@ from pairtune.config import Config, Running
 from pairtune.data.pairs import Splits
 from pairtune.models.record import Record, SplitFacts
 from pairtune.training.distributed import World
-from pairtune.utils.console import note
 from pairtune.utils.errors import PairtuneError
+from pairtune.utils.log import logger
 
 # These may change when a run resumes: the next machine may differ, and data goes by its content.
 _FREE = {
@@ -31,7 +31,7 @@ def inherit(config: Config, record: Record) -> Config:
     then, now, used = record.given, given_settings(config), asdict(record.config)
     if then and not now:
         flags = " ".join(f"--{name} {value}" for name, value in then.items())
-        note(f"Keeping the earlier run's settings: {flags}")
+        logger.info(f"Keeping the earlier run's settings: {flags}")
         now = then
     changed = [
         f"--{name} was {then.get(name, used.get(name))!r} and is now {getattr(config, name)!r}"

@@ -20,7 +20,7 @@ from pairtune.data.pairs import Splits
 from pairtune.data.repeats import pair_keys
 from pairtune.data.splits import read_splits
 from pairtune.evaluation.inputs import count_seen, trained_keys
-from pairtune.models.hardware import Hardware
+from pairtune.models.devices import Hardware
 from pairtune.models.record import BEST, WEIGHTS, Record, Search, locate, seed_folder, write_keys
 from pairtune.models.weights import is_whole
 from pairtune.tasks import choose_task, kind_of, restore_task, tell_positive
@@ -34,9 +34,10 @@ from pairtune.training.loop import fit
 from pairtune.training.results import Results
 from pairtune.training.search import names_to_tune, require_optuna, search
 from pairtune.training.trackers import require_trackers
-from pairtune.utils.console import collect_warnings, note, say, warn
+from pairtune.utils.console import say
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.files import expand
+from pairtune.utils.log import collect_warnings, logger
 from pairtune.utils.settings import in_force
 
 _READER = 2
@@ -66,7 +67,7 @@ def train_run(
         )
         resuming.require_same_data(splits, earlier, world)
         if earlier and world.lead(partial(_is_complete, folder, earlier)):
-            note(f"The run in {folder} is already complete.")
+            logger.info(f"The run in {folder} is already complete.")
             return folder, earlier
         world.lead(partial(run_folder.require_free_names, folder, config))
 
@@ -128,7 +129,7 @@ def _get_ready(
         task = choose_task(config.task, splits, config.positive_label)
     findings = find(splits, task.kind)
     for line in findings.short():
-        note(line)
+        logger.info(line)
     lesson = None
     if config.teacher:
         task.require_rows("--teacher")
@@ -144,7 +145,9 @@ def _get_ready(
         job = few.mend_head(config, job)
     rows = len(job.labelled["dev"])
     if rows < _FEWEST_DEV_ROWS and job.plan.epochs > 1 and not job.start.cross_validation:
-        warn(f"Dev has only {rows} rows, so the choice of the best epoch is largely chance.")
+        logger.warning(
+            f"Dev has only {rows} rows, so the choice of the best epoch is largely chance."
+        )
     return job, lesson, findings.lines()
 
 
@@ -156,7 +159,7 @@ def _row_keys(job: Job, lesson: Lesson | None) -> tuple[np.ndarray, np.ndarray]:
         if name is None or not ((parent := locate(name)).record or _is_ours(parent.model)):
             continue
         if (keys := trained_keys(parent)) is None:
-            warn(
+            logger.warning(
                 f"The rows that {flag} {name} trained on are not at hand. If dev or test has any "
                 "of them, its scores are too high."
             )
@@ -164,7 +167,7 @@ def _row_keys(job: Job, lesson: Lesson | None) -> tuple[np.ndarray, np.ndarray]:
         trained.append(keys)
         for split, pairs in held.items():
             if seen := count_seen(keys, pairs):
-                warn(
+                logger.warning(
                     f"{flag} {name} has trained on {seen:,} of the {len(pairs):,} rows of {split}, "
                     "so its scores are too high. Hold out rows that it has not seen."
                 )
@@ -203,7 +206,7 @@ def _open_folder(
     write_keys(folder, *keys)
     if lesson:
         lesson.write(folder)
-    note(f"Run folder: {folder}")
+    logger.info(f"Run folder: {folder}")
     return removed
 
 
@@ -212,7 +215,7 @@ def _on(kind: type[BaseException], message: str) -> Iterator[None]:
     try:
         yield
     except kind:
-        note(message)
+        logger.info(message)
         raise
 
 

@@ -24,9 +24,9 @@ from pairtune.models.record import (
 )
 from pairtune.training.checkpoints import STATE, whole_states
 from pairtune.training.distill import LESSON
-from pairtune.utils.console import warn
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.files import PARTIAL, expand, writing
+from pairtune.utils.log import logger
 from pairtune.utils.memory import size
 
 REPORT = "report.html"
@@ -121,7 +121,9 @@ def earlier_record(folder: Path, config: Config) -> Record | None:
         for _, facts in whole_states(place, report=False):
             record = Record.model_validate(facts["run"])
             if place == folder or record.config.seeds > 1:
-                warn(f"{folder / RECORD} is missing or damaged. Using the saved state's copy.")
+                logger.warning(
+                    f"{folder / RECORD} is missing or damaged. Using the saved state's copy."
+                )
                 if not (folder / RECORD).exists():
                     record.write(folder)
                 return record

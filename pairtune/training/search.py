@@ -15,9 +15,10 @@ from pairtune.models.record import Scores, Search
 from pairtune.training.job import Job
 from pairtune.training.loop import Diverged, History, Watcher, fit
 from pairtune.training.run_folder import TRIALS, WINNER
-from pairtune.utils.console import clock, note, silence, warn
+from pairtune.utils.console import clock
 from pairtune.utils.errors import Interrupted, PairtuneError, require
 from pairtune.utils.files import write_json
+from pairtune.utils.log import logger, quiet
 from pairtune.utils.settings import write_settings
 from pairtune.utils.signals import StopRequest
 
@@ -57,7 +58,9 @@ def search(job: Job, folder: Path, names: list[str]) -> tuple[Plan, Search]:
     deadline = began + 60 * config.search
     space = {name: _space(optuna, config)[name] for name in names}
     study = _study(optuna, job, log, space)
-    note(f"Searching over {', '.join(names)} for {clock(max(0, deadline - time.monotonic()))}.")
+    logger.info(
+        f"Searching over {', '.join(names)} for {clock(max(0, deadline - time.monotonic()))}."
+    )
 
     with StopRequest() as stop:
         while not world.most(time.monotonic() >= deadline)[0]:
@@ -66,7 +69,7 @@ def search(job: Job, folder: Path, names: list[str]) -> tuple[Plan, Search]:
                 found = _Trial(job, trial, deadline, stop).run()
                 log.trials.append(found)
                 _tell(optuna, study, trial, job, found)
-                note(f"Trial {len(log.trials)}: {_describe(job, found)}")
+                logger.info(f"Trial {len(log.trials)}: {_describe(job, found)}")
             log.seconds = time.monotonic() - began
             world.lead(partial(write_json, folder / TRIALS, asdict(log)))
             if signal := world.most(stop.signal)[0]:
@@ -76,14 +79,18 @@ def search(job: Job, folder: Path, names: list[str]) -> tuple[Plan, Search]:
     if complete:
         best = max(complete, key=lambda trial: max(map(job.merit, trial["dev"])))
         config = replace(config, **best["settings"])
-        note(f"Winner: {_describe(job, best)} Dev chose it, so only test can judge it fairly.")
+        logger.info(
+            f"Winner: {_describe(job, best)} Dev chose it, so only test can judge it fairly."
+        )
     else:
-        warn("No trial finished in time, so the default recipe stays. Give --search more minutes.")
+        logger.warning(
+            "No trial finished in time, so the default recipe stays. Give --search more minutes."
+        )
     defaults = asdict(Config())
     kept = {k: v for k, v in asdict(config).items() if v != defaults[k] and k not in _NOT_IN_WINNER}
     comment = f"The best on dev of {len(log.trials)} trials. Use it with --config."
     world.lead(partial(write_settings, folder / WINNER, comment, kept))
-    note(f"These settings are in {folder / WINNER}. Training with them now.")
+    logger.info(f"These settings are in {folder / WINNER}. Training with them now.")
     winner = {name: getattr(config, name) for name in names}
     return config, Search(tuned=names, trials=len(log.trials), winner=winner)
 
@@ -128,7 +135,7 @@ class _Trial(Watcher):
 
     def run(self) -> dict[str, Any]:
         plan = replace(self.job.plan, **self.trial.params)
-        with silence(), suppress(Diverged):
+        with quiet(), suppress(Diverged):
             fit(self.job, plan, self)
         complete = len(self.dev) == plan.epochs
         return {"settings": self.trial.params, "dev": self.dev, "complete": complete}
@@ -168,5 +175,5 @@ def _read_log(path: Path) -> _Log:
     try:
         return _Log(**json.loads(path.read_text(encoding="utf-8")))
     except (OSError, ValueError, TypeError):
-        warn(f"{path} is damaged, so the search starts over.")
+        logger.warning(f"{path} is damaged, so the search starts over.")
         return _Log()

@@ -10,11 +10,11 @@ from huggingface_hub import get_hf_file_metadata, hf_hub_url, try_to_load_from_c
 from pairtune.config import Config
 from pairtune.data.language import detect_language
 from pairtune.data.pairs import Pairs
-from pairtune.models.hardware import Hardware
+from pairtune.models.devices import Hardware
 from pairtune.tasks.base import Task
 from pairtune.training.frozen import FEW_ROWS, is_clearly_better
 from pairtune.training.recipe import epochs_for
-from pairtune.utils.console import note, warn
+from pairtune.utils.log import logger
 
 
 class Model(NamedTuple):
@@ -64,7 +64,7 @@ def choose_model(config: Config, task: Task, splits: dict[str, Pairs], hardware:
     """`splits` has the labelled rows. Only those of train are read."""
     if config.model is not None:
         overrides = ", which overrides --preset" * (config.preset != "auto")
-        note(f"Model: {config.model}{overrides}.")
+        logger.info(f"Model: {config.model}{overrides}.")
         return config.model
     train = splits["train"]
     language = detect_language(train)
@@ -104,7 +104,7 @@ def choose_model(config: Config, task: Task, splits: dict[str, Pairs], hardware:
     better = "more labels" if len(train) <= FEW_ROWS or config.seeds > 1 else "--seeds 5"
     faster = preset("fast") if seconds(presets["fast"]) < seconds(model) else faster
     better = preset("best") if _could_gain(model, presets, config) else better
-    note(
+    logger.info(
         f"Model: {model.name}, because the text is {_LANGUAGES[language]}, and {why}. "
         f"Expect {_about(seconds(model))}.{faster and f' Faster: {faster}.'} Better: {better}."
     )
@@ -205,7 +205,7 @@ def warn_of_language(name: str, tokenizer: Any, train: Pairs) -> None:
     english = whole("although government beautiful yesterday through knowledge") > 0.8
     foreign = whole("entonces tuttavia omdat przez потому когда который eftersom")
     if english and foreign < 0.4 and (language := detect_language(train)) != "english":
-        warn(
+        logger.warning(
             f"{name} is an English model, but the text is {_LANGUAGES[language]}. Leave out "
             f"--model, or pass one for that language, such as {_PRESETS[language]['base'].name}."
         )

@@ -8,13 +8,13 @@ import numpy as np
 from pairtune.data.pairs import Pairs
 from pairtune.data.splits import read_splits
 from pairtune.evaluation.baselines import fold_masks
-from pairtune.models.hardware import Hardware
+from pairtune.models.devices import Hardware
 from pairtune.tasks import choose_task, kind_of
 from pairtune.training.distributed import World
 from pairtune.training.job import prepare
 from pairtune.training.loop import Diverged, fit
-from pairtune.utils.console import note
 from pairtune.utils.errors import PairtuneError
+from pairtune.utils.log import logger
 
 
 def doubt_labels(
@@ -36,7 +36,7 @@ def doubt_labels(
     job = prepare(options, splits, task, hardware, world)
     outputs = np.empty((len(pairs), task.outputs))
     for number, held in enumerate(folds, 1):
-        note(f"Fold {number} of {len(folds)}")
+        logger.info(f"Fold {number} of {len(folds)}")
         fit(job, job.plan, rows=np.flatnonzero(~held))
         outputs[held] = job.predict("train", np.flatnonzero(held))
     if not np.isfinite(outputs).all():

@@ -12,8 +12,8 @@ from pairtune.config import Config
 from pairtune.models.build import brief
 from pairtune.models.record import Epoch, Point
 from pairtune.training.run_folder import EVENTS, TENSORBOARD
-from pairtune.utils.console import warn
 from pairtune.utils.errors import require
+from pairtune.utils.log import logger
 
 
 class Tracker(Protocol):
@@ -160,4 +160,4 @@ class Trackers:
 
 
 def _give_up(name: str, error: Exception) -> None:
-    warn(f"Could not report to {name} ({brief(error)}). The run goes on without it.")
+    logger.warning(f"Could not report to {name} ({brief(error)}). The run goes on without it.")

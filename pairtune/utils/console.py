@@ -1,70 +1,31 @@
-"""What the user sees: results on stdout, notes and progress on stderr.
+"""Results on stdout, tables and progress bars. Notes and warnings go through `log.logger`.
 
-`say`, `note` and `warn` never fail, since a lost line must not end a run. The `show` functions
-print a command's result, and raise if they cannot. Control characters come out as escapes.
+`say` never fails, since a lost line must not end a run. The `show` functions print a command's
+result, and raise if they cannot. Control characters come out as escapes.
 """
 
 import json
-import os
 import re
 import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import TextIO
 
 from tqdm import tqdm
 
 from pairtune.utils.errors import PairtuneError
+from pairtune.utils.log import logger, may_print, write_line
 from pairtune.utils.wording import CONTROL, visible
 
 _PLAIN_LINE_SECONDS = 30
-_WARNING = "Warning: "
 _NOT_PLAIN_ASCII = re.compile(r"[^\n -~]+")
-_silenced = False
-_collectors: list[list[str]] = []
-
-
-def _speaks() -> bool:
-    """Under torchrun, only the first process prints."""
-    return not _silenced and os.environ.get("RANK", "0") == "0"
-
-
-def _encoding(stream: TextIO) -> str:
-    return getattr(stream, "encoding", None) or "utf-8"
-
-
-def _write(text: str, stream: TextIO | None) -> None:
-    if stream is None:
-        raise OSError("it is closed")
-    encoding = _encoding(stream)
-    tqdm.write(visible(text).encode(encoding, "backslashreplace").decode(encoding), file=stream)
-    stream.flush()
 
 
 def say(text: str) -> None:
     """A line on stdout while the work goes on, such as an epoch's row."""
-    if _speaks():
+    if may_print():
         with suppress(OSError, ValueError):
-            _write(text, sys.stdout)
-
-
-def note(text: str) -> None:
-    if text.startswith(_WARNING) and not _silenced:
-        for warnings in _collectors:
-            warnings.append(visible(text.removeprefix(_WARNING)))
-    if _speaks():
-        complain(text)
-
-
-def warn(text: str) -> None:
-    note(_WARNING + text)
-
-
-def complain(text: str) -> None:
-    """A line on stderr from whichever process has it, such as the error that ends a command."""
-    with suppress(OSError, ValueError):
-        _write(text, sys.stderr)
+            write_line(text, sys.stdout)
 
 
 @contextmanager
@@ -82,14 +43,15 @@ def _delivering() -> Iterator[None]:
 
 def show(text: str) -> None:
     """Print a command's result."""
-    if _speaks():
+    if may_print():
         with _delivering():
-            _write(text, sys.stdout)
+            write_line(text, sys.stdout)
 
 
 def show_json(text: str) -> None:
     """Print JSON, or lines of it. Where stdout is not UTF-8, it is spelled in ASCII."""
-    unsafe = CONTROL if _encoding(sys.stdout).lower() in ("utf-8", "utf8") else _NOT_PLAIN_ASCII
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    unsafe = CONTROL if encoding.lower() in ("utf-8", "utf8") else _NOT_PLAIN_ASCII
     show(unsafe.sub(lambda found: json.dumps(found[0])[1:-1], text))
 
 
@@ -98,34 +60,13 @@ def show_data(text: str) -> None:
     stream = sys.stdout
     with _delivering():
         if not hasattr(stream, "buffer") or stream.isatty():
-            _write(text.removesuffix("\n"), stream)
+            write_line(text.removesuffix("\n"), stream)
             return
         stream.flush()
         data = memoryview(text.encode("utf-8", "backslashreplace"))
         while data:  # Under `python -u`, a write to a nearly full disk may take only a part.
             data = data[stream.buffer.write(data) :]
         stream.flush()
-
-
-@contextmanager
-def collect_warnings() -> Iterator[list[str]]:
-    """Yield a list that gains each warning given inside, as shown but without "Warning: "."""
-    _collectors.append([])
-    try:
-        yield _collectors[-1]
-    finally:
-        _collectors.pop()
-
-
-@contextmanager
-def silence() -> Iterator[None]:
-    """Hide the output of inner runs, such as a search's trials."""
-    global _silenced
-    before, _silenced = _silenced, True
-    try:
-        yield
-    finally:
-        _silenced = before
 
 
 def clock(seconds: float) -> str:
@@ -149,7 +90,7 @@ class Progress:
     def __init__(self, title: str, total: int | None, done: int = 0, unit: str = "step") -> None:
         live = (sys.stderr and sys.stderr.isatty()) or "ipykernel" in sys.modules
         self._bar = None
-        if live and _speaks():
+        if live and may_print():
             with suppress(OSError):  # A new bar flushes stdout too.
                 self._bar = tqdm(
                     desc=visible(title), total=total, initial=done, unit=unit, leave=False
@@ -172,7 +113,7 @@ class Progress:
             if self._total and self._done > self._first:
                 left = spent / (self._done - self._first) * (self._total - self._done)
                 line += f" of {self._total:,}, {clock(left)} left"
-            note(line)
+            logger.info(line)
 
     def __enter__(self) -> "Progress":
         return self

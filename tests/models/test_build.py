@@ -6,7 +6,7 @@ from tiny import PACKED, TINY_BERT, random_classifier, tokenizer_for
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 from pairtune.models.build import build_network
-from pairtune.models.hardware import Hardware
+from pairtune.models.devices import Hardware
 from pairtune.models.packed import attention, encoder
 from pairtune.models.packed.inference import SortedAttention
 

@@ -6,7 +6,7 @@ from networks import assert_equals_stock, texts
 from tiny import random_classifier, tokenizer_for
 
 from pairtune.models.build import build_network
-from pairtune.models.hardware import Hardware
+from pairtune.models.devices import Hardware
 from pairtune.models.packed import deberta
 
 CPU = Hardware(torch.device("cpu"), "fp32")

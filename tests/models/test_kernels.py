@@ -5,7 +5,7 @@ import torch
 from networks import assert_near, inputs_of, network_results, texts, tokens_of
 from tiny import random_classifier, tokenizer_for
 
-from pairtune.models.hardware import Hardware
+from pairtune.models.devices import Hardware
 from pairtune.models.network import Weight
 from pairtune.models.packed import bert, encoder
 from pairtune.models.packed.attention import PaddedAttention

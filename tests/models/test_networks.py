@@ -6,7 +6,7 @@ from tiny import PACKED, STOCK, random_classifier, tokenizer_for
 
 from pairtune.data.batches import round_length, round_tokens
 from pairtune.models.build import build_network
-from pairtune.models.hardware import Hardware
+from pairtune.models.devices import Hardware
 from pairtune.models.packed.attention import PaddedAttention
 from pairtune.models.packed.cpu import GroupedAttention, add_dropped, dropout
 

@@ -8,7 +8,7 @@ from tiny import made_up_rows, random_classifier, save_random_model, tokenizer_f
 
 import pairtune
 from pairtune.models.build import build_network
-from pairtune.models.hardware import Hardware
+from pairtune.models.devices import Hardware
 from pairtune.models.runner import Runner
 from pairtune.models.stock import last_linear
 

@@ -12,7 +12,7 @@ from networks import assert_equals_stock, assert_near, inputs_of, texts, tokens_
 from tiny import PACKED, STOCK, random_classifier, save_random_model, tokenizer_for, write_data
 
 import pairtune
-from pairtune.models.hardware import choose_hardware
+from pairtune.models.devices import choose_hardware
 from pairtune.models.packed.attention import FlashAttention, PaddedAttention
 from pairtune.training import graphs as graphs_module
 

@@ -12,7 +12,7 @@ from runs import before_step, killed_at, results_of, trainer_for
 from tiny import PACKED, save_random_model
 
 from pairtune import PairtuneError
-from pairtune.models.hardware import Hardware
+from pairtune.models.devices import Hardware
 from pairtune.training import graphs
 from pairtune.training.graphs import CaptureSpoiled
 from pairtune.training.optimizer import Optimizer
@@ -196,7 +196,7 @@ def test_a_capture_that_spoils_the_device_leaves_the_state(tape, random_bert, ca
 def run(tape, random_bert, data, monkeypatch):
     """Whole runs, with graphs on."""
     monkeypatch.setattr(
-        "pairtune.models.hardware.Hardware",
+        "pairtune.models.devices.Hardware",
         lambda *args, **rest: Hardware(*args, **rest | {"graphs": True}),
     )
     return trainer_for(random_bert, data, epochs=2)

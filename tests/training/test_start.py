@@ -14,7 +14,7 @@ from transformers import pipeline
 
 import pairtune
 from pairtune import Config
-from pairtune.models.hardware import Hardware
+from pairtune.models.devices import Hardware
 from pairtune.tasks import Classification, Ranking
 from pairtune.training import recipe, start
 from pairtune.training.frozen import is_clearly_better

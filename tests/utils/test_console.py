@@ -12,7 +12,8 @@ from tiny import write_data
 
 from pairtune.cli import main
 from pairtune.data.writers import open_writer
-from pairtune.utils.console import Progress, collect_warnings, note, say, silence, table, warn
+from pairtune.utils.console import Progress, say, table
+from pairtune.utils.log import collect_warnings, logger, quiet
 from pairtune.utils.result import Result
 
 ODD = "a\x1b[2J\r\x07\x9b\u202e\udc80z"
@@ -45,7 +46,7 @@ def test_control_characters_are_escaped_and_ordinary_text_is_not(capsys):
     for text in (ODD, plain):
         say(text)
         Echo(text)._print(as_json=False)
-        note(text)
+        logger.info(text)
     out, err = capsys.readouterr()
     assert (out, err) == (f"{ESCAPED}\n" * 2 + f"{plain}\n" * 2, f"{ESCAPED}\n{plain}\n")
 
@@ -76,15 +77,15 @@ def test_json_is_valid_on_any_console(monkeypatch, encoding):
 
 
 def test_warnings_are_collected_unless_silenced():
-    warn("before")
+    logger.warning("before")
     with collect_warnings() as outer:
-        warn(ODD)
-        note("A note.")
+        logger.warning(ODD)
+        logger.info("A note.")
         with collect_warnings() as inner:
-            note("Warning: from a reader")
-        with silence():
-            warn("from a trial")
-    warn("after")
+            logger.info("Warning: from a reader")
+        with quiet():
+            logger.warning("from a trial")
+    logger.warning("after")
     assert (outer, inner) == ([ESCAPED, "from a reader"], ["from a reader"])
 
 

@@ -25,9 +25,9 @@ from pairtune.data.read.table import ABSENT, Habits, Row, Table, cell_text, show
 from pairtune.data.read.tagged import read_tagged, tagged_columns
 from pairtune.data.repeats import row_keys
 from pairtune.data.spellings import settle_labels
-from pairtune.utils.console import note, warn
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.files import expand
+from pairtune.utils.log import logger
 
 Source = Any
 """A path, a DataFrame, a `datasets` Dataset, or Pairs."""
@@ -116,7 +116,9 @@ def source_rows(pairs: Pairs) -> Iterator[Chunk]:
                         found[start + at] = cells
                 start += len(rows)
     if len(found) < len(wanted):
-        warn(f"{pairs.source} has changed since it was read, so its other columns are left out.")
+        logger.warning(
+            f"{pairs.source} has changed since it was read, so its other columns are left out."
+        )
         return _in_chunks(pairs, _ROWS)
     return _in_chunks(pairs, _ROWS, names, [found[place] for place in pairs.places.tolist()])
 
@@ -137,7 +139,10 @@ def _in_chunks(
 
 def tell(notes: Sequence[str]) -> None:
     for line in dict.fromkeys(notes):
-        note(line)
+        if line.startswith("Warning: "):
+            logger.warning(line.removeprefix("Warning: "))
+        else:
+            logger.info(line)
 
 
 def describe(readers: Sequence["Reader"]) -> list[str]:

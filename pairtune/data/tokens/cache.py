@@ -20,9 +20,10 @@ from pairtune.data.pairs import Pairs
 from pairtune.data.tokens.encode import encode, encoder_of
 from pairtune.data.tokens.sequences import Limits, Tokens
 from pairtune.data.tokens.tokenizer import Tokenizer
-from pairtune.utils.console import Progress, note
+from pairtune.utils.console import Progress
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.files import PARTIAL, expand, replacing, write_json
+from pairtune.utils.log import logger
 
 _FORMAT = 2
 _MOST_BYTES = 5 << 30
@@ -62,7 +63,7 @@ def cached_tokens(
     # Even after an error: Windows will not replace a file that a faster builder has mapped.
     if (tokens := _open(entry, per_row)) is not None:
         return tokens
-    note(
+    logger.info(
         f"Could not cache tokens in {entry.parent} ({reason}), so they stay in memory. "
         "Set PAIRTUNE_CACHE to choose another folder."
     )

@@ -10,8 +10,8 @@ from pairtune.data.tokens.cache import cached_number
 from pairtune.data.tokens.encode import encoder_of, text_chunks
 from pairtune.data.tokens.sequences import Limits
 from pairtune.data.tokens.tokenizer import Tokenizer
-from pairtune.utils.console import note
 from pairtune.utils.errors import PairtuneError
+from pairtune.utils.log import logger
 
 # Nothing is padded to max_length, so a generous one costs only the tokens that it saves.
 _COVERED = 0.995
@@ -59,7 +59,7 @@ def choose_limits(
         least = room + specials
         _check_fits(f"With {given}, a sequence needs {least} tokens,", least, model_limit)
         if len(sides) == (1 if pairs.text_b is None else 2):
-            note(f"max_length is {least}: room for {given} and {specials} special tokens.")
+            logger.info(f"max_length is {least}: room for {given} and {specials} special tokens.")
             return replace(limits, max_length=least)
 
     # The user asked for the room that a side's limit takes, so it comes on top of the ceiling.
@@ -77,7 +77,7 @@ def choose_limits(
     if needed > length:
         bound = "the model's limit" if length == model_limit else "the most chosen unasked"
         why = f"{bound}; to hold {_COVERED:.1%} of the rows would take {figure} tokens"
-    note(f"max_length is {length}: {why}. Set it with --max_length.")
+    logger.info(f"max_length is {length}: {why}. Set it with --max_length.")
     return replace(limits, max_length=length)
 
 

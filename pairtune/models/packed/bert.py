@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import gelu
 
-from pairtune.models.hardware import Hardware
+from pairtune.models.devices import Hardware
 from pairtune.models.network import Inputs
 from pairtune.models.packed.cpu import add_dropped, dropout, look_up
 from pairtune.models.packed.encoder import Adopt, Affine, PackedNetwork

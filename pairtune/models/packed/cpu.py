@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pairtune.models.hardware import prefers_onednn
+from pairtune.models.devices import prefers_onednn
 from pairtune.models.network import Inputs
 
 _LEVELS = 2**16

@@ -15,7 +15,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from pairtune.models.hardware import Hardware
+from pairtune.models.devices import Hardware
 from pairtune.models.network import Inputs
 from pairtune.models.packed.attention import Padding
 from pairtune.models.packed.bert import Bert, Family

@@ -15,14 +15,14 @@ from torch.nn.functional import layer_norm
 from pairtune.data.batches import Shape, round_length, round_tokens
 from pairtune.models import packed
 from pairtune.models.bi_encoder import BiEncoder, named_weights
-from pairtune.models.hardware import Hardware
+from pairtune.models.devices import Hardware
 from pairtune.models.network import Inputs, LastLayer, Network, Weight, mean_pool
 from pairtune.models.packed.attention import choose_attention
 from pairtune.models.packed.cpu import linear
 from pairtune.models.packed.inference import Kernel, float_kernel
 from pairtune.models.packed.int8 import Fitting
 from pairtune.models.stock import base_of, last_linear
-from pairtune.utils.console import note
+from pairtune.utils.log import logger
 
 # Makes one parameter of the given transformers tensors, joined along their first axis.
 Adopt = Callable[..., nn.Parameter]
@@ -203,7 +203,7 @@ class PackedNetwork(Network):
         if not self.flash:
             return False
         what = "the fused kernels" if self.fused else "flash attention"
-        note(f"Going on without {what}: {reason}")
+        logger.info(f"Going on without {what}: {reason}")
         self.flash, self.fused = bool(self.fused), None
         return True
 

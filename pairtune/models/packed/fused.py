@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn.functional import gelu
 from triton import cdiv, next_power_of_2
 
-from pairtune.models.hardware import side_stream
+from pairtune.models.devices import side_stream
 from pairtune.models.packed import kernels
 from pairtune.models.packed.bert import Layer
 from pairtune.models.packed.encoder import Affine

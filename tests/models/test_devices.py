@@ -6,7 +6,6 @@ import pytest
 import torch
 
 from pairtune import Config, PairtuneError
-from pairtune.models import hardware
 from pairtune.models.runner import out_of_memory
 
 
@@ -63,7 +62,7 @@ def test_lack_of_memory_is_known_in_each_allocators_words():
 
 PRODUCTS = """
 import torch, pairtune
-from pairtune.models.hardware import choose_hardware
+from pairtune.models.devices import choose_hardware
 
 choose_hardware(pairtune.Config(device="cpu", precision="bf16"))
 with torch.backends.mkldnn.verbose(torch.backends.mkldnn.VERBOSE_ON_CREATION):

@@ -12,8 +12,8 @@ from typing import Any
 import torch
 
 from pairtune.config import Running
-from pairtune.utils.console import warn
 from pairtune.utils.errors import PairtuneError
+from pairtune.utils.log import logger
 
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 _DTYPES["int8"] = torch.float32  # Of all that lies between the linear layers.
@@ -140,7 +140,7 @@ def _choose_device(name: str) -> torch.device:
 @cache
 def _warn_of_unseen_card() -> None:
     if unseen := _unseen_card():
-        warn(f"Running on the CPU. {unseen}")
+        logger.warning(f"Running on the CPU. {unseen}")
 
 
 def _unseen_card() -> str | None:
