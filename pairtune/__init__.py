@@ -14,7 +14,7 @@ _HOMES = {
     "PairtuneError": "utils.errors",
     "PairClassifier": "commands.estimator",
     "PairRegressor": "commands.estimator",
-    "load": "models.predictor",
+    "load": "runs.checkpoint",
 }
 
 if TYPE_CHECKING:  # Editors and type checkers cannot follow `__getattr__`.
@@ -33,7 +33,7 @@ if TYPE_CHECKING:  # Editors and type checkers cannot follow `__getattr__`.
     from pairtune.commands.suspects import suspects as suspects
     from pairtune.commands.train import train as train
     from pairtune.config import Config as Config
-    from pairtune.models.predictor import load as load
+    from pairtune.runs.checkpoint import load as load
     from pairtune.utils.errors import PairtuneError as PairtuneError
 
 

@@ -13,7 +13,7 @@ from pairtune.data.tokens.tokenizer import load_tokenizer
 from pairtune.models.bi_encoder import named_weights
 from pairtune.models.build import build_network
 from pairtune.models.devices import Hardware
-from pairtune.models.loading import load_pretrained
+from pairtune.models.model import Model
 from pairtune.models.spec import Spec
 from pairtune.training.distributed import World
 from pairtune.training.engine import Engine, Examples
@@ -26,10 +26,12 @@ _LABELS = {"classification": SPEC.labels, "regression": (), "ranking": ("0", "1"
 def engine_for(model, hardware=CPU, task="classification", encoder="cross", **settings):
     config, tokenizer = Config(**settings), load_tokenizer(model)
     spec = SPEC.but(task=task, labels=_LABELS[task], encoder=encoder)
-    pretrained = load_pretrained(model, spec, tokenizer, config.dropout)
-    network = build_network(pretrained.model, tokenizer, hardware, spec.max_length)
+    pretrained = Model(model)
+    pretrained.tokenizer = tokenizer
+    pretrained.set_head(spec, config.dropout)
+    network = build_network(pretrained.module, tokenizer, hardware, spec.max_length)
     engine = Engine(network, spec.as_task, config, hardware, World())
-    engine.start(pretrained.start(0), config.layer_decay or 1.0)
+    engine.start(pretrained.initial_weights(0), config.layer_decay or 1.0)
     return engine
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from pairtune.data.pairs import Pairs
-from pairtune.models.record import Record
+from pairtune.runs.record import Record
 
 
 def labelled(labels, queries=None, source="pairs.csv"):

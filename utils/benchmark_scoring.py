@@ -26,7 +26,7 @@ from benchmark import BERT
 
 import pairtune
 from pairtune.data.splits import read_splits
-from pairtune.models.onnx_export import write_onnx
+from pairtune.inference.onnx_export import write_onnx
 from pairtune.utils.console import table
 from pairtune.utils.log import quiet
 

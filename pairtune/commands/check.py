@@ -96,12 +96,12 @@ def check(path: Any = None, **settings: Any) -> Result:
         from pairtune.models import lstm
 
         lstm.register()
-        from pairtune.models.record import locate
+        from pairtune.runs.checkpoint import Checkpoint
 
         tokens = view_tokens(
             named,
             options.model,
-            locate(options.model).model,
+            Checkpoint.find(options.model).model,
             max_length=options.max_length,
             max_length_a=options.max_length_a,
             max_length_b=options.max_length_b,

@@ -15,12 +15,11 @@ from pairtune.config import Scoring
 from pairtune.data.labels import value_key
 from pairtune.data.pairs import Pairs
 from pairtune.evaluation import paired
-from pairtune.evaluation.inputs import count_seen, read_inputs, same_rows, trained_keys
 from pairtune.evaluation.intervals import BLOCKS
-from pairtune.models.record import Located, locate
-from pairtune.models.scoring import Scorer, open_scorer
+from pairtune.inference.predictor import Predictor
+from pairtune.runs.checkpoint import Checkpoint
+from pairtune.runs.stored_data import count_seen, read_inputs, same_rows, trained_keys
 from pairtune.tasks import TaskFlag
-from pairtune.tasks.base import Task
 from pairtune.tasks.metrics import Tally, figure
 from pairtune.utils.console import table
 from pairtune.utils.errors import PairtuneError
@@ -70,12 +69,12 @@ def compare(*checkpoints: str | Path, **settings: Any) -> "Comparison":
     options = Settings(**settings)
     if len(names) < 2:
         raise PairtuneError("Name two or more checkpoints: pairtune compare RUN_A RUN_B.")
-    places = [locate(name) for name in names]
+    places = [Checkpoint.find(name) for name in names]
     # A run leads, since it knows its data, its held-out rows and its labels.
     lead = next((at for at, place in enumerate(places) if place.record), 0)
     first, record = _open(names[lead], options, places[lead]), places[lead].record
     split, pairs = list(read_inputs(data, file, options, first.spec, record).scored.items())[-1]
-    task = first.task_for(options.task, options.positive_label, [pairs])
+    task = first.for_labels(options.task, options.positive_label, [pairs]).task
     metric = task.choose_metric(options.metric)
     if options.ensemble and not any(place.seeds for place in places):
         raise PairtuneError("--ensemble needs a run trained with --seeds. Leave the flag out.")
@@ -87,14 +86,14 @@ def compare(*checkpoints: str | Path, **settings: Any) -> "Comparison":
             "Comparing on dev, since there is no labelled test split. Dev also chose the epochs."
         )
 
-    def rows_of(scorer: Scorer) -> Pairs:
+    def rows_of(predictor: Predictor) -> Pairs:
         """The same rows and labels, with the texts that this model was trained to read."""
-        if scorer.spec.foreign or scorer.spec.reading == first.spec.reading:
+        if predictor.spec.foreign or predictor.spec.reading == first.spec.reading:
             return pairs
-        theirs = same_rows(pairs, data, file, options, scorer.spec, record)
+        theirs = same_rows(pairs, data, file, options, predictor.spec, record)
         if not _same_labels(theirs, pairs):
             raise PairtuneError(
-                f"{scorer.located.model} and {first.located.model} take their labels from "
+                f"{predictor.name} and {first.name} take their labels from "
                 f"different columns of {pairs.source}. Choose one with --label_column."
             )
         return replace(pairs, text_a=theirs.text_a, text_b=theirs.text_b)
@@ -104,9 +103,9 @@ def compare(*checkpoints: str | Path, **settings: Any) -> "Comparison":
         scored, rows = [], None
         # One at a time, so that the seeds need not fit in memory together.
         for model in map(str, place.seeds) if seeded else [name]:
-            scorer = first if model == names[lead] else _open(model, options, place)
-            rows = rows or rows_of(scorer)
-            scored.append(_score(scorer, task, rows, metric, options))
+            predictor = first if model == names[lead] else _open(model, options, place)
+            rows = rows or rows_of(predictor)
+            scored.append(_score(predictor.for_task(task), rows, metric))
         if rows and (keys := trained_keys(place)) is not None and (leaks := count_seen(keys, rows)):
             logger.warning(
                 f"{name} trained on {leaks:,} of these {len(pairs):,} rows, which flatters it."
@@ -122,18 +121,18 @@ def _same_labels(one: Pairs, other: Pairs) -> bool:
     return not any(one.labels) or next(keys) == next(keys)
 
 
-def _open(model: str, options: Settings, place: Located) -> Scorer:
-    return open_scorer(model, replace(options, ensemble=options.ensemble and bool(place.seeds)))
+def _open(model: str, options: Settings, place: Checkpoint) -> Predictor:
+    return Checkpoint.find(model).predictor(
+        replace(options, ensemble=options.ensemble and bool(place.seeds))
+    )
 
 
-def _score(
-    scorer: Scorer, task: Task, pairs: Pairs, metric: str, options: Settings
-) -> tuple[Tally, np.ndarray | None]:
-    calibration = scorer.applied(task, options)
-    outputs = scorer.outputs(pairs, task) / (calibration.temperature or 1)
+def _score(predictor: Predictor, pairs: Pairs, metric: str) -> tuple[Tally, np.ndarray | None]:
+    task, calibration = predictor.task, predictor.calibration
+    outputs = predictor.outputs(pairs, check=False) / (calibration.temperature or 1)
     if np.isnan(task.metrics(outputs, pairs)[metric]):
         raise PairtuneError(
-            f"{scorer.located.model} has no {metric} on {pairs.source}: the labels or its outputs "
+            f"{predictor.name} has no {metric} on {pairs.source}: the labels or its outputs "
             "do not vary enough to define one. Choose another --metric, or other rows."
         )
     tallies = task.tallies(outputs, pairs, BLOCKS, calibration.threshold)

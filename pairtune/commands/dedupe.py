@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from pairtune.inference.predictions import beside
 from pairtune.linking.clusters import cluster
 from pairtune.linking.judge import Judge, Linking
 from pairtune.linking.known import known_pairs, measure
 from pairtune.linking.result import Linked
-from pairtune.models.predictions import beside
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.settings import settings
 
@@ -46,7 +46,7 @@ def dedupe(
     def score(pairs: np.ndarray) -> np.ndarray:
         """Duplicates have no order, so a pair that passes in one is also read in the other."""
         scores = judge.scores(texts, texts, pairs)
-        if not judge.scorer.spec.symmetric:
+        if not judge.predictor.spec.symmetric:
             passed = scores >= judge.threshold
             scores[passed] = (scores[passed] + judge.scores(texts, texts, pairs[passed, ::-1])) / 2
         return scores

@@ -56,17 +56,16 @@ def encode(
     from pairtune.data.findings import token_warnings
     from pairtune.data.tokens.cache import cached_tokens
     from pairtune.data.tokens.lengths import choose_limits
-    from pairtune.data.tokens.tokenizer import length_limit, load_tokenizer
     from pairtune.models.datasets import write_split
-    from pairtune.models.loading import model_config
-    from pairtune.models.record import locate
+    from pairtune.models.model import Model
+    from pairtune.runs.checkpoint import Checkpoint
 
-    name = locate(options.model).model
-    tokenizer = load_tokenizer(name)
+    model = Model(Checkpoint.find(options.model).model)
+    tokenizer = model.tokenizer
     limits = choose_limits(
         splits.items()[0][1],
         tokenizer,
-        length_limit(model_config(name), tokenizer),
+        model.length_limit,
         max_length=options.max_length,
         max_length_a=options.max_length_a,
         max_length_b=options.max_length_b,

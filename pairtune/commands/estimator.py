@@ -16,8 +16,10 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from pairtune.commands.train import train
 from pairtune.data.pairs import Pairs
-from pairtune.models.predictor import Predictor, listed_pairs, load
-from pairtune.models.record import BEST
+from pairtune.inference.inputs import listed_pairs
+from pairtune.inference.predictor import Predictor
+from pairtune.runs.checkpoint import load
+from pairtune.runs.record import BEST
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.log import quiet
 

@@ -11,11 +11,13 @@ from pairtune.config import Goal, Scoring
 from pairtune.data.pairs import Pairs, Splits
 from pairtune.data.read.settings import Reading
 from pairtune.evaluation.assess import Assessment, assess
-from pairtune.evaluation.deciding import decide, require_decidable, store
-from pairtune.evaluation.inputs import Inputs, count_seen, read_inputs
+from pairtune.evaluation.deciding import decide, require_decidable
 from pairtune.evaluation.subgroups import group_rows, rows_by, scores_by
 from pairtune.evaluation.summary import summary, verdict
-from pairtune.models.scoring import Scorer, open_scorer
+from pairtune.inference.predictor import Predictor
+from pairtune.runs.checkpoint import Checkpoint
+from pairtune.runs.stored_data import Inputs, count_seen, read_inputs
+from pairtune.runs.thresholds import store
 from pairtune.tasks import TaskFlag
 from pairtune.tasks.base import Calibration, Task
 from pairtune.utils.console import table
@@ -55,24 +57,27 @@ def evaluate(
     The result reads as `result["test"]["accuracy"]`.
     """
     options = Settings(checkpoint=checkpoint, **settings)
-    scorer = open_scorer(checkpoint, options)
-    record = scorer.located.record
-    inputs = read_inputs(data_dir, file, options, scorer.spec, record)
-    task = scorer.task_for(options.task, options.positive_label, inputs.scored.values())
+    found = Checkpoint.find(checkpoint)
+    predictor, record = found.predictor(options), found.record
+    inputs = read_inputs(data_dir, file, options, predictor.spec, record)
+    predictor = predictor.for_labels(options.task, options.positive_label, inputs.scored.values())
+    task = predictor.task
     if options.calibrated and not (task.classes and "dev" in inputs.scored):
-        scorer.require_calibration(task)
+        predictor.require_fitted_calibration()
 
     groups = {name: rows_by(p, options.by) for name, p in inputs.scored.items() if options.by}
-    decision = scorer.decision_for(task, options)
+    decision = predictor.decision
     dev = (
-        _dev(inputs, scorer, task, options) if options.flag() not in (None, "--threshold") else None
+        _dev(inputs, predictor, task, options)
+        if options.flag() not in (None, "--threshold")
+        else None
     )
 
-    outputs = {name: scorer.outputs(pairs, task) for name, pairs in inputs.scored.items()}
+    outputs = {name: predictor.outputs(pairs, check=False) for name, pairs in inputs.scored.items()}
     if dev:
         if "dev" not in outputs:
             outputs["dev"], inputs = (
-                scorer.outputs(dev, task),
+                predictor.outputs(dev, check=False),
                 Inputs({"dev": dev} | inputs.scored, inputs.train),
             )
         decision = decide(options, task, outputs["dev"], dev)
@@ -81,7 +86,7 @@ def evaluate(
         Splits(_usable(inputs.train, task), None, None),
         outputs,
         record.metric if record else None,
-        calibration=scorer.calibration_for(task),
+        calibration=predictor.fitted_calibration,
         calibrated=options.calibrated,
         decision=decision,
         threshold=options.threshold,
@@ -92,10 +97,10 @@ def evaluate(
     if options.precision == "int8":
         _count_changes(assessment, outputs, options)
     if dev and decision:
-        store(decision, scorer.located, options.ensemble)
-    keys = scorer.located.keys("trained")
+        store(decision, found, options.ensemble)
+    keys = found.row_keys()
     for split in assessment.splits.values():
-        seen = 0 if keys is None else count_seen(keys, split.pairs)
+        seen = 0 if keys is None else count_seen(keys.trained, split.pairs)
         # Its training file may have changed since, or an earlier run may have seen the rows.
         if seen > split.scores.get("leaked_rows", 0):
             logger.warning(
@@ -107,17 +112,17 @@ def evaluate(
     return Evaluation(assessment, options)
 
 
-def _dev(inputs: Inputs, scorer: Scorer, task: Task, options: Settings) -> Pairs:
+def _dev(inputs: Inputs, predictor: Predictor, task: Task, options: Settings) -> Pairs:
     """The rows on which to choose a threshold. Beside a --file, they are the run's own dev."""
     task.require_two_classes(flag := str(options.flag()))
-    if scorer.is_reversed(task):
+    if predictor.is_reversed:
         raise PairtuneError(
-            f"{flag} is about the model's positive label, {scorer.task.positive!r}. Leave out "
-            "--positive_label, or train with it."
+            f"{flag} is about the model's positive label, {predictor.spec.as_task.positive!r}. "
+            "Leave out --positive_label, or train with it."
         )
-    dev, record = inputs.scored.get("dev"), scorer.located.record
+    dev, record = inputs.scored.get("dev"), Checkpoint.find(options.checkpoint).record
     if dev is None and record and record.data_dir:
-        dev = read_inputs(None, None, Reading(), scorer.spec, record).scored.get("dev")
+        dev = read_inputs(None, None, Reading(), predictor.spec, record).scored.get("dev")
     if dev is None:
         raise PairtuneError(
             f"{flag} chooses the threshold on dev, and there is none. Give a --data_dir that has a "
@@ -129,10 +134,12 @@ def _dev(inputs: Inputs, scorer: Scorer, task: Task, options: Settings) -> Pairs
 
 def _count_changes(found: Assessment, outputs: dict[str, np.ndarray], options: Settings) -> None:
     """Score the rows again in float32, and note how far 8 bits stray from that."""
-    exact = open_scorer(options.checkpoint, replace(options, precision="fp32", device="cpu"))
+    exact = Checkpoint.find(options.checkpoint).predictor(
+        replace(options, precision="fp32", device="cpu")
+    )
     task, temperature = found.task, found.calibration.temperature if options.calibrated else None
     for name, split in found.splits.items():
-        sides = exact.outputs(split.pairs, task), outputs[name]
+        sides = exact.for_task(task).outputs(split.pairs, check=False), outputs[name]
         applied = Calibration(temperature, split.threshold)
         before = task.metrics(sides[0] / (temperature or 1), split.pairs, split.threshold)
         split.baselines["fp32"] = before

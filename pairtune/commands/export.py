@@ -17,10 +17,10 @@ from pairtune.data.pairs import Pairs
 from pairtune.data.read.reader import read_pairs
 from pairtune.data.read.settings import Reading
 from pairtune.data.splits import read_splits
-from pairtune.evaluation.inputs import read_inputs
-from pairtune.models.record import WEIGHTS, Located, locate
-from pairtune.models.scoring import open_scorer, with_reading
+from pairtune.models.format import WEIGHTS
 from pairtune.models.spec import Spec
+from pairtune.runs.checkpoint import Checkpoint
+from pairtune.runs.stored_data import read_inputs
 from pairtune.tasks.base import Task
 from pairtune.utils.console import table
 from pairtune.utils.errors import PairtuneError, require
@@ -70,7 +70,7 @@ def export(
     """Write `checkpoint` to the folder `output`, with its tokenizer and labels."""
     named = None if output is None else fspath(output)
     options = Settings(checkpoint=fspath(checkpoint), output=named, **settings)
-    onnx, located = _wants_onnx(options), locate(options.checkpoint)
+    onnx, located = _wants_onnx(options), Checkpoint.find(options.checkpoint)
     if Path(located.model, _MODEL).exists():
         raise PairtuneError(f"{checkpoint} is an export. Name the run that it was made from.")
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as spare:
@@ -93,14 +93,14 @@ def _wants_onnx(options: Settings) -> bool:
     return onnx
 
 
-def _as_transformers(options: Settings, located: Located, folder: OutputFolder) -> "Shared":
-    from pairtune.evaluation.report.card import write_shared_card
+def _as_transformers(options: Settings, located: Checkpoint, folder: OutputFolder) -> "Shared":
     from pairtune.models.sharing import push, require_repository, write_shared
+    from pairtune.runs.report.card import write_shared_card
 
     if options.push_to_hub:
         require_repository(options.push_to_hub)
     with folder.scratch() as made:
-        spec = write_shared(made, located, options.single_text, options.one_logit)
+        spec = write_shared(made, located.open(options.single_text), options.one_logit)
         write_shared_card(made, Path(located.model), spec, options.one_logit)
         if options.one_logit:
             pairs = _check_pairs(options, spec, located)
@@ -116,22 +116,22 @@ def _as_transformers(options: Settings, located: Located, folder: OutputFolder) 
     return Shared({"output": options.output and str(folder.folder), **facts, "url": url})
 
 
-def _as_onnx(options: Settings, located: Located, folder: OutputFolder) -> "Exported":
+def _as_onnx(options: Settings, located: Checkpoint, folder: OutputFolder) -> "Exported":
     for package in ("onnx", "onnxruntime", "onnxscript"):
         require(package, "export", "Export")
-    from pairtune.models.loading import load_trained
-    from pairtune.models.onnx import HEAD
-    from pairtune.models.onnx_export import write_onnx
+    from pairtune.inference.onnx_backend import HEAD
+    from pairtune.inference.onnx_export import write_onnx
     from pairtune.models.saving import write_all_but_weights
 
-    model, spec, tokenizer = load_trained(located.model)
+    opened = located.open(options.single_text)
+    model, spec, tokenizer = opened.module, opened.spec, opened.tokenizer
+    del opened
     spec.as_task.require_rows("An ONNX export")
-    spec = with_reading(spec, located, options.single_text)
     task, pairs = spec.as_task, _check_pairs(options, spec, located)
     logger.info(
         f"Exporting {located.model}, and checking it on {len(pairs):,} rows of {pairs.source}."
     )
-    before = _trial(options.checkpoint, pairs)
+    before = _trial(located.model, pairs)
 
     with folder.scratch() as scratch:
         made = Path(scratch, "fp32")
@@ -169,7 +169,7 @@ def _as_onnx(options: Settings, located: Located, folder: OutputFolder) -> "Expo
     return result
 
 
-def _check_pairs(options: Settings, spec: Spec, located: Located) -> Pairs:
+def _check_pairs(options: Settings, spec: Spec, located: Checkpoint) -> Pairs:
     """Dev where there is one, since the result may decide which model is used."""
     named = options.file is not None or options.data_dir is not None
     try:
@@ -219,16 +219,22 @@ class _Trial:
 
 def _trial(checkpoint: str | Path, pairs: Pairs) -> _Trial:
     options = Scoring(device="cpu", precision="fp32", single_text=pairs.text_b is None)
-    scorer = open_scorer(checkpoint, options)
+    with quiet():
+        predictor = Checkpoint.find(checkpoint).predictor(options)
     extremes = []
-    for text in ("a", " ".join(f"{pairs.text_a[0][:50]} a" for _ in range(scorer.spec.max_length))):
+    for text in (
+        "a",
+        " ".join(f"{pairs.text_a[0][:50]} a" for _ in range(predictor.spec.max_length)),
+    ):
         text_b = None if pairs.text_b is None else [text]
-        extremes.append(scorer.outputs(Pairs(pairs.source, [text], text_b, [None], np.ones(1))))
+        extremes.append(
+            predictor.outputs(Pairs(pairs.source, [text], text_b, [None], np.ones(1)), check=False)
+        )
     started = time.perf_counter()
-    outputs = scorer.outputs(pairs)
+    outputs = predictor.outputs(pairs, check=False)
     seconds, threshold = (
         time.perf_counter() - started,
-        scorer.applied(scorer.task, options).threshold,
+        predictor.calibration.threshold,
     )
     return _Trial(outputs, np.concatenate(extremes), seconds, threshold)
 
@@ -244,7 +250,7 @@ def _require_same(before: _Trial, after: _Trial) -> None:
 
 
 def _quantized(source: Path, target: Path, pairs: Pairs, before: _Trial) -> _Trial:
-    from pairtune.models.onnx_export import quantize
+    from pairtune.inference.onnx_export import quantize
 
     # The floor keeps a model that gives every row much the same output from failing on noise.
     spread = max(float(before.outputs.std(axis=0).mean()), 0.2)

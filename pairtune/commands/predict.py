@@ -12,10 +12,10 @@ import numpy as np
 from pairtune.config import Scoring
 from pairtune.data.read.reader import Chunk
 from pairtune.data.writers import distinct, output_path, plain
-from pairtune.models.predictions import Predictions, Rows, predictions
-from pairtune.models.predictor import Predictor, listed_pairs
-from pairtune.models.record import locate
-from pairtune.models.scoring import Scorer
+from pairtune.inference.inputs import listed_pairs
+from pairtune.inference.predictions import Predictions, Rows, predictions
+from pairtune.inference.predictor import Predictor
+from pairtune.runs.checkpoint import Checkpoint
 from pairtune.utils.console import table
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.files import expand
@@ -65,24 +65,24 @@ def predict(
         raise PairtuneError(f"--file {file} is a folder. Name a file in it.")
     path = None
     if output is not None:
-        inputs = locate(fspath(checkpoint)).inputs(file, options, output)
+        inputs = Checkpoint.find(fspath(checkpoint)).protected_inputs(file, options, output)
         path = output_path(output, overwrite=options.overwrite, inputs=inputs)
 
-    model = Predictor(fspath(checkpoint), options)
-    scorer = model._scorer
-    answered = _one_pair(scorer, options) if file is None else scorer.stream(file, options)
-    answers = predictions(answered, scorer.task, model._calibration, rank=file is not None)
+    predictor = Checkpoint.find(checkpoint).predictor(options)
+    predictor.announce()
+    answered = _one_pair(predictor, options) if file is None else predictor.stream(file)
+    answers = predictions(answered, predictor.task, predictor.calibration, rank=file is not None)
     return _Written(path, answers.write(path)) if path else _Unwritten(answers)
 
 
-def _one_pair(scorer: Scorer, options: Settings) -> Iterator[tuple[Chunk, np.ndarray]]:
-    single = scorer.spec.single_text
+def _one_pair(predictor: Predictor, options: Settings) -> Iterator[tuple[Chunk, np.ndarray]]:
+    single = predictor.spec.single_text
     if single != (options.text_b is None):
         fix = "single texts. Leave out --text_b" if single else "pairs. Add --text_b"
         raise PairtuneError(f"{options.checkpoint} takes {fix}.")
     texts = [options.text_a] if single else [options.text_a, options.text_b]
     pairs = listed_pairs([texts], single)
-    yield Chunk(["text_a", "text_b"][: len(texts)], [[*texts]], pairs), scorer.answers(pairs)
+    yield Chunk(["text_a", "text_b"][: len(texts)], [[*texts]], pairs), predictor.outputs(pairs)
 
 
 class _Written(Result):

@@ -12,7 +12,7 @@ from pydantic import Field
 
 from pairtune.config import Scoring
 from pairtune.data.pairs import Pairs
-from pairtune.models.scoring import open_scorer
+from pairtune.runs.checkpoint import Checkpoint
 from pairtune.utils.errors import PairtuneError, require
 from pairtune.utils.log import logger
 from pairtune.utils.result import Result
@@ -53,10 +53,9 @@ def serve(checkpoint: str | PathLike[str], **settings: Any) -> "Served":
 
     key = os.environ.get(_KEY, "").strip() or None
     with _bound(options.host, options.port) as listener:
-        scorer = open_scorer(options.checkpoint, options)
-        calibration, batcher = scorer.applied(scorer.task, options), Batcher(scorer)
-        if decision := scorer.decision_for(scorer.task, options):
-            logger.info(str(decision))
+        predictor = Checkpoint.find(options.checkpoint).predictor(options)
+        predictor.announce()
+        calibration, batcher = predictor.calibration, Batcher(predictor)
         service = Service(batcher, calibration, str(options.checkpoint), options.max_texts)
         guard = Guard(key, int(options.max_body_mb * 1e6), options.max_queue)
         config = uvicorn.Config(
@@ -67,8 +66,8 @@ def serve(checkpoint: str | PathLike[str], **settings: Any) -> "Served":
             timeout_graceful_shutdown=_SECONDS_TO_FINISH,
         )
         with batcher.thread:
-            first = Pairs.of(["a"], None if scorer.spec.single_text else ["a"])
-            batcher.thread.submit(scorer.answers, first).result()
+            first = Pairs.of(["a"], None if predictor.spec.single_text else ["a"])
+            batcher.thread.submit(predictor.outputs, first).result()
             _run(uvicorn.Server(config), listener, key)
     return Served(requests=guard.answered, rows=batcher.rows, batches=batcher.batches)
 

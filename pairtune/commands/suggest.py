@@ -13,9 +13,9 @@ from pairtune.data.pairs import Pairs
 from pairtune.data.read.reader import Chunk
 from pairtune.data.repeats import pair_keys
 from pairtune.data.writers import defused, distinct, open_writer, output_path, plain
-from pairtune.evaluation.inputs import known_keys
-from pairtune.models.record import locate
-from pairtune.models.scoring import Scorer, open_scorer
+from pairtune.inference.predictor import Predictor
+from pairtune.runs.checkpoint import Checkpoint
+from pairtune.runs.stored_data import known_keys
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.log import logger
 from pairtune.utils.result import Result
@@ -69,24 +69,24 @@ def suggest(
         raise PairtuneError("Name the pool of unlabelled pairs with --file.")
     if options.top > _MOST_ROWS:
         raise PairtuneError(f"--top is {options.top:,}, and the limit is {_MOST_ROWS:,}.")
-    located, path = locate(options.checkpoint), None
+    located, path = Checkpoint.find(options.checkpoint), None
     if output is not None:
-        inputs = located.inputs(file, options, output)
+        inputs = located.protected_inputs(file, options, output)
         path = output_path(output, overwrite=options.overwrite, inputs=inputs)
-    scorer = open_scorer(options.checkpoint, options)
-    scorer.task.require_rows("suggest")
+    predictor = located.predictor(options)
+    predictor.task.require_rows("suggest")
     if (known := known_keys(located)) is None:
         logger.warning(
             f"The data of {checkpoint} is not at hand, so rows that it has may be picked again."
         )
 
-    first, shortlist = _shortlist(scorer, file, options, known)
+    first, shortlist = _shortlist(predictor, file, options, known)
     picked = _spread(shortlist, options.top)
     if len(picked) < options.top:
         logger.info(
             f"Only {count(len(picked), 'row')} of the pool can be picked: new, and no near copy."
         )
-    columns, at = _label_column(first, scorer)
+    columns, at = _label_column(first, predictor)
     if any(str(plain(cell) or "").strip() for each in picked for cell in each.cells[at : at + 1]):
         logger.info(
             f"The pool has labels in {columns[at]!r}. They are left empty in the rows picked."
@@ -101,15 +101,15 @@ def suggest(
 
 
 def _shortlist(
-    scorer: Scorer, file: Any, options: Settings, known: np.ndarray | None
+    predictor: Predictor, file: Any, options: Settings, known: np.ndarray | None
 ) -> tuple[Chunk, list[_Candidate]]:
     """The pool's first chunk, and its least certain new rows, each pair once."""
     random, first, graded = np.random.default_rng(0), None, False
     kept: dict[int, _Candidate] = {}
-    applied = scorer.applied(scorer.task, options)
-    for chunk, outputs in scorer.stream(file, options):
+    applied = predictor.calibration
+    for chunk, outputs in predictor.stream(file):
         first, keys = first or chunk, pair_keys(chunk.pairs, either_order=True)
-        doubts, ties = scorer.task.uncertainty(outputs, applied), random.random(len(keys))
+        doubts, ties = predictor.task.uncertainty(outputs, applied), random.random(len(keys))
         graded |= bool((doubts != 1).any())
         seen = np.isin([keys, _keys_once_written(chunk.pairs)], [] if known is None else known)
         for row in np.flatnonzero(~seen.any(axis=0)).tolist():
@@ -156,9 +156,9 @@ def _spread(candidates: list[_Candidate], top: int) -> list[_Candidate]:
     return picked
 
 
-def _label_column(chunk: Chunk, scorer: Scorer) -> tuple[list[str], int]:
+def _label_column(chunk: Chunk, predictor: Predictor) -> tuple[list[str], int]:
     """The output's columns, and the label's place: the pool's own, or a new one at the end."""
-    for reading in (chunk.pairs.reading, scorer.spec.reading):
+    for reading in (chunk.pairs.reading, predictor.spec.reading):
         names = [each.name for each in reading.label.columns] if reading and reading.label else []
         if names and names[0] in chunk.columns:
             return chunk.columns, chunk.columns.index(str(names[0]))

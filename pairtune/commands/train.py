@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pairtune.config import Config, settle
-from pairtune.models.record import BEST, Record
+from pairtune.runs.record import BEST, Record
 from pairtune.utils.console import show, table
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.result import Result
@@ -98,7 +98,7 @@ class Run(Result):
         return [epoch_cells(epoch, self._record) for epoch in self._record.epochs]
 
     def _footer(self) -> str:
-        from pairtune.training.run_folder import REPORT
+        from pairtune.runs.folder import REPORT
 
         record, metric = self._record, self._record.metric
         scores = ", ".join(

@@ -11,6 +11,8 @@ from pairtune.utils.errors import PairtuneError
 from pairtune.utils.wording import count
 
 SHARE = 0.1
+FEW_ROWS = 300
+"""Up to this many labelled rows, a tenth says too little, so cross-validation judges a model."""
 # Not the run's seed: `evaluate` must find the same rows later, and so must every seed of a run.
 _SEED = 20_240_229
 

@@ -34,10 +34,12 @@ def read_splits(
     only: Collection[str] | None = None,
     remembered: Remembered | None = None,
     released: bool = False,
+    few_rows: int = 0,
 ) -> Splits:
     """Read a folder, one file or table, "hf:...", a mapping of splits, or (None) the sample.
 
-    With `hold_out`, the splits that training needs are cut from train if they are missing.
+    With `hold_out`, the splits that training needs are cut from train if they are missing,
+    unless train has at most `few_rows` labelled rows: then it stays whole, and there is no dev.
     `only` names the splits to give back; their rows are the same as without it. `released` reads
     and cuts as 0.1.0 did, so that its runs find their rows again.
     """
@@ -96,7 +98,8 @@ def read_splits(
     splits = Splits(train, dev, test, notes, whole and len(named) == 1, released)
     if hold_out and (train or only is None or "train" in only):
         place = str(source) if isinstance(source, str | os.PathLike) else "The data"
-        splits = complete(splits, kind, place, need_labels=only is None or "train" in only)
+        need_labels = only is None or "train" in only
+        splits = complete(splits, kind, place, need_labels, few_rows)
     first: dict[str, Any] = {name: pairs.first(options.max_rows) for name, pairs in splits.items()}
     splits = replace(splits, **first)
     splits = mining.with_negatives(splits, negatives) if negatives else splits
@@ -106,7 +109,11 @@ def read_splits(
 
 
 def complete(
-    splits: Splits, kind: LabelKind, place: str = "The data", need_labels: bool = True
+    splits: Splits,
+    kind: LabelKind,
+    place: str = "The data",
+    need_labels: bool = True,
+    few_rows: int = 0,
 ) -> Splits:
     """The splits that training needs: what is missing is held out from train."""
     train, dev, notes = splits.train, splits.dev, list(splits.notes)
@@ -126,6 +133,8 @@ def complete(
     if dev is not None:
         notes.append(f"{dev.source} has no labels, so it cannot serve as dev.")
     kind = train.implied if kind == GUESSED and train.implied else kind
+    if not kind.per_word and len(train.labelled()) <= few_rows:
+        return replace(splits, dev=None, notes=notes)
     train, dev, *test = cut(train, 2 if splits.whole else 1, kind, splits.released, notes)
     return replace(splits, train=train, dev=dev, test=next(iter(test), splits.test), notes=notes)
 

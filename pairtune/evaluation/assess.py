@@ -12,10 +12,9 @@ from pairtune.data.pairs import Pairs, Splits
 from pairtune.evaluation.baselines import ONE_SIDE, word_baselines
 from pairtune.evaluation.intervals import scores_with_intervals
 from pairtune.evaluation.summary import summary
-from pairtune.models.record import Scores
 from pairtune.tasks.base import UNCALIBRATED, Calibration, Scored, Task
 from pairtune.tasks.decisions import Decision, doubts, overruled
-from pairtune.tasks.metrics import figure
+from pairtune.tasks.metrics import Scores, figure
 
 Rivals = dict[str, dict[str, Scores]]
 """baseline -> split -> metric -> value."""

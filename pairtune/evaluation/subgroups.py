@@ -8,9 +8,8 @@ from pairtune.data.read.reader import source_rows
 from pairtune.data.read.table import cell_text
 from pairtune.evaluation.intervals import scores_with_intervals
 from pairtune.evaluation.summary import span
-from pairtune.models.record import Scores
 from pairtune.tasks.base import Scored
-from pairtune.tasks.metrics import figure
+from pairtune.tasks.metrics import Scores, figure
 from pairtune.tasks.targets import listed
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.wording import excerpt

@@ -6,15 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from pairtune.config import Running
+from pairtune.config import Running, Scoring
 from pairtune.data.language import detect_language
 from pairtune.data.nearest import Trigrams, best_of_each, in_blocks
 from pairtune.data.pairs import Pairs
 from pairtune.data.tokens.encode import encode
 from pairtune.data.tokens.sequences import Limits
-from pairtune.models.opening import Opened, open_embedder
-from pairtune.models.record import locate
-from pairtune.models.scoring import Scorer
+from pairtune.inference.predictor import Predictor
+from pairtune.models.model import Model
+from pairtune.models.spec import Spec
+from pairtune.runs.checkpoint import Checkpoint
 from pairtune.utils.console import Progress
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.log import logger, quiet
@@ -25,20 +26,18 @@ _MOST_EXACT = 5000
 
 
 def choose_embedder(
-    name: str | None, scorer: Scorer | None, texts: Sequence[str], running: Running
-) -> Opened | None:
-    from pairtune.models.devices import choose_hardware
+    name: str | None, predictor: Predictor | None, texts: Sequence[str], running: Running
+) -> Predictor | None:
 
     if name is not None and name.lower() == "none":
         return None
-    if name is None and scorer and scorer.spec.encoder == "bi":
-        return scorer.members[0]
+    if name is None and predictor and predictor.spec.encoder == "bi":
+        return predictor
     from pairtune.training.start import sentence_encoder
 
     chosen = name or sentence_encoder(detect_language(Pairs.of(list(texts), None)))
-    hardware = choose_hardware(replace(running, packed=True))
     try:
-        embedder = open_embedder(locate(chosen).model, hardware, _TOKENS)
+        embedder = _open_embedder(chosen, running)
     except PairtuneError as error:
         if name:
             raise
@@ -48,21 +47,29 @@ def choose_embedder(
     return embedder
 
 
-def embed(texts: Sequence[str], embedder: Opened) -> np.ndarray:
+def _open_embedder(name: str, running: Running) -> Predictor:
+    """Any transformers encoder as a mean-pooled bi-encoder, whose head is of no use."""
+    with quiet():
+        model = Model(Checkpoint.find(name).model)
+        model.set_head(Spec(task="regression", labels=(), max_length=_TOKENS, encoder="bi"))
+        return Predictor.of([model], replace(Scoring(**vars(running)), packed=True))
+
+
+def embed(texts: Sequence[str], embedder: Predictor) -> np.ndarray:
     """Unit vectors, in 16 bits."""
     limits, parts = Limits(min(_TOKENS, embedder.spec.max_length)), []
     with Progress("Embedding", len(texts), unit="record") as progress:
         for rows in in_blocks(len(texts)):
             block = Pairs.of(list(texts[rows.start : rows.stop]), None)
             with quiet():
-                vectors = embedder.vectors(encode(block, embedder.tokenizer, limits))
+                vectors = embedder.backends[0].vectors(encode(block, embedder.tokenizer, limits))
             parts.append((vectors / np.linalg.norm(vectors, axis=1)[:, None]).astype(np.float16))
             progress.advance(len(rows))
     return np.concatenate(parts)
 
 
 def find_candidates(
-    queries: Sequence[str], pool: Sequence[str], count: int, embedder: Opened | None
+    queries: Sequence[str], pool: Sequence[str], count: int, embedder: Predictor | None
 ) -> np.ndarray:
     """(pairs, 2): a query's number and a text's of the pool, `count` at most for each query.
 
@@ -88,7 +95,7 @@ def find_candidates(
 class _Meanings:
     """Does for embeddings what `Trigrams` does, through an HNSW graph if the pool is large."""
 
-    def __init__(self, queries: Sequence[str], pool: Sequence[str], embedder: Opened) -> None:
+    def __init__(self, queries: Sequence[str], pool: Sequence[str], embedder: Predictor) -> None:
         from usearch.index import Index
 
         self._pool = embed(pool, embedder)

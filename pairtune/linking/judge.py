@@ -13,8 +13,7 @@ from pairtune.data.read.reader import tell
 from pairtune.data.read.records import Records, read_records
 from pairtune.data.writers import output_path
 from pairtune.linking.candidates import choose_embedder, find_candidates
-from pairtune.models.record import locate
-from pairtune.models.scoring import open_scorer
+from pairtune.runs.checkpoint import Checkpoint
 from pairtune.tasks import tell_positive
 from pairtune.utils.console import Progress
 from pairtune.utils.errors import PairtuneError
@@ -44,22 +43,25 @@ class Linking(Scoring):
     def destination(self, *tables: Any) -> Path | None:
         if self.output is None:
             return None
-        located = locate(self.checkpoint)
-        inputs = [each for table in tables for each in located.inputs(table, self, self.output)]
+        located = Checkpoint.find(self.checkpoint)
+        inputs = [
+            each for table in tables for each in located.protected_inputs(table, self, self.output)
+        ]
         return output_path(self.output, overwrite=self.overwrite, inputs=[*inputs, self.data_dir])
 
 
 class Judge:
     def __init__(self, options: Linking) -> None:
         self.options = options
-        self.scorer = scorer = open_scorer(options.checkpoint, options)
-        task, self.calls = scorer.task, 0
-        if scorer.spec.single_text:
+        self.checkpoint = Checkpoint.find(options.checkpoint)
+        self.predictor = predictor = self.checkpoint.predictor(options)
+        task, self.calls = predictor.task, 0
+        if predictor.spec.single_text:
             raise PairtuneError(f"{options.checkpoint} reads single texts. Give a model of pairs.")
         task.as_score(str(options.checkpoint))
         self._temperature, threshold = None, options.threshold
         if task.classes or options.calibrated:
-            applied = scorer.applied(task, options)
+            applied = predictor.calibration
             self._temperature, threshold = applied.temperature, applied.threshold
         if threshold is None and task.kind.scale:
             raise PairtuneError(
@@ -73,7 +75,7 @@ class Judge:
         """With the columns from which training took this side, where the table has them."""
         notes: list[str] = []
         wanted = getattr(self.options, f"{side}_column")
-        then = getattr(self.scorer.spec.reading, side, None)
+        then = getattr(self.predictor.spec.reading, side, None)
         how: dict[str, Any] = {"flag": f"--{side}_column", "keep_rows": keep_rows}
         records = read_records(source, self.options, notes, wanted, then, **how)
         tell(notes)
@@ -83,7 +85,7 @@ class Judge:
         options, embedder = self.options, None
         if queries and len(pool) > options.candidates + (queries is pool):
             running = narrow(Running, vars(options))
-            embedder = choose_embedder(options.embedder, self.scorer, queries, running)
+            embedder = choose_embedder(options.embedder, self.predictor, queries, running)
         return find_candidates(queries, pool, options.candidates, embedder)
 
     def scores(self, first: Sequence[str], second: Sequence[str], pairs: np.ndarray) -> np.ndarray:
@@ -94,8 +96,8 @@ class Judge:
                 a, b = pairs[start : start + _ROWS].T
                 texts = Pairs.of([first[at] for at in a], [second[at] for at in b], "candidates")
                 with quiet():
-                    outputs = self.scorer.answers(texts)
-                found.append(self.scorer.task.scores(outputs, self._temperature))
+                    outputs = self.predictor.outputs(texts)
+                found.append(self.predictor.task.scores(outputs, self._temperature))
                 progress.advance(len(a))
         self.calls += len(pairs)
         return np.concatenate(found)

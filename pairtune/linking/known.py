@@ -8,8 +8,8 @@ import numpy as np
 
 from pairtune.data.read.settings import Reading
 from pairtune.evaluation.deciding import is_positive
-from pairtune.evaluation.inputs import read_inputs
 from pairtune.linking.judge import Judge
+from pairtune.runs.stored_data import read_inputs
 from pairtune.tasks.decisions import in_words, precision_and_recall
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.log import logger, quiet
@@ -21,14 +21,16 @@ Known = dict[str, dict[Link, bool]]
 
 def known_pairs(judge: Judge, first: Mapping[str, int], second: Mapping[str, int]) -> Known:
     """`first` and `second` give each text's place in its table."""
-    scorer, data, known = judge.scorer, judge.options.data_dir, dict[str, dict[Link, bool]]()
-    if len(scorer.task.labels) != 2:
+    predictor, data, known = judge.predictor, judge.options.data_dir, dict[str, dict[Link, bool]]()
+    if len(predictor.task.labels) != 2:
         return known
     with suppress(*[PairtuneError] * (data is None)), quiet():
-        inputs = read_inputs(data, None, Reading(), scorer.spec, scorer.located.record)
+        inputs = read_inputs(data, None, Reading(), predictor.spec, judge.checkpoint.record)
         for name, pairs in ({"train": inputs.train} | inputs.scored).items():
             if pairs and pairs.text_b:
-                rows = zip(pairs.text_a, pairs.text_b, is_positive(scorer.task, pairs), strict=True)
+                rows = zip(
+                    pairs.text_a, pairs.text_b, is_positive(predictor.task, pairs), strict=True
+                )
                 known[name] = {
                     (first[a], second[b]): bool(label)
                     for one, other, label in rows

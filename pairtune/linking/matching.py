@@ -28,7 +28,7 @@ def threshold_for(judge: Judge, known: Known, pairs: np.ndarray, scores: np.ndar
 
     Where dev names a record's match, its other candidates count as wrong. Test plays no part.
     """
-    options, stored, dev = judge.options, judge.scorer.spec.decision, known.get("dev", {})
+    options, stored, dev = judge.options, judge.predictor.spec.decision, known.get("dev", {})
     if options.threshold is not None or (stored and not stored.goal):
         return judge.threshold
     if sum(dev.values()) < _FEWEST_MATCHES:

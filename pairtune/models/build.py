@@ -15,8 +15,8 @@ from pairtune.data.tokens.sequences import Tokens
 from pairtune.models.bi_encoder import named_weights
 from pairtune.models.devices import Hardware
 from pairtune.models.network import Inputs, Network, Weight, inputs_of
+from pairtune.models.out_of_memory import out_of_memory
 from pairtune.models.packed.encoder import PackedNetwork, architecture_of
-from pairtune.models.runner import out_of_memory
 from pairtune.models.stock import StockNetwork, last_linear, layer_lists
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.log import logger

@@ -1,9 +1,9 @@
-"""Loading transformers models: to start training from, or trained. Neither ever runs their code."""
+"""Loading a `Model`'s weights through transformers. No code of a model's own is ever run."""
 
+import copy
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,59 +12,25 @@ import torch
 import transformers
 from torch import Tensor
 
-from pairtune.data.tokens.sequences import Limits
 from pairtune.data.tokens.tokenizer import (
     hub_errors,
-    length_limit,
     load_config,
-    load_tokenizer,
-    require_fit,
 )
 from pairtune.models import lstm
 from pairtune.models.bi_encoder import HEAD, BiEncoder, named_weights
-from pairtune.models.record import WEIGHTS, require_known_format
-from pairtune.models.spec import Spec, class_names, stored_spec
+from pairtune.models.format import WEIGHTS, require_known_format
+from pairtune.models.spec import Spec, class_names, head_suffix, is_classifier
 from pairtune.models.stock import last_linear
-from pairtune.models.weights import DamagedFile, checksum, read_weights
+from pairtune.models.weights import DamagedFile, read_weights
 from pairtune.tasks import task_of_head
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.log import logger
 
-_USUAL_LIMIT = 512
-_HEADS = {False: "ForSequenceClassification", True: "ForTokenClassification"}
-
 lstm.register()
 
 
-@dataclass(frozen=True)
-class Pretrained:
-    model: Any
-    tensors: dict[str, Tensor]
-    """The weights as loaded, on the CPU. Training never writes to them."""
-    new: frozenset[str]
-    """The tensors that the checkpoint lacked, or had for other labels."""
-    head_names: tuple[str, str | None]
-    """Of the last layer's weight, and of its bias if it has one."""
-    words_name: str
-
-    def digest(self) -> str:
-        return checksum({name: t for name, t in self.tensors.items() if name not in self.new})
-
-    def start(self, seed: int) -> dict[str, Tensor]:
-        """The weights that a run starts from. They depend on nothing but the seed."""
-        generator = torch.Generator().manual_seed(seed)
-        spread = getattr(self.model.config, "initializer_range", 0.02)
-        tensors = dict(self.tensors)
-        for name in sorted(self.new):
-            old = tensors[name]
-            if old.ndim > 1:
-                tensors[name] = spread * torch.randn(old.shape, generator=generator)
-            elif name.endswith("bias"):
-                tensors[name] = torch.zeros_like(old)
-        return tensors
-
-
 def model_config(name: str) -> Any:
+    """A checkpoint's config, if pairtune can use the model."""
     config = load_config(name)
     if getattr(config, "quantization_config", None):
         raise PairtuneError(f"{name} is quantized. Use the model that it was made from.")
@@ -73,11 +39,6 @@ def model_config(name: str) -> Any:
     if isinstance(stored := getattr(config, "pairtune", None), dict):
         require_known_format(stored.get("format_version", 1), name)
     return config
-
-
-def read_spec(name: str | Path) -> Spec:
-    config = model_config(str(name))
-    return stored_spec(config, name) or _inferred_spec(config, load_tokenizer(name))
 
 
 def head_order(config: Any, spec: Spec) -> list[int] | None:
@@ -89,18 +50,33 @@ def head_order(config: Any, spec: Spec) -> list[int] | None:
     return spec.as_task.head_order(theirs)
 
 
-def load_pretrained(
-    name: str,
-    spec: Spec,
-    tokenizer: Any,
-    dropout: float | None = None,
-    dropout_scale: float | None = None,
-    new_word: int | None = None,
-) -> Pretrained:
-    """The model to train, with a head for `spec`. `new_word` is the id of a token that we added."""
-    config = model_config(name)
-    if new_word is None:
-        require_fit(config, tokenizer, name)
+def with_dropout(config: Any, rate: float | None, scale: float | None) -> Any:
+    """A copy of the config, with every dropout rate set to `rate` or multiplied by `scale`."""
+    config = copy.deepcopy(config)
+    for key, value in config.to_dict().items():
+        # A rate of None follows another rate, and so is scaled with it.
+        is_rate = value is None or (isinstance(value, int | float) and not isinstance(value, bool))
+        if not is_rate or not ("dropout" in key or key.endswith("pdrop")):
+            continue
+        if rate is not None:
+            setattr(config, key, float(rate))
+        elif scale is not None and value:
+            if value * scale >= 1:
+                raise PairtuneError(
+                    f"--dropout_scale {scale:g} takes {key} from {value:g} to {value * scale:g}, "
+                    "but a rate must stay below 1."
+                )
+            setattr(config, key, value * scale)
+    return config
+
+
+def load_with_head(
+    name: str, config: Any, spec: Spec, tokenizer: Any, added_token: int | None
+) -> tuple[Any, set[str]]:
+    """A module to train, with a head for `spec`, and the names of its tensors that are new.
+
+    `config` is changed to fit the head. `added_token` is the id of a token that needs an embedding.
+    """
     had_head, order = is_classifier(config), head_order(config, spec)
     old_labels = list(config.id2label.values())
     labels = spec.as_task.head.names
@@ -111,80 +87,79 @@ def load_pretrained(
         tokenizer.pad_token = tokenizer.eos_token
     if getattr(config, "pad_token_id", None) is None:
         config.pad_token_id = tokenizer.pad_token_id
-    _set_dropout(config, dropout, dropout_scale)
 
-    bi = spec.encoder == "bi"
-    model, new = _from_pretrained(name, config, spec)
-    if lacking := sorted(_encoder_names(model) & new):
+    module, new = _from_pretrained(name, config, spec)
+    lacking = sorted(_encoder_names(module) & new)
+    if lacking:
         raise PairtuneError(
             f"{name} lacks {len(lacking)} of its encoder's weights, such as {lacking[0]}, or they "
             "do not fit its config.json. Save or download the model again."
         )
-    if new_word is not None:
-        _add_word(model, new_word)
-    if bi:
-        model = BiEncoder(model, spec)
-        # A head that reads the cosine starts as the identity.
-        new |= {f"{HEAD}.weight"} if spec.as_task.head.cosine is None else set()
+    if added_token is not None:
+        _add_embedding(module, added_token)
+    if spec.encoder == "bi":
+        module = BiEncoder(module, spec)
+        if spec.as_task.head.cosine is None:  # A head that reads the cosine starts as the identity.
+            new.add(f"{HEAD}.weight")
     elif order is not None and not new:
-        for parameter in last_linear(model).parameters():
+        for parameter in last_linear(module).parameters():
             parameter.data = parameter.data[order]
         logger.info(f"Keeping the trained head of {name}: it fits these labels.")
     else:
-        last = {id(parameter) for parameter in last_linear(model).parameters()}
-        new |= {key for key, tensor in named_weights(model).items() if id(tensor) in last}
+        last = {id(parameter) for parameter in last_linear(module).parameters()}
+        new |= {key for key, tensor in named_weights(module).items() if id(tensor) in last}
     if (had_head or hasattr(config, "pairtune")) and new:
-        shown = ", ".join(map(str, old_labels[:6]))
-        why = f"it was trained for other labels ({shown})"
-        if bi or spec.as_task.kind.scale:
-            why = f"{'a bi-encoder' if bi else spec.task} always starts with a new one"
-        logger.info(f"Replacing the head of {name}: {why}.")
-    tensors = {key: tensor.detach() for key, tensor in named_weights(model).items()}
-    names = {id(tensor): key for key, tensor in named_weights(model).items()}
-    head, words = last_linear(model), (model.base if bi else model).get_input_embeddings()
-    head_names = names[id(head.weight)], names.get(id(head.bias))
-    new_names = frozenset(new & tensors.keys())
-    return Pretrained(model, tensors, new_names, head_names, names.get(id(words.weight), ""))
+        logger.info(f"Replacing the head of {name}: {_why_replaced(spec, old_labels)}.")
+    return module, new
 
 
-def load_trained(name: str | Path) -> tuple[Any, Spec, Any]:
-    """(model, spec, tokenizer): float32, and in evaluation mode."""
-    config, tokenizer = model_config(str(name)), load_tokenizer(name)
-    spec = stored_spec(config, name) or _inferred_spec(config, tokenizer)
-    require_fit(config, tokenizer, name)
+def _why_replaced(spec: Spec, old_labels: list[str]) -> str:
+    if spec.encoder == "bi":
+        return "a bi-encoder always starts with a new one"
+    if spec.as_task.kind.scale:
+        return f"{spec.task} always starts with a new one"
+    return f"it was trained for other labels ({', '.join(map(str, old_labels[:6]))})"
+
+
+def load_trained(name: str, config: Any, spec: Spec) -> Any:
+    """A module with a trained head: float32, and in evaluation mode."""
     tensors: dict[str, Tensor] = {}
-    if (path := Path(name, WEIGHTS)).exists():
+    path = Path(name, WEIGHTS)
+    if path.exists():
         try:
             tensors, _ = read_weights(path, ours=False)
         except DamagedFile as error:
             raise PairtuneError(f"{error}. Copy the model again, or train it again.") from error
-    model, missing = _from_pretrained(str(name), config, spec)
+    module, missing = _from_pretrained(name, config, spec)
     if spec.encoder == "bi":
-        model = BiEncoder(model, spec)
+        module = BiEncoder(module, spec)
         head = {key: tensors.get(f"{HEAD}.{key}") for key in ("weight", "bias")}
         missing |= {f"{HEAD}.{key}" for key, tensor in head.items() if tensor is None}
         if not missing:
-            model.head.load_state_dict(head)
+            module.head.load_state_dict(head)
     if missing:
         raise PairtuneError(
             f"{name} has no trained head: it lacks {min(missing)}, so its predictions would be "
             f"random. Train it first, with `pairtune train --model {name}`."
         )
-    return model.eval(), spec, tokenizer
+    return module.eval()
 
 
 def _from_pretrained(name: str, config: Any, spec: Spec) -> tuple[Any, set[str]]:
     """The model, and the names of the tensors that the checkpoint did not supply."""
     # Else a model with only .bin weights starts a thread that asks the Hub to convert them.
     os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "1")
-    head = _HEADS[spec.as_task.head.per_token]
-    kind = getattr(transformers, "AutoModel" + head * (spec.encoder == "cross"))
+    kind = transformers.AutoModel
+    if spec.encoder == "cross":
+        kind = getattr(transformers, "AutoModel" + head_suffix(spec.as_task.head.per_token))
     load = partial(
         kind.from_pretrained,
         name,
         config=config,
         dtype=torch.float32,
         trust_remote_code=False,
+        # Else a model on CUDA fetches kernels from the Hub, and runs them.
+        use_kernels=False,
         weights_only=True,
         ignore_mismatched_sizes=True,
         output_loading_info=True,
@@ -217,40 +192,12 @@ def _encoder_names(model: Any) -> set[str]:
     return {key for key, parameter in model.named_parameters() if id(parameter) in encoder}
 
 
-def _set_dropout(config: Any, rate: float | None, scale: float | None) -> None:
-    """A rate of None follows another rate, and so is scaled with it."""
-    for key, value in config.to_dict().items():
-        is_rate = value is None or (isinstance(value, int | float) and not isinstance(value, bool))
-        if not is_rate or not ("dropout" in key or key.endswith("pdrop")):
-            continue
-        if rate is not None:
-            setattr(config, key, float(rate))
-        elif scale is not None and value:
-            if value * scale >= 1:
-                raise PairtuneError(
-                    f"--dropout_scale {scale:g} takes {key} from {value:g} to {value * scale:g}, "
-                    "but a rate must stay below 1."
-                )
-            setattr(config, key, value * scale)
-
-
 @torch.no_grad()
-def _add_word(model: Any, number: int) -> None:
-    """It starts as the mean of the others."""
+def _add_embedding(model: Any, number: int) -> None:
+    """Give a new token an embedding, which starts as the mean of the others."""
     known = model.get_input_embeddings().weight
     mean = known[:number].mean(dim=0)
     if number >= len(known):
         with quiet_transformers(), torch.random.fork_rng(devices=[]):
             model.resize_token_embeddings(number + 1, mean_resizing=False)
     model.get_input_embeddings().weight[number] = mean
-
-
-def is_classifier(config: Any, per_token: bool = False) -> bool:
-    return any(name.endswith(_HEADS[per_token]) for name in config.architectures or ())
-
-
-def _inferred_spec(config: Any, tokenizer: Any) -> Spec:
-    limit = min(length_limit(config, tokenizer) or _USUAL_LIMIT, tokenizer.model_max_length)
-    tags = is_classifier(config, per_token=True)
-    task = task_of_head(class_names(config), getattr(config, "problem_type", None), tags)
-    return Spec.of(task, Limits(limit), foreign=True, single_text=tags)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from pairtune.models.bi_encoder import BiEncoder, write_modules
-from pairtune.models.record import FORMAT_VERSION
+from pairtune.models.format import FORMAT_VERSION
 from pairtune.models.spec import Spec
 from pairtune.models.stock import takes_segments
 from pairtune.utils.files import replacing, write_text, writing

@@ -8,29 +8,21 @@ import torch
 from huggingface_hub import HfApi
 
 from pairtune.models import lstm
-from pairtune.models.bi_encoder import named_weights
 from pairtune.models.build import brief
-from pairtune.models.loading import load_trained
-from pairtune.models.record import WEIGHTS, Located
-from pairtune.models.saving import write_all_but_weights
-from pairtune.models.scoring import with_reading
+from pairtune.models.model import Model
 from pairtune.models.spec import Spec
 from pairtune.models.stock import last_linear
-from pairtune.models.weights import write_weights
 from pairtune.utils.errors import PairtuneError
 
 
-def write_shared(folder: Path, located: Located, single_text: bool, one_logit: bool) -> Spec:
-    """Returns the checkpoint's own spec."""
-    model, spec, tokenizer = load_trained(located.model)
-    if model.config.model_type == lstm.FAMILY:
+def write_shared(folder: Path, model: Model, one_logit: bool) -> Spec:
+    """Save the model for other libraries, and return the checkpoint's own spec."""
+    module, spec = model.module, model.spec
+    if module.config.model_type == lstm.FAMILY:
         raise PairtuneError("Only pairtune opens its LSTM. To share it, copy the run's best/.")
-    written = spec = with_reading(spec, located, single_text)
     if one_logit:
-        written = _to_one_logit(model, spec, located.model)
-    write_all_but_weights(folder, model, tokenizer, written)
-    tensors = {name: tensor.detach().clone() for name, tensor in named_weights(model).items()}
-    write_weights(folder / WEIGHTS, tensors, {})
+        model.spec = _to_one_logit(module, spec, model.name)
+    model.save(folder)
     return spec
 
 

@@ -83,3 +83,14 @@ def stored_spec(config: Any, name: str | Path) -> Spec | None:
 
 def class_names(config: Any) -> tuple[str, ...]:
     return tuple(str(config.id2label[number]) for number in range(config.num_labels))
+
+
+def head_suffix(per_token: bool) -> str:
+    """How the names of transformers' classes with such a head end."""
+    return "ForTokenClassification" if per_token else "ForSequenceClassification"
+
+
+def is_classifier(config: Any, per_token: bool = False) -> bool:
+    """Whether the checkpoint was saved with a head, of the kind that `per_token` names."""
+    suffix = head_suffix(per_token)
+    return any(name.endswith(suffix) for name in config.architectures or ())

@@ -13,7 +13,7 @@ import numpy as np
 
 from pairtune.data.pairs import Pairs
 from pairtune.data.tokens.encode import encode
-from pairtune.models.scoring import Scorer
+from pairtune.inference.predictor import Predictor
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.log import quiet
 
@@ -37,8 +37,8 @@ class _Job:
 
 
 class Batcher:
-    def __init__(self, scorer: Scorer) -> None:
-        self.scorer, self.batches, self.rows = scorer, 0, 0
+    def __init__(self, predictor: Predictor) -> None:
+        self.predictor, self.batches, self.rows = predictor, 0, 0
         self._waiting: deque[_Job] = deque()
         self._worker: asyncio.Task | None = None
         # Always the same thread, since torch keeps its kernels and its pool for each thread.
@@ -85,27 +85,29 @@ class Batcher:
         return [result for job in jobs for result in self._score_each([job])]
 
     def _score(self, jobs: list[_Job]) -> list[np.ndarray]:
-        scorer, cutting = self.scorer, jobs[0].cutting
-        if cutting.side not in (None, scorer.tokenizer.truncation_side):
-            scorer = replace(scorer, tokenizer=self._other_side)
+        predictor, cutting = self.predictor, jobs[0].cutting
+        if cutting.side not in (None, predictor.tokenizer.truncation_side):
+            predictor = replace(predictor, tokenizer=self._other_side)
         if cutting.second_text:
-            most = min(cutting.second_text, scorer.spec.max_length_b or scorer.spec.max_length)
-            scorer = replace(scorer, spec=scorer.spec.but(max_length_b=most))
+            most = min(
+                cutting.second_text, predictor.spec.max_length_b or predictor.spec.max_length
+            )
+            predictor = replace(predictor, spec=predictor.spec.but(max_length_b=most))
         firsts = [text for job in jobs for text in job.pairs.text_a]
         seconds = [text for job in jobs for text in job.pairs.text_b or ()]
         pairs = Pairs.of(firsts, seconds or None)
-        if not cutting.allowed and encode(pairs, scorer.tokenizer, scorer.spec.limits).cut:
+        if not cutting.allowed and encode(pairs, predictor.tokenizer, predictor.spec.limits).cut:
             raise PairtuneError(
-                f"An input is too long for the model, which reads {scorer.spec.max_length} tokens. "
-                "Shorten it, or set truncate to true."
+                f"An input is too long for the model, which reads {predictor.spec.max_length} "
+                "tokens. Shorten it, or set truncate to true."
             )
-        outputs = scorer.answers(pairs)
+        outputs = predictor.outputs(pairs)
         self.batches, self.rows = self.batches + 1, self.rows + len(pairs)
         ends = list(accumulate(len(job.pairs) for job in jobs))
         return [outputs[start:end] for start, end in zip([0, *ends], ends, strict=False)]
 
     @cached_property
     def _other_side(self) -> object:
-        tokenizer = copy.copy(self.scorer.tokenizer)
+        tokenizer = copy.copy(self.predictor.tokenizer)
         tokenizer.truncation_side = "left" if tokenizer.truncation_side == "right" else "right"
         return tokenizer

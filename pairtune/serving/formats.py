@@ -8,7 +8,7 @@ from pydantic import BaseModel, BeforeValidator, Field
 
 import pairtune
 from pairtune.data.pairs import Pairs
-from pairtune.models.predictor import best_first, listed_pairs, query_pairs
+from pairtune.inference.inputs import listed_pairs
 from pairtune.serving.batcher import Batcher, Cutting
 from pairtune.tasks.base import Calibration
 from pairtune.tasks.calibration import softmax
@@ -60,7 +60,7 @@ class Service:
 
     def __init__(self, batcher: Batcher, calibration: Calibration, name: str, most: int) -> None:
         self._batcher, self._calibration, self._name, self._most = batcher, calibration, name, most
-        self._spec, self._task = batcher.scorer.spec, batcher.scorer.task
+        self._spec, self._task = batcher.predictor.spec, batcher.predictor.task
 
     def info(self) -> dict[str, Any]:
         names, task = self._task.head.names, self._task
@@ -127,12 +127,12 @@ class Service:
     async def _rank(
         self, query: str, texts: list, cutting: Cutting, raw: bool | None
     ) -> list[tuple[int, float]]:
-        pairs = query_pairs(self._batcher.scorer, query, self._counted(texts))
+        pairs = self._batcher.predictor.query_pairs(query, self._counted(texts))
         outputs, task = await self._batcher.outputs(pairs, cutting), self._task
         scores = task.scores(outputs, self._calibration.temperature)
         if raw:
             scores = (outputs @ task.as_score(self._name))[:, 0]
-        return [(at, float(scores[at])) for at in best_first(task, outputs)]
+        return [(at, float(scores[at])) for at in self._batcher.predictor.best_first(outputs)]
 
     def _labelled(self, pairs: Pairs, outputs: np.ndarray, raw: bool) -> list[list[dict[str, Any]]]:
         task, names = self._task, self._task.head.names

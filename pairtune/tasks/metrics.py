@@ -10,12 +10,15 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from statistics import NormalDist
+from typing import Any
 
 import numpy as np
 
 _MOST_AUC_CLASSES = 100
 
 Values = dict[str, np.ndarray]
+Scores = dict[str, Any]
+"""Metrics by name, with their intervals. One that is undefined is NaN, or None once stored."""
 
 
 @dataclass(frozen=True, eq=False)

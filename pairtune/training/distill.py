@@ -13,8 +13,10 @@ from pairtune.data.pairs import Pairs, Splits, join
 from pairtune.data.read.reader import read_pairs
 from pairtune.data.read.settings import Reading, Role
 from pairtune.data.repeats import pair_keys
-from pairtune.models.record import Teacher
-from pairtune.models.scoring import Scorer, open_scorer
+from pairtune.inference.predictor import Predictor
+from pairtune.runs.checkpoint import Checkpoint
+from pairtune.runs.folder import LESSON
+from pairtune.runs.record import Teacher
 from pairtune.tasks.base import Task
 from pairtune.training.distributed import World
 from pairtune.utils.errors import PairtuneError
@@ -23,7 +25,6 @@ from pairtune.utils.log import logger
 from pairtune.utils.settings import narrow
 from pairtune.utils.wording import count
 
-LESSON = "teacher.npz"
 _LABEL_SHARE = 0.5
 """Of a labelled row's target. The rest is the teacher's."""
 
@@ -56,15 +57,17 @@ def teach(
         return Lesson(pairs, targets, earlier)
 
     running = asdict(narrow(Running, asdict(config)))
-    scorer = open_scorer(config.teacher, Scoring(**running, single_text=train.text_b is None))
-    _require_fit(scorer, task, train)
+    predictor = Checkpoint.find(config.teacher).predictor(
+        Scoring(**running, single_text=train.text_b is None)
+    )
+    _require_fit(predictor, task, train)
 
     def ask(rows: Pairs) -> np.ndarray:
         mine = rows.take(world.share(np.arange(len(rows))))
-        return world.join_shares(scorer.outputs(mine, task))
+        return world.join_shares(predictor.for_task(task).outputs(mine, check=False))
 
     logger.info(f"The teacher, {config.teacher}, scores {count(len(pairs), 'row')}.")
-    targets = task.soft_targets(ask(pairs), scorer.spec.temperature)
+    targets = task.soft_targets(ask(pairs), predictor.spec.temperature)
     if not np.isfinite(targets).all():
         raise PairtuneError(f"The outputs of --teacher {config.teacher} are not all finite.")
     labelled = targets[: len(train)]
@@ -82,16 +85,20 @@ def teach(
     return Lesson(pairs, targets, teacher)
 
 
-def _require_fit(scorer: Scorer, task: Task, train: Pairs) -> None:
+def _require_fit(predictor: Predictor, task: Task, train: Pairs) -> None:
     """A teacher of another task, or of other columns, would teach nonsense without a sign."""
-    teacher, theirs, ours = f"--teacher {scorer.located.model}", scorer.spec.reading, train.reading
-    if scorer.task.kind.scale != task.kind.scale:
+    teacher, theirs, ours = f"--teacher {predictor.name}", predictor.spec.reading, train.reading
+    if predictor.task.kind.scale != task.kind.scale:
         raise PairtuneError(
-            f"{teacher} is a {scorer.task.name} model, and cannot teach {task.name}. Train the "
+            f"{teacher} is a {predictor.task.name} model, and cannot teach {task.name}. Train the "
             "teacher on this data first."
         )
-    scorer.columns_for(task)
-    if task.kind.by_query and scorer.task.kind.by_query and scorer.task.labels == task.labels[::-1]:
+    predictor.for_task(task)
+    if (
+        task.kind.by_query
+        and predictor.task.kind.by_query
+        and predictor.task.labels == task.labels[::-1]
+    ):
         raise PairtuneError(
             f"{teacher} ranks {task.labels[0]!r} first, and this run {task.labels[-1]!r}. Give "
             "both the same --positive_label."

@@ -12,10 +12,11 @@ from torch import Tensor
 from pairtune.config import Config
 from pairtune.data.batches import Shape, exact_shape, pack, sequences_of, tokens_of
 from pairtune.data.tokens.sequences import Tokens
+from pairtune.inference.torch_backend import TorchBackend
 from pairtune.models.build import brief
 from pairtune.models.devices import Hardware, compiles_each_shape, generator_of
 from pairtune.models.network import Inputs, Network, to_device
-from pairtune.models.runner import Runner, no_room, out_of_memory
+from pairtune.models.out_of_memory import no_room, out_of_memory
 from pairtune.tasks.base import Task
 from pairtune.training.distributed import World
 from pairtune.training.graphs import CaptureSpoiled, Graphs
@@ -66,7 +67,7 @@ class Engine:
         trained = [weight for weight in network.weights if weight.parameter.requires_grad]
         self.optimizer = Optimizer(trained, hardware, config.weight_decay, config.max_grad_norm)
         self.graphs = Graphs(hardware)
-        self._runner = Runner(network, hardware.device, task.outputs)
+        self._runner = TorchBackend(network, hardware.device, task.outputs)
         self._runner.make_room = self.graphs.clear
         self._step_rows = config.batch_size * config.gradient_accumulation
         self._batch_rows = -(-config.batch_size // world.size)
@@ -134,11 +135,19 @@ class Engine:
 
     def predict(self, tokens: Tokens, rows: np.ndarray | None = None) -> np.ndarray:
         """float32 (rows, outputs), in every process. For labels on words, it is `Ragged`."""
-        return self._score(self._runner.outputs, tokens, rows)
+        return tokens.by_word(self._score(self._runner.outputs, tokens, rows), rows)
+
+    def outputs(self, tokens: Tokens) -> np.ndarray:
+        """As a `Backend`'s, so that a `Predictor` can score with the weights in training."""
+        return self._score(self._runner.outputs, tokens, None)
+
+    def vectors(self, tokens: Tokens) -> np.ndarray:
+        """As a `Backend`'s."""
+        return self._runner.vectors(tokens)
 
     def features(self, tokens: Tokens, rows: np.ndarray | None = None) -> np.ndarray:
         """As `predict`, but the input of the head's last linear layer."""
-        return self._score(self._runner.features, tokens, rows)
+        return tokens.by_word(self._score(self._runner.features, tokens, rows), rows)
 
     def totals(self) -> Totals:
         """Waits for the device."""
@@ -176,8 +185,7 @@ class Engine:
         sizes = tokens.lengths[rows, 0] if self.network.per_token else None
         self.network.freeze()
         try:
-            found = self.world.join_shares(run(tokens, self.world.share(rows)), sizes)
-            return tokens.by_word(found, rows)
+            return self.world.join_shares(run(tokens, self.world.share(rows)), sizes)
         finally:
             self.network.thaw()
 

@@ -29,7 +29,7 @@ def is_few(config: Config, job: Job) -> bool:
         and config.preset != "base"
         and not job.task.kind.per_word
         and len(train) <= FEW_ROWS
-        and job.pretrained.head_names[1] is not None
+        and job.pretrained.head_bias_name is not None
         and len(fold_masks(job.task, train, FOLDS)) == FOLDS
     )
 
@@ -79,7 +79,7 @@ def mend_head(config: Config, job: Job) -> Job:
     task, plan, own, rows = job.task, job.plan, job.own_head, len(job.tokens["train"])
     short = plan.epochs * rows / (plan.batch_size * plan.gradient_accumulation) < _SHORT_RUN_STEPS
     free = config.preset == "auto" and config.learning_rate is None
-    if task.kind.per_word or not (own and short and free and job.pretrained.head_names[1]):
+    if task.kind.per_word or not (own and short and free and job.pretrained.head_bias_name):
         return job
     pairs = job.labelled["train"].take(job.sample("train"))
     if len(folds := fold_masks(task, pairs, FOLDS, plan.seed)) < FOLDS:
@@ -91,7 +91,7 @@ def mend_head(config: Config, job: Job) -> Job:
         "Refitting the head after all: in cross-validation, a new one fits these rows better."
     )
     start = job.start.model_copy(update={"fitted_head": True})
-    plan = make_plan(config, plan.model, job.pretrained.model.config, job.spec, start, False, rows)
+    plan = make_plan(config, plan.model, job.pretrained.module.config, job.spec, start, False, rows)
     return replace(job, start=start, plan=plan)
 
 

@@ -5,14 +5,12 @@ import numpy as np
 from pairtune.data.pairs import Pairs
 from pairtune.data.tokens.encode import encode
 from pairtune.data.tokens.sequences import Limits
-from pairtune.data.tokens.tokenizer import load_tokenizer
 from pairtune.evaluation import paired
 from pairtune.evaluation.baselines import out_of_fold
 from pairtune.evaluation.intervals import BLOCKS
-from pairtune.models.build import build_network
+from pairtune.inference.torch_backend import TorchBackend
 from pairtune.models.devices import Hardware
-from pairtune.models.loading import load_pretrained
-from pairtune.models.runner import Runner
+from pairtune.models.model import Model
 from pairtune.models.spec import Spec
 from pairtune.tasks.base import Linear, Task
 from pairtune.tasks.metrics import Tally
@@ -69,10 +67,10 @@ def has_clearly_lower_loss(new: np.ndarray, old: np.ndarray, task: Task, pairs: 
 
 def _cross_validated(name: str, task: Task, pairs: Pairs, hardware: Hardware) -> np.ndarray:
     with quiet():
-        tokenizer = load_tokenizer(name)
-        model = load_pretrained(name, Spec.of(task, _TRIAL_LIMITS), tokenizer, None).model
-        network = build_network(model, tokenizer, hardware, _TRIAL_LIMITS.max_length, trains=False)
-        runner = Runner(network, hardware.device, task.outputs)
+        model = Model(name)
+        model.set_head(Spec.of(task, _TRIAL_LIMITS))
+        network, tokenizer = model.network(hardware), model.tokenizer
+        runner = TorchBackend(network, hardware.device, task.outputs)
         features = runner.features(encode(pairs, tokenizer, _TRIAL_LIMITS))
     targets = task.targets(pairs)
 

@@ -10,7 +10,7 @@ import torch
 
 from pairtune.models.build import brief
 from pairtune.models.devices import Hardware, generator_of, side_stream
-from pairtune.models.runner import out_of_memory
+from pairtune.models.out_of_memory import out_of_memory
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.log import logger
 

@@ -16,25 +16,19 @@ from pairtune.data.findings import token_warnings
 from pairtune.data.pairs import Pairs, Splits
 from pairtune.data.tokens.cache import cached_tokens
 from pairtune.data.tokens.lengths import choose_limits
-from pairtune.data.tokens.memory import MEMORY, with_memory
 from pairtune.data.tokens.sequences import Tokens
-from pairtune.data.tokens.tokenizer import length_limit, load_tokenizer, require_fit
+from pairtune.data.tokens.tokenizer import length_limit
 from pairtune.evaluation.baselines import MOST_SCORED
 from pairtune.evaluation.deciding import require_decidable
 from pairtune.models import lstm
-from pairtune.models.build import build_network
 from pairtune.models.devices import Hardware, wake
-from pairtune.models.loading import (
-    Pretrained,
-    head_order,
-    is_classifier,
-    load_pretrained,
-    model_config,
-)
-from pairtune.models.record import Scores, Start, locate
-from pairtune.models.runner import out_of_memory
-from pairtune.models.spec import Spec
+from pairtune.models.model import Model
+from pairtune.models.out_of_memory import out_of_memory
+from pairtune.models.spec import Spec, is_classifier
+from pairtune.runs.checkpoint import Checkpoint
+from pairtune.runs.record import Start
 from pairtune.tasks.base import Linear, Task
+from pairtune.tasks.metrics import Scores
 from pairtune.training.distill import Lesson
 from pairtune.training.distributed import World
 from pairtune.training.engine import Engine, Examples
@@ -62,7 +56,7 @@ class Job:
     scale: tuple[float, float]
     """Training is on (target - centre) / spread, so that any scale suits the recipe."""
     tokenizer: Any
-    pretrained: Pretrained
+    pretrained: Model
     engine: Engine
     learned_from: str | None = None
     """The digest of the texts, for a start that was learned from them."""
@@ -78,12 +72,16 @@ class Job:
 
     def begin(self, plan: Plan, rows: np.ndarray | None = None) -> None:
         """Load the starting weights. A fitted head learns only from these rows of train."""
-        tensors = self.pretrained.start(plan.seed)
+        tensors = self.pretrained.initial_weights(plan.seed)
         if self.start.head_only:
             self.engine.start(tensors, plan.layer_decay)
         if self.start.fitted_head:
             head = self.fitted_head(plan.seed, rows, final=self.start.head_only)
-            names = zip(self.pretrained.head_names, head, strict=True)
+            names = zip(
+                (self.pretrained.head_weight_name, self.pretrained.head_bias_name),
+                head,
+                strict=True,
+            )
             tensors |= {name: torch.from_numpy(part).float() for name, part in names if name}
         self.engine.start(tensors, plan.layer_decay)
 
@@ -99,7 +97,7 @@ class Job:
         """
         if (seed, split) not in self._features:
             if not self.start.head_only:
-                self.engine.start(self.pretrained.start(seed), 1.0)
+                self.engine.start(self.pretrained.initial_weights(seed), 1.0)
             started = time.perf_counter()
             features = self.engine.features(self.tokens[split], self.sample(split))
             self._features[seed, split] = features, time.perf_counter() - started
@@ -122,10 +120,10 @@ class Job:
     @property
     def own_head(self) -> Linear | None:
         """The checkpoint's head, if it was trained for these labels."""
-        weight, bias = self.pretrained.head_names
-        if self.pretrained.new or self.spec.encoder == "bi":
+        weight, bias = (self.pretrained.head_weight_name, self.pretrained.head_bias_name)
+        if self.pretrained.new_weights or self.spec.encoder == "bi":
             return None
-        tensors = self.pretrained.tensors
+        tensors = self.pretrained.loaded_weights
         return Linear(tensors[weight].numpy(), tensors[bias].numpy() if bias else np.zeros(1))
 
     def rescale(self, outputs: np.ndarray) -> np.ndarray:
@@ -166,7 +164,9 @@ class Job:
     def snapshot(self, seed: int, buffer: Tensor) -> dict[str, Tensor]:
         """The weights in training as a checkpoint holds them, copied into a buffer on the CPU."""
         optimizer = self.engine.optimizer
-        tensors = self.pretrained.start(seed) | optimizer.named(buffer.copy_(optimizer.master))
+        tensors = self.pretrained.initial_weights(seed) | optimizer.named(
+            buffer.copy_(optimizer.master)
+        )
         return self._scaled(tensors, *self.scale)
 
     def restore(self, tensors: Mapping[str, Tensor]) -> None:
@@ -176,7 +176,10 @@ class Job:
 
     def _scaled(self, tensors: Mapping[str, Tensor], shift: float, factor: float) -> dict[str, Any]:
         """With `output * factor + shift` folded into the last layer."""
-        (weight, bias), scaled = self.pretrained.head_names, dict(tensors)
+        (weight, bias), scaled = (
+            (self.pretrained.head_weight_name, self.pretrained.head_bias_name),
+            dict(tensors),
+        )
         scaled[weight] = (tensors[weight].double() * factor).float()
         if bias:
             scaled[bias] = (tensors[bias].double() * factor + shift).float()
@@ -186,7 +189,11 @@ class Job:
         weights = [weight.parameter for weight in self.engine.network.weights]
         trained: list[Tensor] = [weight for weight in weights if weight.requires_grad]
         if self.start.head_only:
-            trained = [self.pretrained.tensors[name] for name in self.pretrained.head_names if name]
+            trained = [
+                self.pretrained.loaded_weights[name]
+                for name in (self.pretrained.head_weight_name, self.pretrained.head_bias_name)
+                if name
+            ]
         return {
             "total": sum(map(Tensor.numel, weights)),
             "trainable": sum(map(Tensor.numel, trained)),
@@ -217,18 +224,17 @@ def prepare(
 
     awake = wake(hardware)
     chosen = world.lead(partial(choose_model, config, task, labelled, hardware))
-    source = locate(learned or chosen).model
+    source = Checkpoint.find(learned or chosen).model
     name = chosen if learned else source
-    architecture, tokenizer, new_word = model_config(source), load_tokenizer(source), None
+    model = Model(source)
+    architecture, tokenizer = model.config, model.tokenizer
     if architecture.model_type == lstm.FAMILY:
         hardware = replace(hardware, precision="fp32", graphs=False)
     elif config.model is not None:
         warn_of_language(chosen, tokenizer, train)
     if config.memory_tokens:
-        require_fit(architecture, tokenizer, name)
-        known = MEMORY in tokenizer.get_vocab()
-        tokenizer = with_memory(tokenizer, config.memory_tokens, name)
-        new_word = None if known else tokenizer.convert_tokens_to_ids(MEMORY)
+        model.add_memory_tokens(config.memory_tokens)
+        tokenizer = model.tokenizer
     limits = choose_limits(
         train,
         tokenizer,
@@ -241,7 +247,7 @@ def prepare(
     )
     limits = replace(limits, symmetric=config.symmetric)
     spec = Spec.of(task, limits, single_text=train.text_b is None, reading=train.reading)
-    keeps_head = head_order(architecture, spec) is not None
+    keeps_head = model.has_head_for(spec)
     if start is None:
         own_recipe = config.preset == "auto" and config.learning_rate is None
         paired = config.encoder == "cross" and is_classifier(architecture) and not limits.per_word
@@ -271,12 +277,11 @@ def prepare(
     for line in token_warnings(tokens["train"], limits, name):
         logger.warning(line)
 
-    pretrained = load_pretrained(
-        source, spec, tokenizer, config.dropout, config.dropout_scale, new_word
-    )
+    model.set_head(spec, config.dropout, config.dropout_scale)
+    pretrained = model
     centre, spread = task.scale(targets)
     # Without a bias, a head can be neither shifted nor fitted.
-    if pretrained.head_names[1] is None:
+    if pretrained.head_bias_name is None:
         centre, start = 0.0, start.model_copy(update={"fitted_head": False})
     targets = ((targets - centre) / spread).astype(np.float32)
     if limits.per_word:
@@ -287,8 +292,8 @@ def prepare(
     examples = Examples(tokens["train"], targets, weights, np.arange(len(tokens["train"])))
     awake.join()
     try:
-        network = build_network(pretrained.model, tokenizer, hardware, limits.max_length)
-        frozen = [pretrained.words_name] * start.frozen_words
+        network = model.network(hardware, trains=True)
+        frozen = [pretrained.embeddings_name] * start.frozen_words
         engine = Engine(network, task, plan, hardware, world, frozen)
     except RuntimeError as error:
         if not out_of_memory(error):

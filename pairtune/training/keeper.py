@@ -14,9 +14,9 @@ from torch import Tensor
 
 from pairtune.config import Plan
 from pairtune.evaluation.deciding import decide
-from pairtune.models.record import DamagedRecord, Epoch, Record, has_model, read_record
 from pairtune.models.saving import write_all_but_weights
-from pairtune.training.checkpoints import Store, whole_states
+from pairtune.runs.checkpointer import Store, whole_states
+from pairtune.runs.record import DamagedRecord, Epoch, Record, has_model, read_record
 from pairtune.training.engine import Totals
 from pairtune.training.graphs import CaptureSpoiled
 from pairtune.training.job import Job
@@ -45,7 +45,7 @@ class Keeper(Watcher):
     ) -> None:
         self.job, self.plan, self.run, self.record = job, plan, run, run.but(config=plan)
         self.engine, self.world = job.engine, job.world
-        files = {"model": job.pretrained.model, "tokenizer": job.tokenizer, "spec": job.spec}
+        files = {"model": job.pretrained.module, "tokenizer": job.tokenizer, "spec": job.spec}
         self.store = Store(folder, partial(write_all_but_weights, **files))
         self.history = History()
         self.best: dict[str, Any] | None = None

@@ -20,8 +20,8 @@ from pairtune.config import Config
 from pairtune.data.pairs import Pairs, Splits
 from pairtune.data.tokens.cache import cache_folder
 from pairtune.models.devices import Hardware
+from pairtune.models.format import WEIGHTS
 from pairtune.models.lstm import LstmConfig, LstmModel
-from pairtune.models.record import WEIGHTS
 from pairtune.models.weights import DamagedFile, read_weights, write_weights
 from pairtune.training.distill import read_unlabelled
 from pairtune.training.distributed import World

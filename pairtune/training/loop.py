@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from pairtune.config import Plan
 from pairtune.data.batches import plan_epoch
-from pairtune.models.record import Epoch, Point
+from pairtune.runs.record import Epoch, Point
 from pairtune.training.engine import Engine, Examples
 from pairtune.training.job import Job
 from pairtune.utils.console import Progress

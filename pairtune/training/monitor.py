@@ -5,7 +5,7 @@ from contextlib import suppress
 import torch
 
 from pairtune.models.devices import Hardware
-from pairtune.models.record import Epoch, Record
+from pairtune.runs.record import Epoch, Record
 from pairtune.tasks import TASKS
 from pairtune.utils.console import clock
 from pairtune.utils.memory import CardProbe, ram, size

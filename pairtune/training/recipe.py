@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 from pairtune.config import Config, Plan
 from pairtune.models import lstm
-from pairtune.models.record import Start
 from pairtune.models.spec import Spec
+from pairtune.runs.record import Start
 from pairtune.utils.log import logger
 from pairtune.utils.settings import narrow
 

@@ -17,28 +17,22 @@ from pairtune.data.read.reader import Chunk, source_rows
 from pairtune.data.tokens.encode import encode
 from pairtune.evaluation.assess import Assessment, Rivals, assess
 from pairtune.evaluation.deciding import decide
-from pairtune.evaluation.report.card import write_card
-from pairtune.evaluation.report.page import write_report
-from pairtune.evaluation.summary import START, TEACHER, how_it_decides, how_trained, teacher_rows
-from pairtune.models.predictions import predictions
-from pairtune.models.record import (
-    BEST,
-    WEIGHTS,
-    Ensemble,
-    Record,
-    Scores,
-    Seed,
-    Swapped,
-    write_keys,
-)
+from pairtune.evaluation.summary import START, TEACHER
+from pairtune.inference.predictions import predictions
+from pairtune.models.format import WEIGHTS
 from pairtune.models.saving import write_config
+from pairtune.runs.checkpointer import updating_best
+from pairtune.runs.folder import PREDICTIONS, REPORT, model_files, remove_scaffolding
+from pairtune.runs.record import BEST, Ensemble, Record, Seed, Swapped
+from pairtune.runs.report.card import write_card
+from pairtune.runs.report.page import write_report
+from pairtune.runs.report.summary import how_it_decides, how_trained, teacher_rows
+from pairtune.runs.row_keys import RowKeys
 from pairtune.tasks.base import UNCALIBRATED
 from pairtune.tasks.decisions import overruled
-from pairtune.tasks.metrics import figure
-from pairtune.training.checkpoints import updating_best
+from pairtune.tasks.metrics import Scores, figure
 from pairtune.training.job import Job
 from pairtune.training.monitor import gpu_peak
-from pairtune.training.run_folder import PREDICTIONS, REPORT, model_files, remove_scaffolding
 from pairtune.utils.console import say, table
 from pairtune.utils.files import replacing
 from pairtune.utils.log import logger
@@ -110,7 +104,7 @@ class Results:
             return
         assessment = self._assess(outcome.outputs, word_baseline=False)
         record = job.world.lead(partial(self._publish, place, outcome, assessment))
-        job.world.lead(partial(write_keys, place, *self.keys))
+        job.world.lead(partial(RowKeys(*self.keys).write, place))
         guesses = set(map(str, job.task.predictions(outcome.outputs["dev"])))
         collapsed = len(guesses) == 1 < len(set(job.labelled["dev"].labels))
         facts = record.model_dump(include={"dev", "test", "best_epoch"})
@@ -180,7 +174,7 @@ class Results:
             warnings=list(dict.fromkeys([*self.warnings, *self._verdict(assessment)])),
         )
         spec = job.spec.but(**asdict(assessment.calibration), decision=assessment.decision)
-        write_config(folder / BEST, job.pretrained.model, spec)
+        write_config(folder / BEST, job.pretrained.module, spec)
         write_card(folder / BEST, record, spec)
         write_report(folder / REPORT, record, assessment, self.findings)
         record.write(folder)

@@ -6,7 +6,7 @@ from typing import Any
 
 from pairtune.config import Config, Running
 from pairtune.data.pairs import Splits
-from pairtune.models.record import Record, SplitFacts
+from pairtune.runs.record import Record, SplitFacts
 from pairtune.training.distributed import World
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.log import logger

@@ -19,12 +19,16 @@ from pairtune.data.findings import find
 from pairtune.data.pairs import Splits
 from pairtune.data.repeats import pair_keys
 from pairtune.data.splits import read_splits
-from pairtune.evaluation.inputs import count_seen, trained_keys
 from pairtune.models.devices import Hardware
-from pairtune.models.record import BEST, WEIGHTS, Record, Search, locate, seed_folder, write_keys
+from pairtune.models.format import WEIGHTS
 from pairtune.models.weights import is_whole
+from pairtune.runs import folder as run_folder
+from pairtune.runs.checkpoint import Checkpoint
+from pairtune.runs.record import BEST, Record, Search, seed_folder
+from pairtune.runs.row_keys import RowKeys
+from pairtune.runs.stored_data import count_seen, trained_keys
 from pairtune.tasks import choose_task, kind_of, restore_task, tell_positive
-from pairtune.training import few, resuming, run_folder
+from pairtune.training import few, resuming
 from pairtune.training.distill import Lesson, teach
 from pairtune.training.distributed import World
 from pairtune.training.job import Job, prepare
@@ -156,7 +160,7 @@ def _row_keys(job: Job, lesson: Lesson | None) -> tuple[np.ndarray, np.ndarray]:
     trained = [pair_keys(lesson.pairs if lesson else job.labelled["train"], either_order=True)]
     held = dict(job.splits.items()[1:])
     for flag, name in {"--model": job.plan.model, "--teacher": job.plan.teacher}.items():
-        if name is None or not ((parent := locate(name)).record or _is_ours(parent.model)):
+        if name is None or not ((parent := Checkpoint.find(name)).record or _is_ours(parent.model)):
             continue
         if (keys := trained_keys(parent)) is None:
             logger.warning(
@@ -196,14 +200,14 @@ def _open_folder(
     lesson: Lesson | None,
 ) -> bool:
     """Only now, when nothing is left to refuse, is an earlier run removed. Says if one was."""
-    model = sum(tensor.nbytes for tensor in job.pretrained.tensors.values())
+    model = sum(tensor.nbytes for tensor in job.pretrained.loaded_weights.values())
     state = 3 * job.engine.optimizer.master.nbytes
     # A file that is being replaced is there twice.
     run_folder.require_space(folder, model * (job.plan.seeds + 1) + 2 * state)
     removed = run_folder.tidy(folder, everything=earlier is None)
     if earlier is None:
         record.write(folder)
-    write_keys(folder, *keys)
+    RowKeys(*keys).write(folder)
     if lesson:
         lesson.write(folder)
     logger.info(f"Run folder: {folder}")

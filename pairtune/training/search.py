@@ -11,10 +11,11 @@ from types import ModuleType
 from typing import Any
 
 from pairtune.config import Config, Plan
-from pairtune.models.record import Scores, Search
+from pairtune.runs.folder import TRIALS, WINNER
+from pairtune.runs.record import Search
+from pairtune.tasks.metrics import Scores
 from pairtune.training.job import Job
 from pairtune.training.loop import Diverged, History, Watcher, fit
-from pairtune.training.run_folder import TRIALS, WINNER
 from pairtune.utils.console import clock
 from pairtune.utils.errors import Interrupted, PairtuneError, require
 from pairtune.utils.files import write_json

@@ -10,8 +10,8 @@ from typing import Any, Protocol
 
 from pairtune.config import Config
 from pairtune.models.build import brief
-from pairtune.models.record import Epoch, Point
-from pairtune.training.run_folder import EVENTS, TENSORBOARD
+from pairtune.runs.folder import EVENTS, TENSORBOARD
+from pairtune.runs.record import Epoch, Point
 from pairtune.utils.errors import require
 from pairtune.utils.log import logger
 

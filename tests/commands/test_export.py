@@ -8,7 +8,8 @@ from tiny import PACKED, STOCK, made_up_rows, save_random_model
 
 import pairtune
 from pairtune import PairtuneError
-from pairtune.models import loading, onnx_export
+from pairtune.inference import onnx_export
+from pairtune.models.model import Model
 
 onnxruntime = pytest.importorskip("onnxruntime")
 
@@ -73,7 +74,8 @@ def test_int8_replaces_an_export_and_keeps_other_files(trained_run, tmp_path):
 @pytest.mark.parametrize("int8", [False, True])
 def test_a_faulty_export_is_refused(trained_run, tmp_path, monkeypatch, int8):
     write, quantize = onnx_export.write_onnx, onnx_export.quantize
-    model, _, tokenizer = loading.load_trained(trained_run / "best")
+    opened = Model(trained_run / "best")
+    model, tokenizer = opened.module, opened.tokenizer
     model.classifier.bias.data += torch.tensor([2.0, -2.0])
 
     def spoil(source, target, careful):

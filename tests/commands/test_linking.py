@@ -12,9 +12,9 @@ import pairtune
 from pairtune import PairtuneError
 from pairtune.cli import main
 from pairtune.data.nearest import Trigrams
+from pairtune.inference.predictor import Predictor
 from pairtune.linking.clusters import cluster
 from pairtune.linking.matching import one_to_one
-from pairtune.models.scoring import Scorer
 
 NAMES = [f"{WORDS[at % 18]} {WORDS[at % 7]} model x{at * 7919 % 10007}" for at in range(40)]
 
@@ -29,7 +29,7 @@ def asked(monkeypatch):
         gaps = [abs(len(a) - len(b)) / 50 for a, b in both]
         return np.column_stack([gaps, np.where(same, 5.0, -5.0)])
 
-    monkeypatch.setattr(Scorer, "answers", answers)
+    monkeypatch.setattr(Predictor, "outputs", answers)
     return pairs_seen
 
 
@@ -116,7 +116,7 @@ def test_an_interrupted_command_leaves_no_output(trained_run, tmp_path, monkeypa
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(Scorer, "answers", interrupt)
+    monkeypatch.setattr(Predictor, "outputs", interrupt)
     with pytest.raises(KeyboardInterrupt):
         pairtune.dedupe(trained_run, pd.DataFrame({"text": NAMES[:4]}), tmp_path / "out.csv")
     assert not any(tmp_path.iterdir())

@@ -13,7 +13,7 @@ import pairtune
 from pairtune import PairtuneError
 from pairtune.cli import main
 from pairtune.data.read.reader import stream_rows
-from pairtune.models import scoring
+from pairtune.inference import predictor
 
 FRAME = pd.DataFrame(made_up_rows(21, seed=9), columns=["text_a", "text_b", "label"])
 PAIRS = list(zip(FRAME.text_a, FRAME.text_b, strict=True))
@@ -27,7 +27,7 @@ READERS = {
 
 @pytest.fixture(autouse=True)
 def small_chunks(monkeypatch):
-    monkeypatch.setattr(scoring, "stream_rows", partial(stream_rows, chunk_rows=8))
+    monkeypatch.setattr(predictor, "stream_rows", partial(stream_rows, chunk_rows=8))
 
 
 @pytest.fixture(scope="module")

@@ -11,6 +11,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -19,7 +20,7 @@ from tiny import made_up_rows
 import pairtune
 from pairtune.config import Scoring
 from pairtune.data.pairs import Pairs
-from pairtune.models.scoring import open_scorer
+from pairtune.runs.checkpoint import Checkpoint
 from pairtune.serving.batcher import Batcher, Cutting
 from pairtune.serving.formats import Predict, Rerank, Service
 
@@ -249,7 +250,7 @@ def test_a_port_in_use_is_named(server, trained_run):
 
 
 def test_waiting_requests_share_a_batch_and_a_bad_one_fails_alone(trained_run):
-    scorer, sizes = open_scorer(trained_run, Scoring(device="cpu")), []
+    predictor, sizes = Checkpoint.find(trained_run).predictor(Scoring(device="cpu")), []
     busy, go = threading.Event(), threading.Event()
 
     def outputs(tokens):
@@ -258,10 +259,10 @@ def test_waiting_requests_share_a_batch_and_a_bad_one_fails_alone(trained_run):
         go.wait(60)
         if tokens.longest > 50:
             raise MemoryError
-        return scorer.members[0].outputs(tokens)
+        return predictor.backends[0].outputs(tokens)
 
     async def scenario():
-        batcher = Batcher(replace(scorer, members=[scorer.members[0]._replace(outputs=outputs)]))
+        batcher = Batcher(replace(predictor, backends=[SimpleNamespace(outputs=outputs)]))
 
         def ask(text):
             return asyncio.create_task(batcher.outputs(Pairs.of([QUERY], [text]), Cutting()))
@@ -276,16 +277,16 @@ def test_waiting_requests_share_a_batch_and_a_bad_one_fails_alone(trained_run):
     _, apple, bad, ship = awaited(scenario())
     assert sizes[:2] == [1, 3]
     assert isinstance(bad, MemoryError)
-    wanted = scorer.outputs(Pairs.of([QUERY] * 2, ["apple", "ship"]))
+    wanted = predictor.outputs(Pairs.of([QUERY] * 2, ["apple", "ship"]))
     assert np.vstack([apple, ship]) == pytest.approx(wanted, abs=1e-5)
 
 
 @pytest.mark.parametrize("kind", ["regression", "ranking", "bi", "single", "tagging"])
 def test_every_kind_of_run_is_served(request, kind):
     run = request.getfixturevalue(f"{kind}_run")
-    scorer, model = open_scorer(run, Scoring()), pairtune.load(run)
-    service = Service(Batcher(scorer), scorer.applied(scorer.task, Scoring()), "run", 9)
-    rows = [[text] if scorer.spec.single_text else [QUERY, text] for text in TEXTS]
+    predictor, model = Checkpoint.find(run).predictor(Scoring()), pairtune.load(run)
+    service = Service(Batcher(predictor), predictor.calibration, "run", 9)
+    rows = [[text] if predictor.spec.single_text else [QUERY, text] for text in TEXTS]
     answers = awaited(service.predict(Predict(inputs=rows)))
     if kind == "tagging":
         assert [[each["label"] for each in row] for row in answers] == model.predict(TEXTS)
@@ -293,6 +294,6 @@ def test_every_kind_of_run_is_served(request, kind):
         assert [row[0]["label" if model.labels else "score"] for row in answers] == model.predict(
             rows
         )
-    if scorer.spec.single_text:
+    if predictor.spec.single_text:
         with pytest.raises(pairtune.PairtuneError, match="cannot rank"):
             awaited(service.rerank(Rerank(query=QUERY, texts=TEXTS)))

@@ -90,16 +90,16 @@ def test_a_bi_encoder_gives_sentence_transformers_vectors_and_encodes_texts_once
     from sentence_transformers import SentenceTransformer
 
     from pairtune.data.read.reader import read_pairs
-    from pairtune.models.scoring import open_scorer
+    from pairtune.runs.checkpoint import Checkpoint
 
     texts = ["apple pear", "red " * 400, "train"]
     frame = pd.DataFrame([(a, b) for a in texts for b in texts], columns=["text_a", "text_b"])
-    scorer = open_scorer(bi_run, Scoring(packed=packed, device="cpu"))
-    runner, counts = scorer.members[0].outputs.__self__, []
+    predictor = Checkpoint.find(bi_run).predictor(Scoring(packed=packed, device="cpu"))
+    runner, counts = predictor.backends[0], []
     encode = runner.network.encode
     runner.network.encode = lambda inputs: counts.append(inputs.shape.sequences) or encode(inputs)
     for _ in range(2):
-        scorer.outputs(read_pairs(frame, pairtune.Config()))
+        predictor.outputs(read_pairs(frame, pairtune.Config()))
     assert sum(counts) == 3
     theirs = SentenceTransformer(str(bi_run / "best")).encode(texts)
     np.testing.assert_allclose(list(runner._vectors.values()), theirs, atol=1e-4)

@@ -6,9 +6,9 @@ import pytest
 from huggingface_hub import ModelCard
 from tiny import TINY_BERT
 
-from pairtune.evaluation.report.card import write_card
-from pairtune.models.record import read_record
 from pairtune.models.spec import Spec
+from pairtune.runs.record import read_record
+from pairtune.runs.report.card import write_card
 
 
 @pytest.mark.parametrize(

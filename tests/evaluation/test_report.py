@@ -7,7 +7,7 @@ from made_up import labelled, logits_for, record_for
 
 from pairtune.data.pairs import Splits
 from pairtune.evaluation.assess import assess
-from pairtune.evaluation.report.page import write_report
+from pairtune.runs.report.page import write_report
 from pairtune.tasks import Classification, Ranking, Regression
 
 HOSTILE = '</script><img src=x onerror="window.ran=1"><script>window.ran=1</script>{{ 7*7 }}'

@@ -6,7 +6,8 @@ import pytest
 import torch
 
 from pairtune import Config, PairtuneError
-from pairtune.models.runner import out_of_memory
+from pairtune.models import devices
+from pairtune.models.out_of_memory import out_of_memory
 
 
 @pytest.fixture
@@ -21,18 +22,18 @@ def card(tmp_path, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
-    hardware._warn_of_unseen_card.cache_clear()
+    devices._warn_of_unseen_card.cache_clear()
     return tool
 
 
 @pytest.mark.parametrize(("cuda", "advice"), [(None, "Install a CUDA build"), ("13.0", "driver")])
 def test_a_card_that_torch_cannot_see_is_named_once(card, cuda, advice, monkeypatch, capsys):
     monkeypatch.setattr(torch.version, "cuda", cuda)
-    assert [hardware.choose_hardware(Config()).name for _ in range(2)] == ["CPU", "CPU"]
+    assert [devices.choose_hardware(Config()).name for _ in range(2)] == ["CPU", "CPU"]
     said = capsys.readouterr().err
     assert said.count("RTX 3060") == 1 and advice in said
     with pytest.raises(PairtuneError, match=f"RTX 3060.*{advice}"):
-        hardware.choose_hardware(Config(device="cuda"))
+        devices.choose_hardware(Config(device="cuda"))
 
 
 @pytest.mark.parametrize("why", ["asked for", "hidden", "no driver"])
@@ -41,14 +42,14 @@ def test_a_cpu_run_is_otherwise_quiet(card, why, monkeypatch, capsys):
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     elif why == "no driver":
         card.write_text("#!/bin/sh\necho NVIDIA-SMI has failed\nexit 9\n")
-    hardware.choose_hardware(Config(device="cpu" if why == "asked for" else "auto"))
+    devices.choose_hardware(Config(device="cpu" if why == "asked for" else "auto"))
     assert capsys.readouterr().err == ""
 
 
 def test_mps_dropout_has_a_generator_of_its_own(monkeypatch):
     generator = torch.Generator()
     monkeypatch.setattr(torch.mps, "_default_mps_generator", generator)
-    assert hardware.generator_of(torch.device("mps")) is generator
+    assert devices.generator_of(torch.device("mps")) is generator
 
 
 def test_lack_of_memory_is_known_in_each_allocators_words():

@@ -10,7 +10,7 @@ from tiny import PACKED, made_up_rows, save_random_model
 
 import pairtune
 from pairtune import PairtuneError
-from pairtune.models import opening
+from pairtune.models.own_files import OwnFiles
 from pairtune.models.packed.int8 import Int8
 
 PAIRS = [row[:2] for row in made_up_rows(40, seed=4, most_words=12)]
@@ -36,7 +36,7 @@ def test_other_heads_open_the_quick_way(request, monkeypatch, kind):
     with monkeypatch.context() as patch:
         patch.delattr("pairtune.models.loading.load_trained")
         quick = pairtune.load(run, device="cpu").predict(rows)
-    monkeypatch.setattr(opening, "_open_bare", lambda *_: None)
+    monkeypatch.setattr(OwnFiles, "packed_network", lambda *_: None)
     assert quick == pairtune.load(run, device="cpu").predict(rows)
 
 

@@ -7,9 +7,9 @@ from runs import trainer_for
 from tiny import made_up_rows, random_classifier, save_random_model, tokenizer_for
 
 import pairtune
+from pairtune.inference.torch_backend import TorchBackend
 from pairtune.models.build import build_network
 from pairtune.models.devices import Hardware
-from pairtune.models.runner import Runner
 from pairtune.models.stock import last_linear
 
 
@@ -38,7 +38,7 @@ def test_a_saved_regression_keeps_its_labels_scale_in_16_bits(packed, precision,
         last_linear(model).bias.add_(mean)
         expected = model(**tokenizer(*texts(), padding=True, return_tensors="pt")).logits
     network = build_network(model, tokenizer, Hardware(CPU.device, precision, packed), 128)
-    found = Runner(network, CPU.device, 1).outputs(tokens_for("bert", *texts()))
+    found = TorchBackend(network, CPU.device, 1).outputs(tokens_for("bert", *texts()))
     np.testing.assert_allclose(found, expected, atol=0.04, rtol=0)
     assert capsys.readouterr().err == ""
 
@@ -69,7 +69,9 @@ def test_a_model_with_one_segment_type_reads_zero_whatever_its_tokenizer_gives(p
     assert tokens.segments.any() and fed.pop("token_type_ids").any()
     expected = model(**fed).logits.detach()
     network = build_network(model, tokenizer, Hardware(CPU.device, "fp32", packed), 128)
-    np.testing.assert_allclose(Runner(network, CPU.device, 3).outputs(tokens), expected, atol=1e-5)
+    np.testing.assert_allclose(
+        TorchBackend(network, CPU.device, 3).outputs(tokens), expected, atol=1e-5
+    )
     assert capsys.readouterr().err == ""
 
 

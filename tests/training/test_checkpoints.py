@@ -3,8 +3,8 @@ import torch
 from safetensors.torch import load_file
 
 from pairtune.models import weights
-from pairtune.training import checkpoints
-from pairtune.training.checkpoints import Store, whole_states
+from pairtune.runs import checkpointer as checkpoints
+from pairtune.runs.checkpointer import Store, whole_states
 
 FACTS = {"history": {"step": 3, "epochs": []}, "note": "é"}
 

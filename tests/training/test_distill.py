@@ -5,7 +5,7 @@ from tiny import made_up_rows, write_data
 
 import pairtune
 from pairtune import PairtuneError
-from pairtune.models.scoring import Scorer
+from pairtune.inference.predictor import Predictor
 from pairtune.training import run as running
 
 
@@ -18,13 +18,13 @@ def pool(path, rows, task="classification", *extra):
 @pytest.fixture
 def asked(monkeypatch):
     """The pairs that a saved model has scored."""
-    pairs, real = [], Scorer.outputs
+    pairs, real = [], Predictor.outputs
 
-    def outputs(scorer, rows, *rest):
+    def outputs(predictor, rows, **rest):
         pairs.extend(zip(rows.text_a, rows.text_b, strict=True))
-        return real(scorer, rows, *rest)
+        return real(predictor, rows, **rest)
 
-    monkeypatch.setattr(Scorer, "outputs", outputs)
+    monkeypatch.setattr(Predictor, "outputs", outputs)
     return pairs
 
 

@@ -8,7 +8,7 @@ from networks import assert_near
 from tiny import PACKED, STOCK, made_up_rows, random_classifier, tokenizer_for
 
 from pairtune.data.batches import plan_epoch
-from pairtune.models.loading import load_pretrained
+from pairtune.models.model import Model
 from pairtune.training.distributed import World
 from pairtune.training.loop import Schedule
 
@@ -23,9 +23,11 @@ def test_steps_equal_a_plain_loop_with_torchs_adamw(random_bert, packed, batch_s
     settings = {"dropout": 0.0, "layer_decay": 0.5, "weight_decay": 0.3, "max_grad_norm": 0.5}
     engine = engine_for(random_bert, replace(CPU, packed=packed), batch_size=batch_size, **settings)
     examples, tokenizer = examples_for("bert", 36), tokenizer_for()
-    pretrained = load_pretrained(random_bert, SPEC, tokenizer, 0.0)
-    model = pretrained.model.train()
-    model.load_state_dict(pretrained.start(0))
+    pretrained = Model(random_bert)
+    pretrained.tokenizer = tokenizer
+    pretrained.set_head(SPEC, 0.0)
+    model = pretrained.module.train()
+    model.load_state_dict(pretrained.initial_weights(0))
 
     def group(name, parameter):
         height = 3 if "embeddings" in name else 2 if ".0." in name else 1 if ".1." in name else 0

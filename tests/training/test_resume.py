@@ -14,8 +14,8 @@ import pairtune
 from pairtune import PairtuneError
 from pairtune.cli import main
 from pairtune.models import weights
+from pairtune.runs.folder import claim
 from pairtune.training import results
-from pairtune.training.run_folder import claim
 
 
 def states(folder):

@@ -10,7 +10,7 @@ from runs import before_step, killed_at, record_of
 import pairtune
 from pairtune import PairtuneError
 from pairtune.cli import main
-from pairtune.training import checkpoints
+from pairtune.runs import checkpointer as checkpoints
 
 KEPT = Path(__file__).parents[1] / "format_1"
 MINE = [

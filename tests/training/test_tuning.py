@@ -17,7 +17,7 @@ from tiny import made_up_rows
 
 import pairtune
 from pairtune import Config
-from pairtune.models.record import Start
+from pairtune.runs.record import Start
 from pairtune.training import engine, recipe, search
 from pairtune.training.recipe import Recipe, make_plan, recipe_for
 

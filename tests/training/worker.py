@@ -9,11 +9,11 @@ from pathlib import Path
 import torch.distributed
 
 import pairtune
-from pairtune.models.runner import Runner
+from pairtune.inference.torch_backend import TorchBackend
 from pairtune.training.engine import Engine
 
 plan, rank = Path(sys.argv[1]), int(os.environ["RANK"])
-add_batch, outputs = Engine._add_batch, Runner.outputs
+add_batch, outputs = Engine._add_batch, TorchBackend.outputs
 
 
 def logged_batch(engine, examples, rows, step_rows):
@@ -28,7 +28,7 @@ def logged_outputs(runner, tokens, rows):
     return outputs(runner, tokens, rows)
 
 
-Engine._add_batch, Runner.outputs = logged_batch, logged_outputs
+Engine._add_batch, TorchBackend.outputs = logged_batch, logged_outputs
 torch.distributed.init_process_group("gloo")
 for settings in json.loads(plan.read_text()):
     log, dies_at = {"trained": [], "scored": []}, settings.pop("dies_at", None)

@@ -82,7 +82,7 @@ def test_warnings_are_collected_unless_silenced():
         logger.warning(ODD)
         logger.info("A note.")
         with collect_warnings() as inner:
-            logger.info("Warning: from a reader")
+            logger.warning("from a reader")
         with quiet():
             logger.warning("from a trial")
     logger.warning("after")

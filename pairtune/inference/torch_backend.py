@@ -1,4 +1,4 @@
-"""Running a network over any number of rows, within the device's memory."""
+"""The torch back end: a network run over any number of rows, within the device's memory."""
 
 from collections import deque
 from collections.abc import Callable
@@ -7,12 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pairtune.config import Scoring
 from pairtune.data.batches import exact_shape, pack, plan_scoring, round_length, sequences_of
 from pairtune.data.tokens.sequences import Tokens
-from pairtune.models.devices import compiles_each_shape
+from pairtune.inference.quantization import quantize
+from pairtune.models.devices import choose_hardware, compiles_each_shape
+from pairtune.models.model import Model
 from pairtune.models.network import Inputs, Network, to_device
+from pairtune.models.out_of_memory import no_room, out_of_memory
 from pairtune.utils.console import Progress
-from pairtune.utils.errors import PairtuneError
 from pairtune.utils.log import logger
 from pairtune.utils.memory import keep_freed_memory
 
@@ -20,16 +23,9 @@ from pairtune.utils.memory import keep_freed_memory
 _BATCH_NUMBERS = {"cuda": 8192 * 768, "mps": 4096 * 768, "cpu": 1024 * 768}
 BLOCK_ROWS = 16384
 _KEPT_VECTOR_BYTES = 2**30
-_NO_MEMORY = (
-    "out of memory",
-    "CUBLAS_STATUS_ALLOC_FAILED",
-    "can't allocate memory",  # A CPU, on Linux and macOS.
-    "not enough memory",  # A CPU, on Windows.
-    "Invalid buffer size",  # MPS, for one tensor that is too large.
-)
 
 
-class Runner:
+class TorchBackend:
     """Training scores through this as `evaluate` does, so both see the very same batches."""
 
     def __init__(
@@ -43,6 +39,18 @@ class Runner:
         self._vectors: dict[bytes, np.ndarray] = {}
         self.make_room: Callable[[], bool] = lambda: False
         """Called when memory runs out; it says whether it freed any."""
+
+    @staticmethod
+    def open(model: Model, options: Scoring) -> "TorchBackend":
+        """The model on the device and in the precision that the options ask for."""
+        hardware = choose_hardware(options)
+        network = model.network(hardware)
+        if hardware.precision == "int8":
+            quantize(network, model, hardware)
+        else:
+            network.freeze()
+        outputs = model.spec.as_task.outputs
+        return TorchBackend(network, hardware.device, outputs, options.batch_size)
 
     def forget(self) -> None:
         """Drop a bi-encoder's remembered vectors, once its weights have changed."""
@@ -153,16 +161,3 @@ class Runner:
             f"Out of memory in scoring: going on with {self._most_tokens:,} tokens at a time."
         )
         return None
-
-
-def out_of_memory(error: BaseException) -> bool:
-    return isinstance(error, torch.OutOfMemoryError) or any(
-        sign in str(error) for sign in _NO_MEMORY
-    )
-
-
-def no_room(length: int) -> PairtuneError:
-    return PairtuneError(
-        f"Out of memory on a single row of {length} tokens. Close other programs that use this "
-        "device, lower --max_length, or choose a smaller model, such as --preset fast."
-    )

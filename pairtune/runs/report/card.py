@@ -6,10 +6,11 @@ from pathlib import Path
 from huggingface_hub import ModelCardData
 from tabulate import tabulate
 
-from pairtune.evaluation.summary import how_trained, span
+from pairtune.evaluation.summary import span
 from pairtune.models import lstm
-from pairtune.models.record import Record
 from pairtune.models.spec import Spec
+from pairtune.runs.record import Record
+from pairtune.runs.report.summary import how_trained
 from pairtune.tasks.base import Task
 from pairtune.tasks.metrics import figure
 from pairtune.utils.files import write_text

@@ -1,4 +1,4 @@
-"""Running an ONNX folder, with no torch.
+"""The ONNX back end: an exported folder, run with no torch.
 
 model.onnx maps token ids to logits. For a bi-encoder it maps them to a text's vector, and
 head.onnx maps two vectors to logits, so that vectors can be stored and reused.
@@ -11,8 +11,10 @@ from typing import Any
 import numpy as np
 import psutil
 
+from pairtune.config import Scoring
 from pairtune.data.batches import plan_scoring
 from pairtune.data.tokens.sequences import Tokens
+from pairtune.models.model import Model
 from pairtune.models.spec import Spec
 from pairtune.utils.console import Progress
 from pairtune.utils.errors import PairtuneError, require
@@ -22,7 +24,7 @@ _BATCH_TOKENS = 512
 _KEPT_VECTORS = 2**18
 
 
-class OnnxModel:
+class OnnxBackend:
     """An exported folder, run on the CPU by ONNX Runtime."""
 
     def __init__(self, folder: Path, spec: Spec, tokenizer: Any) -> None:
@@ -31,6 +33,15 @@ class OnnxModel:
         self._names = [each.name for each in self._model.get_inputs()]
         self._tokenizer, self._folder = tokenizer, folder
         self._vectors: dict[bytes, np.ndarray] = {}
+
+    @staticmethod
+    def open(model: Model, options: Scoring) -> "OnnxBackend":
+        """The export in the model's folder."""
+        if options.precision == "int8":
+            raise PairtuneError(
+                f"{model.name} is an export, whose precision is fixed. Leave out --precision int8."
+            )
+        return OnnxBackend(Path(model.name), model.spec, model.scoring_tokenizer)
 
     def outputs(self, tokens: Tokens) -> np.ndarray:
         """float32 (rows, outputs)."""

@@ -9,8 +9,9 @@ import numpy as np
 
 from pairtune.evaluation import summary
 from pairtune.evaluation.assess import Assessment
-from pairtune.evaluation.report.charts import slice_charts, training_charts
-from pairtune.models.record import Epoch, Record, Seed
+from pairtune.runs.record import Epoch, Record, Seed
+from pairtune.runs.report import summary as about_run
+from pairtune.runs.report.charts import slice_charts, training_charts
 from pairtune.tasks.base import Scored
 from pairtune.tasks.metrics import figure
 from pairtune.utils import charts, memory
@@ -38,6 +39,7 @@ def write_report(path: Path, record: Record, assessment: Assessment, findings: l
         assessment=assessment,
         split=split,
         summary=summary,
+        about_run=about_run,
         frame=charts,
         tiles=_tiles(record, split, metric),
         seeds=_seed_rows(record.seeds or [], metric),

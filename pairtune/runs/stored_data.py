@@ -11,8 +11,9 @@ from pairtune.data.read.reader import read_pairs
 from pairtune.data.read.settings import Reading
 from pairtune.data.repeats import pair_keys
 from pairtune.data.splits import read_splits
-from pairtune.models.record import Located, Record
 from pairtune.models.spec import Spec
+from pairtune.runs.checkpoint import Checkpoint
+from pairtune.runs.record import Record
 from pairtune.tasks import kind_of
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.files import expand
@@ -91,19 +92,18 @@ def training_rows(record: Record | None) -> Pairs | None:
     return None
 
 
-def trained_keys(located: Located) -> np.ndarray | None:
+def trained_keys(located: Checkpoint) -> np.ndarray | None:
     """The `pair_keys` of all that a run has trained on; None if that cannot be known."""
-    if (keys := located.keys("trained")) is not None:
-        return keys
+    if keys := located.row_keys():
+        return keys.trained
     train = training_rows(located.record)
     return None if train is None else pair_keys(train, either_order=True)
 
 
-def known_keys(located: Located) -> np.ndarray | None:
+def known_keys(located: Checkpoint) -> np.ndarray | None:
     """The `pair_keys` of every split of a run's data, as it was then and as it is now."""
-    keys = [
-        each for each in (located.keys("trained"), located.keys("held_out")) if each is not None
-    ]
+    stored = located.row_keys()
+    keys = [stored.trained, stored.held_out] if stored else []
     if (record := located.record) and record.data_dir:
         splits = _try_reading(record.source, record)
         named = splits.items() if splits else []

@@ -11,25 +11,18 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from pairtune.config import Config
-from pairtune.models.record import (
-    BEST,
-    KEYS,
-    RECORD,
-    WEIGHTS,
-    DamagedRecord,
-    Record,
-    locate,
-    read_record,
-    seed_folder,
-)
-from pairtune.training.checkpoints import STATE, whole_states
-from pairtune.training.distill import LESSON
+from pairtune.models.format import WEIGHTS
+from pairtune.runs.checkpoint import Checkpoint
+from pairtune.runs.checkpointer import STATE, whole_states
+from pairtune.runs.record import BEST, RECORD, DamagedRecord, Record, read_record, seed_folder
+from pairtune.runs.row_keys import KEYS
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.files import PARTIAL, expand, writing
 from pairtune.utils.log import logger
 from pairtune.utils.memory import size
 
 REPORT = "report.html"
+LESSON = "teacher.npz"
 PREDICTIONS = {"dev": "dev_predictions.csv", "test": "test_predictions.csv"}
 TRIALS, WINNER = "search.json", "search.toml"
 TENSORBOARD, EVENTS = "tensorboard", ".pairtune"
@@ -93,7 +86,7 @@ def earlier_record(folder: Path, config: Config) -> Record | None:
         raise PairtuneError("--resume and --overwrite contradict each other. Pass one of them.")
     found = written(folder)
     for flag, name in {"--model": config.model, "--teacher": config.teacher}.items():
-        model = name and Path(locate(name).model).resolve()
+        model = name and Path(Checkpoint.find(name).model).resolve()
         if model == folder.resolve():
             raise PairtuneError(
                 f"{flag} {name} is also the --output_dir, where the trained model would hide it. "

@@ -1,31 +1,23 @@
-"""A run's record, run.json, and finding it and the model behind what a user names."""
+"""A run's record: what run.json holds."""
 
 import json
-from dataclasses import asdict, dataclass, field
-from os import PathLike
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import numpy as np
 from pydantic import BaseModel, PlainSerializer, PlainValidator
 
 from pairtune.config import Plan
-from pairtune.data.read.reader import with_tables
-from pairtune.data.read.settings import Reading
+from pairtune.models.format import FORMAT_VERSION, WEIGHTS, too_new
 from pairtune.tasks.base import Calibration
 from pairtune.tasks.decisions import Decision
+from pairtune.tasks.metrics import Scores
 from pairtune.utils.errors import PairtuneError
-from pairtune.utils.files import expand, replacing, to_json, write_json
+from pairtune.utils.files import to_json, write_json
 from pairtune.utils.settings import narrow
 
-FORMAT_VERSION = 1
 RECORD = "run.json"
 BEST = "best"
-WEIGHTS = "model.safetensors"
-KEYS = "row_keys.npz"
-
-Scores = dict[str, Any]
-"""Metrics by name, with their intervals. One that is undefined is NaN, or None once stored."""
 
 
 class Epoch(BaseModel):
@@ -189,80 +181,7 @@ def read_record(folder: Path) -> Record:
             f"{path} is damaged, or is not a pairtune record. Move it away to use the model in "
             f"{folder / BEST} without it; `train --resume` rebuilds it for an unfinished run."
         ) from error
-    raise _too_new(version, path)
-
-
-def require_known_format(version: int, where: object) -> None:
-    if version > FORMAT_VERSION:
-        raise _too_new(version, where)
-
-
-def _too_new(version: int, where: object) -> PairtuneError:
-    return PairtuneError(
-        f"{where} has format version {version}, from a newer pairtune; this one reads up to "
-        f"version {FORMAT_VERSION}. Upgrade pairtune to open it."
-    )
-
-
-def write_keys(folder: Path, trained: np.ndarray, held_out: np.ndarray) -> None:
-    """Hashes of the run's pairs, which still tell what it has seen once its data has changed."""
-    with replacing(folder / KEYS) as partial, partial.open("wb") as file:
-        np.savez(file, trained=np.unique(trained), held_out=np.unique(held_out))
-
-
-@dataclass(frozen=True)
-class Located:
-    model: str
-    """A folder, or a name on the Hub."""
-    run_folder: Path | None = None
-    record: Record | None = None
-    seeds: list[Path] = field(default_factory=list)
-    """Each seed's best/, when the checkpoint names a whole run of several seeds."""
-
-    def inputs(self, file: object, options: Reading, output: str | PathLike[str]) -> list[object]:
-        """What `output` may not replace: the file being scored, and what the run trained on."""
-        if not expand(output).exists():
-            return []
-        found = with_tables([file], options)
-        if not self.record or not (home := self.record.data_dir):
-            return found
-        plan, splits = self.record.config, self.record.data.values()
-        files = [Path(home, Path(split.source).name) for split in splits]
-        return found + with_tables(files if Path(home).is_dir() else [home], plan)
-
-    def keys(self, which: Literal["trained", "held_out"]) -> np.ndarray | None:
-        """What `write_keys` wrote, if it is there and whole."""
-        try:
-            with np.load(Path(self.run_folder or self.model, KEYS)) as stored:
-                return stored[which]
-        except Exception:  # numpy and zipfile have no one error for a damaged file.
-            return None
-
-
-def locate(checkpoint: str | Path) -> Located:
-    path = expand(checkpoint)
-    if path.is_file():
-        raise PairtuneError(f"{path} is a file. Name the model's folder instead: {path.parent}")
-    if (path / RECORD).exists():
-        record = read_record(path)
-        if not has_model(path):
-            first = seed_folder(path, record.config.seed)
-            if record.config.seeds > 1 and has_model(first):  # The first seed is not done.
-                return locate(first / BEST)
-            raise PairtuneError(
-                f"{path} holds no trained model yet. Finish the run with "
-                f"`pairtune train --resume --output_dir {path}` and its earlier flags."
-            )
-        seeds = [seed_folder(path, each.seed) / BEST for each in record.seeds or []]
-        return Located(str(path / BEST), path, record, seeds)
-    if not path.is_dir():
-        return Located(str(checkpoint))
-    parent = path.parent if path.name == BEST else path.resolve().parent
-    if path.resolve().name == BEST and (parent / RECORD).exists():
-        return Located(str(path), parent, read_record(parent))
-    if not (path / "config.json").exists() and (path / BEST).is_dir():
-        return Located(str(path / BEST))
-    return Located(str(path))
+    raise too_new(version, path)
 
 
 def has_model(run_folder: Path) -> bool:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from pairtune.evaluation.baselines import jaccard, words
-from pairtune.models.record import Record
+from pairtune.runs.record import Record
 from pairtune.tasks.base import Scored
 from pairtune.tasks.metrics import wilson
 from pairtune.utils.charts import Chart, categories, counting, scale

@@ -15,8 +15,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pairtune.models.record import BEST, FORMAT_VERSION, RECORD, WEIGHTS, require_known_format
+from pairtune.models.format import FORMAT_VERSION, WEIGHTS, require_known_format
 from pairtune.models.weights import DamagedFile, read_weights, write_weights
+from pairtune.runs.record import BEST, RECORD
 from pairtune.utils.files import replacing, to_json, write_text, writing
 from pairtune.utils.log import logger
 from pairtune.utils.memory import ram

@@ -12,9 +12,9 @@ import torch
 from torch import Tensor, nn
 
 from pairtune.data.tokens.sequences import Tokens
+from pairtune.inference.onnx_backend import HEAD, MODEL, gist, pad
 from pairtune.models.bi_encoder import BiEncoder
 from pairtune.models.network import mean_pool
-from pairtune.models.onnx import HEAD, MODEL, gist, pad
 from pairtune.models.stock import takes_segments
 from pairtune.utils.errors import PairtuneError, require
 

@@ -1,0 +1,1 @@
+"""From texts to answers: the `Predictor`, and the back ends that run a model for it."""

@@ -1,0 +1,1 @@
+"""Run folders: their record, saved models and states, and the report."""

@@ -1,0 +1,159 @@
+"""The `Checkpoint`: the model behind what a user names, with its run if it has one."""
+
+import shlex
+from dataclasses import asdict, dataclass, field, replace
+from os import PathLike, fspath
+from pathlib import Path
+from typing import Any
+
+from pairtune.config import Scoring
+from pairtune.data.read.reader import with_tables
+from pairtune.data.read.settings import Reading
+from pairtune.inference.onnx_backend import MODEL as ONNX_MODEL
+from pairtune.inference.predictor import Predictor
+from pairtune.models.model import Model
+from pairtune.runs.migrations import with_reading
+from pairtune.runs.record import BEST, RECORD, Record, has_model, read_record, seed_folder
+from pairtune.runs.row_keys import RowKeys
+from pairtune.utils.errors import PairtuneError
+from pairtune.utils.files import expand
+from pairtune.utils.log import logger
+
+
+def load(checkpoint: str | PathLike[str], **settings: Any) -> Predictor:
+    """Open a run folder, its best/, an exported folder, or any transformers classifier.
+
+    `settings` are those of `predict`, such as device, calibrated, ensemble or text_a_column.
+    """
+    options = Scoring(**settings)
+    predictor = Checkpoint.find(checkpoint).predictor(options)
+    predictor.announce()
+    return predictor
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """What --checkpoint, --model or --teacher names: a run, its best/, or any other model."""
+
+    name: str
+    """As the user gave it."""
+    model: str
+    """The model's folder, or its name on the Hub."""
+    run_folder: Path | None = None
+    record: Record | None = None
+    seeds: list[Path] = field(default_factory=list)
+    """Each seed's best/, when the name is that of a whole run of several seeds."""
+
+    @staticmethod
+    def find(checkpoint: str | PathLike[str]) -> "Checkpoint":
+        """Look at what the name points to. No weights are read."""
+        name, path = fspath(checkpoint), expand(checkpoint)
+        if path.is_file():
+            raise PairtuneError(f"{path} is a file. Name the model's folder instead: {path.parent}")
+        if (path / RECORD).exists():
+            return Checkpoint._of_run(name, path)
+        if not path.is_dir():
+            return Checkpoint(name, name)
+        parent = path.parent if path.name == BEST else path.resolve().parent
+        if path.resolve().name == BEST and (parent / RECORD).exists():
+            return Checkpoint(name, str(path), parent, read_record(parent))
+        if not (path / "config.json").exists() and (path / BEST).is_dir():
+            return Checkpoint(name, str(path / BEST))
+        return Checkpoint(name, str(path))
+
+    @staticmethod
+    def _of_run(name: str, folder: Path) -> "Checkpoint":
+        record = read_record(folder)
+        if has_model(folder):
+            seeds = [seed_folder(folder, each.seed) / BEST for each in record.seeds or []]
+            return Checkpoint(name, str(folder / BEST), folder, record, seeds)
+        first_seed = seed_folder(folder, record.config.seed)
+        if record.config.seeds > 1 and has_model(first_seed):  # The first seed is not done.
+            return replace(Checkpoint.find(first_seed / BEST), name=name)
+        raise PairtuneError(
+            f"{folder} holds no trained model yet. Finish the run with "
+            f"`pairtune train --resume --output_dir {folder}` and its earlier flags."
+        )
+
+    @property
+    def is_export(self) -> bool:
+        """Whether it is an ONNX folder."""
+        return Path(self.model, ONNX_MODEL).is_file()
+
+    def open(self, single_text: bool = False) -> Model:
+        """The trained model. `single_text` tells what someone else's classifier does not record."""
+        self._warn_if_unfinished()
+        model = Model(self.model)
+        model.spec = with_reading(model.spec, self.record, single_text)
+        return model
+
+    def predictor(self, options: Scoring) -> Predictor:
+        """The trained model, or with --ensemble the mean of the run's seeds, ready to answer."""
+        running = self._as_trained(options)
+        if not options.ensemble:
+            return Predictor.of([self.open(options.single_text)], running)
+        if not (self.record and self.record.ensemble and self.seeds):
+            raise self._no_ensemble()
+        ensemble = self.record.ensemble
+        predictor = Predictor.of([Model(folder) for folder in self.seeds], running)
+        spec = predictor.spec.but(**asdict(ensemble.calibration), decision=ensemble.decision)
+        spec = with_reading(spec, self.record, options.single_text)
+        return replace(predictor, name=self.model, spec=spec)
+
+    def row_keys(self) -> RowKeys | None:
+        """Hashes of the pairs that the run has seen, if they are there and whole."""
+        return RowKeys.read(Path(self.run_folder or self.model))
+
+    def protected_inputs(
+        self, file: object, options: Reading, output: str | PathLike[str]
+    ) -> list[object]:
+        """What `output` may not replace: the file being scored, and what the run trained on."""
+        if not expand(output).exists():
+            return []
+        found = with_tables([file], options)
+        if not self.record or not self.record.data_dir:
+            return found
+        home = self.record.data_dir
+        files = [Path(home, Path(split.source).name) for split in self.record.data.values()]
+        return found + with_tables(files if Path(home).is_dir() else [home], self.record.config)
+
+    def _as_trained(self, options: Scoring) -> Scoring:
+        """On the kind of device that trained it, a run is scored with the same arithmetic."""
+        if self.record is None or self.is_export:
+            return options
+        from pairtune.models.devices import choose_hardware
+
+        engine = self.record.engine
+        if engine.get("device") != choose_hardware(options).name:
+            return options
+        precision = engine["precision"] if options.precision == "auto" else options.precision
+        packed = options.packed and (engine["model"] == "packed" or precision == "int8")
+        return replace(options, precision=precision, packed=packed)
+
+    def _warn_if_unfinished(self) -> None:
+        record = self.record
+        if record is None or record.status == "complete":
+            return
+        named = expand(self.name)
+        folder = named if (named / RECORD).is_file() else self.run_folder
+        done = f"{len(record.epochs)} of {record.config.epochs} epochs"
+        if record.seeds:
+            done = f"{len(record.seeds)} of {record.config.seeds} seeds"
+        logger.warning(
+            f"{self.name} is not finished: it has run {done}. This is its best model so far, "
+            "with no calibration or threshold yet. To finish it: "
+            f"pairtune train --resume --output_dir {shlex.quote(str(folder))}"
+        )
+
+    def _no_ensemble(self) -> PairtuneError:
+        folder = expand(self.name)
+        if (folder / RECORD).is_file() and (self.seeds or folder != self.run_folder):
+            return PairtuneError(
+                f"--ensemble needs all the seeds of {self.name}, but that run is not finished. "
+                f"Finish it with `pairtune train --resume --output_dir {self.name}`, or leave the "
+                "flag out."
+            )
+        return PairtuneError(
+            f"--ensemble needs the folder of a run trained with --seeds, and {self.name} is not "
+            "one. Leave the flag out, or train with --seeds 5."
+        )

@@ -1,0 +1,34 @@
+"""Hashes of a run's pairs, which still tell what it has seen once its data has changed."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from pairtune.utils.files import replacing
+
+KEYS = "row_keys.npz"
+
+
+@dataclass(frozen=True, eq=False)
+class RowKeys:
+    """The `pair_keys` of the rows, in either order."""
+
+    trained: np.ndarray
+    """Of all that the model has learnt from, in this run or in those that it started from."""
+    held_out: np.ndarray
+    """Of dev and test."""
+
+    def write(self, folder: Path) -> None:
+        """Store them in a run's folder."""
+        with replacing(folder / KEYS) as partial, partial.open("wb") as file:
+            np.savez(file, trained=np.unique(self.trained), held_out=np.unique(self.held_out))
+
+    @staticmethod
+    def read(folder: Path) -> "RowKeys | None":
+        """What `write` stored, if it is there and whole."""
+        try:
+            with np.load(folder / KEYS) as stored:
+                return RowKeys(stored["trained"], stored["held_out"])
+        except Exception:  # numpy and zipfile have no one error for a damaged file.
+            return None
