@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from pairtune.data.pairs import Pairs
-from pairtune.data.repeats import pair_keys
+from pairtune.evaluation import cross_validation
+from pairtune.evaluation.cross_validation import fold_masks
 from pairtune.tasks.base import Task
 from pairtune.utils.ragged import Ragged
 
@@ -112,26 +113,5 @@ def _overlaps(pairs: Pairs) -> np.ndarray:
     return features
 
 
-def out_of_fold(
-    task: Task, pairs: Pairs, folds: int, fit_and_score: Callable[[np.ndarray], np.ndarray]
-) -> np.ndarray:
-    """Each row's outputs from a model that did not see it.
-
-    `fit_and_score` gets a mask of the rows to leave out, and gives its outputs for those rows.
-    """
-    outputs = np.full((len(pairs), task.outputs), np.nan)
-    for held in fold_masks(task, pairs, folds):
-        outputs[held] = fit_and_score(held)
-    return outputs
-
-
-def fold_masks(task: Task, pairs: Pairs, folds: int, seed: int = 0) -> list[np.ndarray]:
-    """Up to `folds` parts. A query, a group and the copies of a pair each stay in one."""
-    if pairs.group_ids is not None:
-        keys: Any = pairs.group_ids
-    else:
-        keys = pairs.groups if task.kind.by_query else pair_keys(pairs, either_order=True)
-    _, first, which = np.unique(keys, return_index=True, return_inverse=True)
-    units = np.argsort(np.argsort(first))[which]
-    fold_of = np.random.default_rng(seed).permutation(len(first))[units] % folds
-    return [fold_of == fold for fold in np.unique(fold_of)] if len(first) > 1 else []
+def out_of_fold(task: Task, pairs: Pairs, folds: int, fit_and_score: Any) -> Any:  # TEMPORARY
+    return cross_validation.out_of_fold(task, pairs, fold_masks(task, pairs, folds), fit_and_score)
