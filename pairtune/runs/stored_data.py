@@ -1,5 +1,6 @@
 """The rows that a checkpoint is scored on, and the rows that it learnt from."""
 
+import sys
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -173,7 +174,9 @@ def _given(options: Reading) -> dict[str, Any]:
 def _read_as_run(source: Any, options: Reading, record: Record) -> Splits:
     as_run = narrow(Reading, _given(record.config) | _given(options))
     kind = kind_of(record.given.get("task", "auto"))
-    return read_splits(source, as_run, kind=kind, released=record.released)
+    # A run without a dev split was cross-validated, and trained on all its rows.
+    few_rows = 0 if "dev" in record.data else sys.maxsize
+    return read_splits(source, as_run, kind=kind, released=record.released, few_rows=few_rows)
 
 
 def _try_reading(source: Any, record: Record) -> Splits | None:
