@@ -1,86 +1,203 @@
 """Negatives for data that has only matches: each text beside those that merely look like it."""
 
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
+import xxhash
 
 from pairtune.data.labels import known_positive, label_key, order_labels
-from pairtune.data.nearest import Trigrams, best_of_each, in_blocks
+from pairtune.data.nearest import TrigramIndex, fold, in_blocks
 from pairtune.data.pairs import Pairs, Splits, join
 from pairtune.utils.errors import PairtuneError
 
 USUAL_NEGATIVES = 3
+RETRIEVED = 20
+"""For ranking: the length of the list that a search would hand to the model."""
 _FEWEST_MATCHES = 20
-_SPARE = 5
-"""Further neighbours that are looked at, since the nearest may be known matches."""
+_MOST_NEIGHBOURS = 1024
 _OPPOSITES = {"1": "0", "yes": "no", "true": "false", "positive": "negative"}
 
 
 def only_matches(splits: list[Pairs]) -> bool:
     """Whether every row is a pair whose label plainly says yes."""
     labels = order_labels(label for pairs in splits for label in pairs.labels)
-    enough = sum(map(len, splits)) >= _FEWEST_MATCHES and all(p.text_b for p in splits)
+    enough = sum(map(len, splits)) >= _FEWEST_MATCHES and all(pairs.text_b for pairs in splits)
     return enough and len(labels) == 1 and known_positive([*labels, "no"]) == labels[0]
 
 
 def as_matches(pairs: Pairs) -> Pairs:
+    """The same rows, each labelled as a match."""
     return replace(pairs, labels=["1"] * len(pairs))
 
 
-def with_negatives(splits: Splits, count: int) -> Splits:
-    """Each split gains up to `count` negatives for each match, on the line of that match.
+def with_negatives(
+    splits: Splits, count: int, corpus: Sequence[str] = (), ranking: bool = False
+) -> Splits:
+    """Each split gains `count` negatives for each match, on the line of a match of that query.
 
-    Train's come from its own texts, so that none of dev's or test's is trained on.
+    They come from `corpus`, the whole table that the second texts were looked up in. Without one,
+    train's come from its own texts, so that none of dev's or test's is trained on.
+
+    With `ranking`, each query of dev and test gets its `RETRIEVED` nearest texts at least, so that
+    its score is that of reranking a search's results. Train's are spread over the same list.
     """
-    from scipy.sparse import coo_array, csgraph
-
     named: dict[str, Any] = dict(splits.items())
     every = join(list(named.values()))
-    yes, no = _labels(every)
-    texts = {text: at for at, text in enumerate({*every.text_a, *(every.text_b or [])})}
-    ends = np.array([[texts[text] for text in side or []] for side in (every.text_a, every.text_b)])
-    links = ends[:, [label == yes for label in every.labels]]
-    graph = coo_array((np.ones(links.shape[1]), tuple(links)), shape=(len(texts),) * 2)
-    family = csgraph.connected_components(graph, directed=False)[1]
-    known = {frozenset(both) for both in zip(every.text_a, every.text_b or [], strict=True)}
+    yes, no = two_labels(every)
+    barred = _Barred(every, yes)
+    train_texts = (splits.train and splits.train.text_b) or []
+    matches = 0
+    for name, pairs in splits.items():
+        # The rows that are matches, for each query.
+        queries: dict[int, list[int]] = defaultdict(list)
+        for row, (query, label) in enumerate(zip(pairs.groups.tolist(), pairs.labels, strict=True)):
+            if label == yes:
+                queries[query].append(row)
+                matches += 1
+        firsts = [rows[0] for rows in queries.values()]
+        wanted = [count * len(rows) for rows in queries.values()]
+        depths = [max(number, RETRIEVED) for number in wanted] if ranking else wanted
+        pool = _distinct(chain(corpus, pairs.text_b or [], train_texts))
+        texts = [pairs.text_a[row] for row in firsts]
 
-    for name, pairs in named.items():
-        firsts = {pairs.text_a[row]: row for row in range(len(pairs)) if pairs.labels[row] == yes}
-        queries, theirs = list(firsts), named.get("train", pairs).text_b or []
-        pool = list(dict.fromkeys([*(pairs.text_b or []), *theirs]))
-        index, mined = Trigrams(queries or pool, pool), []
-        for block in in_blocks(len(queries)):
-            new = [
-                (a, b)
-                for a, b in zip(*index.nearest(block, count + _SPARE), strict=True)
-                if family[texts[queries[a]]] != family[texts[pool[b]]]
-                and frozenset((queries[a], pool[b])) not in known
-            ]
-            asked = np.array([a for a, _ in new], np.int64)
-            for a, b in (new[at] for at in best_of_each(asked, np.zeros(len(new)), count)):
-                mined.append((firsts[queries[a]], pool[b]))
-                known.add(frozenset((queries[a], pool[b])))
+        rows: list[int] = []
+        mined: list[str] = []
+        for at, found in _look_alikes(texts, depths, pool, barred):
+            if name == "train":
+                found = _spread_out(found, wanted[at])
+            barred.add(texts[at], found)
+            rows += [firsts[at]] * len(found)
+            mined += found
         if mined:
-            rows, text_b = map(list, zip(*mined, strict=True))
-            negatives = replace(pairs.take(rows), text_b=text_b, labels=[no] * len(rows))
+            negatives = replace(pairs.take(rows), text_b=mined, labels=[no] * len(rows))
             named[name] = replace(join([pairs, negatives]), row_keys=None)
+
     added = sum(map(len, named.values())) - len(every)
-    said = (
-        f"Added {added:,} negatives, labelled {no!r}: for each match, up to {count} texts that are "
-        "spelled most like it and are not known to match it. To change that: --mine_negatives"
+    how_many = f"{count} for each match"
+    if ranking:
+        how_many += f" in train and {RETRIEVED} or more for each query of dev and test"
+    note = (
+        f"Added {added:,} negatives for {matches:,} matches, labelled {no!r}: {how_many}, where "
+        "there are that many texts. They are spelled like the query, and are not known to match "
+        "it. To change that: --mine_negatives"
     )
-    return replace(splits, notes=[*splits.notes, said], **named)
+    return replace(splits, notes=[*splits.notes, note], **named)
 
 
-def _labels(every: Pairs) -> tuple[str, str]:
-    """The positive and the negative one."""
+def two_labels(every: Pairs) -> tuple[str, str]:
+    """The positive label and the negative one, which is made up if no row has it."""
     labels = order_labels(every.labels)
     if every.text_b is not None and len(labels) == 1:
         labels += (_OPPOSITES.get(label_key(labels[0]), f"not_{labels[0]}"),)
-    if every.text_b is None or not (yes := known_positive(labels)):
+    yes = known_positive(labels)
+    if every.text_b is None or not yes:
         raise PairtuneError(
             "--mine_negatives needs pairs that are all matches, or are labelled 1 and 0 or yes "
             f"and no, and {every.source} has neither. Relabel it, or leave the flag out."
         )
-    return yes, labels[labels[0] == yes]
+    return yes, next(label for label in labels if label != yes)
+
+
+class _Barred:
+    """The texts that may not become a query's negatives. Case, accents and spacing are ignored.
+
+    These are the query itself and whatever it is already paired with. Where a text stands in both
+    columns, the matches are duplicates, so a match's matches are barred too. Two questions that
+    merely share a passage bar nothing of each other's.
+    """
+
+    def __init__(self, every: Pairs, yes: str) -> None:
+        from scipy.cluster.hierarchy import DisjointSet
+
+        firsts = [_key(text) for text in every.text_a]
+        seconds = [_key(text) for text in every.text_b or []]
+        self._paired: dict[int, set[int]] = defaultdict(set)
+        families = DisjointSet([*firsts, *seconds])
+        for first, second, label in zip(firsts, seconds, every.labels, strict=True):
+            self._paired[first].add(second)
+            self._paired[second].add(first)
+            if label == yes:
+                families.merge(first, second)
+        self._duplicates: dict[int, set[int]] = {}
+        for key in set(firsts) & set(seconds):
+            if key not in self._duplicates:
+                family = families.subset(key)
+                self._duplicates.update(dict.fromkeys(family, family))
+
+    def count(self, query: str) -> int:
+        """How many texts are barred, at most."""
+        key = _key(query)
+        return 1 + len(self._paired[key]) + len(self._duplicates.get(key, ()))
+
+    def allowed(self, query: str, texts: Iterator[str]) -> Iterator[str]:
+        """Those of the texts that may be negatives of the query."""
+        own = _key(query)
+        paired, duplicates = self._paired[own], self._duplicates.get(own, ())
+        for text in texts:
+            key = _key(text)
+            if key != own and key not in paired and key not in duplicates:
+                yield text
+
+    def add(self, query: str, texts: list[str]) -> None:
+        """Note mined pairs, so that no split gets one of them again, in either order."""
+        own = _key(query)
+        for key in map(_key, texts):
+            self._paired[own].add(key)
+            self._paired[key].add(own)
+
+
+def _look_alikes(
+    queries: list[str], depths: list[int], pool: list[str], barred: _Barred
+) -> Iterator[tuple[int, list[str]]]:
+    """Each query's number, with its `depths` nearest texts that are allowed, from the nearest."""
+    index = TrigramIndex(queries, pool)
+    for block in in_blocks(len(queries)):
+        # Queries that need about as many neighbours are searched together.
+        alike: dict[int, list[int]] = defaultdict(list)
+        for at in block:
+            needed = depths[at] + barred.count(queries[at])
+            alike[min(2 ** needed.bit_length(), _MOST_NEIGHBOURS)].append(at)
+        nearest: dict[int, list[int]] = defaultdict(list)
+        for needed, numbers in alike.items():
+            asked, found = index.nearest(np.array(numbers), needed)
+            for at, place in zip(asked.tolist(), found.tolist(), strict=True):
+                nearest[at].append(place)
+        for at in block:
+            places = _then_the_others(nearest[at], len(pool), start=_key(queries[at]))
+            texts = (pool[place] for place in places)
+            yield at, list(islice(barred.allowed(queries[at], texts), depths[at]))
+
+
+def _then_the_others(nearest: list[int], size: int, start: int) -> Iterator[int]:
+    """The nearest places and then others, for a query that shares trigrams with too few texts."""
+    yield from nearest
+    given = set(nearest)
+    for step in range(min(size, 4 * _MOST_NEIGHBOURS)):
+        place = (start + step) % size
+        if place not in given:
+            yield place
+
+
+def _spread_out(texts: list[str], count: int) -> list[str]:
+    """`count` of the texts, at even steps from the first."""
+    if len(texts) <= count:
+        return texts
+    return [texts[step * len(texts) // count] for step in range(count)]
+
+
+def _distinct(texts: Iterator[str]) -> list[str]:
+    """The first spelling of each text that is not empty."""
+    spellings: dict[int, str] = {}
+    for text in texts:
+        if text.strip():
+            spellings.setdefault(_key(text), text)
+    return list(spellings.values())
+
+
+def _key(text: str) -> int:
+    """A hash that ignores case, accents and spacing."""
+    return xxhash.xxh3_64_intdigest(fold(text).replace(" ", "").encode("utf-8", "surrogatepass"))

@@ -1,88 +1,154 @@
 """Finding similar texts by their character trigrams, in time that grows with their number."""
 
-from collections.abc import Sequence
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-_FEATURES, _MOST_CHARACTERS = 2**20, 1000
-_POSTINGS = 20_000
+Sparse = Any
+"""A scipy CSR matrix. scipy is imported only when one is made."""
+
+FEATURES = 2**20
+"""Trigrams are hashed into this many columns."""
+_MOST_CHARACTERS = 1000
+_POSTINGS = 10_000
 """A query reads about this many entries of the index: those of its rarest trigrams."""
 _FEWEST_TRIGRAMS = 3
 _SHORTLIST = 4
 """Texts that get an exact cosine, for each one that is wanted."""
-_ROWS = 2000
+_BLOCK_ROWS = 2000
+_PRODUCT_ROWS = 200
+_ACCENTS = re.compile("[\u0300-\u036f]")
 
 
-class Trigrams:
+class TrigramIndex:
     """TF-IDF vectors of some queries, and of the pool in which to look for them."""
 
     def __init__(self, queries: Sequence[str], pool: Sequence[str]) -> None:
-        from sklearn.preprocessing import normalize
+        self.pool = count_trigrams(pool)
+        self.queries = self.pool if queries is pool else count_trigrams(queries)
+        weigh_by_rarity(self.queries, self.pool)
+        self._index = self.pool.T.tocsr()
 
-        self.pool = _counts(pool)
-        self.queries = self.pool if queries is pool else _counts(queries)
-        sides = [self.pool] if queries is pool else [self.pool, self.queries]
-        held = [np.bincount(side.indices, minlength=_FEATURES) for side in sides]
-        texts = sum(side.shape[0] for side in sides)
-        rarity = (np.log((1 + texts) / (1 + sum(held))) + 1).astype(np.float32)
-        for side in sides:
-            side.data = (1 + np.log(side.data)) * rarity[side.indices]
-            normalize(side, copy=False)
-        self._postings, self._index = held[0], self.pool.T.tocsr()
+    def nearest(self, rows: range | np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """Each of these queries' `count` nearest texts at most, from the nearest.
 
-    def nearest(self, rows: range, count: int) -> tuple[np.ndarray, np.ndarray]:
-        """(queries, texts of the pool): for each of these queries, the `count` best at most."""
-        from sparse_dot_topn import sp_matmul_topn
+        returns: the queries' numbers, and beside them the texts' numbers in the pool
+        """
+        numbers = np.asarray(rows, dtype=np.int64)
+        asked, found = [np.empty(0, np.int64)], [np.empty(0, np.int64)]
+        for block in in_blocks(len(numbers), _PRODUCT_ROWS):
+            queries = numbers[block]
+            overlaps = self._rarest_trigrams(self.queries[queries]) @ self._index
+            shortlists = list(_largest_in_each_row(overlaps, _SHORTLIST * count))
+            query = np.repeat(queries, [len(each) for each in shortlists])
+            text = np.concatenate(shortlists).astype(np.int64)
+            kept = best_of_each(query, self.cosines(query, text), count)
+            asked.append(query[kept])
+            found.append(text[kept])
+        return np.concatenate(asked), np.concatenate(found)
 
-        rare = self._rarest(self.queries[rows.start : rows.stop])
-        found = sp_matmul_topn(rare, self._index, _SHORTLIST * count).tocoo()
-        asked, given = found.row.astype(np.int64) + rows.start, found.col.astype(np.int64)
-        kept = best_of_each(asked, self.cosines(asked, given), count)
-        return asked[kept], given[kept]
+    def cosines(self, queries: np.ndarray, texts: np.ndarray) -> np.ndarray:
+        """The cosine of each query with the text beside it."""
+        return row_products(self.queries, queries, self.pool, texts)
 
-    def cosines(self, asked: np.ndarray, given: np.ndarray) -> np.ndarray:
-        parts = (
-            self.queries[asked[at : at + _ROWS]].multiply(self.pool[given[at : at + _ROWS]])
-            for at in range(0, len(asked), _ROWS)
-        )
-        return np.concatenate([[], *(np.asarray(part.sum(axis=1)).ravel() for part in parts)])
-
-    def _rarest(self, queries: Any) -> Any:
-        """A common trigram would tie every text to every other, and says little of any."""
-        sizes, cost = np.diff(queries.indptr), self._postings[queries.indices]
-        order = np.lexsort((cost, np.repeat(np.arange(len(sizes)), sizes)))
+    def _rarest_trigrams(self, queries: Sparse) -> Sparse:
+        """The queries less their common trigrams, which would tie every text to every other."""
+        sizes = np.diff(queries.indptr)
+        postings = self._index.indptr[queries.indices + 1] - self._index.indptr[queries.indices]
+        rarest_first = np.lexsort((postings, np.repeat(np.arange(len(sizes)), sizes)))
         starts = np.repeat(queries.indptr[:-1], sizes)
-        spent, useful = (np.cumsum(each) for each in (cost[order], cost[order] > 1))
-        spent, useful = (each - np.append(0, each)[starts] for each in (spent, useful))
-        queries = queries.copy()
-        queries.data[order[(spent > _POSTINGS) & (useful > _FEWEST_TRIGRAMS)]] = 0
+
+        def running_total(values: np.ndarray) -> np.ndarray:
+            total = np.cumsum(values[rarest_first], dtype=np.int64)
+            return total - np.append(0, total)[starts]
+
+        # A trigram that one text alone holds may be the query's own, and find nothing.
+        enough = running_total(postings > 1) > _FEWEST_TRIGRAMS
+        queries.data[rarest_first[enough & (running_total(postings) > _POSTINGS)]] = 0
         queries.eliminate_zeros()
         return queries
 
 
-def best_of_each(groups: np.ndarray, merits: np.ndarray, count: int) -> np.ndarray:
-    """The places of each group's `count` highest merits, by group and then from the best."""
-    order = np.lexsort((-merits, groups))
-    return order[np.arange(len(order)) - np.searchsorted(groups[order], groups[order]) < count]
+def fold(text: str) -> str:
+    """The text in lower case, without accents, and with single spaces."""
+    if not text.isascii():
+        text = _ACCENTS.sub("", unicodedata.normalize("NFKD", text))
+        text = unicodedata.normalize("NFC", text)
+    return " ".join(text.casefold().split())
 
 
-def in_blocks(count: int) -> list[range]:
-    return [range(start, min(start + _ROWS, count)) for start in range(0, count, _ROWS)]
-
-
-def _counts(texts: Sequence[str]) -> Any:
+def count_trigrams(texts: Sequence[str]) -> Sparse:
+    """(texts, FEATURES): how often each text's words hold each trigram, with spaces at the ends."""
     from scipy import sparse
-    from sklearn.feature_extraction.text import HashingVectorizer
 
-    hasher = HashingVectorizer(
-        analyzer="char_wb",
-        ngram_range=(3, 3),
-        strip_accents="unicode",
-        n_features=_FEATURES,
-        alternate_sign=False,
-        norm=None,
-        dtype=np.float32,
-    )
-    blocks = ([texts[at][:_MOST_CHARACTERS] for at in rows] for rows in in_blocks(len(texts)))
-    return sparse.vstack([hasher.transform(block) for block in blocks], format="csr")
+    blocks = [sparse.csr_matrix((0, FEATURES), dtype=np.float32)]
+    for rows in in_blocks(len(texts)):
+        padded = [f" {fold(texts[row][:_MOST_CHARACTERS])} " for row in rows]
+        encoded = "".join(padded).encode("utf-32-le", "surrogatepass")
+        letters = np.frombuffer(encoded, "<u4").astype(np.uint64)
+        # A code point fits in 21 bits. Multiplying by an odd constant spreads them over the hash.
+        trigrams = letters[:-2] << np.uint64(42) | letters[1:-1] << np.uint64(21) | letters[2:]
+        trigrams *= np.uint64(0x9E3779B97F4A7C15)
+        trigrams ^= trigrams >> np.uint64(32)
+        columns = (trigrams * np.uint64(0xBF58476D1CE4E5B9) >> np.uint64(44)).astype(np.int32)
+        owners = np.repeat(np.arange(len(padded)), [len(text) for text in padded])[:-2]
+        within_word = letters[1:-1] != ord(" ")
+        ones = np.ones(within_word.sum(), np.float32)
+        places = owners[within_word], columns[within_word]
+        blocks.append(sparse.csr_matrix((ones, places), shape=(len(padded), FEATURES)))
+    return sparse.vstack(blocks, format="csr")
+
+
+def weigh_by_rarity(first: Sparse, second: Sparse) -> None:
+    """Turn two matrices of counts, which may be the same one, into unit TF-IDF vectors in place."""
+    sides = [first] if first is second else [first, second]
+    holders = sum(np.bincount(side.indices, minlength=side.shape[1]) for side in sides)
+    texts = sum(side.shape[0] for side in sides)
+    rarity = (np.log((1 + texts) / (1 + holders)) + 1).astype(np.float32)
+    for side in sides:
+        for rows in in_blocks(side.shape[0], 10 * _BLOCK_ROWS):
+            cells = slice(side.indptr[rows.start], side.indptr[rows.stop])
+            weights = (1 + np.log(side.data[cells])) * rarity[side.indices[cells]]
+            sizes = np.diff(side.indptr[rows.start : rows.stop + 1])
+            owners = np.repeat(np.arange(len(rows)), sizes)
+            side.data[cells] = weights / np.sqrt(np.bincount(owners, weights**2))[owners]
+
+
+def row_products(first: Sparse, left: np.ndarray, second: Sparse, right: np.ndarray) -> np.ndarray:
+    """The dot product of each row of `first` in `left` with the row of `second` beside it."""
+    products = np.empty(len(left), np.float32)
+    for rows in in_blocks(len(left), 5 * _BLOCK_ROWS):
+        block = slice(rows.start, rows.stop)
+        shared = first[left[block]].multiply(second[right[block]])
+        products[block] = np.asarray(shared.sum(axis=1)).ravel()
+    return products
+
+
+def best_of_each(groups: np.ndarray, scores: np.ndarray, count: int) -> np.ndarray:
+    """The places of each group's `count` highest scores, by group and then from the best."""
+    order = np.lexsort((-scores, groups))
+    rank = np.arange(len(order)) - np.searchsorted(groups[order], groups[order])
+    return order[rank < count]
+
+
+def in_blocks(count: int, size: int = _BLOCK_ROWS) -> list[range]:
+    """The numbers below `count`, a block at a time."""
+    return [range(start, min(start + size, count)) for start in range(0, count, size)]
+
+
+def _largest_in_each_row(matrix: Sparse, count: int) -> Iterator[np.ndarray]:
+    """For each row, the columns of its `count` largest entries, in rising order.
+
+    Ties go to the first column, so that no version of numpy or scipy changes the answer.
+    """
+    for start, end in zip(matrix.indptr[:-1].tolist(), matrix.indptr[1:].tolist(), strict=True):
+        values, columns = matrix.data[start:end], matrix.indices[start:end]
+        if len(values) > count:
+            close = np.flatnonzero(values >= np.partition(values, -count)[-count])
+            values, columns = values[close], columns[close]
+        if len(values) > count:
+            columns = columns[np.lexsort((columns, -values))[:count]]
+        yield np.sort(columns)

@@ -8,7 +8,7 @@ import numpy as np
 
 from pairtune.config import Running, Scoring
 from pairtune.data.language import detect_language
-from pairtune.data.nearest import Trigrams, best_of_each, in_blocks
+from pairtune.data.nearest import TrigramIndex, best_of_each, in_blocks
 from pairtune.data.pairs import Pairs
 from pairtune.data.tokens.encode import encode
 from pairtune.data.tokens.sequences import Limits
@@ -79,7 +79,7 @@ def find_candidates(
     if not (queries and pool) or len(pool) - own <= count:
         every = np.indices((len(queries), len(pool))).reshape(2, -1).T
         return every[every[:, 0] != every[:, 1]] if own else every
-    searches: list[Trigrams | _Meanings] = [Trigrams(queries, pool)]
+    searches: list[TrigramIndex | _Meanings] = [TrigramIndex(queries, pool)]
     if embedder:
         searches.append(_Meanings(queries, pool, embedder))
     with Progress("Finding candidates", len(queries), unit="record") as progress:
@@ -93,7 +93,7 @@ def find_candidates(
 
 
 class _Meanings:
-    """Does for embeddings what `Trigrams` does, through an HNSW graph if the pool is large."""
+    """Does for embeddings what `TrigramIndex` does, through an HNSW graph if the pool is large."""
 
     def __init__(self, queries: Sequence[str], pool: Sequence[str], embedder: Predictor) -> None:
         from usearch.index import Index

@@ -1,0 +1,84 @@
+"""Negatives for data that has only matches."""
+
+from collections import Counter
+from dataclasses import replace
+
+import pytest
+
+from pairtune.data import mining, old_mining
+from pairtune.data.pairs import Pairs, Splits
+
+CORPUS = [f"Rule {at} says how firm {at % 7} reports its trades" for at in range(100)]
+
+
+def matches(rows):
+    first, second = zip(*rows, strict=True)
+    return replace(Pairs.of(list(first), list(second)), labels=["1"] * len(first))
+
+
+def negatives(pairs):
+    rows = zip(pairs.text_a, pairs.text_b, pairs.labels, strict=True)
+    return [(a, b) for a, b, label in rows if label == "0"]
+
+
+def mined_for(rows, count=3, **how):
+    return negatives(mining.with_negatives(Splits(matches(rows), None, None), count, **how).train)
+
+
+def test_each_match_gets_its_negatives_though_queries_share_passages():
+    # Each question shares a passage with the next, so all of them form one chain.
+    rows = [(f"What does rule {at} say?", CORPUS[at + step]) for at in range(30) for step in (0, 1)]
+    mined = mined_for(rows)
+    assert set(Counter(query for query, _ in mined).values()) == {6}
+    assert len(set(mined)) == len(mined) == 180
+    assert not set(mined) & set(rows)
+
+
+def test_negatives_come_from_the_whole_corpus():
+    mined = mined_for([("What does rule 77 say?", CORPUS[0])], corpus=CORPUS)
+    assert len(mined) == 3
+    assert mined[0][1] == CORPUS[77]
+
+
+def test_a_query_that_is_spelled_like_nothing_still_gets_negatives():
+    assert len(mined_for([("什么规则", CORPUS[0])], corpus=CORPUS)) == 3
+
+
+def test_a_match_is_no_negative_in_another_case_or_spacing():
+    rows = [("Red lamp", "Lamp, red"), ("RED  LAMP", "A red lamp"), ("Blue lamp", "LAMP,  RED")]
+    mined = mined_for(rows, corpus=["lamp, red", "red lamp", "Green lamp"])
+    assert {b for a, b in mined if "red" in a.lower()} == {"Green lamp"}
+
+
+def test_a_duplicate_of_a_duplicate_is_no_negative():
+    rows = [("lamp one", "lamp two"), ("lamp two", "lamp three"), ("desk", "table")]
+    assert [b for a, b in mined_for(rows) if a == "lamp one"] == ["table"]
+
+
+def test_ranking_is_scored_on_lists_as_long_as_a_search_gives():
+    rows = [(f"What does rule {at} say?", CORPUS[at]) for at in range(12)]
+    splits = Splits(matches(rows[:8]), matches(rows[8:10]), matches(rows[10:]))
+    mined = mining.with_negatives(splits, 3, CORPUS, ranking=True)
+    assert [len(negatives(pairs)) for _, pairs in mined.items()] == [24, 40, 40]
+
+
+def test_without_a_corpus_no_text_of_dev_is_trained_on():
+    rows = [(f"What does rule {at} say?", CORPUS[at]) for at in range(12)]
+    mined = mining.with_negatives(Splits(matches(rows[:8]), matches(rows[8:]), None), 3)
+    assert set(mined.train.text_b) == set(CORPUS[:8])
+
+
+@pytest.mark.parametrize(
+    ("size", "count", "digests"),
+    [(40, 2, ["39959746", "7311c021", "72f62b3f"]), (300, 1, ["45ed778d", "dfe0f5c6", "dca4ee7d"])],
+)
+def test_the_old_rule_gives_the_rows_that_the_release_gave(size, count, digests):
+    """The digests are those of 0.1.0. These texts tie often, which is the hard part."""
+    rows = [
+        (f"item number {at} red", f"ITEM no {at} {'red' if at % 2 else 'blue'}")
+        for at in range(size)
+    ]
+    dev, test = size * 8 // 10, size * 9 // 10
+    splits = Splits(matches(rows[:dev]), matches(rows[dev:test]), matches(rows[test:]))
+    mined = old_mining.with_negatives(splits, count)
+    assert [pairs.digest[:8] for _, pairs in mined.items()] == digests
