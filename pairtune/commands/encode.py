@@ -85,7 +85,7 @@ def encode(
             for line in token_warnings(tokens, limits, options.model) * (split == "train"):
                 logger.warning(line)
             write_split(made / f"{split}.parquet", pairs, tokens, task)
-        folder.publish(made, facts, ("train.parquet",))
+        folder.publish(made, facts, "train.parquet")
     return Encoded(folder.folder, facts)
 
 

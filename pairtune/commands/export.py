@@ -94,7 +94,8 @@ def _wants_onnx(options: Settings) -> bool:
 
 
 def _as_transformers(options: Settings, located: Checkpoint, folder: OutputFolder) -> "Shared":
-    from pairtune.models.sharing import push, require_repository, write_shared
+    from pairtune.models.sharing import write_shared
+    from pairtune.models.upload import push, require_repository
     from pairtune.runs.report.card import write_shared_card
 
     if options.push_to_hub:
@@ -111,7 +112,7 @@ def _as_transformers(options: Settings, located: Checkpoint, folder: OutputFolde
             )
             _require_same(wanted, _trial(made, pairs))
         facts = {"format": "transformers", "one_logit": options.one_logit}
-        files = folder.publish(made, facts, (WEIGHTS,))
+        files = folder.publish(made, facts, WEIGHTS)
     url = options.push_to_hub and push(folder.folder, files, options.push_to_hub, options.public)
     return Shared({"output": options.output and str(folder.folder), **facts, "url": url})
 
@@ -160,7 +161,7 @@ def _as_onnx(options: Settings, located: Checkpoint, folder: OutputFolder) -> "E
             },
             **task.differences(before.outputs, after.outputs),
         }
-        folder.publish(made, facts, (_MODEL,))
+        folder.publish(made, facts, _MODEL)
     result = Exported({"output": str(folder.folder), **facts}, task.metric_names[0])
     if (change := result._change()) is not None and change < -0.01:
         logger.warning(

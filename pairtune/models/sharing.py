@@ -1,14 +1,11 @@
-"""A model for other people: a folder that holds nothing of the data, and its upload."""
+"""Saving a model for other libraries, in a folder that holds nothing of the data."""
 
-import re
 from pathlib import Path
 from typing import Any
 
 import torch
-from huggingface_hub import HfApi
 
 from pairtune.models import lstm
-from pairtune.models.build import brief
 from pairtune.models.model import Model
 from pairtune.models.spec import Spec
 from pairtune.models.stock import last_linear
@@ -28,7 +25,10 @@ def write_shared(folder: Path, model: Model, one_logit: bool) -> Spec:
 
 @torch.no_grad()
 def _to_one_logit(model: Any, spec: Spec, name: str) -> Spec:
-    """The softmax of two logits is the sigmoid of their difference."""
+    """Turn a head of two classes into one of one output, in place. Returns the new spec.
+
+    The probability stays the same: the softmax of two logits is the sigmoid of their difference.
+    """
     task = spec.as_task
     task.require_two_classes("--one_logit")
     if spec.encoder == "bi" or spec.single_text:
@@ -42,38 +42,7 @@ def _to_one_logit(model: Any, spec: Spec, name: str) -> Spec:
     ranker = spec.but(
         task="ranking", labels=grades, temperature=None, threshold=None, decision=None
     )
-    (output,), config = ranker.as_task.head.names, model.config
-    config.id2label, config.label2id = {0: output}, {output: 0}
+    (output,) = ranker.as_task.head.names
+    model.config.id2label = {0: output}
+    model.config.label2id = {output: 0}
     return ranker
-
-
-def require_repository(name: str) -> None:
-    if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name, re.ASCII):
-        raise PairtuneError(f"--push_to_hub is {name!r}, but should be OWNER/NAME.")
-
-
-def push(folder: Path, files: list[str], name: str, public: bool) -> str:
-    """Upload these files and no others, in one commit. Returns the model's address."""
-    hub = HfApi()
-    try:
-        address = hub.create_repo(name, private=not public, exist_ok=True)
-        # A repository that was there already keeps its own visibility.
-        if not public and not hub.model_info(name).private:
-            raise PairtuneError(
-                f"{name} exists and is public, so nothing was uploaded. Pass --public, or choose "
-                "another name."
-            )
-        hub.upload_folder(
-            repo_id=name,
-            folder_path=folder,
-            allow_patterns=files,
-            commit_message="Upload a model trained with pairtune",
-        )
-    except PairtuneError:
-        raise
-    except Exception as error:  # The HTTP library beneath the Hub's client differs by version.
-        raise PairtuneError(
-            f"Could not upload to {name}: {brief(error)}. Check the network, and that "
-            "`hf auth login` has a token that may write there."
-        ) from error
-    return str(address)

@@ -77,7 +77,7 @@ def test_senseless_exports_are_refused(regression_run, tmp_path, flags, message)
 @pytest.fixture
 def hub(monkeypatch):
     """A stand-in for the few routes of the Hub that an upload calls."""
-    state = SimpleNamespace(private=None, files=[], status=200)
+    state = SimpleNamespace(private=None, files=set(), status=200)
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
@@ -91,18 +91,27 @@ def hub(monkeypatch):
                 state.private = bool(asked.get("private") or asked.get("visibility") == "private")
             elif self.path.endswith("/create"):
                 status = 409
+            elif self.path.endswith("/settings"):
+                asked = json.loads(body)
+                state.private = bool(asked.get("private") or asked.get("visibility") == "private")
+            elif "/tree/" in self.path:
+                usual = {"type": "file", "size": 1, "oid": "1"}
+                answer = [usual | {"path": path} for path in state.files]
             elif "/preupload/" in self.path:
                 usual = {"uploadMode": "regular", "shouldIgnore": False}
                 answer = {"files": [usual | {"path": f["path"]} for f in json.loads(body)["files"]]}
             elif "/commit/" in self.path:
-                lines = map(json.loads, body.splitlines())
-                state.files += [line["value"]["path"] for line in lines if line["key"] == "file"]
+                for line in map(json.loads, body.splitlines()):
+                    if line["key"] == "file":
+                        state.files.add(line["value"]["path"])
+                    elif line["key"] == "deletedFile":
+                        state.files.remove(line["value"]["path"])
                 answer = {"commitUrl": f"{url}/team/model/commit/1", "commitOid": "1"}
             self.send_response(status)
             self.end_headers()
             self.wfile.write(json.dumps(answer).encode())
 
-        do_GET = do_POST
+        do_GET = do_PUT = do_POST
 
         def log_message(self, *_):
             pass
@@ -146,3 +155,23 @@ def test_a_refused_push_keeps_the_folder(trained_run, tmp_path, hub):
     with pytest.raises(PairtuneError, match="hf auth login"):
         pairtune.export(trained_run, tmp_path, push_to_hub="team/model")
     assert pairtune.load(tmp_path).labels == ["no", "yes"]
+
+
+def test_a_push_deletes_the_earlier_model_and_keeps_other_files(trained_run, bi_run, hub):
+    pairtune.export(trained_run, push_to_hub="team/model")
+    wanted = hub.files | {"LICENSE", ".gitattributes", "images/logo.png"}
+    pairtune.export(bi_run, push_to_hub="team/model")
+    assert "1_Pooling/config.json" in hub.files
+    hub.files |= wanted | {"pytorch_model.bin", "onnx/model.onnx", "added_tokens.json"}
+    pairtune.export(trained_run, push_to_hub="team/model")
+    assert hub.files == wanted
+
+
+def test_public_opens_a_private_repository_unless_it_holds_data(trained_run, hub):
+    hub.private, hub.files = True, {"dev_predictions.csv"}
+    with pytest.raises(PairtuneError, match="holds dev_predictions.csv"):
+        pairtune.export(trained_run, push_to_hub="team/model", public=True)
+    assert hub.private and hub.files == {"dev_predictions.csv"}
+    hub.files = {"LICENSE"}
+    pairtune.export(trained_run, push_to_hub="team/model", public=True)
+    assert not hub.private and "model.safetensors" in hub.files

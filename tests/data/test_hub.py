@@ -70,6 +70,8 @@ REPOS = {
 
 class Hub(BaseHTTPRequestHandler):
     def do_GET(self):
+        if self.path.startswith(self.server.failing_paths) and self.server.failure:
+            return self.answer(self.server.failure, b"{}", {})
         parts = unquote(urlparse(self.path).path).removeprefix("/api").split("/")
         repo = "/".join(parts[2:4])
         if repo not in REPOS:
@@ -101,6 +103,7 @@ class Hub(BaseHTTPRequestHandler):
 @pytest.fixture
 def hub(monkeypatch, tmp_path):
     server = ThreadingHTTPServer(("127.0.0.1", 0), Hub)
+    server.failure, server.failing_paths = None, "/"
     threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
     monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{server.server_port}")
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
@@ -160,4 +163,33 @@ def test_without_a_network_the_cache_serves(hub, name):
     hub.server_close()
     assert read_splits(name, Reading(), hold_out=False).train.digest == first.train.digest
     with pytest.raises(PairtuneError, match="network"):
+        read_splits("hf:acme/plain", Reading())
+
+
+@pytest.mark.parametrize("status", [429, 503])
+@pytest.mark.parametrize("paths", ["/", "/datasets/"], ids=["everything", "files alone"])
+def test_while_the_hub_is_busy_the_cache_serves(hub, status, paths):
+    name = "hf:acme/carded/paraphrases"
+    first = read_splits(name, Reading(), hold_out=False)
+    hub.failure, hub.failing_paths = status, paths
+    assert read_splits(name, Reading(), hold_out=False).train.digest == first.train.digest
+
+
+def test_a_busy_hub_is_named_when_nothing_is_cached(hub):
+    hub.failure = 429
+    with pytest.raises(PairtuneError, match="HTTP 429.*try again later"):
+        read_splits("hf:acme/plain", Reading())
+
+
+def test_a_part_of_a_data_set_does_not_pass_for_the_whole(hub):
+    read_pairs("hf:acme/suite/mrpc/train-00000-of-00002.parquet", Reading())
+    hub.failure = 503
+    with pytest.raises(PairtuneError, match="no complete copy"):
+        read_splits("hf:acme/suite/mrpc", Reading(), hold_out=False)
+
+
+def test_a_refusal_is_not_answered_from_the_cache(hub):
+    read_splits("hf:acme/plain", Reading())
+    hub.failure = 403
+    with pytest.raises(PairtuneError, match="hf auth login"):
         read_splits("hf:acme/plain", Reading())

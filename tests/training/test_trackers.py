@@ -1,6 +1,10 @@
 """Trackers, with the real libraries, and the caller's own on_epoch."""
 
 import json
+import os
+import socket
+import subprocess
+import sys
 
 import pytest
 from runs import killed_at, record_of, results_of
@@ -8,6 +12,7 @@ from runs import killed_at, record_of, results_of
 from pairtune.training import trackers
 
 
+@pytest.mark.slow
 def test_mlflow_gets_the_whole_history_of_a_resumed_run(train, tmp_path, monkeypatch):
     mlflow = pytest.importorskip("mlflow")
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/mlflow.db")
@@ -31,19 +36,46 @@ def test_mlflow_gets_the_whole_history_of_a_resumed_run(train, tmp_path, monkeyp
     assert found.data.metrics["test/accuracy"] == run.test["accuracy"]
 
 
-def test_wandb_offline_gets_each_epoch_and_no_text(train, tmp_path, monkeypatch):
+@pytest.mark.slow
+def test_mlflow_is_imported_with_its_telemetry_off():
+    pytest.importorskip("mlflow")
+    # In a process of its own, since MLflow sends none under pytest or CI. It may not connect.
+    code = """
+import os, sys
+sys.addaudithook(lambda event, _: event in ("socket.connect", "socket.getaddrinfo") and os._exit(3))
+from pairtune.config import Config
+from pairtune.training.trackers import require_trackers
+require_trackers(Config(report_to="mlflow"))
+from mlflow.telemetry import get_telemetry_client
+assert get_telemetry_client() is None
+"""
+    needed = ("PATH", "PYTHONPATH", "HOME", "SYSTEMROOT")
+    environment = {name: os.environ[name] for name in needed if name in os.environ}
+    assert subprocess.run([sys.executable, "-c", code], env=environment).returncode == 0
+
+
+@pytest.mark.slow
+def test_wandb_offline_gets_each_epoch_and_nothing_private(train, tmp_path, monkeypatch):
     wandb = pytest.importorskip("wandb")
     for name in ("DIR", "CONFIG_DIR", "CACHE_DIR", "DATA_DIR"):
         monkeypatch.setenv(f"WANDB_{name}", str(tmp_path))
     monkeypatch.setenv("WANDB_MODE", "offline")
     monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
+    identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+    for step in ("init -q", "remote add origin secret-remote", "commit -q --allow-empty -m first"):
+        subprocess.run(["git", *identity, *step.split()], cwd=tmp_path, check=True)
+    monkeypatch.setattr(sys, "argv", ["train.py", "--secret-argument"])
+    monkeypatch.setattr(socket, "gethostname", lambda: "secret-host")
+    monkeypatch.chdir(tmp_path)
     run = train(tmp_path / "run", report_to="wandb")
     wandb.teardown()
     (file,) = tmp_path.glob("wandb/offline-run-*/*.wandb")
     logged = file.read_bytes()
     assert all(json.dumps(epoch["dev"]["loss"]).encode() in logged for epoch in run.epochs)
     assert b"test/accuracy" in logged
-    assert b"apple" not in logged
+    for private in ("apple", "secret-", sys.executable):
+        assert private.encode() not in logged
+    assert not list(file.parent.glob("files/*"))  # Such as requirements.txt.
 
 
 @pytest.mark.parametrize("method", ["__init__", "log", "close"])

@@ -165,3 +165,41 @@ def test_the_least_recently_used_entry_goes_first(monkeypatch, limit):
     monkeypatch.setattr(cache, limit, 2 if limit == "_MOST_ENTRIES" else size)
     build(make_pairs(["three"]))
     assert (first.exists(), files(f"{second.stem}.*"), len(files())) == (True, [], 2)
+
+
+def modes():
+    """The permissions that others have, on the cache's folders and files."""
+    return {path.stat().st_mode & 0o077 for path in cache_folder().parent.rglob("*")}
+
+
+@pytest.fixture
+def open_umask():
+    if os.name != "posix":
+        pytest.skip("needs file modes")
+    before = os.umask(0)
+    yield
+    os.umask(before)
+
+
+def test_only_the_user_can_read_new_entries(open_umask):
+    build(limits=choose_limits(PAIRS, tokenizer_of(BERT), 512))
+    assert modes() == {0}
+
+
+def test_what_others_could_read_is_closed_on_first_use(open_umask, monkeypatch):
+    build()
+    lstm = cache_folder().parent / "lstm"
+    lstm.mkdir()
+    (lstm / "start.safetensors").touch()
+    for path in cache_folder().parent.rglob("*"):
+        path.chmod(0o755)
+    forbid_tokenizing(monkeypatch)
+    build()
+    assert modes() == {0}
+
+
+def test_nothing_is_cached_in_another_users_folder(open_umask, monkeypatch, capsys):
+    cache_folder().mkdir(parents=True)
+    monkeypatch.setattr(os, "geteuid", lambda: cache_folder().stat().st_uid + 1)
+    assert_right(build())
+    assert files("*") == [] and "another user" in capsys.readouterr().err

@@ -10,10 +10,10 @@ from transformers import AutoConfig
 
 from pairtune import PairtuneError, check
 from pairtune.data.tokens.tokenizer import (
-    hub_errors,
     length_limit,
     load_config,
     load_tokenizer,
+    loading_errors,
 )
 
 
@@ -97,7 +97,10 @@ def test_no_network(monkeypatch):
 )
 def test_the_hubs_refusals_are_told_apart(kind, message):
     cause = getattr(huggingface_hub.errors, kind)
-    with pytest.raises(PairtuneError, match=f"owner/name .*{message}"), hub_errors("owner/name"):
+    with (
+        pytest.raises(PairtuneError, match=f"owner/name .*{message}"),
+        loading_errors("owner/name"),
+    ):
         raise OSError("as transformers wraps it") from cause.__new__(cause)
 
 
