@@ -10,7 +10,7 @@ import numpy as np
 import xxhash
 
 from pairtune.data.labels import known_positive, label_key, order_labels
-from pairtune.data.nearest import TrigramIndex, fold, in_blocks
+from pairtune.data.nearest import TextIndex, fold, in_blocks
 from pairtune.data.pairs import Pairs, Splits, join
 from pairtune.utils.errors import PairtuneError
 
@@ -42,8 +42,8 @@ def with_negatives(
     They come from `corpus`, the whole table that the second texts were looked up in. Without one,
     train's come from its own texts, so that none of dev's or test's is trained on.
 
-    With `ranking`, each query of dev and test gets its `RETRIEVED` nearest texts at least, so that
-    its score is that of reranking a search's results. Train's are spread over the same list.
+    With `ranking`, each query of dev and test gets its `RETRIEVED` best texts by BM25 at least, so
+    that its score is that of reranking a search's results. Train's are spread over such a list.
     """
     named: dict[str, Any] = dict(splits.items())
     every = join(list(named.values()))
@@ -64,9 +64,13 @@ def with_negatives(
         pool = _distinct(chain(corpus, pairs.text_b or [], train_texts))
         texts = [pairs.text_a[row] for row in firsts]
 
+        if not (texts and pool):
+            continue
+        index = (TextIndex.of_bm25 if ranking else TextIndex.of_trigrams)(texts, pool)
+
         rows: list[int] = []
         mined: list[str] = []
-        for at, found in _look_alikes(texts, depths, pool, barred):
+        for at, found in _look_alikes(texts, depths, pool, index, barred):
             if name == "train":
                 found = _spread_out(found, wanted[at])
             barred.add(texts[at], found)
@@ -82,7 +86,7 @@ def with_negatives(
         how_many += f" in train and {RETRIEVED} or more for each query of dev and test"
     note = (
         f"Added {added:,} negatives for {matches:,} matches, labelled {no!r}: {how_many}, where "
-        "there are that many texts. They are spelled like the query, and are not known to match "
+        "there are that many texts. They look like the query, and are not known to match "
         "it. To change that: --mine_negatives"
     )
     return replace(splits, notes=[*splits.notes, note], **named)
@@ -151,10 +155,9 @@ class _Barred:
 
 
 def _look_alikes(
-    queries: list[str], depths: list[int], pool: list[str], barred: _Barred
+    queries: list[str], depths: list[int], pool: list[str], index: TextIndex, barred: _Barred
 ) -> Iterator[tuple[int, list[str]]]:
     """Each query's number, with its `depths` nearest texts that are allowed, from the nearest."""
-    index = TrigramIndex(queries, pool)
     for block in in_blocks(len(queries)):
         # Queries that need about as many neighbours are searched together.
         alike: dict[int, list[int]] = defaultdict(list)
@@ -173,7 +176,7 @@ def _look_alikes(
 
 
 def _then_the_others(nearest: list[int], size: int, start: int) -> Iterator[int]:
-    """The nearest places and then others, for a query that shares trigrams with too few texts."""
+    """The nearest places and then others, for a query that shares anything with too few texts."""
     yield from nearest
     given = set(nearest)
     for step in range(min(size, 4 * _MOST_NEIGHBOURS)):

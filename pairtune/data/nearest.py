@@ -1,4 +1,4 @@
-"""Finding similar texts by their character trigrams, in time that grows with their number."""
+"""Finding similar texts by their trigrams or words, in time that grows with their number."""
 
 import re
 import unicodedata
@@ -11,26 +11,48 @@ Sparse = Any
 """A scipy CSR matrix. scipy is imported only when one is made."""
 
 FEATURES = 2**20
-"""Trigrams are hashed into this many columns."""
+"""Trigrams and words are hashed into this many columns."""
 _MOST_CHARACTERS = 1000
 _POSTINGS = 10_000
-"""A query reads about this many entries of the index: those of its rarest trigrams."""
-_FEWEST_TRIGRAMS = 3
+"""A query reads about this many entries of the index: those of its rarest terms."""
+_FEWEST_TERMS = 3
 _SHORTLIST = 4
-"""Texts that get an exact cosine, for each one that is wanted."""
+"""Texts that get an exact score, for each one that is wanted."""
 _BLOCK_ROWS = 2000
 _PRODUCT_ROWS = 200
 _ACCENTS = re.compile("[\u0300-\u036f]")
+# Thai, kana and Chinese characters, which are written with no spaces between words.
+_UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
+_WORD = re.compile(f"[{_UNSPACED}]|[^\\W_{_UNSPACED}]+")
 
 
-class TrigramIndex:
-    """TF-IDF vectors of some queries, and of the pool in which to look for them."""
+class TextIndex:
+    """Sparse vectors of some queries, and of the pool in which to look for them."""
 
-    def __init__(self, queries: Sequence[str], pool: Sequence[str]) -> None:
-        self.pool = count_trigrams(pool)
-        self.queries = self.pool if queries is pool else count_trigrams(queries)
-        weigh_by_rarity(self.queries, self.pool)
-        self._index = self.pool.T.tocsr()
+    def __init__(self, queries: Sparse, pool: Sparse) -> None:
+        self.queries, self.pool = queries, pool
+        self._index = pool.T.tocsr()
+
+    @staticmethod
+    def of_trigrams(queries: Sequence[str], pool: Sequence[str]) -> "TextIndex":
+        """Scores are cosines of TF-IDF over character trigrams, which forgive typos."""
+        offered = count_trigrams(pool)
+        asked = offered if queries is pool else count_trigrams(queries)
+        weigh_by_rarity(asked, offered)
+        return TextIndex(asked, offered)
+
+    @staticmethod
+    def of_bm25(queries: Sequence[str], pool: Sequence[str]) -> "TextIndex":
+        """Scores are BM25's over words, with Lucene's constants, as a search engine gives them."""
+        asked, offered = count_words(queries), count_words(pool)
+        holders = np.bincount(offered.indices, minlength=FEATURES)
+        rarity = np.log1p((len(pool) - holders + 0.5) / (holders + 0.5))
+        lengths = np.asarray(offered.sum(axis=1)).ravel()
+        damping = 1.2 * (0.25 + 0.75 * lengths / max(lengths.mean(), 1))
+        counts = offered.data
+        saturated = counts / (counts + np.repeat(damping, np.diff(offered.indptr)))
+        offered.data = (rarity[offered.indices] * saturated).astype(np.float32)
+        return TextIndex(asked.sign(), offered)
 
     def nearest(self, rows: range | np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
         """Each of these queries' `count` nearest texts at most, from the nearest.
@@ -41,21 +63,21 @@ class TrigramIndex:
         asked, found = [np.empty(0, np.int64)], [np.empty(0, np.int64)]
         for block in in_blocks(len(numbers), _PRODUCT_ROWS):
             queries = numbers[block]
-            overlaps = self._rarest_trigrams(self.queries[queries]) @ self._index
+            overlaps = self._rarest_terms(self.queries[queries]) @ self._index
             shortlists = list(_largest_in_each_row(overlaps, _SHORTLIST * count))
             query = np.repeat(queries, [len(each) for each in shortlists])
             text = np.concatenate(shortlists).astype(np.int64)
-            kept = best_of_each(query, self.cosines(query, text), count)
+            kept = best_of_each(query, self.scores(query, text), count)
             asked.append(query[kept])
             found.append(text[kept])
         return np.concatenate(asked), np.concatenate(found)
 
-    def cosines(self, queries: np.ndarray, texts: np.ndarray) -> np.ndarray:
-        """The cosine of each query with the text beside it."""
+    def scores(self, queries: np.ndarray, texts: np.ndarray) -> np.ndarray:
+        """The score of each query with the text beside it."""
         return row_products(self.queries, queries, self.pool, texts)
 
-    def _rarest_trigrams(self, queries: Sparse) -> Sparse:
-        """The queries less their common trigrams, which would tie every text to every other."""
+    def _rarest_terms(self, queries: Sparse) -> Sparse:
+        """The queries less their common terms, which would tie every text to every other."""
         sizes = np.diff(queries.indptr)
         postings = self._index.indptr[queries.indices + 1] - self._index.indptr[queries.indices]
         rarest_first = np.lexsort((postings, np.repeat(np.arange(len(sizes)), sizes)))
@@ -65,8 +87,8 @@ class TrigramIndex:
             total = np.cumsum(values[rarest_first], dtype=np.int64)
             return total - np.append(0, total)[starts]
 
-        # A trigram that one text alone holds may be the query's own, and find nothing.
-        enough = running_total(postings > 1) > _FEWEST_TRIGRAMS
+        # A term that one text alone holds may be the query's own, and find nothing.
+        enough = running_total(postings > 1) > _FEWEST_TERMS
         queries.data[rarest_first[enough & (running_total(postings) > _POSTINGS)]] = 0
         queries.eliminate_zeros()
         return queries
@@ -100,6 +122,14 @@ def count_trigrams(texts: Sequence[str]) -> Sparse:
         places = owners[within_word], columns[within_word]
         blocks.append(sparse.csr_matrix((ones, places), shape=(len(padded), FEATURES)))
     return sparse.vstack(blocks, format="csr")
+
+
+def count_words(texts: Sequence[str]) -> Sparse:
+    """(texts, FEATURES): how often each text holds each word."""
+    from sklearn.feature_extraction import FeatureHasher
+
+    hasher = FeatureHasher(FEATURES, input_type="string", dtype=np.float32, alternate_sign=False)
+    return hasher.transform(_WORD.findall(fold(text)) for text in texts).tocsr()
 
 
 def weigh_by_rarity(first: Sparse, second: Sparse) -> None:

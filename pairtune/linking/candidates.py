@@ -8,7 +8,7 @@ import numpy as np
 
 from pairtune.config import Running, Scoring
 from pairtune.data.language import detect_language
-from pairtune.data.nearest import TrigramIndex, best_of_each, in_blocks
+from pairtune.data.nearest import TextIndex, best_of_each, in_blocks
 from pairtune.data.pairs import Pairs
 from pairtune.data.tokens.encode import encode
 from pairtune.data.tokens.sequences import Limits
@@ -79,21 +79,21 @@ def find_candidates(
     if not (queries and pool) or len(pool) - own <= count:
         every = np.indices((len(queries), len(pool))).reshape(2, -1).T
         return every[every[:, 0] != every[:, 1]] if own else every
-    searches: list[TrigramIndex | _Meanings] = [TrigramIndex(queries, pool)]
+    searches: list[TextIndex | _Meanings] = [TextIndex.of_trigrams(queries, pool)]
     if embedder:
         searches.append(_Meanings(queries, pool, embedder))
     with Progress("Finding candidates", len(queries), unit="record") as progress:
         for rows in in_blocks(len(queries)):
             near = np.unique(np.hstack([s.nearest(rows, count + own) for s in searches]), axis=1)
             asked, given = near[:, near[0] != near[1]] if own else near
-            merits = np.sum([search.cosines(asked, given) for search in searches], axis=0)
+            merits = np.sum([search.scores(asked, given) for search in searches], axis=0)
             found.append(np.column_stack([asked, given])[best_of_each(asked, merits, count)])
             progress.advance(len(rows))
     return np.concatenate(found)
 
 
 class _Meanings:
-    """Does for embeddings what `TrigramIndex` does, through an HNSW graph if the pool is large."""
+    """Does for embeddings what `TextIndex` does, through an HNSW graph if the pool is large."""
 
     def __init__(self, queries: Sequence[str], pool: Sequence[str], embedder: Predictor) -> None:
         from usearch.index import Index
@@ -115,5 +115,5 @@ class _Meanings:
         real = np.arange(count) < found.counts[:, None]
         return np.repeat(asked, real.sum(axis=1)), found.keys[real].astype(np.int64)
 
-    def cosines(self, asked: np.ndarray, given: np.ndarray) -> np.ndarray:
+    def scores(self, asked: np.ndarray, given: np.ndarray) -> np.ndarray:
         return np.einsum("ij,ij->i", self._queries[asked], self._pool[given], dtype=np.float32)

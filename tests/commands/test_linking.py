@@ -11,7 +11,7 @@ from tiny import TINY_BERT, WORDS
 import pairtune
 from pairtune import PairtuneError
 from pairtune.cli import main
-from pairtune.data.nearest import TrigramIndex
+from pairtune.data.nearest import TextIndex
 from pairtune.inference.predictor import Predictor
 from pairtune.linking.clusters import cluster
 from pairtune.linking.matching import one_to_one
@@ -131,7 +131,7 @@ def test_models_that_cannot_judge_are_refused(single_run, regression_run):
 
 def test_trigrams_find_a_text_despite_a_typo():
     typed = [name[:3] + name[4:] for name in NAMES]
-    queries, found = TrigramIndex(typed, NAMES).nearest(range(40), 1)
+    queries, found = TextIndex.of_trigrams(typed, NAMES).nearest(range(40), 1)
     assert queries.tolist() == found.tolist() == list(range(40))
 
 
