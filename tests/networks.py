@@ -45,7 +45,7 @@ def pull(outputs):
     return outputs.flatten().float() @ weights
 
 
-def stock_results(model, tokenizer, first, second):
+def transformers_results(model, tokenizer, first, second):
     """Logits, and gradients by name."""
     model.zero_grad()
     logits = model(**tokenizer(first, second, padding=True, return_tensors="pt")).logits
@@ -70,9 +70,9 @@ def network_results(network, inputs):
     return outputs.detach().cpu(), grads
 
 
-def assert_equals_stock(model, tokenizer, pairs, hardware, share, limit):
+def assert_equals_transformers(model, tokenizer, pairs, hardware, share, limit):
     """Compares logits and gradients; returns the network. A `limit` adds a CUDA graph's filler."""
-    logits, grads = stock_results(model, tokenizer, *pairs)
+    logits, grads = transformers_results(model, tokenizer, *pairs)
     network = build_network(model, tokenizer, hardware, 128)
     tokens = tokens_of(tokenizer, *pairs)
     shape = network.graph_shape(tokens.lengths.ravel(), limit) if limit else None

@@ -4,6 +4,7 @@ A graph is a list of kernels with the addresses that they read and write. A tape
 calls with their very tensors. It says nothing of streams, memory pools or the GPU's own kernels.
 """
 
+import threading
 from contextlib import nullcontext
 
 import torch
@@ -23,6 +24,7 @@ class Tape(TorchDispatchMode):
 
     def capture_begin(self, pool=None, capture_error_mode=None):
         self.calls, self._before, self._random = [], {}, torch.get_rng_state()
+        self.thread = threading.current_thread()
         Tape.recording = self.__enter__()
 
     def capture_end(self):
@@ -37,7 +39,7 @@ class Tape(TorchDispatchMode):
     @staticmethod
     def spoil(patch, for_good):
         """From now on a capture fails to end, and leaves things as torch 2.11 does."""
-        spoiled, end, rand = _Spoiled(for_good), Tape.capture_end, torch.rand
+        spoiled, end, rand = SpoiledDevice(for_good), Tape.capture_end, torch.rand
 
         def fail(tape):
             end(tape)
@@ -86,11 +88,17 @@ class Tape(TorchDispatchMode):
         return result
 
 
-class _Spoiled:
+class SpoiledDevice:
     """Whether the generator and the allocator still think that a capture is going on."""
 
     def __init__(self, for_good):
         self.for_good, self.failures, self.generator, self.allocator = for_good, 0, False, False
+
+    def get_state(self):
+        return torch.get_rng_state()
+
+    def set_state(self, state):
+        torch.set_rng_state(state)
 
     def clone_state(self):
         return None

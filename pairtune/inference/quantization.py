@@ -25,11 +25,12 @@ _TRIAL = {
 def quantize(network: Network, model: Model, hardware: Hardware) -> None:
     """Turn the network's linear layers to int8, with scales fitted on a few fixed pairs."""
     if not isinstance(network, PackedNetwork):
+        because = "" if hardware.packed else " with --no_packed"
         raise PairtuneError(
             f"--precision int8 needs a model that runs packed, and {model.name} does not"
-            f"{'' if hardware.packed else ' with --no_packed'}. Use `pairtune export --int8`."
+            f"{because}. Use `pairtune export --int8`."
         )
     spec, pairs = model.spec, Pairs.of([*_TRIAL], [*_TRIAL.values()])
     limits = Limits(spec.max_length, apart=spec.encoder == "bi" or spec.single_text)
     tokens = encode(pairs, model.scoring_tokenizer, limits)
-    network.quantize(inputs_of(tokens, hardware.device), hardware.half)
+    network.quantize(inputs_of(tokens, hardware.device), hardware.dtype_beside_int8)

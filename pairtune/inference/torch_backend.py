@@ -1,7 +1,9 @@
 """The torch back end: a network run over any number of rows, within the device's memory."""
 
+import math
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import torch
@@ -11,7 +13,7 @@ from pairtune.config import Scoring
 from pairtune.data.batches import exact_shape, pack, plan_scoring, round_length, sequences_of
 from pairtune.data.tokens.sequences import Tokens
 from pairtune.inference.quantization import quantize
-from pairtune.models.devices import choose_hardware, compiles_each_shape
+from pairtune.models.devices import choose_hardware, compiles_each_shape, current_device
 from pairtune.models.model import Model
 from pairtune.models.network import Inputs, Network, to_device
 from pairtune.models.out_of_memory import no_room, out_of_memory
@@ -26,14 +28,17 @@ _KEPT_VECTOR_BYTES = 2**30
 
 
 class TorchBackend:
-    """Training scores through this as `evaluate` does, so both see the very same batches."""
+    """Runs a network over tokenized rows, from any thread.
+
+    Training scores through this as `evaluate` does, so both see the very same batches.
+    """
 
     def __init__(
         self, network: Network, device: torch.device, outputs: int, batch_size: int | None = None
     ) -> None:
         self.network, self.device, self._outputs = network, device, outputs
         self._most_tokens = _BATCH_NUMBERS[device.type] // network.width
-        if network.describe()["model"] == "stock":
+        if not network.packed:
             self._most_tokens //= 2  # It keeps more of its intermediate results.
         self._most_rows = batch_size or self._most_tokens
         self._vectors: dict[bytes, np.ndarray] = {}
@@ -57,7 +62,7 @@ class TorchBackend:
         self._vectors.clear()
 
     def outputs(self, tokens: Tokens, rows: np.ndarray | None = None) -> np.ndarray:
-        """float32 (rows, outputs), for all rows unless some are picked.
+        """The outputs, float32 (rows, outputs), of all rows unless some are picked.
 
         A network that labels tokens gives (tokens, outputs), with the rows laid end to end.
         """
@@ -70,21 +75,26 @@ class TorchBackend:
 
     @torch.no_grad()
     def vectors(self, tokens: Tokens) -> np.ndarray:
-        """A bi-encoder's (texts, width)."""
-        with Progress("Encoding", len(tokens), unit="text") as progress:
+        """A bi-encoder's vectors, (texts, width)."""
+        with (
+            Progress("Encoding", len(tokens), unit="text") as progress,
+            current_device(self.device),
+        ):
             return self._encode(tokens, np.arange(len(tokens)), progress)
 
     @torch.no_grad()
     def _run(self, tokens: Tokens, rows: np.ndarray | None, width: int) -> np.ndarray:
+        """`width` numbers for each row or token, worked out in blocks of rows to bound memory."""
         if self.network.training:  # Walking its modules would slow a single pair.
             self.network.eval()
         rows = np.arange(len(tokens)) if rows is None else rows
         count = tokens.lengths[rows].sum() if self.network.per_token else len(rows)
         result, filled = np.empty((count, width), np.float32), 0
-        score = self._together if self.network.pair_head is None else self._compare
+        score = self._cross_outputs if self.network.pair_head is None else self._bi_outputs
         with (
             Progress("Scoring", len(rows) * tokens.per_row, unit="text") as progress,
             keep_freed_memory(self.device.type == "cpu"),
+            current_device(self.device),
         ):
             for start in range(0, len(rows), BLOCK_ROWS):
                 block = score(tokens, rows[start : start + BLOCK_ROWS], progress)
@@ -92,19 +102,20 @@ class TorchBackend:
                 filled += len(block)
         return result
 
-    def _together(self, tokens: Tokens, rows: np.ndarray, progress: Progress) -> np.ndarray:
+    def _cross_outputs(self, tokens: Tokens, rows: np.ndarray, progress: Progress) -> np.ndarray:
         """A cross-encoder's outputs: the mean over a row's orders, if it has two."""
         found = self._encode(tokens, sequences_of(tokens, rows), progress)
         return found.reshape(-1, tokens.per_row, found.shape[1]).mean(axis=1)
 
-    def _compare(self, tokens: Tokens, rows: np.ndarray, progress: Progress) -> np.ndarray:
+    def _bi_outputs(self, tokens: Tokens, rows: np.ndarray, progress: Progress) -> np.ndarray:
         """A bi-encoder's outputs. Each distinct text is encoded once."""
         if len(self._vectors) * self.network.width * 4 > _KEPT_VECTOR_BYTES:
             self.forget()
         sequences = np.concatenate([2 * rows, 2 * rows + 1])
         spans = zip(tokens.offsets[sequences], tokens.offsets[sequences + 1], strict=True)
         keys = [tokens.ids[start:end].tobytes() for start, end in spans]
-        new = {key: s for key, s in zip(keys, sequences, strict=True) if key not in self._vectors}
+        sequence_of = dict(zip(keys, sequences, strict=True))
+        new = {key: number for key, number in sequence_of.items() if key not in self._vectors}
         progress.advance(len(keys) - len(new))
         if new:
             encoded = self._encode(tokens, np.array(list(new.values())), progress)
@@ -118,45 +129,49 @@ class TorchBackend:
         return torch.cat(scored).cpu().numpy()
 
     def _encode(self, tokens: Tokens, sequences: np.ndarray, progress: Progress) -> np.ndarray:
-        room = lengths = tokens.lengths.ravel()[sequences]
+        """`Network.encode` of these sequences, in their order, run in batches of similar length."""
+        lengths = padded = tokens.lengths.ravel()[sequences]
         if compiles_each_shape(self.device):
-            room = np.array([round_length(length, tokens.longest) for length in lengths.tolist()])
-        waiting = deque(plan_scoring(room, self._most_tokens, self._most_rows))
-        done, encoded = [], []
+            padded = np.array([round_length(length, tokens.longest) for length in lengths.tolist()])
+        waiting = deque(plan_scoring(padded, self._most_tokens, self._most_rows))
+        order, encoded = [], []
         while waiting:
             picked = waiting.popleft()
-            fits = len(picked) == 1 or len(picked) * room[picked[0]] <= self._most_tokens
-            if (
-                fits
-                and (found := self._try(tokens, sequences[picked], lengths[picked])) is not None
-            ):
-                done.append(picked.repeat(lengths[picked]) if self.network.per_token else picked)
-                encoded.append(found)
-                progress.advance(len(picked))
-            else:
+            found = None
+            # The limit may have fallen since the batches were planned.
+            if len(picked) == 1 or len(picked) * padded[picked[0]] <= self._most_tokens:
+                found = self._encode_if_room(tokens, sequences[picked], lengths[picked])
+            if found is None:
                 waiting.extendleft(np.array_split(picked, 2))
-        return torch.cat(encoded).cpu().numpy()[np.argsort(np.concatenate(done), kind="stable")]
+                continue
+            order.append(picked.repeat(lengths[picked]) if self.network.per_token else picked)
+            encoded.append(found)
+            progress.advance(len(picked))
+        return torch.cat(encoded).cpu().numpy()[np.argsort(np.concatenate(order), kind="stable")]
 
-    def _try(self, tokens: Tokens, sequences: np.ndarray, lengths: np.ndarray) -> Tensor | None:
+    def _encode_if_room(
+        self, tokens: Tokens, sequences: np.ndarray, lengths: np.ndarray
+    ) -> Tensor | None:
+        """Encode one batch. If memory runs out, lower the limit on batches and return None."""
         shape = exact_shape(lengths)
         if compiles_each_shape(self.device):
             shape = self.network.graph_shape(lengths, tokens.longest)
         elif self.device.type == "cpu":  # oneDNN compiles a kernel for each number of tokens.
             step = 64 if shape.tokens > 512 else 8
-            shape = shape._replace(tokens=shape.tokens + -shape.tokens % step)
+            shape = shape._replace(tokens=math.ceil(shape.tokens / step) * step)
         batch = pack(tokens, sequences, shape)
         try:
             inputs = Inputs.view(to_device(batch.values, self.device), batch.shape)
-            encoded = self.network.encode(inputs)
+            encoded = self.network.with_fallbacks(partial(self.network.encode, inputs))
             return encoded[: lengths.sum()] if self.network.per_token else encoded
         except RuntimeError as error:
             if not out_of_memory(error):
                 raise
         if self.make_room():
-            return self._try(tokens, sequences, lengths)
+            return self._encode_if_room(tokens, sequences, lengths)
         if len(sequences) == 1:
             raise no_room(batch.shape.longest)
-        self._most_tokens = batch.shape.longest * -(-len(sequences) // 2)
+        self._most_tokens = batch.shape.longest * math.ceil(len(sequences) / 2)
         logger.info(
             f"Out of memory in scoring: going on with {self._most_tokens:,} tokens at a time."
         )

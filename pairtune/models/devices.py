@@ -3,8 +3,8 @@
 import os
 import subprocess
 import threading
-from contextlib import suppress
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import dataclass, replace
 from functools import cache
 from importlib.util import find_spec
 from typing import Any
@@ -22,20 +22,30 @@ _KEPT_KERNELS = 64  # Enough for the layers of one step to share theirs.
 
 @dataclass(frozen=True)
 class Hardware:
+    """A device, the precision to use on it, and the fast paths that are wanted and possible."""
+
     device: torch.device
     precision: str
     packed: bool = True
+    """Run without padding, if the architecture has a packed encoder."""
     graphs: bool = False
+    """Replay training steps as CUDA graphs."""
     flash: bool = False
+    """Use flash attention."""
     triton: bool = False
+    """Use our Triton kernels."""
+
+    def in_fp32(self) -> "Hardware":
+        """The same device, for a model that 16 bits do not suit."""
+        return replace(self, precision="fp32", flash=False)
 
     @property
     def dtype(self) -> torch.dtype:
         return _DTYPES[self.precision]
 
     @property
-    def half(self) -> torch.dtype:
-        """Beside int8, the type of attention and of the layers that 8 bits would harm."""
+    def dtype_beside_int8(self) -> torch.dtype:
+        """With int8, the type of attention and of the layers that 8 bits would harm."""
         return torch.bfloat16 if _cpu_has_bf16() else torch.float32
 
     @property
@@ -48,6 +58,7 @@ class Hardware:
 
 
 def choose_hardware(wanted: Running) -> Hardware:
+    """The hardware that these settings ask for, with every `auto` decided."""
     int8 = wanted.precision == "int8"
     if int8 and wanted.device not in ("auto", "cpu"):
         raise PairtuneError(f"--precision int8 runs on a CPU. Leave out --device {wanted.device}.")
@@ -60,16 +71,7 @@ def choose_hardware(wanted: Running) -> Hardware:
             os.environ.setdefault(name, str(_KEPT_KERNELS))
     # Older cards only emulate bf16, though torch.cuda.is_bf16_supported() says that they have it.
     modern = cuda and torch.cuda.get_device_capability(device) >= (8, 0)
-    precision: str = wanted.precision
-    if precision == "auto" and cuda:
-        precision = "bf16" if modern else "fp16"
-    elif precision == "auto":
-        precision = "bf16" if device.type == "cpu" and _cpu_has_bf16() else "fp32"
-    elif precision == "bf16" and cuda and not modern:
-        raise PairtuneError(
-            f"--precision bf16 needs a newer GPU than this {torch.cuda.get_device_name(device)}. "
-            "Use --precision fp16."
-        )
+    precision = _choose_precision(wanted.precision, device, modern)
     kernels = modern and wanted.kernels
     return Hardware(
         device,
@@ -86,7 +88,8 @@ def wake(hardware: Hardware) -> threading.Thread:
 
     def multiply() -> None:
         if hardware.cuda:
-            with suppress(RuntimeError):  # The real work will meet the same error.
+            # The real work will meet the same error.
+            with suppress(RuntimeError), current_device(hardware.device):
                 square = torch.ones(64, 64, device=hardware.device, dtype=hardware.dtype)
                 torch.nn.functional.linear(square, square, square[0])
 
@@ -95,38 +98,69 @@ def wake(hardware: Hardware) -> threading.Thread:
     return thread
 
 
+def current_device(device: torch.device) -> AbstractContextManager[object]:
+    """Meanwhile, make a GPU this thread's current one. Every thread starts on the first GPU."""
+    return torch.cuda.device(device) if device.type == "cuda" else nullcontext()
+
+
 def generator_of(device: torch.device) -> torch.Generator:
-    """The one that dropout draws from."""
+    """The random generator that dropout draws from."""
     if device.type == "cuda":
         return torch.cuda.default_generators[device.index]
-    return (
-        torch.mps._get_default_mps_generator() if device.type == "mps" else torch.default_generator
-    )
+    if device.type == "mps":
+        return torch.mps._get_default_mps_generator()
+    return torch.default_generator
 
 
 def compiles_each_shape(device: torch.device) -> bool:
-    """MPS compiles a graph for each shape that it meets, and keeps them all."""
+    """Whether the device compiles and keeps a program for each shape that it meets, as MPS does."""
     return device.type == "mps"
 
 
 @cache
 def side_stream(device: torch.device, purpose: str) -> torch.cuda.Stream:
-    """One stream a purpose, for good: cuBLAS keeps a workspace for each stream that it meets."""
+    """A second stream on a GPU.
+
+    There is one for each purpose, for good: cuBLAS keeps a workspace for every stream it meets.
+    """
     return torch.cuda.Stream(device)
 
 
+def _choose_precision(wanted: str, device: torch.device, modern_gpu: bool) -> str:
+    """The precision for a --precision setting. A modern GPU is one that has bf16."""
+    if device.type == "cuda" and not modern_gpu:
+        if wanted == "bf16":
+            raise PairtuneError(
+                "--precision bf16 needs a newer GPU than this "
+                f"{torch.cuda.get_device_name(device)}. Use --precision fp16."
+            )
+        return "fp16" if wanted == "auto" else wanted
+    if wanted != "auto":
+        return wanted
+    return "bf16" if modern_gpu or (device.type == "cpu" and _cpu_has_bf16()) else "fp32"
+
+
+def _best_device() -> str:
+    if torch.cuda.is_available():
+        return "cuda"
+    # torch.distributed has no back end for an Apple GPU.
+    if torch.backends.mps.is_available() and "WORLD_SIZE" not in os.environ:
+        return "mps"
+    _warn_of_unseen_card()
+    return "cpu"
+
+
 def _choose_device(name: str) -> torch.device:
+    """The device for a --device setting. Under torchrun, `cuda` is this process's own GPU."""
     if name == "auto":
-        mps = torch.backends.mps.is_available() and "WORLD_SIZE" not in os.environ
-        name = "cuda" if torch.cuda.is_available() else "mps" if mps else "cpu"
-        if name == "cpu":
-            _warn_of_unseen_card()
+        name = _best_device()
     if name == "mps" and not torch.backends.mps.is_available():
         raise PairtuneError("--device mps: there is no Apple GPU here. Use --device cpu.")
     if not name.startswith("cuda"):
         return torch.device(name)
     index = int(name.partition(":")[2] or os.environ.get("LOCAL_RANK", "0"))
-    if index >= (count := torch.cuda.device_count()):
+    count = torch.cuda.device_count()
+    if index >= count:
         if not count and (unseen := _unseen_card()):
             raise PairtuneError(f"--device {name}: {unseen}")
         raise PairtuneError(
@@ -144,7 +178,7 @@ def _warn_of_unseen_card() -> None:
 
 
 def _unseen_card() -> str | None:
-    """Given that torch sees no GPU: what to say if the machine has one, not hidden on purpose."""
+    """What to say if torch sees no GPU though the machine has one that is not hidden on purpose."""
     if "CUDA_VISIBLE_DEVICES" in os.environ:
         return None
     try:
@@ -167,14 +201,17 @@ def _unseen_card() -> str | None:
 
 
 def _cpu_has_bf16() -> bool:
-    """Whether it is faster than float32. Intel's cores gain nothing from it without AMX."""
+    """Whether bf16 is faster than float32 here. Intel's cores gain nothing from it without AMX."""
     if not (_cpu().get("avx512_bf16") and torch.ops.mkldnn._is_mkldnn_bf16_supported()):
         return False
     return _is_amd() or bool(_cpu().get("amx_bf16") and torch.cpu._init_amx())
 
 
 def prefers_onednn(dtype: torch.dtype) -> bool:
-    """torch gives float32 products to MKL, which leaves the AVX-512 of AMD's cores unused."""
+    """Whether oneDNN multiplies faster than torch's default.
+
+    torch gives float32 products to MKL, which leaves the AVX-512 of AMD's cores unused.
+    """
     return dtype == torch.float32 and _is_amd() and bool(_cpu().get("avx512_f"))
 
 

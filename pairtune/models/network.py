@@ -1,10 +1,10 @@
-"""What the packed and the stock model have in common."""
+"""The `Network`: a model as it runs on a device, either packed or padded."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -12,6 +12,12 @@ from torch import Tensor, nn
 
 from pairtune.data.batches import Shape, exact_shape, pack
 from pairtune.data.tokens.sequences import Tokens
+from pairtune.models.faults import brief
+from pairtune.models.out_of_memory import out_of_memory
+from pairtune.utils.errors import PairtuneError
+from pairtune.utils.log import logger
+
+T = TypeVar("T")
 
 
 class Inputs(NamedTuple):
@@ -26,12 +32,16 @@ class Inputs(NamedTuple):
 
     @staticmethod
     def view(values: Tensor, shape: Shape) -> "Inputs":
+        """Read a batch that `pack` laid out, without copying it."""
         ids, segments, positions = values[: 3 * shape.tokens].view(3, shape.tokens)
         offsets = values[3 * shape.tokens :][: shape.spans + 1]
         return Inputs(shape, ids, segments, positions, offsets)
 
     def grid(self) -> tuple[Tensor, Tensor]:
-        """Each sequence's token numbers, and which are its own: both (sequences, longest)."""
+        """The batch as a padded grid: each place's token number, and whether it is a real token.
+
+        Both are (sequences, longest).
+        """
         count = self.shape.sequences
         steps = torch.arange(self.shape.longest, device=self.ids.device)
         tokens = self.offsets[:count, None] + steps
@@ -40,6 +50,8 @@ class Inputs(NamedTuple):
 
 @dataclass(frozen=True)
 class Weight:
+    """A parameter, with what the optimizer and a checkpoint need to know of it."""
+
     parameter: nn.Parameter
     names: tuple[str, ...]
     """Its name in a checkpoint; several where tensors are joined along the first axis."""
@@ -62,9 +74,13 @@ class LastLayer(nn.Module):
 class Network(nn.Module, ABC):
     """A classifier or a bi-encoder over a flat run of tokens."""
 
+    packed: ClassVar[bool]
+    """Whether it runs without padding."""
+    overflows_fp16 = False
+    """Set where fp16 was asked for, and the network runs in float32 since its values are large."""
     weights: list[Weight]
     dtype: torch.dtype
-    """Of the parameters, but for `last`."""
+    """The type of all parameters but those of `last`."""
     width: int
     """The hidden size."""
     pair_head: nn.Module | None
@@ -91,19 +107,41 @@ class Network(nn.Module, ABC):
         """Add the gradient of `loss` to each trainable parameter's `grad`."""
 
     @abstractmethod
-    def describe(self) -> dict[str, str]: ...
+    def describe(self) -> dict[str, str]:
+        """The fast paths in use, as run.json stores them."""
 
-    def simplify(self, reason: str) -> bool:
-        """Give up the most delicate fast path still in use, and say so. False if none is left."""
-        return False
+    def drop_fast_path(self) -> str | None:
+        """Give up the most delicate kernels still in use. Returns their name, or None."""
+        return None
+
+    def with_fallbacks(self, work: Callable[[], T]) -> T:
+        """Do `work`. Each time it fails, give up a fast path and try again; then say so, once."""
+        note = None
+        while True:
+            try:
+                result = work()
+                break
+            except Exception as error:
+                if out_of_memory(error) or isinstance(error, PairtuneError):
+                    if note:
+                        logger.info(note)
+                    raise
+                dropped = self.drop_fast_path()
+                if dropped is None:
+                    raise
+                note = f"Going on without {dropped}: {brief(error)}"
+        if note:
+            logger.info(note)
+        return result
 
     def freeze(self) -> None:
         """Get ready to score with the weights as they are. It cannot train until `thaw`."""
 
-    def thaw(self) -> None: ...
+    def thaw(self) -> None:
+        """Undo `freeze`."""
 
     def forward(self, inputs: Inputs) -> Tensor:
-        """float32 (rows, outputs)."""
+        """The outputs, float32 (rows, outputs)."""
         encoded = self.encode(inputs)
         return encoded if self.pair_head is None else self.compare(encoded[0::2], encoded[1::2])
 
@@ -144,13 +182,17 @@ def inputs_of(tokens: Tokens, device: torch.device, shape: Shape | None = None) 
 
 
 def linear_fp32(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """For a model's last layer: 16-bit outputs would tie in rankings and blur scores."""
+    """A linear layer in float32, since 16-bit outputs would tie in rankings and blur scores."""
     with torch.autocast(x.device.type, enabled=False):
-        return nn.functional.linear(
-            x.float(), weight.float(), bias if bias is None else bias.float()
-        )
+        bias = None if bias is None else bias.float()
+        return nn.functional.linear(x.float(), weight.float(), bias)
 
 
 def mean_pool(states: Tensor, real: Tensor) -> Tensor:
-    """states (sequences, length, width), real (sequences, length) -> (sequences, width)."""
+    """The mean of each sequence's real tokens.
+
+    states:  (sequences, length, width)
+    real:    (sequences, length)
+    returns: (sequences, width)
+    """
     return (states.float() * real[..., None]).sum(1) / real.sum(1, keepdim=True)

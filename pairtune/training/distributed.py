@@ -12,24 +12,26 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from pairtune.models.build import brief
 from pairtune.models.devices import Hardware
+from pairtune.models.faults import brief
 from pairtune.utils.errors import PairtuneError
 
 T = TypeVar("T")
 
 # Long enough for a slow save, and the bound on how long a silent machine can stall the rest.
-_PATIENCE = timedelta(minutes=10)
+_TIMEOUT = timedelta(minutes=10)
 
 
 @dataclass(frozen=True)
 class World:
+    """This process among all that train together. With one process, its methods do nothing."""
+
     rank: int = 0
     size: int = 1
 
     @property
     def leads(self) -> bool:
-        """Only the leader touches the run folder, so machines need not share a disk."""
+        """Whether this is the leader. It alone touches the run folder, so no disk is shared."""
         return self.rank == 0
 
     def share(self, rows: np.ndarray) -> np.ndarray:
@@ -59,6 +61,7 @@ class World:
                 dist.broadcast(tensor, 0)
 
     def gather(self, value: T) -> list[T]:
+        """Every process's value, by rank."""
         if self.size == 1:
             return [value]
         values: list[Any] = [None] * self.size
@@ -95,6 +98,7 @@ class World:
 
 @contextmanager
 def join_world(hardware: Hardware) -> Iterator[World]:
+    """Connect to torchrun's other processes, if there are any, until the block ends."""
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
         yield World()
         return
@@ -102,7 +106,7 @@ def join_world(hardware: Hardware) -> Iterator[World]:
     if ours:
         nccl = hardware.cuda and dist.is_nccl_available()
         try:
-            dist.init_process_group("cpu:gloo,cuda:nccl" if nccl else "gloo", timeout=_PATIENCE)
+            dist.init_process_group("cpu:gloo,cuda:nccl" if nccl else "gloo", timeout=_TIMEOUT)
         except RuntimeError as error:
             raise PairtuneError(
                 f"The processes of this job could not connect ({brief(error)}). If this machine's "
@@ -120,6 +124,7 @@ def join_world(hardware: Hardware) -> Iterator[World]:
 
 @contextmanager
 def _contact() -> Iterator[None]:
+    """Turn a failed exchange between processes into an error that says what to do."""
     try:
         yield
     except RuntimeError as error:

@@ -1,4 +1,4 @@
-"""One training step on any device: accumulate, then update."""
+"""The `Engine`: one training step on any device. It accumulates gradients, then updates."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -13,13 +13,12 @@ from pairtune.config import Config
 from pairtune.data.batches import Shape, exact_shape, pack, sequences_of, tokens_of
 from pairtune.data.tokens.sequences import Tokens
 from pairtune.inference.torch_backend import TorchBackend
-from pairtune.models.build import brief
 from pairtune.models.devices import Hardware, compiles_each_shape, generator_of
 from pairtune.models.network import Inputs, Network, to_device
 from pairtune.models.out_of_memory import no_room, out_of_memory
 from pairtune.tasks.base import Task
 from pairtune.training.distributed import World
-from pairtune.training.graphs import CaptureSpoiled, Graphs
+from pairtune.training.graphs import Graphs
 from pairtune.training.optimizer import Optimizer
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.log import logger
@@ -27,9 +26,11 @@ from pairtune.utils.log import logger
 
 @dataclass(frozen=True, eq=False)
 class Examples:
+    """Tokenized rows with their targets."""
+
     tokens: Tokens
     targets: np.ndarray
-    """float32 (rows,) for a class or a number, (rows, classes) for a distribution, or (tokens,)
+    """float32 (rows,) for a class or a number, (rows, n) for several numbers a row, or (tokens,)
     for a label on each of `tokens.ids`, where a negative one has no loss."""
     weights: np.ndarray
     """float32 (len(targets),); how much each target's loss counts."""
@@ -42,15 +43,21 @@ class Totals:
     """Sums over the steps of this epoch that were not skipped."""
 
     loss: float
+    """Of `Task.loss` on the examples' targets, unweighted and in no other units."""
     hits: float
+    """The number of correct answers."""
     rows: float
     """Or labelled tokens, where each token has a target."""
     skipped: int
+    """Steps of the whole run whose gradient was not finite."""
     skipped_in_a_row: int
 
 
 class Engine:
-    """Nothing in a step reads a value back, so the host runs ahead and the GPU never idles."""
+    """A network with its optimizer, which trains it step by step and scores with it.
+
+    A step reads no value back from the device, so the host runs ahead and a GPU never idles.
+    """
 
     def __init__(
         self,
@@ -61,36 +68,45 @@ class Engine:
         world: World,
         frozen: Sequence[str] = (),
     ) -> None:
-        """`frozen` names weights to leave untrained, beside those of --freeze_layers."""
+        """`frozen` names weights to leave untrained, beside those of --freeze_layers.
+
+        The weights that are trained hold nothing of use until `start` is called.
+        """
+        if network.overflows_fp16:
+            hardware = hardware.in_fp32()
         self.network, self.task, self.hardware, self.world = network, task, hardware, world
         _freeze(network, config.freeze_layers, frozen)
         trained = [weight for weight in network.weights if weight.parameter.requires_grad]
         self.optimizer = Optimizer(trained, hardware, config.weight_decay, config.max_grad_norm)
         self.graphs = Graphs(hardware)
-        self._runner = TorchBackend(network, hardware.device, task.outputs)
-        self._runner.make_room = self.graphs.clear
+        self._backend = TorchBackend(network, hardware.device, task.outputs)
+        self._backend.make_room = self.graphs.make_room
         self._step_rows = config.batch_size * config.gradient_accumulation
-        self._batch_rows = -(-config.batch_size // world.size)
-        self._staging: dict[Shape, Tensor] = {}
-        # Loss, hits and rows: of this step, and of this epoch.
+        self._batch_rows = math.ceil(config.batch_size / world.size)
+        self._graph_inputs: dict[Shape, Tensor] = {}
+
+        # Loss, correct answers and rows: of this step, and of this epoch.
         wide = torch.float32 if hardware.device.type == "mps" else torch.float64
-        self._pending = torch.zeros(3, device=hardware.device)
-        self._totals = torch.zeros(3, device=hardware.device, dtype=wide)
+        self._step_sums = torch.zeros(3, device=hardware.device)
+        self._epoch_sums = torch.zeros(3, device=hardware.device, dtype=wide)
+        # Skipped steps: in all, and in a row.
         self._skips = torch.zeros(2, device=hardware.device, dtype=torch.int32)
+        self.graphs.capture_update(self._update, self._trial_update)
 
     def start(self, tensors: Mapping[str, Tensor], layer_decay: float) -> None:
         """Begin a new run from these weights. The graphs stay valid."""
         self.optimizer.start(tensors, layer_decay)
         self._skips.zero_()
-        self._pending.zero_()
+        self._step_sums.zero_()
         self.clear_totals()
+
+    # Training
 
     def warm_up(self, examples: Examples, rows: np.ndarray) -> None:
         """Capture the largest step first, so that the others fit in its memory. No weight moves."""
         if self.graphs.enabled and not self.graphs:
-            for _ in range(2):
-                self.accumulate(examples, rows)
-            self._discard()
+            self.accumulate(examples, rows)
+            self._discard_step()
 
     def step(self, examples: Examples, rows: np.ndarray, rate: float, seed: int) -> None:
         """Train on these rows, which all processes share. `seed` fixes the dropout."""
@@ -99,7 +115,7 @@ class Engine:
         self.world.add(self.optimizer.grad)
         self.optimizer.set_rate(rate)
         try:
-            self.graphs.run("update", None, self._update)
+            self.graphs.run_update(self._update)
         except RuntimeError as error:
             if not out_of_memory(error):
                 raise
@@ -110,59 +126,64 @@ class Engine:
 
     def accumulate(self, examples: Examples, rows: np.ndarray) -> None:
         """Add the gradient of this process's share of a step, in batches that fit in memory."""
-        mine, count = self.world.share(rows), len(rows)
+        mine = self.world.share(rows)
+        step_targets = len(rows)
         if self.network.per_token:
-            count = max(1, int((examples.targets[tokens_of(examples.tokens, rows)] >= 0).sum()))
+            labelled = examples.targets[tokens_of(examples.tokens, rows)] >= 0
+            step_targets = max(1, int(labelled.sum()))
         if not self.network.training:
             self.network.train()
+
+        add_batches = partial(self._add_batches, examples, mine, step_targets)
         while True:
             try:
-                for start in range(0, len(mine), self._batch_rows):
-                    self._add_batch(examples, mine[start : start + self._batch_rows], count)
-                return
-            except CaptureSpoiled:
-                raise
-            except Exception as error:
-                full = out_of_memory(error)
-                if not full and not self.network.simplify(brief(error)):
+                return self.network.with_fallbacks(add_batches)
+            except RuntimeError as error:
+                if not out_of_memory(error):
                     raise
             # Outside the handler, where the failed batch's tensors are no longer held.
-            self._discard()
-            self.graphs.clear()
-            self._staging.clear()
-            if full:
-                self._shrink(len(mine), examples.tokens)
-
-    def predict(self, tokens: Tokens, rows: np.ndarray | None = None) -> np.ndarray:
-        """float32 (rows, outputs), in every process. For labels on words, it is `Ragged`."""
-        return tokens.by_word(self._score(self._runner.outputs, tokens, rows), rows)
-
-    def outputs(self, tokens: Tokens) -> np.ndarray:
-        """As a `Backend`'s, so that a `Predictor` can score with the weights in training."""
-        return self._score(self._runner.outputs, tokens, None)
-
-    def vectors(self, tokens: Tokens) -> np.ndarray:
-        """As a `Backend`'s."""
-        return self._runner.vectors(tokens)
-
-    def features(self, tokens: Tokens, rows: np.ndarray | None = None) -> np.ndarray:
-        """As `predict`, but the input of the head's last linear layer."""
-        return tokens.by_word(self._score(self._runner.features, tokens, rows), rows)
+            if not self.graphs.make_room():
+                self._halve_batches(len(mine), examples.tokens)
 
     def totals(self) -> Totals:
-        """Waits for the device."""
-        loss, hits, rows = self.world.add(self._totals.clone()).tolist()
+        """The sums so far, over all processes. It waits for the device."""
+        loss, hits, rows = self.world.add(self._epoch_sums.clone()).tolist()
         return Totals(loss, hits, rows, *self._skips.tolist())
 
     def clear_totals(self) -> None:
-        self._totals.zero_()
+        """Begin a new epoch's sums."""
+        self._epoch_sums.zero_()
 
     def set_totals(self, totals: Totals) -> None:
-        sums = [value * self.world.leads for value in (totals.loss, totals.hits, totals.rows)]
-        self._totals.copy_(torch.tensor(sums, dtype=self._totals.dtype))
+        """Take up saved totals. One process holds them, since `totals` adds up all."""
+        self.clear_totals()
+        if self.world.leads:
+            sums = [totals.loss, totals.hits, totals.rows]
+            self._epoch_sums.copy_(torch.tensor(sums, dtype=self._epoch_sums.dtype))
         self._skips.copy_(torch.tensor([totals.skipped, totals.skipped_in_a_row]))
 
+    # Scoring with the weights in training
+
+    def predict(self, tokens: Tokens, rows: np.ndarray | None = None) -> np.ndarray:
+        """The outputs, float32 (rows, outputs), in every process. For word labels, `Ragged`."""
+        return tokens.by_word(self._score(self._backend.outputs, tokens, rows), rows)
+
+    def features(self, tokens: Tokens, rows: np.ndarray | None = None) -> np.ndarray:
+        """As `predict`, but the input of the head's last linear layer."""
+        return tokens.by_word(self._score(self._backend.features, tokens, rows), rows)
+
+    def outputs(self, tokens: Tokens) -> np.ndarray:
+        """`Backend.outputs`, so that a `Predictor` can use the engine as its back end."""
+        return self._score(self._backend.outputs, tokens, None)
+
+    def vectors(self, tokens: Tokens) -> np.ndarray:
+        """`Backend.vectors`."""
+        return self._backend.vectors(tokens)
+
+    # What is in use
+
     def describe(self) -> dict[str, object]:
+        """The device and the fast paths now in use, as run.json stores them."""
         return {
             "device": self.hardware.name,
             "precision": self.hardware.precision,
@@ -173,15 +194,32 @@ class Engine:
             "processes": self.world.size,
         }
 
+    def summary(self) -> str:
+        """The same for a reader, such as "Tesla T4, fp16, padded model, CUDA graphs"."""
+        facts = self.network.describe()
+        parts = [self.hardware.name, self.hardware.precision]
+        parts.append("packed encoder (no padding)" if self.network.packed else "padded model")
+        if facts.get("attention") == "flash":
+            parts.append("flash attention")
+        if facts.get("layers") == "fused":
+            parts.append("fused kernels")
+        if self.graphs.enabled:
+            parts.append("CUDA graphs")
+        if self.world.size > 1:
+            parts.append(f"{self.world.size} processes")
+        return ", ".join(parts)
+
     @property
     def _rounds_shapes(self) -> bool:
+        """Whether batches are filled up to a few shapes, since each new shape is costly."""
         return self.graphs.enabled or compiles_each_shape(self.hardware.device)
 
     def _score(
         self, run: Callable[..., np.ndarray], tokens: Tokens, rows: np.ndarray | None
     ) -> np.ndarray:
+        """Let each process `run` its share of the rows, and join the results."""
         rows = np.arange(len(tokens)) if rows is None else rows
-        self._runner.forget()
+        self._backend.forget()
         sizes = tokens.lengths[rows, 0] if self.network.per_token else None
         self.network.freeze()
         try:
@@ -189,7 +227,17 @@ class Engine:
         finally:
             self.network.thaw()
 
+    def _add_batches(self, examples: Examples, rows: np.ndarray, step_targets: int) -> None:
+        """Add the gradient of all these rows; or, if that fails, leave none behind."""
+        try:
+            for start in range(0, len(rows), self._batch_rows):
+                self._add_batch(examples, rows[start : start + self._batch_rows], step_targets)
+        except Exception:
+            self._discard_step()
+            raise
+
     def _add_batch(self, examples: Examples, rows: np.ndarray, step_targets: int) -> None:
+        """Send one batch to the device in a single copy, and add its gradient."""
         tokens, per_token = examples.tokens, self.network.per_token
         picked = tokens_of(tokens, rows) if per_token else rows
         if self._rounds_shapes:
@@ -198,57 +246,73 @@ class Engine:
             shape = self.network.graph_shape(tokens.lengths[rows].ravel(), tokens.longest)
         else:
             shape = exact_shape(tokens.lengths[rows].ravel())
+
         outputs = shape.tokens if per_token else len(rows)
-        counts, picked = np.arange(outputs) < len(picked), np.resize(picked, outputs)
+        counted = np.arange(outputs) < len(picked)
+        picked = np.resize(picked, outputs)
         targets = examples.targets[picked]
         if per_token:
-            counts, targets = counts & (targets >= 0), targets.clip(min=0)
-        shares = examples.weights[picked] * counts / step_targets
-        numbers = np.concatenate([targets.ravel(), shares, counts], dtype=np.float32)
+            counted &= targets >= 0
+            targets = targets.clip(min=0)
+        loss_weights = np.where(counted, examples.weights[picked], 0) / step_targets
+
+        numbers = np.concatenate([targets.ravel(), loss_weights, counted], dtype=np.float32)
         packed = pack(tokens, sequences_of(tokens, rows), shape).values
         values = np.concatenate([packed, numbers.view(np.int32)])
-        staged = to_device(values, self.hardware.device, self._staging.get(shape))
+        # A graph reads its batch from the tensor that it was captured with.
+        batch = to_device(values, self.hardware.device, self._graph_inputs.get(shape))
         if self.graphs.enabled:
-            self._staging[shape] = staged
-        self.graphs.run(
-            "accumulate", shape, partial(self._forward_backward, staged, shape, targets.shape)
-        )
+            self._graph_inputs[shape] = batch
+        work = partial(self._forward_backward, batch, shape, targets.shape)
+        self.graphs.run_batch(shape, work, [self.optimizer.grad, self._step_sums])
 
-    def _forward_backward(self, staged: Tensor, shape: Shape, sizes: tuple[int, ...]) -> None:
-        """`sizes` is the shape of the targets."""
-        parts = [math.prod(sizes), sizes[0], sizes[0]]
-        targets, shares, counts = staged[-sum(parts) :].view(torch.float32).split(parts)
-        targets = targets.view(sizes)
-        outputs = self.network(Inputs.view(staged, shape))
+    def _forward_backward(self, batch: Tensor, shape: Shape, target_shape: tuple[int, ...]) -> None:
+        """Add a batch's gradient and sums. `batch` is as `_add_batch` lays it out."""
+        sizes = [math.prod(target_shape), target_shape[0], target_shape[0]]
+        targets, loss_weights, counted = batch[-sum(sizes) :].view(torch.float32).split(sizes)
+        targets = targets.view(target_shape)
+        outputs = self.network(Inputs.view(batch, shape))
         if len(outputs) > len(targets):  # Each row came in both orders.
             outputs = outputs.unflatten(0, (-1, 2)).mean(1)
         losses = self.task.loss(outputs, targets)
-        loss = losses @ shares
+        loss = losses @ loss_weights
         self.network.backward(loss * self.optimizer.loss_scale)
         with torch.no_grad():
             # Zero, unless the loss is not finite: then the step is skipped, in every process.
             self.optimizer.grad[-1:].add_(loss * 0)
-            hits = self.task.hits(outputs, targets)
-            hits = torch.zeros_like(counts) if hits is None else hits
-            self._pending.addmv_(torch.stack([losses, hits, counts]), counts)
+            correct = self.task.hits(outputs, targets)
+            if correct is None:
+                correct = torch.zeros_like(counted)
+            self._step_sums.addmv_(torch.stack([losses, correct, counted]), counted)
 
     @torch.no_grad()
     def _update(self) -> None:
+        """Move the weights and count the step; or, if its gradient is not finite, skip it."""
         finite = self.optimizer.step()
-        self._totals.add_(self._pending.where(finite, 0))
-        self._pending.zero_()
+        self._epoch_sums.add_(self._step_sums.where(finite, 0))
+        self._step_sums.zero_()
         self._skips.add_(~finite)
         self._skips[1:].mul_(~finite)
 
-    def _discard(self) -> None:
-        self.optimizer.grad.zero_()
-        self._pending.zero_()
+    def _trial_update(self, update: Callable[[], object]) -> list[Tensor]:
+        """What `update` writes when it is given made-up numbers."""
+        self._step_sums.fill_(1)
+        self._epoch_sums.zero_()
+        self._skips.zero_()
+        written = self.optimizer.trial(update)
+        counters = (self._step_sums, self._epoch_sums, self._skips)
+        return written + [each.to(torch.float32, copy=True) for each in counters]
 
-    def _shrink(self, rows: int, tokens: Tokens) -> None:
+    def _discard_step(self) -> None:
+        self.optimizer.grad.zero_()
+        self._step_sums.zero_()
+
+    def _halve_batches(self, rows: int, tokens: Tokens) -> None:
+        """Use smaller batches from now on, after memory ran out in a step of so many rows."""
         tried = self._batch_rows if self._rounds_shapes else min(rows, self._batch_rows)
         if tried == 1:
             raise no_room(tokens.longest)
-        self._batch_rows = -(-tried // 2)
+        self._batch_rows = math.ceil(tried / 2)
         logger.info(
             f"Out of memory: going on with batches of {self._batch_rows}. Their gradients are "
             f"added up, so each step still learns from {self._step_rows} rows."
@@ -256,9 +320,10 @@ class Engine:
 
 
 def _freeze(network: Network, count: int, names: Sequence[str]) -> None:
+    """Leave untrained the named weights, and the lowest `count` layers with their embeddings."""
     layers = max(weight.depth for weight in network.weights) - 1
     if count > layers:
         raise PairtuneError(f"--freeze_layers is {count}, but this model has {layers} layers.")
     for weight in network.weights:
-        high = not count or weight.depth > count
-        weight.parameter.requires_grad_(high and weight.names[0] not in names)
+        is_low = count > 0 and weight.depth <= count
+        weight.parameter.requires_grad_(not is_low and weight.names[0] not in names)

@@ -1,5 +1,6 @@
 """Showing progress: the row that is printed after each epoch."""
 
+import math
 from contextlib import suppress
 
 import torch
@@ -14,22 +15,25 @@ _SHORT = {"accuracy": "acc", "f1": "F1", "macro_f1": "macro F1", "map": "MAP", "
 
 
 class Monitor:
+    """Measures the memory of the machine and of its GPU, once an epoch."""
+
     def __init__(self, hardware: Hardware) -> None:
         self._hardware, self._probe = hardware, None
         if hardware.cuda:
             self._probe = CardProbe(str(torch.cuda.get_device_properties(hardware.device).uuid))
 
     def sample(self) -> None:
-        """Call in the middle of an epoch; `memory` reports the answer."""
+        """Ask for the whole GPU's use, in the middle of an epoch. `memory` reports the answer."""
         if self._probe:
             self._probe.ask()
 
     def memory(self) -> dict[str, int | None]:
+        """The memory fields of an epoch's entry in run.json."""
         held, free = ram()
         used = total = None
         if self._probe:
             with suppress(RuntimeError):
-                unused, total = torch.cuda.mem_get_info()
+                unused, total = torch.cuda.mem_get_info(self._hardware.device)
                 used, total = self._probe.reading or (total - unused, total)
         return {
             "ram_bytes": held,
@@ -44,7 +48,7 @@ def gpu_peak(hardware: Hardware) -> int | None:
     """The most bytes that this run has reserved. An Apple GPU tells only what it holds now."""
     with suppress(RuntimeError):
         if hardware.cuda:
-            return torch.cuda.max_memory_reserved()
+            return torch.cuda.max_memory_reserved(hardware.device)
         if hardware.device.type == "mps":
             return torch.mps.driver_allocated_memory()
     return None
@@ -53,7 +57,8 @@ def gpu_peak(hardware: Hardware) -> int | None:
 def epoch_cells(epoch: Epoch, record: Record) -> dict[str, str]:
     """An entry of run.json's `epochs` as text, by column."""
     cells = {"epoch": str(epoch.epoch), "train loss": _number(epoch.train_loss, ".4f")}
-    if (task := TASKS[record.task]).has_hits:
+    task = TASKS[record.task]
+    if task.has_hits:
         cells["train acc"] = _number(epoch.train_accuracy, ".2%")
     for name in dict.fromkeys(("loss", *task.epoch_metrics, record.metric)):
         style = ".2%" if name in ("accuracy", "f1", "macro_f1") else ".4f"
@@ -76,4 +81,4 @@ def epoch_lines(cells: dict[str, str]) -> tuple[str, str]:
 
 
 def _number(value: float | None, style: str) -> str:
-    return "-" if value is None or value != value else format(value, style)
+    return "-" if value is None or math.isnan(value) else format(value, style)

@@ -1,6 +1,6 @@
 """AdamW over flat buffers, with clipping and loss scaling, that never waits for a GPU."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from itertools import groupby
 from typing import Any
 
@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from torch.optim.adamw import adamw
 
-from pairtune.models.build import brief
 from pairtune.models.devices import Hardware
+from pairtune.models.faults import agree, brief
 from pairtune.models.network import Weight
 from pairtune.utils.log import logger
 
@@ -19,10 +19,15 @@ _BLOCK = 2048  # One Triton program's share. No block spans two groups.
 _LARGEST_GROUP = 2**24  # Without Triton, a group's gradient is copied to float32.
 _FIRST_LOSS_SCALE = 2.0**14
 _CLEAN_STEPS_TO_GROW = 2000
+_TRIAL_STRIDE = 61  # Between a trial's samples. A prime reaches every place in a block.
+_KERNEL_TOLERANCE = 1e-3
 
 
 class Optimizer:
-    """Takes over the parameters: each becomes a view of `working`, and its gradient of `grad`.
+    """AdamW with a rate for each depth, gradient clipping and, in fp16, loss scaling.
+
+    It takes over the parameters: each becomes a view of `working`, and its gradient of `grad`.
+    `first` and `second` are Adam's moments.
 
     `master` is float32. `working` is the same tensor, or its 16-bit copy; a float32 parameter
     among 16-bit ones is a view of `master`. Weights of one depth and one weight decay lie together
@@ -53,29 +58,30 @@ class Optimizer:
             weight.parameter.grad = self.grad[place].view(shape)
 
         self._heights = [max(depth for depth, _ in keys) - depth for depth, _ in keys]
-        self._decays = [weight_decay * decays for _, decays in keys]
+        self._decays = [weight_decay if decays else 0.0 for _, decays in keys]
         blocks = torch.tensor([(group.stop - group.start) // _BLOCK for group in self._groups])
         self._group_of = torch.repeat_interleave(blocks).to(device, torch.int32)
         self._decay_table = torch.tensor(self._decays, device=device)
         self._scales, self._rates, self.steps = torch.zeros(3, len(keys), device=device)
         self._scales_loss = hardware.precision == "fp16"
         self.loss_scale, self.clean_steps = (torch.ones((), device=device) for _ in range(2))
+        if self.triton:
+            self._check_kernel()
 
     def start(self, tensors: Mapping[str, Tensor], layer_decay: float) -> None:
         """Begin a new run from these weights."""
+        self._clear()
         self.load(tensors)
-        for tensor in (self.first, self.second, self.grad, self.steps, self.clean_steps):
-            tensor.zero_()
-        self.loss_scale.fill_(_FIRST_LOSS_SCALE if self._scales_loss else 1)
         self._scales.copy_(torch.tensor([layer_decay**height for height in self._heights]))
 
     def load(self, tensors: Mapping[str, Tensor]) -> None:
+        """Replace the weights, and keep the rest of the state."""
         for name, view in self.named(self.master).items():
             view.copy_(tensors[name])
         self.refresh()
 
     def refresh(self) -> None:
-        """Call after writing to `master`."""
+        """Bring the 16-bit copy up to date. Call it after writing to `master`."""
         if self.working is not self.master:
             self.working.copy_(self.master)
 
@@ -90,7 +96,7 @@ class Optimizer:
         }
 
     def state(self) -> dict[str, Tensor]:
-        """By name, so that a run can resume on another engine, whose layout differs."""
+        """The tensors that resuming needs, by name, since layouts differ between engines."""
         flat = {"weight": self.master, "first": self.first, "second": self.second}
         tensors = {
             f"{kind}/{name}": view
@@ -104,13 +110,16 @@ class Optimizer:
         }
 
     def restored(self) -> None:
-        """Call after writing to the tensors of `state`."""
+        """Take up a state that was written to the tensors of `state`, from any precision."""
         self.refresh()
         self.steps.fill_(self.steps[0].item())
-        if not self._scales_loss:
-            self.loss_scale.fill_(1)
+        # A state that was saved in bf16 or fp32 holds a scale of 1, at which small fp16
+        # gradients would round to zero.
+        if not self._scales_loss or self.loss_scale.item() == 1:
+            self._reset_loss_scale()
 
     def set_rate(self, rate: float) -> None:
+        """Set the head's learning rate for the next step. Lower layers get their share of it."""
         torch.mul(self._scales, rate, out=self._rates)
 
     def step(self) -> Tensor:
@@ -124,21 +133,77 @@ class Optimizer:
         if not (self.triton and self._triton_step(divisor, skip)):
             self._torch_step(divisor, skip)
         if self._scales_loss:
+            # Halve the scale after an overflow, and double it after a long time without one.
             self.clean_steps.add_(1).mul_(finite)
             grow = self.clean_steps == _CLEAN_STEPS_TO_GROW
             self.loss_scale.mul_(1 + grow - skip / 2).clamp_(min=1)
             self.clean_steps.mul_(~grow)
         return finite
 
+    def trial(self, step: Callable[[], object]) -> list[Tensor]:
+        """Call `step` on made-up weights and gradients, and return samples of all that it wrote.
+
+        This compares two ways to take a step. It overwrites the state, so it precedes `start`.
+        """
+        self._clear()
+        wave = torch.arange(_BLOCK, device=self.master.device, dtype=torch.float32)
+        self.master.view(-1, _BLOCK).copy_(wave.sin())
+        self._scales.copy_(torch.linspace(0.5, 1, len(self._scales)))
+        # The last gradient is not finite, so its step must be skipped.
+        for rate, size in ((0.5, 0.01), (0.25, 0.03), (1.0, float("inf"))):
+            gradient = (wave * rate).cos() * size * self.loss_scale
+            self.grad[: len(self.master)].view(-1, _BLOCK).copy_(gradient)
+            self.set_rate(rate)
+            step()
+        buffers = (self.master, self.working, self.first, self.second, self.grad)
+        written = [each[::_TRIAL_STRIDE] for each in buffers] + [self.steps, self.loss_scale]
+        return [each.to(torch.float32, copy=True) for each in written]
+
+    def _clear(self) -> None:
+        for tensor in (self.first, self.second, self.grad, self.steps):
+            tensor.zero_()
+        self._reset_loss_scale()
+
+    def _reset_loss_scale(self) -> None:
+        self.loss_scale.fill_(_FIRST_LOSS_SCALE if self._scales_loss else 1)
+        self.clean_steps.zero_()
+
+    def _check_kernel(self) -> None:
+        """Keep the Triton kernel only if it takes the same steps as torch's AdamW."""
+        found = self.trial(self.step)
+        if not self.triton:  # It did not even run.
+            return
+        self.triton = False
+        pairs = zip(found, self.trial(self.step), strict=True)
+        self.triton = all(agree(*pair, _KERNEL_TOLERANCE) for pair in pairs)
+        if not self.triton:
+            logger.info("Going on without the fused optimizer: its steps differ from torch's")
+
     def _triton_step(self, divisor: Tensor, skip: Tensor) -> bool:
+        """The whole update in one kernel. Returns whether it ran."""
         steps = self.steps + (1 - skip)
+        working = None if self.working is self.master else self.working
         try:
             from pairtune.models.packed import kernels
 
-            kernels.adamw[(len(self._group_of),)](
-                *(self.master, None if self.working is self.master else self.working, self.grad),
-                *(self.first, self.second, self._group_of, self._rates, self._decay_table),
-                *(steps, divisor, skip, *_BETAS, _EPS, _BLOCK),
+            kernels.launch(
+                kernels.adamw,
+                (len(self._group_of),),
+                master=self.master,
+                working=working,
+                grad=self.grad,
+                first=self.first,
+                second=self.second,
+                group_of=self._group_of,
+                rates=self._rates,
+                decays=self._decay_table,
+                steps=steps,
+                divisor=divisor,
+                skip=skip,
+                BETA1=_BETAS[0],
+                BETA2=_BETAS[1],
+                EPS=_EPS,
+                BLOCK=_BLOCK,
                 num_warps=8,
             )
         except Exception as error:  # Such as a missing C compiler; nothing has run yet.
@@ -150,14 +215,21 @@ class Optimizer:
         return True
 
     def _torch_step(self, divisor: Tensor, skip: Tensor) -> None:
+        """The update by torch's AdamW, group by group. On a GPU its kernel does the skipping."""
         cuda = self.master.is_cuda
+        if not cuda and skip:
+            self.grad.zero_()
+            return
         guards: Any = {"grad_scale": divisor, "found_inf": skip} if cuda else {}
-        for number, group in enumerate(self._groups if cuda or not skip else []):
+        for number, group in enumerate(self._groups):
             grad = self.grad[group].float()
             if not cuda and divisor != 1:
                 grad.div_(divisor)
             adamw(
-                *([self.master[group]], [grad], [self.first[group]], [self.second[group]]),
+                params=[self.master[group]],
+                grads=[grad],
+                exp_avgs=[self.first[group]],
+                exp_avg_sqs=[self.second[group]],
                 max_exp_avg_sqs=[],
                 state_steps=[self.steps[number]],
                 lr=self._rates[number] if cuda else self._rates[number].item(),
@@ -176,6 +248,7 @@ class Optimizer:
 
 
 def _norm(flat: Tensor) -> Tensor:
+    """The float32 norm of a flat tensor."""
     if flat.is_cuda:
         return torch.linalg.vector_norm(flat, dtype=torch.float32)
     # Over millions of elements at once, the CPU's running sum loses several digits.
@@ -189,7 +262,8 @@ def _lay_out(
     """Each weight's place, each group's place, and each group's (depth, decays)."""
 
     def key(weight: Weight) -> tuple[int, bool]:
-        return weight.depth, weight.parameter.ndim > 1 and not weight.names[0].endswith("_bias")
+        decays = weight.parameter.ndim > 1 and not weight.names[0].endswith("_bias")
+        return weight.depth, decays
 
     places, groups, keys, end = [], [], [], 0
     for each, members in groupby(sorted(weights, key=key), key):
@@ -197,9 +271,13 @@ def _lay_out(
         for weight in members:
             size = weight.parameter.numel()
             places.append((weight, slice(end, end + size), weight.parameter.shape))
-            end += size + -size % _ALIGN
-        end += -end % _BLOCK
+            end += _round_up(size, _ALIGN)
+        end = _round_up(end, _BLOCK)
         for at in range(start, end, _LARGEST_GROUP):
             groups.append(slice(at, min(end, at + _LARGEST_GROUP)))
             keys.append(each)
     return places, groups, keys
+
+
+def _round_up(count: int, multiple: int) -> int:
+    return count + (-count % multiple)

@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from networks import inputs_of, texts, tokens_of
 from tiny import PACKED, TINY_BERT, random_classifier, tokenizer_for
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
@@ -93,12 +94,12 @@ def test_a_missing_kernel_is_dropped(model, capsys):
 
 
 @pytest.mark.parametrize("family", PACKED)
-def test_a_fault_in_the_plainest_way_leaves_the_stock_model_whole(family, monkeypatch, capsys):
+def test_a_fault_in_the_plainest_way_leaves_the_padded_model_whole(family, monkeypatch, capsys):
     real = attention._Regroup.backward
     monkeypatch.setattr(attention._Regroup, "backward", lambda ctx, grad: real(ctx, grad * 0.8))
     model, ids = random_classifier(family), torch.tensor([[2, 5, 9, 3]])
     before = model(ids).logits
-    assert build((model, tokenizer_for(family)))["model"] == "stock"
+    assert build((model, tokenizer_for(family)))["model"] == "padded"
     assert "gradients differ" in capsys.readouterr().err
     assert torch.equal(model(ids).logits, before)
     assert all(parameter.grad is None for parameter in model.parameters())
@@ -107,15 +108,19 @@ def test_a_fault_in_the_plainest_way_leaves_the_stock_model_whole(family, monkey
 def test_zeroed_attention_shows_in_float32_behind_a_large_mean(model, monkeypatch, capsys):
     model[0].classifier.bias.data += 250_000
     monkeypatch.setattr(SortedAttention, "__call__", lambda _, qkv, p: qkv[:, 0].flatten(1) * 0)
-    assert build_network(*model, Hardware(CPU, "fp32"), 128).describe()["model"] == "stock"
-    assert "outputs differ from the stock model's" in capsys.readouterr().err
+    assert build_network(*model, Hardware(CPU, "fp32"), 128).describe()["model"] == "padded"
+    assert "outputs differ from the plain model's" in capsys.readouterr().err
 
 
-def test_a_deep_layer_that_overflows_fp16_is_noticed(capsys):
-    model = random_classifier(num_hidden_layers=4)
+@pytest.mark.parametrize("packed", [True, False])
+def test_a_model_that_overflows_fp16_runs_in_fp32(packed, capsys):
+    model, tokenizer = random_classifier(num_hidden_layers=4), tokenizer_for()
     model.bert.encoder.layer[3].output.dense.bias.data[0] = 1e5
-    assert build((model, tokenizer_for()), "fp16")["model"] == "stock"
-    assert "outputs differ" in capsys.readouterr().err
+    expected = model(**tokenizer(*texts(), padding=True, return_tensors="pt")).logits
+    network = build_network(model, tokenizer, Hardware(CPU, "fp16", packed), 128)
+    torch.testing.assert_close(network(inputs_of(tokens_of(tokenizer, *texts()))), expected)
+    (said,) = capsys.readouterr().err.splitlines()
+    assert "Going on in fp32" in said
 
 
 @pytest.mark.parametrize("layers", [1, 4])

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from networks import assert_equals_stock, texts
+from networks import assert_equals_transformers, inputs_of, texts, tokens_of
 from tiny import random_classifier, tokenizer_for
 
 from pairtune.models.build import build_network
@@ -15,7 +15,9 @@ FAMILY = "deberta-v3"
 
 def compare(model, hardware=CPU, share=1e-4, limit=None):
     pairs = texts(19, most_words=40)
-    network = assert_equals_stock(model, tokenizer_for(FAMILY), pairs, hardware, share, limit)
+    network = assert_equals_transformers(
+        model, tokenizer_for(FAMILY), pairs, hardware, share, limit
+    )
     return network.describe()
 
 
@@ -30,12 +32,12 @@ def compare(model, hardware=CPU, share=1e-4, limit=None):
     ],
     ids=str,
 )
-def test_near_and_far_distances_get_the_stock_models_rows(changes):
+def test_near_and_far_distances_get_the_padded_models_rows(changes):
     assert compare(random_classifier(FAMILY, **changes))["model"] == "packed"
 
 
 @pytest.mark.parametrize(("precision", "share"), [("fp32", 1e-4), ("bf16", 0.02), ("fp16", 0.01)])
-def test_the_way_of_a_gpu_equals_the_stock_model(precision, share, monkeypatch, capsys):
+def test_the_way_of_a_gpu_equals_the_padded_model(precision, share, monkeypatch, capsys):
     monkeypatch.setattr(deberta, "_SEQUENCES_IN_GROUP", None)
     hardware = Hardware(torch.device("cpu"), precision, flash=True, triton=True)
     facts = compare(random_classifier(FAMILY), hardware, share, limit=128)
@@ -57,7 +59,22 @@ def test_the_way_of_a_gpu_equals_the_stock_model(precision, share, monkeypatch, 
     ],
     ids=str,
 )
-def test_any_other_deberta_is_left_to_the_stock_model(changes, capsys):
+def test_any_other_deberta_is_left_to_the_padded_model(changes, capsys):
     network = build_network(random_classifier(FAMILY, **changes), tokenizer_for(FAMILY), CPU, 128)
-    assert network.describe()["model"] == "stock"
+    assert network.describe()["model"] == "padded"
     assert capsys.readouterr().err == ""
+
+
+def test_fp16_holds_attention_scores_beyond_its_range():
+    """In mDeBERTa's last layer they reach a quarter of that range before any fine-tuning."""
+    model, tokenizer = random_classifier(FAMILY), tokenizer_for(FAMILY)
+    attention = model.deberta.encoder.layer[1].attention.self
+    # Every key gets the same large part, which adds 600 * 1000 / sqrt(48) to each score.
+    for projection, size in ((attention.query_proj, 600), (attention.key_proj, 1000)):
+        projection.weight.data[0], projection.bias.data[0] = 0, size
+    attention.value_proj.weight.data[:16] = 0  # So rounding in this head's weights has no effect.
+    expected = model(**tokenizer(*texts(), padding=True, return_tensors="pt")).logits
+    network = deberta.Deberta(model).eval()
+    network.move(Hardware(torch.device("cpu"), "fp16"))
+    found = network(inputs_of(tokens_of(tokenizer, *texts())))
+    torch.testing.assert_close(found, expected, atol=0.01, rtol=0)

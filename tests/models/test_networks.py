@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from networks import assert_near, inputs_of, network_results, stock_results, texts, tokens_of
+from networks import assert_near, inputs_of, network_results, texts, tokens_of, transformers_results
 from tiny import PACKED, STOCK, random_classifier, tokenizer_for
 
 from pairtune.data.batches import round_length, round_tokens
@@ -15,11 +15,11 @@ CPU = Hardware(torch.device("cpu"), "fp32")
 
 @pytest.mark.parametrize("filler", [False, True])
 @pytest.mark.parametrize("family", PACKED + STOCK)
-def test_logits_and_gradients_equal_the_stock_models(family, filler):
+def test_logits_and_gradients_equal_the_padded_models(family, filler):
     model, tokenizer, pairs = random_classifier(family), tokenizer_for(family), texts()
-    logits, grads = stock_results(model, tokenizer, *pairs)
+    logits, grads = transformers_results(model, tokenizer, *pairs)
     network = build_network(model, tokenizer, CPU, 128)
-    assert network.describe()["model"] == ("packed" if family in PACKED else "stock")
+    assert network.describe()["model"] == ("packed" if family in PACKED else "padded")
 
     tokens = tokens_of(tokenizer, *pairs)
     shape = network.graph_shape(tokens.lengths.ravel(), 128) if filler else None
@@ -33,13 +33,13 @@ def test_logits_and_gradients_equal_the_stock_models(family, filler):
 @pytest.mark.parametrize("family", PACKED + STOCK)
 def test_bf16_gradients_on_a_cpu_stay_close_over_thousands_of_tokens(family):
     model, tokenizer, pairs = random_classifier(family), tokenizer_for(family), texts(128, 40)
-    _, grads = stock_results(model, tokenizer, *pairs)
+    _, grads = transformers_results(model, tokenizer, *pairs)
     network = build_network(model, tokenizer, Hardware(torch.device("cpu"), "bf16"), 128)
     assert_near(network_results(network, inputs_of(tokens_of(tokenizer, *pairs)))[1], grads, 0.06)
 
 
 @pytest.mark.parametrize("family", PACKED)
-def test_packed_dropout_varies_the_logits_as_much_as_the_stock_models(family):
+def test_packed_dropout_varies_the_logits_as_much_as_the_padded_models(family):
     model, tokenizer = random_classifier(family), tokenizer_for(family)
     first, second = (side[:1] * 1500 for side in texts(most_words=4))
     network = build_network(model, tokenizer, CPU, 128).train()
@@ -63,9 +63,9 @@ def test_depths_run_from_the_embeddings_to_the_head(family):
         assert weight.depth == expected, name
 
 
-def test_an_unlisted_config_value_gets_the_stock_model():
+def test_an_unlisted_config_value_gets_the_padded_model():
     network = build_network(random_classifier(hidden_act="relu"), tokenizer_for(), CPU, 128)
-    assert network.describe()["model"] == "stock"
+    assert network.describe()["model"] == "padded"
 
 
 def test_the_cpus_attention_has_the_gradient_of_its_own_dropout():

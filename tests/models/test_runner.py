@@ -10,7 +10,7 @@ import pairtune
 from pairtune.inference.torch_backend import TorchBackend
 from pairtune.models.build import build_network
 from pairtune.models.devices import Hardware
-from pairtune.models.stock import last_linear
+from pairtune.models.parts import last_linear
 
 
 def last_of(engine):

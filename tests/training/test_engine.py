@@ -67,7 +67,7 @@ def test_other_targets_give_transformers_outputs_and_gradient(kind, family, roun
         engine_of_kind(kind, family, batch_size=3, dropout=0),
         task.examples(family, 11),
     )
-    assert engine.describe()["model"] == ("packed" if family in PACKED else "stock")
+    assert engine.describe()["model"] == ("packed" if family in PACKED else "padded")
 
     first, second, _ = zip(*np.array(made_up_rows(11))[rows].tolist(), strict=True)
     fed = tokenizer_for(family)(list(first), list(second), padding=True, return_tensors="pt")
@@ -110,7 +110,7 @@ def test_the_shares_of_token_outputs_join_in_the_order_of_the_rows(monkeypatch):
 
 
 def round_shapes(monkeypatch):
-    for module in ("training.engine", "models.runner"):
+    for module in ("training.engine", "inference.torch_backend"):
         monkeypatch.setattr(f"pairtune.{module}.compiles_each_shape", lambda _: True)
 
 

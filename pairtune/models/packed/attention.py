@@ -22,7 +22,7 @@ BACKENDS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBacke
 
 
 class FlashAttention:
-    """No padding at all. Needs 16-bit numbers and a GPU of compute capability 8 or more."""
+    """Attention with no padding at all. It needs 16 bits and compute capability 8 or more."""
 
     def __init__(self, inputs: Inputs) -> None:
         self.offsets, self.longest = inputs.offsets, inputs.shape.longest
@@ -32,6 +32,7 @@ class FlashAttention:
         return self.attend(q, k, v, p)
 
     def attend(self, q: Tensor, k: Tensor, v: Tensor, p: float) -> Tensor:
+        """As a call, but with q, k and v apart: each (tokens, heads, head_dim)."""
         # The public varlen_attn has no dropout, and with offsets and dropout,
         # _efficient_attention_forward gives wrong gradients without a word.
         return torch.ops.aten._flash_attention_forward(
@@ -40,7 +41,7 @@ class FlashAttention:
 
 
 class PaddedAttention:
-    """Pads for attention alone, with public calls only. It suits any GPU."""
+    """Attention that pads its own inputs and uses only torch's public calls. It suits any GPU."""
 
     def __init__(self, inputs: Inputs, dtype: torch.dtype) -> None:
         self.padding = Padding(inputs, dtype)
@@ -59,18 +60,21 @@ class PaddedAttention:
 
 
 def choose_attention(inputs: Inputs, dtype: torch.dtype, heads: int, flash: bool) -> Any:
+    """The fastest attention for this batch on its device."""
     if flash:
         return FlashAttention(inputs)
     if inputs.ids.is_cpu and not torch.is_grad_enabled():
         return SortedAttention(inputs, heads)
-    if not inputs.ids.is_cpu or inputs.offsets[inputs.shape.sequences] < inputs.shape.tokens:
+    if not inputs.ids.is_cpu:
         return PaddedAttention(inputs, dtype)
-    return GroupedAttention(inputs, dtype, heads)
+    has_filler = inputs.offsets[inputs.shape.sequences] < inputs.shape.tokens
+    return PaddedAttention(inputs, dtype) if has_filler else GroupedAttention(inputs, dtype, heads)
 
 
 class Padding:
-    """Pads all sequences to the batch's longest, or groups of similar length to their own.
+    """Moves tokens between the flat layout and a padded one.
 
+    It pads all sequences to the batch's longest, or groups of similar length to their own.
     Forming groups reads the lengths, so it is for a CPU. Filler tokens belong to no sequence.
     """
 
@@ -97,7 +101,7 @@ class Padding:
         self._slot, self._real_tokens = slot.clamp(min=0), slot >= 0
 
     def pad(self, x: Tensor) -> list[Tensor]:
-        """(tokens, ...) -> for each group, (sequences, length, ...)."""
+        """Flat (tokens, ...) to padded: for each group, (sequences, length, ...)."""
         padded = _Regroup.apply(x.flatten(1), self._source, self._slot, self._real_tokens)
         sizes = [bias.numel() for bias in self.biases]
         parts = padded.split(sizes) if len(sizes) > 1 else [padded]
@@ -107,7 +111,7 @@ class Padding:
         ]
 
     def unpad(self, parts: list[Tensor]) -> Tensor:
-        """For each group, (sequences, length, heads, head_dim) -> (tokens, width)."""
+        """Padded groups of (sequences, length, heads, head_dim) to flat (tokens, width)."""
         flat = joined([part.flatten(2).flatten(0, 1) for part in parts])
         return _Regroup.apply(flat, self._slot, self._source, self._real_slots)
 
@@ -125,9 +129,5 @@ class _Regroup(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None, None]:  # type: ignore[override]
-        return (
-            grad.index_select(0, ctx.back).mul_(ctx.real[:, None].to(grad.dtype)),
-            None,
-            None,
-            None,
-        )
+        grad_x = grad.index_select(0, ctx.back).mul_(ctx.real[:, None].to(grad.dtype))
+        return grad_x, None, None, None

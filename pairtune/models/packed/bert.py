@@ -63,6 +63,7 @@ _FAMILIES = {
         down_dropout="ffn.dropout",
     ),
 }
+# Switches in a config, with the one value of each that is implemented here.
 _ALLOWED = {
     "hidden_act": "gelu",
     "activation": "gelu",
@@ -73,6 +74,8 @@ _ALLOWED = {
 
 
 class Embeddings(nn.Module):
+    """The sum of word, segment and position embeddings, normed."""
+
     def __init__(self, adopt: Adopt, base: Any, family: Family) -> None:
         super().__init__()
         source = base.embeddings
@@ -95,7 +98,7 @@ class Embeddings(nn.Module):
             real = inputs.ids != self.pad
             seen = real.cumsum(0)
             first = torch.arange(len(real), device=real.device) - positions
-            positions = (seen - seen[first] + real[first]) * real + self.pad
+            positions = (seen - seen[first] + real[first]).where(real, 0) + self.pad
         x = look_up(self.words, inputs.ids, self.pad)
         if self.segments is not None:
             # A tokenizer may give two segments to a model that has one.
@@ -103,11 +106,13 @@ class Embeddings(nn.Module):
             x = x + look_up(self.segments, segments, None)
         if self.positions is not None:
             x = x + look_up(self.positions, positions, self.pad_position)
-        x = dropout(self.norm.norm(x), self.p * self.training)
+        x = dropout(self.norm.norm(x), self.p, self.training)
         return x if self.project is None else self.project.linear(x)
 
 
 class Layer(nn.Module):
+    """One encoder layer: attention and `mix`, then the MLP of `up` and `down`, each with a norm."""
+
     def __init__(self, adopt: Adopt, source: nn.Module, family: Family, heads: int) -> None:
         super().__init__()
         find = source.get_submodule
@@ -124,10 +129,10 @@ class Layer(nn.Module):
     @property
     def rates(self) -> list[float]:
         """Dropout on the attention weights, after `mix`, and after `down`."""
-        return [p * self.training for p in self._rates]
+        return self._rates if self.training else [0.0, 0.0, 0.0]
 
     def forward(self, x: Tensor, attention: Any, keep: Tensor | None) -> Tensor:
-        """x is (tokens, width). With `keep`, the first tokens, only those go on after attention."""
+        """Run the layer on (tokens, width). With `keep`, only those tokens go on past attention."""
         p_attention, p_mix, p_down = self.rates
         if keep is not None and isinstance(attention, SortedAttention):
             attended = attention.of_first(x, self.qkv.weight, self.qkv.bias, self.heads)
@@ -141,26 +146,31 @@ class Layer(nn.Module):
 
 
 class Head(nn.Module):
+    """What lies between the pooled token and the last linear layer."""
+
     def __init__(self, adopt: Adopt, model: nn.Module, family: Family) -> None:
         super().__init__()
         self.dense = Affine(adopt, model.get_submodule(family.head)) if family.head else None
         self.activation = family.head_activation
-        self.p_before = _rate(model, family.head and family.dropout_before_head)
+        self.p_before = _rate(model, family.dropout_before_head) if family.head else 0.0
         self.p = _rate(model, family.head_dropout)
 
     def forward(self, x: Tensor) -> Tensor:
         if self.dense is not None:
-            x = self.activation(self.dense.linear(dropout(x, self.p_before * self.training)))
-        return dropout(x, self.p * self.training)
+            x = self.activation(self.dense.linear(dropout(x, self.p_before, self.training)))
+        return dropout(x, self.p, self.training)
 
 
 class Bert(PackedNetwork):
+    """The packed encoder for BERT, RoBERTa, XLM-R, CamemBERT, ELECTRA and DistilBERT."""
+
     families: ClassVar[dict[str, Family]] = _FAMILIES
     model_types = tuple(families)
 
     @staticmethod
     def suits(config: Any) -> bool:
-        return all((getattr(config, key, None) or want) == want for key, want in _ALLOWED.items())
+        given = {key: getattr(config, key, None) for key in _ALLOWED}
+        return all(value == _ALLOWED[key] for key, value in given.items() if value)
 
     def build_encoder(self, base: Any, at: Callable[[int], Adopt]) -> None:
         self.family = self.families[base.config.model_type]
@@ -186,5 +196,6 @@ class Bert(PackedNetwork):
 
 
 def _rate(module: nn.Module, path: str | None) -> float:
+    """The rate of the dropout at this path, or 0 without one."""
     found: Any = module.get_submodule(path) if path else None
     return found.p if found else 0.0

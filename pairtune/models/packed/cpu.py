@@ -1,10 +1,11 @@
-"""Operations with a way of their own on a CPU, where launches are free and copies are not.
+"""Operations that are done differently on a CPU, where launches are free and copies are not.
 
 Embeddings and linear layers add their gradients straight into the weight's `grad`, where autograd
 would fill a second matrix first. Dropout cuts its masks from random bits, where torch draws each
 element's fate separately. Attention here takes batches with no filler.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -19,19 +20,22 @@ _SEQUENCES_IN_GROUP = 6
 
 
 def look_up(table: Tensor, ids: Tensor, frozen_row: int | None) -> Tensor:
+    """Rows of an embedding table. `frozen_row`, the padding token's, gets no gradient."""
     if table.is_cpu:
         return _Lookup.apply(table, ids, frozen_row)
     return nn.functional.embedding(ids, table, frozen_row)
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """x is (rows, features)."""
+    """A linear layer on (rows, features)."""
     if weight.is_cpu:
         return _Linear.apply(x, weight, bias)
     return nn.functional.linear(x, weight, bias)
 
 
 class _Lookup(torch.autograd.Function):
+    """An embedding whose backward pass touches only the rows that were read."""
+
     @staticmethod
     def forward(ctx: Any, table: Tensor, ids: Tensor, frozen_row: int | None) -> Tensor:
         ctx.table, ctx.ids, ctx.frozen_row = table, ids, frozen_row
@@ -49,6 +53,8 @@ class _Lookup(torch.autograd.Function):
 
 
 class _Linear(torch.autograd.Function):
+    """A linear layer whose backward pass adds straight into the weight's `grad`."""
+
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         ctx.weight = weight
@@ -57,7 +63,8 @@ class _Linear(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Any:  # type: ignore[override]
-        (x,), (for_x, for_weight, for_bias) = ctx.saved_tensors, ctx.needs_input_grad
+        (x,) = ctx.saved_tensors
+        for_x, for_weight, for_bias = ctx.needs_input_grad
         total = ctx.weight.grad
         if for_weight and not prefers_onednn(x.dtype):
             total.addmm_(grad.T, x)
@@ -65,18 +72,20 @@ class _Linear(torch.autograd.Function):
             total.add_(_product(x.T, grad.T, None).T)
         elif for_weight:
             total.add_(_product(grad.T, x.T, None))
-        for_x = _product(grad, ctx.weight.T, None) if for_x else None
-        return for_x, None, grad.sum(0) if for_bias else None
+        grad_x = _product(grad, ctx.weight.T, None) if for_x else None
+        return grad_x, None, grad.sum(0) if for_bias else None
 
 
 def _product(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """x @ weight.T + bias, by the faster library for this CPU."""
     if prefers_onednn(x.dtype):
         return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
     return nn.functional.linear(x, weight, bias)
 
 
-def dropout(x: Tensor, p: float) -> Tensor:
-    if not p:
+def dropout(x: Tensor, p: float, training: bool = True) -> Tensor:
+    """torch's dropout, with cheaper masks on a CPU."""
+    if not p or not training:
         return x
     if not x.is_cpu:
         return nn.functional.dropout(x, p)
@@ -93,10 +102,10 @@ def add_dropped(residual: Tensor, x: Tensor, p: float) -> Tensor:
 
 
 def cpu_mask(x: Tensor, p: float) -> tuple[Tensor, float]:
-    """Ones and zeros, each from 16 random bits, and the scale that keeps the mean."""
+    """A dropout mask for x, each element from 16 random bits, and the scale that keeps the mean."""
     # Seeding from torch leaves torch's generator as the only random state.
     source = np.random.SFC64(int(torch.randint(2**62, ())))
-    bits = source.random_raw(-(-x.numel() // 4)).view(np.int16)[: x.numel()]
+    bits = source.random_raw(math.ceil(x.numel() / 4)).view(np.int16)[: x.numel()]
     dropped = min(round(p * _LEVELS), _LEVELS - 1)
     mask = torch.from_numpy((bits >= dropped - _LEVELS // 2).view(np.uint8))
     return mask.view(x.shape).to(x.dtype), _LEVELS / (_LEVELS - dropped)
@@ -104,15 +113,16 @@ def cpu_mask(x: Tensor, p: float) -> tuple[Tensor, float]:
 
 def length_groups(lengths: Tensor, most: int) -> tuple[Tensor, ...]:
     """The sequences' numbers, shortest first, in even groups of at most `most`."""
-    return lengths.argsort(stable=True).tensor_split(-(-len(lengths) // most))
+    return lengths.argsort(stable=True).tensor_split(math.ceil(len(lengths) / most))
 
 
 def joined(parts: list[Tensor]) -> Tensor:
+    """torch.cat, without the copy where there is one part."""
     return torch.cat(parts) if len(parts) > 1 else parts[0]
 
 
 class GroupedAttention:
-    """For training: pads groups of similar length, in the very layout that `bmm` wants.
+    """Attention for training on a CPU. It pads groups of similar length, in the layout of `bmm`.
 
     A slot is one head of one token in that layout: groups, then sequences, heads and positions.
     """
@@ -120,9 +130,9 @@ class GroupedAttention:
     def __init__(self, inputs: Inputs, dtype: torch.dtype, heads: int) -> None:
         offsets = inputs.offsets[: inputs.shape.sequences + 1].numpy().astype(np.int64)
         lengths, head = np.diff(offsets), np.arange(heads)[:, None]
-        groups = [g.numpy() for g in length_groups(torch.from_numpy(lengths), _SEQUENCES_IN_GROUP)]
+        groups = length_groups(torch.from_numpy(lengths), _SEQUENCES_IN_GROUP)
         sources, reals, self.biases = [], [], []
-        for group in groups:
+        for group in map(Tensor.numpy, groups):
             steps, ends = np.arange(lengths[group].max()), lengths[group, None, None]
             real = np.repeat(steps < ends, heads, axis=1)
             tokens = offsets[group, None, None] + np.minimum(steps, ends - 1)
@@ -154,7 +164,10 @@ class GroupedAttention:
 
 
 class _Grouped(torch.autograd.Function):
-    """Written out, it takes two gathers each way. Autograd would add copies between them."""
+    """`GroupedAttention` with its backward pass written out.
+
+    It takes two gathers each way, where autograd would add copies between them.
+    """
 
     @staticmethod
     def forward(ctx: Any, qkv: Tensor, layout: GroupedAttention, p: float) -> Tensor:
@@ -174,15 +187,16 @@ class _Grouped(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Any:  # type: ignore[override]
-        (padded, *saved), layout, size = ctx.saved_tensors, ctx.layout, ctx.shape[-1]
+        padded, *saved = ctx.saved_tensors
+        layout, size = ctx.layout, ctx.shape[-1]
         above = grad.reshape(-1, size).index_select(0, layout.source)
         above.index_fill_(0, layout.padding, 0)
-        grads, both = torch.empty_like(padded), ctx.gain * size**-0.5
+        grads, score_gain = torch.empty_like(padded), ctx.gain * size**-0.5
         groups = zip(layout.groups(*padded, above, *grads), saved[::2], saved[1::2], strict=True)
-        for (_, q, k, v, pull, grad_q, grad_k, grad_v), weights, kept in groups:
-            grad_v.baddbmm_(kept.mT, pull, beta=0, alpha=ctx.gain)
-            slope = torch.bmm(pull, v.mT).mul_(kept)
-            slope.addcmul_(weights, slope.sum(-1, keepdim=True), value=-1)
-            grad_q.baddbmm_(slope, k, beta=0, alpha=both)
-            grad_k.baddbmm_(slope.mT, q, beta=0, alpha=both)
+        for (_, q, k, v, grad_out, grad_q, grad_k, grad_v), weights, kept in groups:
+            grad_v.baddbmm_(kept.mT, grad_out, beta=0, alpha=ctx.gain)
+            grad_scores = torch.bmm(grad_out, v.mT).mul_(kept)
+            grad_scores.addcmul_(weights, grad_scores.sum(-1, keepdim=True), value=-1)
+            grad_q.baddbmm_(grad_scores, k, beta=0, alpha=score_gain)
+            grad_k.baddbmm_(grad_scores.mT, q, beta=0, alpha=score_gain)
         return grads.view(-1, size).index_select(0, layout.qkv_slot).view(ctx.shape), None, None

@@ -24,6 +24,9 @@ from pairtune.models.packed.encoder import Adopt, Affine
 from pairtune.models.packed.inference import SortedAttention
 
 _SEQUENCES_IN_GROUP = 8
+# fp16 ends at 65,504, and mDeBERTa's last layer has scores of 17,000 before any fine-tuning. So in
+# fp16 they are computed this much smaller. A power of two changes no digit.
+_FP16_HEADROOM = 8
 _FAMILY = Family(
     "pooler.dense",
     nn.functional.gelu,
@@ -34,12 +37,14 @@ _FAMILY = Family(
 
 
 class Deberta(Bert):
+    """The packed encoder for DeBERTa-v3 and mDeBERTa."""
+
     families = {"deberta-v2": _FAMILY}
     model_types = tuple(families)
 
     @staticmethod
     def suits(config: Any) -> bool:
-        """transformers has one type for both versions, with many switches."""
+        # transformers has one type for versions 2 and 3, with many switches.
         width, setting = config.hidden_size, partial(getattr, config)
         head_size = width // config.num_attention_heads
         return (
@@ -78,13 +83,11 @@ class Deberta(Bert):
 
     def attentions(self, inputs: Inputs) -> list[Any]:
         if self._tables:
-            plain, rows = (
-                SortedAttention(inputs, self.heads),
-                self.distances.rows_for(inputs.shape.longest),
-            )
+            plain = SortedAttention(inputs, self.heads)
+            rows = self.distances.rows_for(inputs.shape.longest)
             scale = (3 * self.width // self.heads) ** -0.5
             adders = (partial(_add_relative, table, rows) for table in self._tables)
-            return [partial(plain, scale=scale, more=each) for each in adders]
+            return [partial(plain, scale=scale, add_scores=each) for each in adders]
         attention: Any = RelativeAttention(inputs, self.distances)
         return [partial(attention, project=layer.qkv) for layer in self.layers]
 
@@ -93,7 +96,7 @@ class Deberta(Bert):
 
 
 class Distances(nn.Module):
-    """The table that all layers share. Far distances share its rows."""
+    """The embeddings of distances, which all layers share. Far distances share rows."""
 
     rows: Tensor
     """The row of each distance, from -reach to reach. Beyond that they stay the same."""
@@ -118,12 +121,13 @@ class Distances(nn.Module):
         return self.norm.norm(self.table[first : last + 1]), self.rows_for(longest) - first
 
     def rows_for(self, longest: int) -> Tensor:
+        """The table's row for each distance from -longest to longest."""
         distances = torch.arange(-longest, longest + 1, device=self.rows.device)
         return self.rows[distances.clamp(-self.reach, self.reach) + self.reach]
 
 
 def _buckets(reach: int, count: int) -> Tensor:
-    """Of the distances from 0 to `reach`: their own up to half of `count`, then a logarithm's."""
+    """The bucket of each distance from 0 to `reach`: its own up to count / 2, then logarithmic."""
     distances, half = torch.arange(reach + 1), count // 2
     if count <= 0:
         return distances
@@ -132,17 +136,18 @@ def _buckets(reach: int, count: int) -> Tensor:
 
 
 class RelativeAttention:
-    """Called as those of attention.py are, and with the layer's projection."""
+    """DeBERTa's attention. It is called as those of attention.py are, plus the layer's `qkv`."""
 
     def __init__(self, inputs: Inputs, distances: Distances) -> None:
         self.longest = inputs.shape.longest
         self.table, self.rows = distances(self.longest)
-        self.p_table = distances.p * distances.training
+        self.p_table = distances.p if distances.training else 0.0
         group_size = _SEQUENCES_IN_GROUP if inputs.ids.is_cpu else None
         self.padding = Padding(inputs, self.table.dtype, group_size)
 
     def __call__(self, qkv: Tensor, p: float, project: Affine) -> Tensor:
-        scale = (3 * qkv.shape[-1]) ** -0.5
+        headroom = _FP16_HEADROOM if qkv.dtype == torch.float16 else 1
+        scale = (3 * qkv.shape[-1]) ** -0.5 / headroom
         table = project.linear(dropout(self.table, self.p_table)).view(-1, *qkv.shape[1:])
         queries, keys, _ = table.index_select(0, self.rows).unbind(1)
         queries, keys = queries * scale, keys.flip(0)
@@ -154,6 +159,9 @@ class RelativeAttention:
             scores = q @ k.mT + bias[:, None]
             scores += _by_offset(q, keys[near].transpose(0, 1))
             scores += _by_offset(k, queries[near].transpose(0, 1)).mT
+            if headroom != 1:
+                # With the top score at 0, all that can overflow has no weight anyway.
+                scores.sub_(scores.detach().amax(-1, keepdim=True)).mul_(headroom)
             attended.append((dropout(scores.softmax(-1), p) @ v).permute(1, 2, 0, 3))
         return self.padding.unpad(attended)
 
@@ -161,13 +169,14 @@ class RelativeAttention:
 def _add_relative(
     table: Tensor, rows: Tensor, scores: Tensor, q: Tensor, k: Tensor, scale: float
 ) -> None:
+    """Add the two terms that depend on distance to `SortedAttention`'s scores."""
     queries, keys = table[0].index_select(1, rows[:-1]), table[1].index_select(1, rows[1:].flip(0))
     scores.add_(_by_offset(q, keys.to(q.dtype)), alpha=scale)
     scores.add_(_by_offset(k, queries.to(q.dtype)).mT, alpha=scale)
 
 
 def _by_offset(x: Tensor, table: Tensor) -> Tensor:
-    """result[h, s, i, j] = x[h, s, i] . table[h, length + j - i]
+    """Scores by distance: result[h, s, i, j] = x[h, s, i] . table[h, length + j - i]
 
     x:     (heads, sequences, length, head_dim)
     table: (heads, 2 * length, head_dim)

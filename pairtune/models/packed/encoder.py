@@ -20,9 +20,8 @@ from pairtune.models.network import Inputs, LastLayer, Network, Weight, mean_poo
 from pairtune.models.packed.attention import choose_attention
 from pairtune.models.packed.cpu import linear
 from pairtune.models.packed.inference import Kernel, float_kernel
-from pairtune.models.packed.int8 import Fitting
-from pairtune.models.stock import base_of, last_linear
-from pairtune.utils.log import logger
+from pairtune.models.packed.int8 import Calibrator
+from pairtune.models.parts import base_of, last_linear
 
 # Makes one parameter of the given transformers tensors, joined along their first axis.
 Adopt = Callable[..., nn.Parameter]
@@ -40,9 +39,10 @@ class Affine(nn.Module):
         self.bias: Any = None if modules[0].bias is None else adopt(*(m.bias for m in modules))
         self.eps: float = getattr(modules[0], "eps", 0.0)
         self.kernel: Kernel | None = None
-        """Set while the network is frozen."""
+        """A faster way to run the linear layer on a CPU, set while the network is frozen."""
 
     def linear(self, x: Tensor, gelu: bool = False) -> Tensor:
+        """Apply it as a linear layer to (rows, features), and then GELU if asked."""
         if self.kernel is not None:
             return self.kernel(x, gelu)
         y = linear(x, self.weight, self.bias)
@@ -51,24 +51,27 @@ class Affine(nn.Module):
         return nn.functional.gelu(y) if y.requires_grad else torch.ops.aten.gelu_(y)
 
     def norm(self, x: Tensor) -> Tensor:
-        """x may be float32 at any precision. The result has the weight's type."""
-        parts: Any = [x, self.weight, self.bias]
+        """Apply it as a layer norm. x may be float32; the result has the weight's type."""
+        weight: Tensor = self.weight
+        bias = self.bias
         # On a CPU, torch would sum the weight's gradient in 16 bits, and lose much of it.
         if x.dtype != self.weight.dtype or (x.is_cpu and x.requires_grad):
-            parts = [part if part is None else part.float() for part in parts]
-        normal = layer_norm(parts[0], self.weight.shape, parts[1], parts[2], self.eps)
-        return normal.to(self.weight.dtype)
+            x, weight = x.float(), weight.float()
+            bias = None if bias is None else bias.float()
+        return layer_norm(x, weight.shape, weight, bias, self.eps).to(self.weight.dtype)
 
 
 class PackedNetwork(Network):
-    """Built in float32 on the CPU, where it shares memory with the model and leaves it as it is.
+    """An encoder that runs a batch as one flat run of tokens, with no padding.
 
-    An architecture is a subclass in a file of this folder. Pooling and the last layer are done
-    for it, and so are a bi-encoder's head and the comparison with the stock model at start-up.
+    It is built in float32 on the CPU, where it shares memory with transformers' model and leaves
+    that as it is. An architecture is a subclass in a file of this folder. Pooling and the last
+    layer are done for it, and so are a bi-encoder's head and the check at start-up.
     """
 
+    packed = True
     model_types: ClassVar[tuple[str, ...]]
-    """As in transformers' configs."""
+    """The values of a transformers config's `model_type` that it implements."""
     embeddings: nn.Module
     """Inputs -> (tokens, width)."""
     layers: nn.ModuleList
@@ -87,10 +90,13 @@ class PackedNetwork(Network):
         self.weights = []
         self.dtype, self.width = torch.float32, model.config.hidden_size
         self.heads: int = model.config.num_attention_heads
-        self.pools_mean = bi = isinstance(model, BiEncoder)
-        """Otherwise the head reads each sequence's first token."""
+        is_bi_encoder = isinstance(model, BiEncoder)
+        self.pools_mean = is_bi_encoder
+        """Whether the head reads the mean of a sequence's tokens, and not its first token."""
         self.flash = False
+        """Whether it uses flash attention."""
         self.fused: Any = None
+        """The `FusedLayers` that run its layers, if any."""
 
         def at(depth: int) -> Adopt:
             def adopt(*parts: Tensor) -> nn.Parameter:
@@ -103,10 +109,10 @@ class PackedNetwork(Network):
 
         self.build_encoder(base_of(model), at)
         top, last = at(len(self.layers) + 1), last_linear(model)
-        if not bi:
+        if not is_bi_encoder:
             self.build_head(model, top)
         self.last = LastLayer(top(last.weight), top(last.bias))
-        if bi:
+        if is_bi_encoder:
             self.pair_head = head = deepcopy(last)
             head.weight, head.bias = self.last.weight, self.last.bias
 
@@ -124,7 +130,7 @@ class PackedNetwork(Network):
         """Set `head`, for sequences or, if `per_token`, for tokens."""
 
     def attentions(self, inputs: Inputs) -> list[Any]:
-        """One for each layer, called as those in attention.py are."""
+        """Each layer's attention for this batch, to be called as those in attention.py are."""
         return [choose_attention(inputs, self.dtype, self.heads, self.flash)] * len(self.layers)
 
     def states(self, inputs: Inputs, keep: Tensor | None = None) -> Tensor:
@@ -166,20 +172,22 @@ class PackedNetwork(Network):
             layer.kernel = None
 
     @torch.no_grad()
-    def quantize(self, trial: Inputs, half: torch.dtype) -> None:
+    def quantize(self, trial: Inputs, float_dtype: torch.dtype) -> None:
         """Freeze a float32 network in 8 bits, but for layers that this batch shows to suffer."""
         self.freeze()
         layers = self._linear_layers()
-        fittings = [Fitting(layer, role, half) for role, layer in layers]
-        for (_, layer), fitting in zip(layers, fittings, strict=True):
-            layer.kernel = fitting
+        calibrators = [Calibrator(layer, role, float_dtype) for role, layer in layers]
+        for (_, layer), calibrator in zip(layers, calibrators, strict=True):
+            layer.kernel = calibrator
         self.states(trial)
-        for (_, layer), fitting in zip(layers, fittings, strict=True):
-            layer.kernel = fitting.kernel
+        for (_, layer), calibrator in zip(layers, calibrators, strict=True):
+            layer.kernel = calibrator.kernel
 
     def _linear_layers(self) -> list[tuple[str, Affine]]:
+        """The encoder layers' linear layers, each with its name in its layer."""
         parts = (each for layer in self.layers for each in layer.named_children())
-        return [(n, part) for n, part in parts if isinstance(part, Affine) and part.weight.ndim > 1]
+        affine = [(name, part) for name, part in parts if isinstance(part, Affine)]
+        return [(name, part) for name, part in affine if part.weight.ndim > 1]
 
     def graph_shape(self, lengths: np.ndarray, limit: int) -> Shape:
         longest = limit if self.flash else round_length(int(lengths.max()), limit)
@@ -196,16 +204,18 @@ class PackedNetwork(Network):
         finally:
             if self.fused:
                 self.fused.finish()
-        found: Any = [(p.grad, g) for p, g in zip(trained, grads, strict=True) if g is not None]
-        torch._foreach_add_(*zip(*found, strict=True))
+        used = [number for number, grad in enumerate(grads) if grad is not None]
+        totals: Any = [trained[number].grad for number in used]
+        torch._foreach_add_(totals, [grads[number] for number in used])
 
-    def simplify(self, reason: str) -> bool:
-        if not self.flash:
-            return False
-        what = "the fused kernels" if self.fused else "flash attention"
-        logger.info(f"Going on without {what}: {reason}")
-        self.flash, self.fused = bool(self.fused), None
-        return True
+    def drop_fast_path(self) -> str | None:
+        if self.fused:
+            self.fused = None
+            return "the fused kernels"
+        if self.flash:
+            self.flash = False
+            return "flash attention"
+        return None
 
     def describe(self) -> dict[str, str]:
         attention = "flash" if self.flash else "padded"
@@ -217,7 +227,7 @@ class PackedNetwork(Network):
 
 
 def architecture_of(config: Any) -> type[PackedNetwork] | None:
-    """None if the model needs the stock implementation."""
+    """The packed encoder for a model with this config, or None if it must run padded."""
     for module in pkgutil.iter_modules(packed.__path__):
         if module.name not in _NEED_TRITON:
             import_module(f"{packed.__name__}.{module.name}")

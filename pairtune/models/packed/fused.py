@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import gelu
+from torch.nn.functional import gelu, layer_norm
 from triton import cdiv, next_power_of_2
 
 from pairtune.models.devices import side_stream
@@ -23,6 +23,8 @@ _PRODUCTS_IN_FLIGHT = 4
 
 
 class FusedLayers:
+    """Runs BERT's layers with Triton's kernels, in place of their own `forward`."""
+
     def __init__(self) -> None:
         self._in_flight: deque[tuple[torch.cuda.Event, Tensor, Tensor]] = deque()
 
@@ -31,20 +33,36 @@ class FusedLayers:
         attended = attention.attend(q, k, v, layer.rates[0])
         if keep is not None:
             x, attended = x.index_select(0, keep), attended.index_select(0, keep)
-        vectors = (
-            *(layer.mix.bias, layer.mix_norm.weight, layer.mix_norm.bias),
-            *(layer.down.bias, layer.down_norm.weight, layer.down_norm.bias),
-            layer.up.bias,
-        )
+        # Autograd hands these their gradients. The weight matrices get theirs directly.
+        mix_vectors = layer.mix.bias, layer.mix_norm.weight, layer.mix_norm.bias
+        down_vectors = layer.down.bias, layer.down_norm.weight, layer.down_norm.bias
+        vectors = *mix_vectors, *down_vectors, layer.up.bias
         return _AfterAttention.apply(self, layer, x, attended, *vectors)
 
+    @staticmethod
+    def dropout_trial(layer: Layer) -> list[tuple[Tensor, Tensor]]:
+        """The results of the kernels that apply dropout, each beside plain torch's."""
+        norm, p = layer.mix_norm, 0.25
+        x, residual, grad = torch.randn(3, 19, len(norm.weight)).to(norm.weight)
+        out, *saved = _add_norm(x.clone(), residual, norm, p)
+        sums = x.new_zeros(3 * x.shape[1], dtype=torch.float32)
+        grads = _add_norm_backward(grad, saved, norm, p, sums)
+
+        _, mask, _ = saved
+        residual, x = (each.detach().float().requires_grad_() for each in (residual, x))
+        total = residual + x * mask / (1 - p)
+        plain = layer_norm(total, x.shape[1:], norm.weight.float(), norm.bias.float(), norm.eps)
+        plain_grads = torch.autograd.grad(plain, (residual, x), grad.float())
+        return [(out, plain), *zip(grads, plain_grads, strict=True)]
+
     def add_weight_gradient(self, linear: Affine, grad: Tensor, x: Tensor) -> None:
+        """Add to a linear layer's weight gradient, given its input and its output's gradient."""
         total: Any = linear.weight.grad
         if not grad.is_cuda:
             total.addmm_(grad.T, x)
             return
         stream = side_stream(grad.device, "weight gradients")
-        stream.wait_stream(torch.cuda.current_stream())
+        stream.wait_stream(torch.cuda.current_stream(grad.device))
         with torch.cuda.stream(stream):
             total.addmm_(grad.T, x)
         # Holding the operands keeps their memory from being reused while the product runs.
@@ -52,13 +70,17 @@ class FusedLayers:
         self.finish(leave=_PRODUCTS_IN_FLIGHT)
 
     def finish(self, leave: int = 0) -> None:
-        """Make the current stream wait for the products."""
+        """Make the current stream wait for all products but the latest `leave`."""
         while len(self._in_flight) > leave:
-            torch.cuda.current_stream().wait_event(self._in_flight.popleft()[0])
+            done, grad, _ = self._in_flight.popleft()
+            torch.cuda.current_stream(grad.device).wait_event(done)
 
 
 class _Project(torch.autograd.Function):
-    """x -> (x, q, k, v). Passing x through lets one product add the residual's gradient."""
+    """A layer's joined projection: x -> (x, q, k, v).
+
+    Passing x through lets one product add the residual's gradient.
+    """
 
     @staticmethod
     def forward(ctx: Any, fused: FusedLayers, layer: Layer, x: Tensor, _: Tensor) -> Any:
@@ -72,15 +94,18 @@ class _Project(torch.autograd.Function):
         rows, width = x.shape
         joined = x.new_empty(rows, 3 * width)
         sums = x.new_zeros(3 * width, dtype=torch.float32)
-        kernels.join_three[(*_tiles(x), 3)](
-            *(grad.contiguous() for grad in grads),
-            *(joined, sums, rows, width, _TILE_COLUMNS, _TILE_ROWS),
+        q, k, v = (grad.contiguous() for grad in grads)
+        grid = (*_tiles(x), 3)
+        kernels.launch(
+            kernels.join_three, grid, q=q, k=k, v=v, out=joined, sums=sums, **_tile_sizes(x)
         )
         ctx.fused.add_weight_gradient(ctx.layer.qkv, joined, x)
         return None, None, grad_x.addmm_(joined, ctx.layer.qkv.weight), sums.to(x.dtype)
 
 
 class _AfterAttention(torch.autograd.Function):
+    """The rest of a layer: mix, add and norm, then the MLP, add and norm."""
+
     @staticmethod
     def forward(
         ctx: Any, fused: FusedLayers, layer: Layer, x: Tensor, attended: Tensor, *_: Tensor
@@ -99,33 +124,49 @@ class _AfterAttention(torch.autograd.Function):
         attended, middle, wide, active, *saved = ctx.saved_tensors
         sizes = [grad.shape[1]] * 6 + [wide.shape[1]]
         sums = grad.new_zeros(sum(sizes), dtype=torch.float32)
-        parts = sums.split(sizes)
+        mix_sums, down_sums, up_sums = sums.split([3 * sizes[0], 3 * sizes[0], sizes[-1]])
 
         grad_middle, grad = _add_norm_backward(
-            grad.contiguous(), saved[3:], layer.down_norm, ctx.rates[1], parts[3]
+            grad.contiguous(), saved[3:], layer.down_norm, ctx.rates[1], down_sums
         )
         fused.add_weight_gradient(layer.down, grad, active)
         grad = grad @ layer.down.weight
-        kernels.gelu_backward[_tiles(wide)](
-            grad, wide, parts[6], *wide.shape, _TILE_COLUMNS, _TILE_ROWS
+        kernels.launch(
+            kernels.gelu_backward,
+            _tiles(wide),
+            grad=grad,
+            x=wide,
+            sums=up_sums,
+            **_tile_sizes(wide),
         )
         fused.add_weight_gradient(layer.up, grad, middle)
+        grad_middle.addmm_(grad, layer.up.weight)
         grad_x, grad = _add_norm_backward(
-            grad_middle.addmm_(grad, layer.up.weight),
-            *(saved[:3], layer.mix_norm, ctx.rates[0], parts[0]),
+            grad_middle, saved[:3], layer.mix_norm, ctx.rates[0], mix_sums
         )
         fused.add_weight_gradient(layer.mix, grad, attended)
         return None, None, grad_x, grad @ layer.mix.weight, *sums.to(grad.dtype).split(sizes)
 
 
 def _add_norm(x: Tensor, residual: Tensor, norm: Affine, p: float) -> Any:
-    """norm(residual + dropout(x)), then what its backward pass needs."""
+    """norm(residual + dropout(x)), followed by the tensors that its backward pass needs."""
     rows, width = x.shape
     mask = torch.empty_like(x, dtype=torch.uint8).bernoulli_(1 - p) if p else None
     out, stats = torch.empty_like(x), x.new_empty(rows, 2, dtype=torch.float32)
-    kernels.add_norm[(rows,)](
-        *(x, residual, mask, norm.weight, norm.bias, out, stats),
-        *(1 / (1 - p), norm.eps, width, next_power_of_2(width)),
+    kernels.launch(
+        kernels.add_norm,
+        (rows,),
+        x=x,
+        residual=residual,
+        mask=mask,
+        weight=norm.weight,
+        bias=norm.bias,
+        out=out,
+        stats=stats,
+        scale=1 / (1 - p),
+        eps=norm.eps,
+        WIDTH=width,
+        BLOCK=next_power_of_2(width),
     )
     return out, x, mask, stats
 
@@ -133,17 +174,39 @@ def _add_norm(x: Tensor, residual: Tensor, norm: Affine, p: float) -> Any:
 def _add_norm_backward(
     grad: Tensor, saved: list[Tensor], norm: Affine, p: float, sums: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """The gradients of the residual and of x. Three vectors' gradients go to sums and after."""
+    """The gradients of the residual and of x.
+
+    Those of x's bias, the norm's weight and the norm's bias are added to `sums`, (3 * width,).
+    """
     total, mask, stats = saved
     rows, width = grad.shape
     grad_residual, grad_x = torch.empty_like(grad), torch.empty_like(grad)
-    kernels.add_norm_backward[(cdiv(rows, _NORM_ROWS),)](
-        *(grad, total, mask, norm.weight, stats, grad_residual, grad_x, sums),
-        *(1 / (1 - p), rows, width, next_power_of_2(width), _NORM_ROWS),
+    kernels.launch(
+        kernels.add_norm_backward,
+        (cdiv(rows, _NORM_ROWS),),
+        grad=grad,
+        total=total,
+        mask=mask,
+        weight=norm.weight,
+        stats=stats,
+        grad_residual=grad_residual,
+        grad_x=grad_x,
+        sums=sums,
+        scale=1 / (1 - p),
+        rows=rows,
+        WIDTH=width,
+        BLOCK=next_power_of_2(width),
+        ROWS=_NORM_ROWS,
         num_warps=_NORM_WARPS,
     )
     return grad_residual, grad_x
 
 
 def _tiles(x: Tensor) -> tuple[int, int]:
+    """The grid of tiles that covers a matrix."""
     return cdiv(x.shape[0], _TILE_ROWS), cdiv(x.shape[1], _TILE_COLUMNS)
+
+
+def _tile_sizes(x: Tensor) -> dict[str, int]:
+    """The arguments that tell a kernel of x's shape and of its tiles'."""
+    return {"rows": x.shape[0], "WIDTH": x.shape[1], "BLOCK": _TILE_COLUMNS, "ROWS": _TILE_ROWS}

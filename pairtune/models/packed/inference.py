@@ -37,9 +37,9 @@ def float_kernel(weight: Tensor, bias: Tensor | None) -> Kernel | None:
 
 
 class SortedAttention:
-    """Pads a batch to its longest sequence, which costs little since they are all about as long.
+    """Attention for scoring on a CPU: called as those of attention.py are, but with no dropout.
 
-    It is called as those of attention.py are, but has no dropout and no gradient.
+    It pads a batch to its longest sequence, which costs little since all are about as long.
     """
 
     def __init__(self, inputs: Inputs, heads: int) -> None:
@@ -58,26 +58,29 @@ class SortedAttention:
         self._back = torch.from_numpy((slots + grid.size * np.arange(heads)).ravel())
 
     def __call__(
-        self, qkv: Tensor, p: float = 0, scale: float | None = None, more: Any = None
+        self, qkv: Tensor, p: float = 0, scale: float | None = None, add_scores: Any = None
     ) -> Tensor:
-        """`more(scores, q, k)` may add to the scores; all are (heads, sequences, longest, n)."""
+        """`add_scores(scores, q, k, scale)` may add terms; tensors are (heads, sequences, ...)."""
         tokens, _, heads, size = qkv.shape
         padded = qkv.view(-1, size).index_select(0, self._there)
         q, k, v = padded.view(3, heads, -1, self.longest, size)
-        if self.longest > _LONGEST_WRITTEN_OUT and more is None:
+        if self.longest > _LONGEST_WRITTEN_OUT and add_scores is None:
             out = scaled_dot_product_attention(q, k, v, self._bias[None].to(q.dtype))
         else:
-            out = self._attend(q, k, v, (scale or size**-0.5) / math.log(2), more)
+            out = self._attend(q, k, v, (scale or size**-0.5) / math.log(2), add_scores)
         return out.reshape(-1, size).index_select(0, self._back).view(tokens, -1)
 
-    def _attend(self, q: Tensor, k: Tensor, v: Tensor, scale: float, more: Any) -> Tensor:
-        """torch's softmax over short rows takes several times as long as both products. Here the
-        scores are raised to powers as they are, and shifted only if that leaves the safe range."""
+    def _attend(self, q: Tensor, k: Tensor, v: Tensor, scale: float, add_scores: Any) -> Tensor:
+        """softmax(q k) v, where `scale` is for powers of two.
+
+        torch's softmax over short rows takes several times as long as both products. Here the
+        scores are raised to powers as they are, and shifted only if that leaves the safe range.
+        """
         for shifted in (False, True):
             scores = q.new_empty(*q.shape[:3], self.longest)
             scores.flatten(0, 1).baddbmm_(q.flatten(0, 1), k.flatten(0, 1).mT, beta=0, alpha=scale)
-            if more is not None:
-                more(scores, q, k, scale)
+            if add_scores is not None:
+                add_scores(scores, q, k, scale)
             if self._shortest < self.longest:
                 tail = slice(self._shortest, None)
                 scores[..., tail] += self._bias[..., tail].to(scores.dtype)

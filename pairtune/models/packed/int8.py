@@ -15,15 +15,19 @@ from pairtune.models.packed.inference import Kernel, float_kernel
 from pairtune.utils.errors import PairtuneError
 
 _HEADROOM = 1.2
-"""Over the trial's largest value, where the scale is fixed."""
+"""Where the scale is fixed, the room that is left above the trial's largest value."""
 _MOST_ERROR = 0.08
-"""Of a layer's output on the trial, relative to how that output varies between tokens."""
+"""The error that a layer may have on the trial, relative to how its output varies by token."""
 _ZERO = 128
+"""The unsigned byte that stands for 0."""
 
 
 class Int8:
-    """After a norm, tokens are of one size and share a fixed scale, which lets oneDNN add the bias
-    and GELU as it goes. Elsewhere each token is scaled by its own largest value."""
+    """A linear layer with 8-bit weights and inputs.
+
+    After a norm, tokens are of one size and share a `fixed` scale, which lets oneDNN add the bias
+    and GELU as it goes. Elsewhere each token is scaled by its own largest value.
+    """
 
     def __init__(
         self, weight: Tensor, bias: Tensor | None, trial: Tensor, fixed: bool, dtype: torch.dtype
@@ -31,11 +35,10 @@ class Int8:
         """`dtype` is that of the outputs."""
         self._dtype, self._fixed = dtype, fixed
         self._bias = weight.new_zeros(len(weight)) if bias is None else bias
-        reach, heft = trial.abs().amax(0), weight.abs().amax(0)
-        reach, heft = (each.clamp(min=each.median().item() + 1e-9) for each in (reach, heft))
-        self._gains = (heft / reach).sqrt()
+        input_peaks, weight_peaks = _channel_peaks(trial), _channel_peaks(weight)
+        self._gains = (weight_peaks / input_peaks).sqrt()
         if fixed:
-            self._gains *= 127 / (_HEADROOM * (reach * self._gains).max())
+            self._gains *= 127 / (_HEADROOM * (input_peaks * self._gains).max())
         weight = weight / self._gains
         self._scales = weight.abs().amax(1).clamp(min=1e-30) / _largest_weight()
         whole = weight.div_(self._scales[:, None]).round_().to(torch.int8)
@@ -61,32 +64,48 @@ class Int8:
         )
 
 
-class Fitting:
-    """Stands in for a layer during the trial, and then has the `kernel` that suits it."""
+class Calibrator:
+    """Stands in for a linear layer during the trial batch, and then has the `kernel` for it."""
 
-    def __init__(self, layer: Any, role: str, half: torch.dtype) -> None:
-        """`half` is bfloat16 where that is fast, and else float32."""
-        self._layer, self._role, self._half = layer, role, half
+    def __init__(self, layer: Any, role: str, float_dtype: torch.dtype) -> None:
+        """`role` is the layer's name, such as "qkv". `float_dtype` is the faster float type."""
+        self._layer, self._role, self._float_dtype = layer, role, float_dtype
         self.kernel: Kernel | None = None
 
     def __call__(self, x: Tensor, gelu: bool) -> Tensor:
         weight, bias = self._layer.weight, self._layer.bias
         exact = torch.nn.functional.linear(x, weight, bias)
-        dtype = self._half if self._role == "qkv" else torch.float32
-        self.kernel = Int8(weight, bias, x, self._role in ("qkv", "up"), dtype)
+        dtype = self._float_dtype if self._role == "qkv" else torch.float32
+        follows_norm = self._role in ("qkv", "up")
+        self.kernel = Int8(weight, bias, x, follows_norm, dtype)
         gaps = (self.kernel(x, False) - exact).norm(dim=1)
         error = gaps.mean() / (exact - exact.median(0).values).norm(dim=1).median()
         if not error <= _MOST_ERROR:
-            wide = float_kernel(
-                weight.to(self._half), bias if bias is None else bias.to(self._half)
-            )
-            self.kernel = wide and (lambda x, gelu: wide(x, gelu).to(dtype))
+            self.kernel = self._float_kernel(dtype)
         return torch.nn.functional.gelu(exact) if gelu else exact
+
+    def _float_kernel(self, dtype: torch.dtype) -> Kernel | None:
+        """The layer in floats, with outputs of this type."""
+        weight, bias = self._layer.weight, self._layer.bias
+        bias = None if bias is None else bias.to(self._float_dtype)
+        kernel = float_kernel(weight.to(self._float_dtype), bias)
+        if kernel is None:
+            return None
+        return lambda x, gelu: kernel(x, gelu).to(dtype)
+
+
+def _channel_peaks(matrix: Tensor) -> Tensor:
+    """Each column's largest size, raised to that of the median column."""
+    peaks = matrix.abs().amax(0)
+    return peaks.clamp(min=peaks.median().item() + 1e-9)
 
 
 @cache
 def _largest_weight() -> int:
-    """Without VNNI, pairs of products are added in 16 bits, so weights may have only 7."""
+    """The largest integer that a weight may be.
+
+    Without VNNI, pairs of products are added in 16 bits, so weights may have only 7.
+    """
     ops, size = torch.ops.onednn, 64
     try:
         weight = ops.qlinear_prepack(torch.full((size, size), 127, dtype=torch.int8), None)

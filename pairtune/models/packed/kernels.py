@@ -4,8 +4,26 @@ The layer kernels' twin is `Layer.forward` with autograd, and `adamw`'s is torch
 A kernel that takes `sums` adds its column sums to that float32 buffer.
 """
 
+from typing import Any
+
 import triton
 import triton.language as tl
+
+from pairtune.models.devices import current_device
+from pairtune.models.faults import KernelFailed, brief
+
+
+def launch(kernel: Any, grid: tuple[int, ...], **arguments: Any) -> None:
+    """Run a kernel on the GPU that holds its first argument, compiling it if need be.
+
+    Triton itself launches on the thread's current GPU, which in a new thread is the first.
+    """
+    device = next(iter(arguments.values())).device
+    try:
+        with current_device(device):
+            kernel[grid](**arguments)
+    except Exception as error:
+        raise KernelFailed(brief(error)) from error
 
 
 @triton.jit
@@ -22,7 +40,7 @@ def add_norm(
     WIDTH: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    """out = norm(residual + dropout(x)), a row a program. x is overwritten with that sum."""
+    """out = norm(residual + dropout(x)), one row a program. x is overwritten with that sum."""
     row = tl.program_id(0).to(tl.int64)
     column = tl.arange(0, BLOCK)
     inside = column < WIDTH
@@ -58,7 +76,10 @@ def add_norm_backward(
     BLOCK: tl.constexpr,
     ROWS: tl.constexpr,
 ) -> None:
-    """sums is (3, WIDTH): the gradients of x's bias, of the norm's weight and of its bias."""
+    """The backward pass of `add_norm`, ROWS rows a program.
+
+    sums is (3, WIDTH): the gradients of x's bias, of the norm's weight and of its bias.
+    """
     row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
     column = tl.arange(0, BLOCK)
     wanted = column < WIDTH

@@ -21,7 +21,10 @@ _OUT_OF_SIGHT = -30_000.0
 
 
 class ModernBert(PackedNetwork):
-    """The residual stream stays float32, as under autocast: it grows into the thousands."""
+    """The packed encoder for ModernBERT.
+
+    Its residual stream stays float32, as under autocast, because it grows into the thousands.
+    """
 
     model_types = ("modernbert",)
 
@@ -47,10 +50,10 @@ class ModernBert(PackedNetwork):
         padding = Padding(inputs, self.dtype, _SEQUENCES_IN_GROUP if inputs.ids.is_cpu else None)
         kinds: list[Any] = [(layer.theta, layer.reach) for layer in self.layers]
         size = self.width // self.heads
-        made = {
-            (theta, reach): partial(_attend, padding, _turns(inputs.positions, theta, size), reach)
-            for theta, reach in dict.fromkeys(kinds)
-        }
+        made = {}
+        for theta, reach in dict.fromkeys(kinds):
+            rotations = _rotations(inputs.positions, theta, size)
+            made[theta, reach] = partial(_attend, padding, rotations, reach)
         return [made[kind] for kind in kinds]
 
     def states(self, inputs: Inputs, keep: Tensor | None = None) -> Tensor:
@@ -58,6 +61,8 @@ class ModernBert(PackedNetwork):
 
 
 class Embeddings(nn.Module):
+    """Word embeddings, normed. Positions come later, as rotations."""
+
     def __init__(self, adopt: Adopt, source: Any) -> None:
         super().__init__()
         self.words, self.norm = adopt(source.tok_embeddings.weight), Affine(adopt, source.norm)
@@ -65,10 +70,12 @@ class Embeddings(nn.Module):
 
     def forward(self, inputs: Inputs) -> Tensor:
         x = self.norm.norm(look_up(self.words, inputs.ids, self.pad))
-        return dropout(x, self.p * self.training).float()
+        return dropout(x, self.p, self.training).float()
 
 
 class Layer(nn.Module):
+    """One encoder layer: attention, then a gated MLP, each after a norm."""
+
     def __init__(self, adopt: Adopt, source: Any, config: Any, kind: str) -> None:
         super().__init__()
         first = not hasattr(source.attn_norm, "weight")
@@ -76,36 +83,36 @@ class Layer(nn.Module):
         self.qkv, self.mix = Affine(adopt, source.attn.Wqkv), Affine(adopt, source.attn.Wo)
         self.up_norm = Affine(adopt, source.mlp_norm)
         self.up, self.down = Affine(adopt, source.mlp.Wi), Affine(adopt, source.mlp.Wo)
-        self.heads, self.theta = (
-            config.num_attention_heads,
-            config.rope_parameters[kind]["rope_theta"],
-        )
+        self.heads = config.num_attention_heads
+        self.theta = config.rope_parameters[kind]["rope_theta"]
         self.reach = config.local_attention // 2 if kind == "sliding_attention" else None
         """How many tokens to either side a token sees."""
         self.p_attention, self.p_mlp = config.attention_dropout, config.mlp_dropout
 
     def forward(self, x: Tensor, attention: Any, keep: Tensor | None) -> Tensor:
-        p = self.p_attention * self.training
+        p = self.p_attention if self.training else 0.0
         normal = x.to(self.qkv.weight.dtype) if self.qkv_norm is None else self.qkv_norm.norm(x)
         attended = attention(self.qkv.linear(normal).view(len(x), 3, self.heads, -1), p)
         if keep is not None:
             x, attended = x.index_select(0, keep), attended.index_select(0, keep)
         x = x + dropout(self.mix.linear(attended), p)
         wide, gate = self.up.linear(self.up_norm.norm(x)).chunk(2, dim=1)
-        return x + self.down.linear(dropout(gelu(wide) * gate, self.p_mlp * self.training))
+        return x + self.down.linear(dropout(gelu(wide) * gate, self.p_mlp, self.training))
 
 
 class Head(nn.Module):
+    """What lies between pooling and the last linear layer."""
+
     def __init__(self, adopt: Adopt, model: Any) -> None:
         super().__init__()
         self.dense, self.norm = Affine(adopt, model.head.dense), Affine(adopt, model.head.norm)
         self.p = model.drop.p
 
     def forward(self, x: Tensor) -> Tensor:
-        return dropout(self.norm.norm(gelu(self.dense.linear(x))), self.p * self.training)
+        return dropout(self.norm.norm(gelu(self.dense.linear(x))), self.p, self.training)
 
 
-def _turns(positions: Tensor, theta: float, size: int) -> tuple[Tensor, Tensor]:
+def _rotations(positions: Tensor, theta: float, size: int) -> tuple[Tensor, Tensor]:
     """The cosines and signed sines that rotate a head: both (tokens, 1, 1, size)."""
     speeds = 1 / theta ** (torch.arange(0, size, 2, device=positions.device) / size)
     angles = positions[:, None, None, None] * speeds
@@ -114,13 +121,15 @@ def _turns(positions: Tensor, theta: float, size: int) -> tuple[Tensor, Tensor]:
 
 
 def _attend(
-    padding: Padding, turns: tuple[Tensor, Tensor], reach: int | None, qkv: Tensor, p: float
+    padding: Padding, rotations: tuple[Tensor, Tensor], reach: int | None, qkv: Tensor, p: float
 ) -> Tensor:
+    """Attention with rotary positions, in which a token sees `reach` to either side, or all."""
     qk, v = qkv.split([2, 1], dim=1)
-    turned = torch.addcmul(qk * turns[0], qk.roll(qk.shape[-1] // 2, -1), turns[1])
-    parts, attended = padding.pad(torch.cat([turned.to(v.dtype), v], 1)), []
+    rotated = torch.addcmul(qk * rotations[0], qk.roll(qk.shape[-1] // 2, -1), rotations[1])
+    parts, attended = padding.pad(torch.cat([rotated.to(v.dtype), v], 1)), []
     for part, bias in zip(parts, padding.biases, strict=True):
-        (q, k, v), bias = part.permute(2, 0, 3, 1, 4), bias.to(part.dtype)
+        q, k, v = part.permute(2, 0, 3, 1, 4)
+        bias = bias.to(part.dtype)
         with sdpa_kernel(BACKENDS):
             if reach is None or bias.shape[1] <= reach + 1:
                 result = scaled_dot_product_attention(q, k, v, bias[:, None, None], p)
@@ -131,7 +140,7 @@ def _attend(
 
 
 def _attend_nearby(q: Tensor, k: Tensor, v: Tensor, bias: Tensor, p: float, reach: int) -> Tensor:
-    """Each block of queries meets only the keys around it, so the work is linear in the length.
+    """Local attention. A block of queries meets only the keys around it, so the work is linear.
 
     q, k, v: (sequences, heads, length, head_dim)
     bias:    (sequences, length)

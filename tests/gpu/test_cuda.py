@@ -1,6 +1,7 @@
 """The fast path on a real GPU. None of these needs a network."""
 
 import gc
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import product
 
@@ -8,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 from engines import engine_for, examples_for
-from networks import assert_equals_stock, assert_near, inputs_of, texts, tokens_of
+from networks import assert_equals_transformers, assert_near, inputs_of, texts, tokens_of
 from tiny import PACKED, STOCK, random_classifier, save_random_model, tokenizer_for, write_data
 
 import pairtune
@@ -32,11 +33,11 @@ def hardware_for(way, **changes):
 @pytest.mark.parametrize("rows", [9, 200], ids=["short", "over-3072-tokens"])
 @pytest.mark.parametrize("way", WAYS)
 @pytest.mark.parametrize("family", PACKED)
-def test_logits_and_gradients_equal_the_stock_models(family, way, rows, capsys):
+def test_logits_and_gradients_equal_the_padded_models(family, way, rows, capsys):
     model, tokenizer, pairs = random_classifier(family), tokenizer_for(family), texts(rows)
     share = {"fastest": 0.1, "t4": 0.03, "fp32": 1e-3}[way]
     longest = tokens_of(tokenizer, *pairs).longest
-    assert_equals_stock(model, tokenizer, pairs, hardware_for(way), share, limit=longest)
+    assert_equals_transformers(model, tokenizer, pairs, hardware_for(way), share, limit=longest)
     assert capsys.readouterr().err == ""
 
 
@@ -47,11 +48,14 @@ def test_replayed_fused_gradients_equal_float32s_at_a_real_width(width, tmp_path
     examples, grads = examples_for("bert", 64, most_words=50), []
     for hardware in (hardware_for("fp32", graphs=False), hardware_for("fastest")):
         engine = engine_for(model, hardware, dropout=0.0)
-        engine.warm_up(examples, examples.rows)
-        engine.accumulate(examples, examples.rows)
+        for _ in range(3):  # Captured, checked, and only then replayed.
+            engine.optimizer.grad.zero_()
+            engine.accumulate(examples, examples.rows)
         grads.append(
             {k: g.float() for k, g in engine.optimizer.named(engine.optimizer.grad).items()}
         )
+    assert engine.graphs.enabled
+    assert engine.describe()["optimizer"] == ("fused" if hardware.triton else "torch")
     assert engine.describe()["layers"] == ("fused" if hardware.triton else "plain")
     assert_near(grads[1], grads[0], 0.06)
 
@@ -85,7 +89,7 @@ def test_graphs_train_as_eager_steps_do(family, way, tmp_path):
         assert engine.totals().rows == 200
         moves.append({"weights": engine.optimizer.master - before})
         if family in ("bert", "deberta-v2", "deberta-v3"):
-            assert (len(engine.graphs) > 1) == graphs
+            assert bool(engine.graphs) == graphs
     assert_near(moves[1], moves[0], 0.02 if way == "fp32" else 0.15)
 
 
@@ -94,11 +98,11 @@ def test_replayed_dropout_follows_the_seed(way, random_bert):
     engine, examples = engine_for(random_bert, hardware_for(way)), examples_for("bert", 32)
     engine.warm_up(examples, examples.rows)
     losses = []
-    for seed in (1, 2, 1):
+    for seed in (0, 1, 2, 1):
         engine.clear_totals()
         engine.step(examples, examples.rows, 0.0, seed)
         losses.append(engine.totals().loss)
-    assert losses[0] == losses[2] != losses[1]
+    assert engine.graphs.enabled and losses[1] == losses[3] != losses[2]
 
 
 def test_fp16_skips_an_overflow_and_recovers(random_bert):
@@ -193,3 +197,14 @@ def test_training_again_holds_no_more_gpu_memory(random_bert, tmp_path):
         pairtune.train(replace(config, output_dir=tmp_path / str(number)))
         held.append(torch.cuda.memory_allocated())
     assert held[2] == held[1]
+
+
+def test_another_thread_scores_on_the_last_gpu(random_bert, tmp_path, capsys):
+    if torch.cuda.device_count() < 2:
+        pytest.skip("needs two GPUs")
+    run = pairtune.train(write_data(tmp_path), model=random_bert, output_dir=tmp_path / "run")
+    model, pairs = pairtune.load(run.output_dir, device="cuda:1"), [("apple pear", "ship bus")]
+    with ThreadPoolExecutor(1) as pool:
+        found = pool.submit(model.predict_proba, pairs).result()
+    np.testing.assert_allclose(found, model.predict_proba(pairs), atol=1e-3)
+    assert "Going on without" not in capsys.readouterr().err
