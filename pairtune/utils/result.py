@@ -2,6 +2,7 @@
 
 import html
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from pairtune.utils.console import show, show_json
@@ -17,18 +18,22 @@ _NO_MATH = "tex2jax_ignore mathjax_ignore"
 
 
 class Result(ABC):
+    """A command's result. Most are a `Summary`, or `data.rows_result.Rows`."""
+
     @abstractmethod
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""
 
     @abstractmethod
-    def __str__(self) -> str: ...
+    def __str__(self) -> str:
+        """What the terminal shows."""
 
     def to_frame(self) -> "pd.DataFrame | None":
-        """The result as a table, where it is one. Import pandas inside the override."""
+        """The result as a table, where it is one."""
         return None
 
     def _shown_frame(self) -> "pd.DataFrame | None":
+        """The table that a notebook shows."""
         return self.to_frame()
 
     def _footer(self) -> str:
@@ -43,13 +48,43 @@ class Result(ABC):
 
     def _repr_html_(self) -> str:
         frame = self._shown_frame()
-        table, text = "", str(self) if frame is None else self._footer()
-        if frame is not None:
-            table = frame.to_html(max_rows=_NOTEBOOK_ROWS, na_rep="-", border=0, classes=_NO_MATH)
-        return visible(table + (f"<pre>{html.escape(text)}</pre>" if text else ""))
+        if frame is None:
+            return visible(f"<pre>{html.escape(str(self))}</pre>")
+        page = frame.to_html(max_rows=_NOTEBOOK_ROWS, na_rep="-", border=0, classes=_NO_MATH)
+        if footer := self._footer():
+            page += f"<pre>{html.escape(footer)}</pre>"
+        return visible(page)
 
     def _print(self, as_json: bool) -> None:
+        """Write the result to stdout, as the command line does."""
         if as_json:
             show_json(to_json(self.to_dict()))
         else:
             show(str(self))
+
+
+class Summary(Result):
+    """Figures by name, and the text that tells them."""
+
+    def __init__(
+        self,
+        facts: dict[str, Any],
+        text: str,
+        *,
+        frame: "Callable[[], pd.DataFrame] | None" = None,
+        footer: str = "",
+    ) -> None:
+        """`frame` makes the table on demand, since pandas is slow to import."""
+        self._facts, self._text, self._frame, self._footer_text = facts, text, frame, footer
+
+    def to_dict(self) -> dict[str, Any]:
+        return self._facts
+
+    def __str__(self) -> str:
+        return self._text
+
+    def to_frame(self) -> "pd.DataFrame | None":
+        return self._frame() if self._frame else None
+
+    def _footer(self) -> str:
+        return self._footer_text
