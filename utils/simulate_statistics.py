@@ -13,6 +13,7 @@ import numpy as np
 
 from pairtune.data.pairs import Pairs
 from pairtune.evaluation import paired
+from pairtune.evaluation.comparison import Side, Trial, paired_test
 from pairtune.evaluation.intervals import BLOCKS, scores_with_intervals
 from pairtune.tasks import Classification, Ranking, Regression
 from pairtune.tasks.base import Task
@@ -26,6 +27,8 @@ Rng = np.random.Generator
 
 @dataclass(frozen=True)
 class World:
+    """A kind of data set, and the sizes that it is tried at."""
+
     name: str
     task: Task
     labels: Callable[[Rng, int], np.ndarray]
@@ -50,19 +53,18 @@ class World:
 
     def test(self, pairs: Pairs, outputs: list[np.ndarray], metric: str) -> paired.Difference:
         """The first half of `outputs` against the second, by the test that `compare` picks."""
-        if metric == "accuracy" and len(outputs) == 2:
-            first, second = (each.argmax(axis=1) == self.task.targets(pairs) for each in outputs)
-            return paired.mcnemar(first, second)
-        tallies = [
-            next(t for t in self.task.tallies(each, pairs, BLOCKS) if metric in t.values())
-            for each in outputs
-        ]
-        if (half := len(tallies) // 2) > 1:
-            return paired.over_seeds(tallies[:half], tallies[half:], metric)
-        return paired.permutation(tallies[0], tallies[1], metric)
+        trials = []
+        for each in outputs:
+            tallies = self.task.tallies(each, pairs, BLOCKS)
+            tally = next(tally for tally in tallies if metric in tally.values())
+            hits = each.argmax(axis=1) == self.task.targets(pairs) if metric == "accuracy" else None
+            trials.append(Trial(tally, hits, {}))
+        half = len(trials) // 2
+        return paired_test(Side("first", trials[:half]), Side("second", trials[half:]), metric)[1]
 
 
 def classes(*shares: float) -> Callable[[Rng, int], np.ndarray]:
+    """A way to draw class numbers, in these shares."""
     return lambda rng, rows: rng.choice(len(shares), rows, p=shares)
 
 
@@ -99,7 +101,10 @@ def coverage(world: World, size: int, trials: int) -> dict[str, float]:
 def comparisons(
     world: World, size: int, metric: str, trials: int, seeds: int = 1, luck: float = 0.0
 ) -> dict[str, float]:
-    """`luck` is the spread of skill between the seeds of one recipe."""
+    """How often equal models are called different, and how often a difference's interval holds.
+
+    `luck` is the spread of skill between the seeds of one recipe.
+    """
     rng = np.random.default_rng(size)
     pairs, outputs = world.draw(rng, POPULATION, [WEAK, STRONG])
     weak, strong = (world.task.metrics(each, pairs)[metric] for each in outputs)

@@ -1,11 +1,9 @@
 """`pairtune compare`: whether one checkpoint beats another on the same pairs."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from itertools import combinations
+from dataclasses import field, replace
 from os import fspath
 from pathlib import Path
-from statistics import fmean, stdev
 from typing import Any
 
 import numpy as np
@@ -14,21 +12,21 @@ from tyro.conf import Positional
 from pairtune.config import Scoring
 from pairtune.data.labels import value_key
 from pairtune.data.pairs import Pairs
-from pairtune.evaluation import paired
+from pairtune.data.repeats import pair_keys
+from pairtune.evaluation.comparison import FEWEST_ROWS, Comparison, Evidence, Side, Trial
 from pairtune.evaluation.intervals import BLOCKS
+from pairtune.evaluation.scores import CROSS_VALIDATION, extra_scores
 from pairtune.inference.predictor import Predictor
 from pairtune.runs.checkpoint import Checkpoint
-from pairtune.runs.stored_data import count_seen, read_inputs, same_rows, trained_keys
-from pairtune.tasks import TaskFlag
-from pairtune.tasks.metrics import Tally, figure
-from pairtune.utils.console import table
+from pairtune.runs.report.summary import estimates
+from pairtune.runs.stored_data import read_inputs, same_rows, trained_keys
+from pairtune.tasks import Classification, TaskFlag
+from pairtune.tasks.base import Calibration, Task
+from pairtune.tasks.checks import choose_metric, is_binary
+from pairtune.tasks.sampling import independent_rows
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.log import logger
-from pairtune.utils.result import Result
 from pairtune.utils.settings import settings
-from pairtune.utils.wording import count
-
-_ALPHA = 0.05
 
 
 @settings
@@ -46,20 +44,10 @@ class Settings(Scoring):
     positive_label: str | None = None
     """Of two labels, the one that means yes. Default: the checkpoint's own."""
     metric: str | None = None
-    """Default: accuracy, spearman or map, by task."""
+    """Default: accuracy, spearman or map, by task. For two classes, also precision or recall."""
 
 
-@dataclass(frozen=True, eq=False)
-class _Side:
-    name: str
-    tallies: list[Tally]
-    """One for each seed."""
-    scores: list[float]
-    hits: np.ndarray | None
-    """For accuracy, whether the first seed is right on each row."""
-
-
-def compare(*checkpoints: str | Path, **settings: Any) -> "Comparison":
+def compare(*checkpoints: str | Path, **settings: Any) -> Comparison:
     """Test whether checkpoints differ on the same pairs: `file`, or `data_dir`'s test split.
 
     `result["difference"]` is the second checkpoint's score minus the first's.
@@ -69,18 +57,18 @@ def compare(*checkpoints: str | Path, **settings: Any) -> "Comparison":
     options = Settings(**settings)
     if len(names) < 2:
         raise PairtuneError("Name two or more checkpoints: pairtune compare RUN_A RUN_B.")
-    places = [Checkpoint.find(name) for name in names]
+    found = [Checkpoint.find(name) for name in names]
+    by_seeds = _compares_seeds(found, options)
+
     # A run leads, since it knows its data, its held-out rows and its labels.
-    lead = next((at for at, place in enumerate(places) if place.record), 0)
-    first, record = _open(names[lead], options, places[lead]), places[lead].record
-    split, pairs = list(read_inputs(data, file, options, first.spec, record).scored.items())[-1]
+    lead = max(found, key=_knowledge)
+    if data is None and file is None:
+        _require_held_out_rows(lead, found, options)
+    first = _open(lead, options)
+    inputs = read_inputs(data, file, options, first.spec, lead.record)
+    split, pairs = list(inputs.scored.items())[-1]
     task = first.for_labels(options.task, options.positive_label, [pairs]).task
-    metric = task.choose_metric(options.metric)
-    if options.ensemble and not any(place.seeds for place in places):
-        raise PairtuneError("--ensemble needs a run trained with --seeds. Leave the flag out.")
-    seeded = not options.ensemble and all(len(place.seeds) > 1 for place in places)
-    if not seeded and not options.ensemble and any(place.seeds for place in places):
-        logger.info("Not every side has several seeds, so each run's best/ is compared.")
+    metric = _choose_metric(task, options.metric)
     if split == "dev":
         logger.info(
             "Comparing on dev, since there is no labelled test split. Dev also chose the epochs."
@@ -90,7 +78,7 @@ def compare(*checkpoints: str | Path, **settings: Any) -> "Comparison":
         """The same rows and labels, with the texts that this model was trained to read."""
         if predictor.spec.foreign or predictor.spec.reading == first.spec.reading:
             return pairs
-        theirs = same_rows(pairs, data, file, options, predictor.spec, record)
+        theirs = same_rows(pairs, data, file, options, predictor.spec, lead.record)
         if not _same_labels(theirs, pairs):
             raise PairtuneError(
                 f"{predictor.name} and {first.name} take their labels from "
@@ -98,151 +86,129 @@ def compare(*checkpoints: str | Path, **settings: Any) -> "Comparison":
             )
         return replace(pairs, text_a=theirs.text_a, text_b=theirs.text_b)
 
-    sides = []
-    for name, place in zip(names, places, strict=True):
-        scored, rows = [], None
+    sides, seen = [], np.zeros(len(pairs), bool)
+    for checkpoint in found:
+        models = map(Checkpoint.find, checkpoint.seeds) if by_seeds else [checkpoint]
+        trials: list[Trial] = []
+        rows = pairs
         # One at a time, so that the seeds need not fit in memory together.
-        for model in map(str, place.seeds) if seeded else [name]:
-            predictor = first if model == names[lead] else _open(model, options, place)
-            rows = rows or rows_of(predictor)
-            scored.append(_score(predictor.for_task(task), rows, metric))
-        if rows and (keys := trained_keys(place)) is not None and (leaks := count_seen(keys, rows)):
-            logger.warning(
-                f"{name} trained on {leaks:,} of these {len(pairs):,} rows, which flatters it."
-            )
-        tallies = [tally for tally, _ in scored]
-        scores = [each.values()[metric] for each in tallies]
-        sides.append(_Side(name, tallies, scores, scored[0][1]))
-    return Comparison(sides, metric, pairs)
+        for model in models:
+            predictor = (first if model is lead else _open(model, options)).for_task(task)
+            if not trials:
+                rows = rows_of(predictor)
+            trials.append(_try(predictor, rows, metric))
+        seen |= _trained_on(checkpoint, rows)
+        goal = predictor.decision if predictor.decision and not by_seeds else ""
+        sides.append(Side(checkpoint.name, trials, str(goal)))
+
+    fresh = independent_rows(task, pairs.take(np.flatnonzero(~seen)))
+    if fresh < FEWEST_ROWS:
+        sides = [
+            replace(side, note=f"{side.note} {_cross_validated(checkpoint, metric)}".strip())
+            for side, checkpoint in zip(sides, found, strict=True)
+        ]
+    unit = "queries" if task.kind.by_query else "rows"
+    return Comparison(sides, metric, Evidence(pairs.source, len(pairs), fresh, unit))
+
+
+def _compares_seeds(found: Sequence[Checkpoint], options: Settings) -> bool:
+    """Whether every seed of each run is scored, and not just its best model or its ensemble."""
+    some_have_seeds = any(checkpoint.seeds for checkpoint in found)
+    if options.ensemble and not some_have_seeds:
+        raise PairtuneError("--ensemble needs a run trained with --seeds. Leave the flag out.")
+    if options.ensemble:
+        return False
+    if all(len(checkpoint.seeds) > 1 for checkpoint in found):
+        return True
+    if some_have_seeds:
+        logger.info("Not every side has several seeds, so each run's best/ is compared.")
+    return False
+
+
+def _knowledge(checkpoint: Checkpoint) -> int:
+    """0 for a bare model, 1 for a run that held no rows out, and 2 for one that did."""
+    if checkpoint.record is None:
+        return 0
+    return 2 if set(checkpoint.record.data) - {"train"} else 1
+
+
+def _require_held_out_rows(
+    lead: Checkpoint, found: Sequence[Checkpoint], options: Settings
+) -> None:
+    """Refuse runs that trained on all their rows, and give their own estimates instead."""
+    if lead.record is None or _knowledge(lead) == 2 or options.dev_file or options.test_file:
+        return
+    metric = options.metric or lead.record.metric
+    own = [f"{each.name}: {line}" for each in found if (line := _cross_validated(each, metric))]
+    problem = (
+        "These runs trained on all their labelled rows, so none are left to rank them on. Label "
+        f"at least {FEWEST_ROWS} more, and pass them as --file."
+    )
+    raise PairtuneError("\n".join([problem, *own]))
+
+
+def _cross_validated(checkpoint: Checkpoint, metric: str) -> str:
+    """A sentence with the run's own cross-validated score; empty if it has none."""
+    for estimate in estimates(checkpoint.record) if checkpoint.record else []:
+        if estimate.name == CROSS_VALIDATION and metric in estimate.scores:
+            return estimate.sentence(metric)
+    return ""
+
+
+def _choose_metric(task: Task, given: str | None) -> str:
+    if given not in ("precision", "recall") or given in task.metric_names:
+        return choose_metric(task, given)
+    if not is_binary(task):
+        raise PairtuneError(
+            f"--metric {given} is about the positive one of two classes. For these models, choose "
+            f"one of {', '.join(task.metric_names)}."
+        )
+    return given
+
+
+def _open(checkpoint: Checkpoint, options: Settings) -> Predictor:
+    ensemble = options.ensemble and bool(checkpoint.seeds)
+    return checkpoint.predictor(replace(options, ensemble=ensemble))
 
 
 def _same_labels(one: Pairs, other: Pairs) -> bool:
-    keys = ([value_key(label or "") for label in each.labels] for each in (one, other))
-    return not any(one.labels) or next(keys) == next(keys)
+    """Whether `one` has the labels of `other`, or none at all."""
+
+    def keys(pairs: Pairs) -> list[str]:
+        return [value_key(label or "") for label in pairs.labels]
+
+    return not any(one.labels) or keys(one) == keys(other)
 
 
-def _open(model: str, options: Settings, place: Checkpoint) -> Predictor:
-    return Checkpoint.find(model).predictor(
-        replace(options, ensemble=options.ensemble and bool(place.seeds))
-    )
-
-
-def _score(predictor: Predictor, pairs: Pairs, metric: str) -> tuple[Tally, np.ndarray | None]:
-    task, calibration = predictor.task, predictor.calibration
-    outputs = predictor.outputs(pairs, check=False) / (calibration.temperature or 1)
-    if np.isnan(task.metrics(outputs, pairs)[metric]):
+def _try(predictor: Predictor, pairs: Pairs, metric: str) -> Trial:
+    """Score the rows with one model, under its own threshold."""
+    task, threshold = predictor.task, predictor.calibration.threshold
+    outputs = predictor.outputs(pairs, check=False) / (predictor.calibration.temperature or 1)
+    tallies = task.tallies(outputs, pairs, BLOCKS, threshold) if np.isfinite(outputs).all() else []
+    defined = [tally for tally in tallies if np.isfinite(tally.values().get(metric, np.nan))]
+    if not defined:
         raise PairtuneError(
             f"{predictor.name} has no {metric} on {pairs.source}: the labels or its outputs "
             "do not vary enough to define one. Choose another --metric, or other rows."
         )
-    tallies = task.tallies(outputs, pairs, BLOCKS, calibration.threshold)
-    hits = task.right(outputs, pairs, calibration.threshold) if metric == "accuracy" else None
-    return next(each for each in tallies if metric in each.values()), hits
+    hits, point = None, {}
+    if metric == "accuracy" and isinstance(task, Classification):
+        hits = task.decide(outputs, Calibration(None, threshold)) == task.targets(pairs)
+    if is_binary(task):
+        scores = {"threshold": 0.5} | extra_scores(task, outputs, pairs, threshold)
+        point = {name: scores[name] for name in ("threshold", "precision", "recall")}
+    return Trial(defined[0], hits, point)
 
 
-def _test(first: _Side, second: _Side, metric: str, alpha: float) -> tuple[str, paired.Difference]:
-    if len(first.tallies) > 1:
-        found = paired.over_seeds(first.tallies, second.tallies, metric, alpha)
-        return "Welch's test over seeds and rows", found
-    if first.hits is not None and second.hits is not None:
-        return "McNemar's exact test", paired.mcnemar(first.hits, second.hits, alpha)
-    found = paired.permutation(first.tallies[0], second.tallies[0], metric, alpha)
-    return "paired permutation test", found
-
-
-class Comparison(Result):
-    """What `compare` returns. Every difference is the later checkpoint minus the earlier."""
-
-    def __init__(self, sides: Sequence[_Side], metric: str, pairs: Pairs) -> None:
-        self._names, self._scores = [side.name for side in sides], [side.scores for side in sides]
-        self._metric, self._rows, self._source = metric, len(pairs), pairs.source
-        twos = list(combinations(range(len(sides)), 2))
-        tests = [_test(sides[a], sides[b], metric, _ALPHA / len(twos)) for a, b in twos]
-        self._method = tests[0][0]
-        raised = paired.holm([found.p_value for _, found in tests])
-        self._found = {
-            two: found._replace(p_value=p_value)
-            for two, (_, found), p_value in zip(twos, tests, raised, strict=True)
-        }
-
-    def to_dict(self) -> dict[str, Any]:
-        return self._found[0, 1]._asdict() | {
-            "metric": self._metric,
-            "rows": self._rows,
-            "test": self._method,
-            "checkpoints": [
-                {"checkpoint": name, "score": fmean(scores), "seeds": len(scores)}
-                for name, scores in zip(self._names, self._scores, strict=True)
-            ],
-            "comparisons": [
-                {"first": self._names[a], "second": self._names[b]} | found._asdict()
-                for (a, b), found in self._found.items()
-            ],
-            "caveat": self._caveat(),
-            "verdict": self._verdict(),
-        }
-
-    def __str__(self) -> str:
-        metric, seeded = self._metric, len(self._scores[0]) > 1
-        scores = [["checkpoint", metric, *["seeds", "standard deviation"] * seeded]]
-        for number, (name, each) in enumerate(zip(self._names, self._scores, strict=True), 1):
-            spread = [str(len(each)), figure(metric, stdev(each))] if seeded else []
-            scores.append([f"{number}  {name}", figure(metric, fmean(each)), *spread])
-        differences = [["", "difference", "95% interval", "p"]] + [
-            [
-                f"{b + 1} minus {a + 1}",
-                _signed(found.difference),
-                " to ".join(map(_signed, found.interval)),
-                f"{found.p_value:.3f}" if found.p_value >= 0.001 else "< 0.001",
-            ]
-            for (a, b), found in self._found.items()
-        ]
-        method = self._method
-        if len(self._found) > 1:
-            method += f", corrected for {len(self._found)} comparisons"
-        return "\n\n".join(
-            [
-                f"{self._source}: {count(self._rows, 'row')}; {method}.",
-                table(scores),
-                table(differences),
-                f"{self._caveat()}\n{self._verdict()}",
-            ]
+def _trained_on(checkpoint: Checkpoint, pairs: Pairs) -> np.ndarray:
+    """(rows,) bool: the rows that this run is known to have trained on. It warns of any."""
+    keys = trained_keys(checkpoint)
+    if keys is None:
+        return np.zeros(len(pairs), bool)
+    seen = np.isin(pair_keys(pairs, either_order=True), keys)
+    if seen.any():
+        logger.warning(
+            f"{checkpoint.name} trained on {seen.sum():,} of these {len(pairs):,} rows, which "
+            "flatters it."
         )
-
-    def _caveat(self) -> str:
-        if len(self._scores[0]) > 1:
-            return "Scores are means over seeds; the test counts the luck of seeds and of rows."
-        return (
-            "One seed a side cannot separate the recipe from luck: this is about these models "
-            "only. To compare recipes, train each with --seeds 5."
-        )
-
-    def _verdict(self) -> str:
-        means, metric = np.array([np.mean(each) for each in self._scores]), self._metric
-        best = int(means.argmin() if metric == "loss" else means.argmax())
-        others = [at for at in range(len(means)) if at != best]
-        beaten = [at for at in others if self._found[min(at, best), max(at, best)].p_value < _ALPHA]
-        name, gap = self._names[best], figure(metric, np.abs(means[others] - means[best]).min())
-        if len(beaten) == len(others):
-            by = f"{'at least ' * (len(others) > 1)}{gap} in {metric}"
-            return f"{name} is better than {self._list(beaten)}, by {by}, which is more than noise."
-        if beaten:
-            rest = self._list([at for at in others if at not in beaten])
-            return (
-                f"{name} is better than {self._list(beaten)} in {metric}, but these rows cannot "
-                f"tell it from {rest}."
-            )
-        if len(others) > 1:
-            return f"There is no clear winner: the lead of {name} in {metric} is within noise."
-        return (
-            f"There is no clear difference between {self._list([0, 1])}: the gap of {gap} in "
-            f"{metric} is within noise."
-        )
-
-    def _list(self, which: list[int]) -> str:
-        names = [self._names[at] for at in which]
-        return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
-
-
-def _signed(value: float) -> str:
-    return f"{value:+.4f}" if abs(value) < 100 else f"{value:+.4g}"
+    return seen

@@ -1,1 +1,1 @@
-"""Tasks, metrics, comparison, predictions and the report."""
+"""Judging outputs: scores and their intervals, baselines, comparisons, and error analysis."""

@@ -1,7 +1,7 @@
-"""From a model's outputs to a verdict: scores, intervals, baselines, calibration and warnings."""
+"""The `Assessment`: from a model's outputs to scores, baselines, calibration and warnings."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -9,28 +9,46 @@ import numpy as np
 
 from pairtune.data.findings import leaked
 from pairtune.data.pairs import Pairs, Splits
-from pairtune.evaluation.baselines import ONE_SIDE, word_baselines
+from pairtune.evaluation.baselines import (
+    MOST_SCORED,
+    Answers,
+    baseline_scores,
+    constant_baselines,
+    word_baselines,
+)
 from pairtune.evaluation.intervals import scores_with_intervals
+from pairtune.evaluation.scores import Scored, all_scores, is_too_small
 from pairtune.evaluation.summary import summary
-from pairtune.tasks.base import UNCALIBRATED, Calibration, Scored, Task
-from pairtune.tasks.decisions import Decision, doubts, overruled
-from pairtune.tasks.metrics import Scores, figure
+from pairtune.evaluation.warnings import model_warnings, threshold_warnings
+from pairtune.tasks.base import UNCALIBRATED, Calibration, Task
+from pairtune.tasks.calibration import fit_calibration
+from pairtune.tasks.decisions import Decision, overruled
+from pairtune.tasks.metrics import Scores
+from pairtune.tasks.sampling import sample_rows
 
-Rivals = dict[str, dict[str, Scores]]
-"""baseline -> split -> metric -> value."""
+Rivals = Mapping[str, Mapping[str, Any]]
+"""model -> split -> its outputs, for all labelled rows or for their sample of MOST_SCORED.
+
+Where the outputs are gone, stored scores will do. Those are left out under a threshold.
+"""
 
 
 @dataclass(frozen=True, eq=False)
 class Assessment:
+    """How a model did on each split, and against what."""
+
     task: Task
     metric: str
     """The one that the verdict is about."""
     splits: dict[str, Scored]
+    without_threshold: dict[str, Scored]
+    """The same, with the user's threshold left out. It tells what the model itself has learnt."""
     calibration: Calibration
     decision: Decision | None = None
 
     @property
     def scores(self) -> dict[str, Scores]:
+        """split -> metric -> value."""
         return {name: split.scores for name, split in self.splits.items()}
 
     @property
@@ -39,25 +57,35 @@ class Assessment:
         return {name: split.baselines for name, split in self.splits.items()}
 
     @property
-    def last(self) -> Scored:
-        """The split to judge by: test where there is one."""
-        return list(self.splits.values())[-1]
+    def headline(self) -> Scored:
+        """The split to judge by: test, else dev, but cross-validation where those are too small."""
+        splits = list(self.splits.values())
+        for split in splits:
+            if split.cross_validated and is_too_small(len(splits[-1].pairs), len(split.pairs)):
+                return split
+        return splits[-1]
+
+    last = headline  # TEMPORARY
 
     @cached_property
     def warnings(self) -> list[str]:
-        found = list(_warnings(self.last, self.metric)) if self.splits else []
-        if self.decision and "precision" in (dev := self.scores.get("dev", {})):
-            found += doubts(self.decision, dev)
+        """What the user should know before they trust the model."""
+        if not self.splits:
+            return []
+        found = list(model_warnings(self.without_threshold[self.headline.name], self.metric))
+        if self.decision:
+            found += threshold_warnings(self.decision, self.splits.get("dev"), self.headline)
         return found
 
     def __str__(self) -> str:
-        return "\n\n".join(summary(split, self.metric) for split in self.splits.values())
+        parts = [summary(split, self.metric, self.decision) for split in self.splits.values()]
+        return "\n\n".join(parts)
 
 
 def assess(
     task: Task,
     splits: Splits,
-    outputs: dict[str, np.ndarray],
+    outputs: Mapping[str, np.ndarray],
     metric: str | None = None,
     *,
     calibration: Calibration | None = None,
@@ -66,69 +94,118 @@ def assess(
     threshold: float | None = None,
     word_baseline: bool = True,
     rivals: Rivals | None = None,
-    scored: dict[str, Pairs] | None = None,
+    scored: Mapping[str, Pairs] | None = None,
 ) -> Assessment:
-    """Judge `outputs`, which cover the labelled rows of dev and perhaps test, or `scored`.
+    """Judge a model by its `outputs` for the labelled rows of each split, or of each of `scored`.
 
-    Unless a `calibration` is given, one is fitted on dev. It is applied only if `calibrated`.
+    Out-of-fold outputs for the training rows go under "dev" if there is no dev split, and
+    otherwise under "cross_validation".
+
+    calibration: fitted on dev unless it is given, and applied only if `calibrated`
+    decision:    the stored threshold, which a `threshold` overrides
+    rivals:      other models to show beside the baselines, such as the start
     """
-    if scored is None:
-        scored = {name: pairs.labelled() for name, pairs in splits.items() if name in outputs}
-    scored = {name: pairs for name, pairs in scored.items() if len(pairs)}
     train = splits.train.labelled() if splits.train else None
+    scored = _rows_to_score(splits, train, outputs, scored)
+    dev = scored.get("dev")
     if metric is None or metric not in task.metric_names or metric == "loss":
-        metric = task.choose_metric(None)
+        metric = task.metric_names[0]
     if calibration is None:
-        dev = scored.get("dev")
-        calibration = task.calibrate(outputs["dev"], dev, metric) if dev else UNCALIBRATED
-    applied = overruled(calibration if calibrated else UNCALIBRATED, decision, threshold)
-    rivals = (word_baselines(task, train, scored) if word_baseline else {}) | (rivals or {})
-    judged = {}
+        calibration = fit_calibration(task, outputs["dev"], dev, metric) if dev else UNCALIBRATED
+    if threshold is not None:
+        decision = Decision(threshold=threshold)
+    elif decision and decision.goal and dev and dev is train:
+        decision = decision.model_copy(update={"cross_validated": True})
+    own = calibration if calibrated else UNCALIBRATED
+    applied = overruled(own, decision, threshold)
+
+    answers: dict[str, dict[str, Answers]] = {}
+    if word_baseline and scored:
+        answers = word_baselines(task, train, _with_rows_for_goal(scored, train, decision))
+    stored: dict[str, Mapping[str, Scores]] = {}
+    for name, by_split in (rivals or {}).items():
+        if any(isinstance(each, dict) for each in by_split.values()):
+            stored[name] = by_split
+        else:
+            answers[name] = _with_their_rows(task, by_split, scored)
+
+    def judge(threshold: float | None, decision: Decision | None) -> dict[str, Scored]:
+        others: dict[str, Mapping[str, Scores]] = {
+            name: baseline_scores(task, each, decision) for name, each in answers.items()
+        }
+        if decision is None:
+            others |= stored
+        judged = {}
+        for name, pairs in scored.items():
+            values = outputs[name].astype(np.float64) / (own.temperature or 1)
+            scores = all_scores(task, values, pairs, threshold)
+            baselines = constant_baselines(task, pairs, decision)
+            baselines |= {other: each[name] for other, each in others.items() if name in each}
+            split = Scored(name, task, pairs, values, threshold, scores, baselines, pairs is train)
+            if train and not split.cross_validated:
+                split = replace(split, scores=scores | _without_leaks(split, train, metric))
+            judged[name] = split
+        return judged
+
+    plain = judge(own.threshold, None)
+    decided = judge(applied.threshold, decision) if decision else plain
+    return Assessment(task, metric, decided, plain, calibration, decision)
+
+
+def _rows_to_score(
+    splits: Splits,
+    train: Pairs | None,
+    outputs: Mapping[str, np.ndarray],
+    given: Mapping[str, Pairs] | None,
+) -> dict[str, Pairs]:
+    """The labelled rows behind each of `outputs`. For out-of-fold ones, that is `train` itself."""
+    if given is None:
+        given = {name: pairs.labelled() for name, pairs in splits.items() if name in outputs}
+    rows = {}
+    for name in ("cross_validation", "dev"):
+        if train and name in outputs and not given.get(name):
+            rows[name] = train
+    for name, pairs in given.items():
+        if len(pairs):
+            # A copy, since rows that the model was trained on are not thereby cross-validated.
+            rows[name] = replace(pairs) if pairs is train else pairs
+    return rows
+
+
+def _with_rows_for_goal(
+    scored: dict[str, Pairs], train: Pairs | None, decision: Decision | None
+) -> dict[str, Pairs]:
+    """The splits, with a stand-in for dev if the baselines need one to choose their thresholds."""
+    if decision is None or decision.goal is None or "dev" in scored:
+        return scored
+    return scored | {"dev": train or next(iter(scored.values()))}
+
+
+def _with_their_rows(
+    task: Task, outputs: Mapping[str, np.ndarray], scored: dict[str, Pairs]
+) -> dict[str, Answers]:
+    """A rival's outputs on each split, beside the rows that they are for."""
+    answers = {}
     for name, pairs in scored.items():
-        values = outputs[name].astype(np.float64) / (applied.temperature or 1)
-        scores = scores_with_intervals(task, values, pairs, applied.threshold)
-        scores |= task.facts(values, pairs, applied.threshold)
-        if train:
-            scores |= _without_leaks(task, train, pairs, values, metric, applied.threshold)
-        baselines = {task.blind: task.blind_scores(pairs)}
-        baselines |= {rival: each[name] for rival, each in rivals.items() if name in each}
-        judged[name] = Scored(name, task, pairs, values, applied.threshold, scores, baselines)
-    return Assessment(task, metric, judged, calibration, decision)
+        if name not in outputs or not np.isfinite(outputs[name]).all():
+            continue
+        if len(outputs[name]) != len(pairs):
+            pairs = pairs.take(sample_rows(task, pairs, MOST_SCORED))
+        answers[name] = pairs, outputs[name]
+    return answers
 
 
-def _without_leaks(
-    task: Task,
-    train: Pairs,
-    pairs: Pairs,
-    outputs: np.ndarray,
-    metric: str,
-    threshold: float | None,
-) -> dict[str, Any]:
+def _without_leaks(split: Scored, train: Pairs, metric: str) -> Scores:
+    """How many of the split's rows are also in train, and the scores of the others."""
+    task, pairs = split.task, split.pairs
     fresh = np.flatnonzero(~leaked(train, pairs))
     if len(fresh) == len(pairs):
         return {}
-    scores: dict[str, Any] = {"leaked_rows": len(pairs) - len(fresh)}
+    scores: Scores = {"leaked_rows": len(pairs) - len(fresh)}
     if len(fresh):
-        clean = scores_with_intervals(task, outputs[fresh], pairs.take(fresh), threshold)
+        outputs = split.outputs[fresh]
+        clean = scores_with_intervals(task, outputs, pairs.take(fresh), split.threshold)
         scores |= {f"{name}_without_leaks": clean[name] for name in task.metric_names}
         if interval := clean.get(f"{metric}_interval"):
             scores[f"{metric}_without_leaks_interval"] = interval
     return scores
-
-
-def _warnings(split: Scored, metric: str) -> Iterator[str]:
-    if not split.finite:
-        yield f"The model's outputs on {split.title} are not all finite, so they have no score."
-        return
-    if split.scores.get("leaked_rows") == len(split.pairs):
-        yield f"Every row of {split.title} is also in train, so its score shows only memory."
-    yield from split.task.warnings(split, metric)
-    value, blind = split.scores[metric], split.baselines[split.task.blind][metric]
-    for name, side in ONE_SIDE.items():
-        alone = split.baselines.get(name, {}).get(metric, np.nan)
-        if alone > max(value, np.nan_to_num(blind)):
-            yield (
-                f"The words of {side} alone beat the model: {metric} on {split.title} is "
-                f"{figure(metric, alone)} against {figure(metric, value)}. The labels may follow "
-                "how that text was written, more than how the two relate."
-            )

@@ -1,7 +1,6 @@
-"""What can be scored without a transformer: by counting words."""
+"""Baselines: what can be scored without a transformer, by guessing or by counting words."""
 
-import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -10,65 +9,125 @@ import numpy as np
 from pairtune.data.pairs import Pairs
 from pairtune.evaluation import cross_validation
 from pairtune.evaluation.cross_validation import fold_masks
+from pairtune.evaluation.scores import flagged
+from pairtune.evaluation.words import count_features, overlap_features, word_features
 from pairtune.tasks.base import Task
+from pairtune.tasks.checks import is_binary
+from pairtune.tasks.decisions import Decision, is_positive, precision_and_recall
+from pairtune.tasks.metrics import Scores
+from pairtune.tasks.sampling import sample_rows
 from pairtune.utils.ragged import Ragged
 
-_MOST_FITTED, MOST_SCORED = 5_000, 20_000
-_MOST_CLASSES = 100
+MOST_SCORED = 20_000
+"""A baseline that reads the texts is scored on a sample of about this many rows."""
+CONSTANT = ("commonest_label", "always_positive", "mean_score", "random_order")
+"""The baselines that never read the texts."""
 ONE_SIDE = {"text_a_only": "text_a", "text_b_only": "text_b"}
-_FOLDS, _FREEDOM = 5, 10.0
-_MOST_CHARACTERS = 5_000
+"""The baselines that read one text of the pair, and which."""
 
-# Thai, Lao, kana and Han are written without spaces, so each character counts as a word.
-_UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"
-_WORD = re.compile(f"[{_UNSPACED}]|[^\\W{_UNSPACED}]+")
-_PLAIN_WORD = re.compile(r"\w+", re.ASCII)
+_MOST_FITTED = 5_000
+_MOST_CLASSES = 100
+_FOLDS = 5
+_FREEDOM = 10.0
 
-
-def words(text: str) -> list[str]:
-    text = text[:_MOST_CHARACTERS].casefold()
-    return (_PLAIN_WORD if text.isascii() else _WORD).findall(text)
+Answers = tuple[Pairs, np.ndarray]
+"""Some rows, and a model's outputs for them."""
 
 
-def jaccard(a: set, b: set) -> float:
-    shared = len(a & b)
-    return shared / max(len(a) + len(b) - shared, 1)
+def constant_baselines(task: Task, pairs: Pairs, decision: Decision | None) -> dict[str, Scores]:
+    """The scores of answers that ignore the texts. Each entry is of one answer, in every metric.
+
+    They go by these rows' own labels, since train's commonest could do worse here than chance.
+    """
+    targets, rows = task.targets(pairs), len(pairs)
+    if task.kind.by_query:
+        return {"random_order": _random_order(task, pairs)}
+    if task.head.link == "identity":
+        means = np.broadcast_to(targets.mean(axis=0), (rows, task.outputs))
+        return {"mean_score": task.metrics(means, pairs)}
+
+    if task.head.link == "sigmoid":
+        logits = _logit_of_share(targets)
+    else:
+        logits = np.log(np.bincount(targets, minlength=task.outputs)[: task.outputs] + 0.5)
+    outputs: Any = np.broadcast_to(logits, (len(targets), task.outputs))
+    if task.kind.per_word:
+        outputs = Ragged(outputs, list(map(len, pairs.tags or [])))
+    if not is_binary(task):
+        return {"commonest_label": task.metrics(outputs, pairs)}
+
+    # Where the positive label is the rarer, always giving it is what f1 and recall must beat.
+    thresholds: dict[str, float | None] = {"commonest_label": None}
+    if task.labels[logits.argmax()] != task.positive:
+        thresholds["always_positive"] = 0.0
+    baselines = {}
+    for name, threshold in thresholds.items():
+        scores: Scores = task.metrics(outputs, pairs, threshold)
+        if decision:
+            scores |= _precision_and_recall(task, (pairs, outputs), threshold)
+        if decision and decision.goal:
+            scores["goal_met"] = bool(scores[decision.goal[0]] >= decision.goal[1])
+        baselines[name] = scores
+    return baselines
+
+
+def _logit_of_share(targets: np.ndarray) -> np.ndarray:
+    share = (targets.sum(axis=0) + 0.5) / (len(targets) + 1)
+    return np.log(share / (1 - share))
+
+
+def _random_order(task: Task, pairs: Pairs) -> Scores:
+    """The mean scores of several random orders."""
+    orders = min(20, 1 + 30_000 // len(pairs))
+    logit = _logit_of_share(task.targets(pairs))
+    draws = np.random.default_rng(0).normal(logit, 1e-6, (orders, len(pairs), 1))
+    tries = [task.metrics(outputs, pairs) for outputs in draws]
+    return {name: float(np.mean([each[name] for each in tries])) for name in task.metric_names}
 
 
 def word_baselines(
-    task: Task, train: Pairs | None, scored: dict[str, Pairs]
-) -> dict[str, dict[str, dict[str, float]]]:
-    """baseline -> split -> metric -> value."""
-    if task.kind.per_word:
-        return {"word_counts": word_scores(task, train, scored, _each_word) if train else {}}
-    if any(pairs.text_b is None for pairs in scored.values()):
-        return {"word_counts": word_scores(task, train, scored, partial(_counts, "text_a"))}
-    found = {"word_overlap": word_scores(task, train, scored, _overlaps)}
-    for name, side in ONE_SIDE.items():
-        if not (task.kind.by_query and side == "text_a"):  # A query alone orders nothing.
-            found[name] = word_scores(task, train, scored, partial(_counts, side))
-    return found
+    task: Task, train: Pairs | None, scored: Mapping[str, Pairs]
+) -> dict[str, dict[str, Answers]]:
+    """baseline -> split -> the answers of a linear model on word features.
 
-
-def word_scores(
-    task: Task, train: Pairs | None, scored: dict[str, Pairs], read: Callable[[Pairs], Any]
-) -> dict[str, dict[str, float]]:
-    """A linear model's scores on each split. With no `train`, it is cross-validated there."""
-    if task.outputs > _MOST_CLASSES:
+    A split is cross-validated if it is `train` itself, or if there is no `train`.
+    """
+    if task.outputs > _MOST_CLASSES or (task.kind.per_word and not train):
         return {}
+    readers: dict[str, Callable[[Pairs], Any]]
+    if task.kind.per_word:
+        readers = {"word_counts": word_features}
+    elif any(pairs.text_b is None for pairs in scored.values()):
+        readers = {"word_counts": partial(count_features, "text_a")}
+    else:
+        readers = {"word_overlap": overlap_features}
+        readers |= {name: partial(count_features, side) for name, side in ONE_SIDE.items()}
+        if task.kind.by_query:  # A query alone orders nothing.
+            del readers["text_a_only"]
+    return {name: _linear_answers(task, train, scored, read) for name, read in readers.items()}
+
+
+def _linear_answers(
+    task: Task, train: Pairs | None, scored: Mapping[str, Pairs], read: Callable[[Pairs], Any]
+) -> dict[str, Answers]:
+    """For each split, the answers of a linear model on the features that `read` gives."""
     if train:
-        train = train.take(task.sample(train, _MOST_FITTED))
-        model = task.fit_linear(read(train), task.targets(train), _FREEDOM)
-    scores = {}
-    outputs: Any
-    for name, pairs in scored.items():
-        pairs = pairs.take(task.sample(pairs, MOST_SCORED))
-        outputs = model(read(pairs)) if train else _cross_validated(task, pairs, read(pairs))
+        fitted_on = train.take(sample_rows(task, train, _MOST_FITTED))
+        model = task.fit_linear(read(fitted_on), task.targets(fitted_on), _FREEDOM)
+    answers = {}
+    for name, split in scored.items():
+        most = _MOST_FITTED if split is train else MOST_SCORED
+        pairs = split.take(sample_rows(task, split, most))
+        outputs: Any
+        if train and split is not train:
+            outputs = model(read(pairs))
+        else:
+            outputs = _cross_validated(task, pairs, read(pairs))
         if task.kind.per_word:
             outputs = Ragged(outputs, list(map(len, pairs.word_lists())))
         if np.isfinite(outputs).all():
-            scores[name] = task.metrics(outputs, pairs)
-    return scores
+            answers[name] = pairs, outputs
+    return answers
 
 
 def _cross_validated(task: Task, pairs: Pairs, features: Any) -> np.ndarray:
@@ -77,40 +136,38 @@ def _cross_validated(task: Task, pairs: Pairs, features: Any) -> np.ndarray:
     def fit_and_score(held: np.ndarray) -> np.ndarray:
         return task.fit_linear(features[~held], targets[~held], _FREEDOM)(features[held])
 
-    return out_of_fold(task, pairs, _FOLDS, fit_and_score)
+    return cross_validation.out_of_fold(task, pairs, fold_masks(task, pairs, _FOLDS), fit_and_score)
 
 
-def _counts(side: str, pairs: Pairs) -> Any:
-    from sklearn.feature_extraction.text import HashingVectorizer
+def baseline_scores(
+    task: Task, answers: Mapping[str, Answers], decision: Decision | None
+) -> dict[str, Scores]:
+    """One baseline's scores on each split, under the same terms as the model.
 
-    return HashingVectorizer(analyzer=words, n_features=2**14).transform(getattr(pairs, side))
+    For a goal, it gets a threshold of its own, chosen on its own answers for "dev". Without those
+    it cannot be set against the model, and has no scores.
+    """
+    if decision is None:
+        return {name: task.metrics(outputs, pairs) for name, (pairs, outputs) in answers.items()}
+    terms: Scores = {"threshold": decision.threshold}
+    if decision.goal:
+        if "dev" not in answers:
+            return {}
+        dev, outputs = answers["dev"]
+        own = Decision.choose(task.scores(outputs), is_positive(task, dev), decision.goal)
+        terms = {"threshold": own.threshold, "goal_met": bool(own.goal_met)}
+    scores = {}
+    for name, (pairs, outputs) in answers.items():
+        metrics = task.metrics(outputs, pairs, terms["threshold"])
+        reached = _precision_and_recall(task, (pairs, outputs), terms["threshold"])
+        scores[name] = metrics | reached | terms
+    return scores
 
 
-def _each_word(pairs: Pairs) -> Any:
-    """(words, features): which word it is, whatever stands around it."""
-    from sklearn.feature_extraction import FeatureHasher
-
-    words = ([word.encode(errors="replace")] for row in pairs.word_lists() for word in row)
-    return FeatureHasher(2**16, input_type="string").transform(words)
-
-
-def _overlaps(pairs: Pairs) -> np.ndarray:
-    """(rows, features): how much the two texts share."""
-    rows = []
-    for first, second in zip(map(words, pairs.text_a), map(words, pairs.text_b or []), strict=True):
-        a, b = set(first), set(second)
-        shared = len(a & b)
-        bigrams = (set(zip(each, each[1:], strict=False)) for each in (first, second))
-        overlaps = [
-            jaccard(a, b),
-            jaccard(*bigrams),
-            shared / (len(a) or 1),
-            shared / (len(b) or 1),
-        ]
-        rows.append([*overlaps, len(a) - shared, len(b) - shared, shared])
-    features = np.array(rows, dtype=np.float64)
-    features[:, 4:] = np.log1p(features[:, 4:]) / 3
-    return features
+def _precision_and_recall(task: Task, answers: Answers, threshold: float | None) -> Scores:
+    pairs, outputs = answers
+    both = precision_and_recall(flagged(task, outputs, threshold), is_positive(task, pairs))
+    return {"precision": both["precision"], "recall": both["recall"]}
 
 
 def out_of_fold(task: Task, pairs: Pairs, folds: int, fit_and_score: Any) -> Any:  # TEMPORARY

@@ -1,4 +1,4 @@
-"""Whether two models differ on the same rows."""
+"""Paired tests: whether two models differ on the same rows."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -21,7 +21,10 @@ class Difference(NamedTuple):
 
 
 def mcnemar(first: np.ndarray, second: np.ndarray, alpha: float = 0.05) -> Difference:
-    """For accuracy, from each model's hits: the exact test, with Bonett and Price's interval."""
+    """McNemar's exact test of accuracy, with Bonett and Price's interval.
+
+    first, second: (rows,) bool, whether each model is right
+    """
     gained, lost, rows = int((second & ~first).sum()), int((first & ~second).sum()), len(first)
     p_value = min(1.0, 2 * special.bdtr(min(gained, lost), gained + lost, 0.5))
     middle, apart = (gained - lost) / (rows + 2), (gained + lost + 2) / (rows + 2)
@@ -31,10 +34,12 @@ def mcnemar(first: np.ndarray, second: np.ndarray, alpha: float = 0.05) -> Diffe
 
 
 def permutation(first: Tally, second: Tally, metric: str, alpha: float = 0.05) -> Difference:
-    """For any metric: a paired permutation test, and a paired bootstrap interval."""
+    """A paired permutation test of any metric, with a paired bootstrap interval."""
     difference = second.values()[metric] - first.values()[metric]
-    rng, gaps, as_large = np.random.default_rng(0), second.sums - first.sums, 0
+    rng, gaps = np.random.default_rng(0), second.sums - first.sums
+    as_large = 0
     for _ in range(_SWAPS // _AT_ONCE):
+        # The models trade places in a random half of the blocks.
         moved = (rng.random((_AT_ONCE, len(gaps))) < 0.5) @ gaps
         a = first.read(first.sums.sum(axis=0) + moved)[metric]
         b = second.read(second.sums.sum(axis=0) - moved)[metric]
@@ -47,7 +52,7 @@ def permutation(first: Tally, second: Tally, metric: str, alpha: float = 0.05) -
 def over_seeds(
     first: Sequence[Tally], second: Sequence[Tally], metric: str, alpha: float = 0.05
 ) -> Difference:
-    """For two recipes: Welch's test on the seeds' means, with the rows' noise added to theirs."""
+    """Welch's test of two recipes, from a tally for each seed. The rows' noise counts too."""
     scores = [np.array([tally.values()[metric] for tally in side]) for side in (first, second)]
     draws = np.array([each[metric] for each in resample([*first, *second])])
     by_rows = np.nanvar(draws[len(first) :].mean(axis=0) - draws[: len(first)].mean(axis=0))
@@ -63,7 +68,7 @@ def over_seeds(
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
-    """p-values raised so that the chance of any false alarm among them stays at their level."""
+    """Holm's correction: p-values raised to allow for there being several tests."""
     order = np.argsort(p_values)
     raised = np.maximum.accumulate(np.array(p_values)[order] * np.arange(len(order), 0, -1))
     return np.minimum(raised, 1)[np.argsort(order)].tolist()

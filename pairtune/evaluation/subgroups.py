@@ -1,4 +1,6 @@
-"""Scores for each value of a column."""
+"""Subgroups, for --by: scores for each value of a column."""
+
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -6,9 +8,8 @@ from pairtune.data.pairs import Pairs
 from pairtune.data.read.names import name_key
 from pairtune.data.read.reader import source_rows
 from pairtune.data.read.table import cell_text
-from pairtune.evaluation.intervals import scores_with_intervals
+from pairtune.evaluation.scores import Scored, all_scores
 from pairtune.evaluation.summary import span
-from pairtune.tasks.base import Scored
 from pairtune.tasks.metrics import Scores, figure
 from pairtune.tasks.targets import listed
 from pairtune.utils.errors import PairtuneError
@@ -20,9 +21,8 @@ _MOST_GROUPS = 500
 def rows_by(pairs: Pairs, column: str) -> dict[str, list[int]]:
     """The rows that have each value, the commonest value first. `column` may be a position."""
     groups: dict[str, list[int]] = {}
-    cells = (row[_place(c.columns, column, pairs)] for c in source_rows(pairs) for row in c.rows)
-    for row, cell in enumerate(cells):
-        groups.setdefault(cell_text(cell), []).append(row)
+    for row, value in enumerate(_column_values(pairs, column)):
+        groups.setdefault(value, []).append(row)
     if len(groups) > _MOST_GROUPS:
         raise PairtuneError(
             f"--by {column} makes {len(groups):,} groups of {pairs.source}, and the limit is "
@@ -31,12 +31,20 @@ def rows_by(pairs: Pairs, column: str) -> dict[str, list[int]]:
     return dict(sorted(groups.items(), key=lambda group: -len(group[1])))
 
 
+def _column_values(pairs: Pairs, column: str) -> Iterator[str]:
+    for chunk in source_rows(pairs):
+        place = _place(chunk.columns, column, pairs)
+        yield from (cell_text(row[place]) for row in chunk.rows)
+
+
 def _place(names: list[str], column: str, pairs: Pairs) -> int:
+    """Which of the file's columns the user means, by its name or its position."""
     if column in names:
         return names.index(column)
     if column.isdecimal() and 1 <= int(column) <= len(names):
         return int(column) - 1
-    if (keys := [name_key(name) for name in names]).count(name_key(column)) == 1:
+    keys = [name_key(name) for name in names]
+    if keys.count(name_key(column)) == 1:
         return keys.index(name_key(column))
     raise PairtuneError(
         f"{pairs.source} has no column {column!r}, which --by asks for. It has {listed(names)}."
@@ -44,18 +52,19 @@ def _place(names: list[str], column: str, pairs: Pairs) -> int:
 
 
 def scores_by(split: Scored, groups: dict[str, list[int]]) -> dict[str, Scores]:
+    """The scores of each group that `rows_by` gave."""
     found = {}
     for value, rows in groups.items():
         outputs, pairs = split.outputs[np.array(rows)], split.pairs.take(rows)
-        scores = scores_with_intervals(split.task, outputs, pairs, split.threshold)
-        found[value] = (
-            {"rows": len(rows)} | scores | split.task.facts(outputs, pairs, split.threshold)
-        )
+        found[value] = {"rows": len(rows)} | all_scores(split.task, outputs, pairs, split.threshold)
     return found
 
 
 def group_rows(groups: dict[str, Scores], column: str, metrics: list[str]) -> list[list[str]]:
-    rows = [[column, "rows", *(cell for name in metrics for cell in (name, "95% interval"))]]
+    """What `scores_by` gave, as a table with a header."""
+    rows = [[column, "rows"]]
+    for name in metrics:
+        rows[0] += [name, "95% interval"]
     for value, scores in groups.items():
         rows.append([excerpt(value, 40) or "(empty)", f"{scores['rows']:,}"])
         for name in metrics:

@@ -1,94 +1,152 @@
-"""Scores in words and rows of cells, shared by the terminal, the report and the model card."""
+"""Scores in words and in rows of cells, shared by the terminal, the report and the model card."""
 
-import math
 from collections.abc import Sequence
 
-from pairtune.evaluation.baselines import MOST_SCORED, ONE_SIDE
-from pairtune.tasks.base import Scored
-from pairtune.tasks.decisions import in_words
+from pairtune.evaluation.baselines import CONSTANT, MOST_SCORED, ONE_SIDE
+from pairtune.evaluation.scores import Scored
+from pairtune.evaluation.standing import (
+    START,  # noqa: F401  # TEMPORARY
+    TEACHER,  # noqa: F401  # TEMPORARY
+    baseline_title,
+    best_constant,
+    standing,
+)
+from pairtune.tasks.base import Calibration
+from pairtune.tasks.calibration import calibration_error
+from pairtune.tasks.decisions import Decision, in_words
 from pairtune.tasks.metrics import figure
 from pairtune.utils.console import table
 from pairtune.utils.wording import count
 
-START, TEACHER = "start", "teacher"
-_RIVALS = {
-    "word_overlap": "a word-overlap model",
-    "word_counts": "a word-count model",
-    **{name: f"the words of {side} alone" for name, side in ONE_SIDE.items()},
-    START: "the start before fine-tuning",
-    TEACHER: "the teacher",
-}
-
 
 def span(metric: str, interval: Sequence[float] | None) -> str:
+    """An interval as "0.81 to 0.88"; a dash if there is none."""
     return " to ".join(figure(metric, end) for end in interval) if interval else "-"
 
 
 def size(split: Scored) -> str:
-    rows = count(len(split.pairs), "row")
+    """How many rows were scored, and for ranking how many queries."""
+    text = count(len(split.pairs), "training row" if split.cross_validated else "row")
     if "queries" not in split.scores:
-        return rows
-    queries, none = split.scores["queries"], split.scores["queries_without_answer"]
-    return f"{rows} in {queries:,} {'query' if queries == 1 else 'queries'}" + (
-        f"; {none:,} with no right answer, left out of map, mrr and ndcg" if none else ""
-    )
+        return text
+    queries, unanswered = split.scores["queries"], split.scores["queries_without_answer"]
+    text += f" in {queries:,} {'query' if queries == 1 else 'queries'}"
+    if unanswered:
+        text += f"; {unanswered:,} with no right answer, left out of map, mrr and ndcg"
+    return text
 
 
 def score_rows(split: Scored) -> list[list[str]]:
-    """A header, then a row for each metric."""
-    scores, names = split.scores, split.task.metric_names
-    others = {name.replace("_", " "): values for name, values in split.baselines.items()}
+    """The table of scores: a header, then a row for each metric with a column for each baseline."""
+    scores, names = split.scores, list(split.task.metric_names)
+    others = {}
     if "loss_without_leaks" in scores:
-        others = {
-            "without leaks": {name: scores[f"{name}_without_leaks"] for name in names}
-        } | others
-    return [["", "model", "95% interval", *others]] + [
-        [name, figure(name, scores[name]), span(name, scores.get(f"{name}_interval"))]
-        + [figure(name, values[name]) for values in others.values()]
-        for name in names
-    ]
+        others["without leaks"] = {name: scores[f"{name}_without_leaks"] for name in names}
+    for name, values in split.baselines.items():
+        others[name.replace("_", " ")] = values
+    if "threshold" in scores and any("recall" in values for values in others.values()):
+        names = ["precision", "recall", *names]
+    rows = [["", "model", "95% interval", *others]]
+    for name in names:
+        own = [figure(name, scores[name]), span(name, scores.get(f"{name}_interval"))]
+        rows.append([name, *own, *(figure(name, values.get(name)) for values in others.values())])
+    return rows
 
 
 def remarks(split: Scored) -> list[str]:
     """What a reader of `score_rows` needs to know."""
-    lines = []
-    if "threshold" in split.scores:
-        lines.append(f"At the threshold {split.scores['threshold']:.6g}: {in_words(split.scores)}.")
-    if (gap := split.scores.get("largest_difference")) is not None:
-        changed = split.scores.get("labels_changed")
-        labels = (
-            "" if changed is None else f"changed {changed:,} of {len(split.pairs):,} labels, and "
-        )
-        lines.append(f"Against fp32, int8 {labels}moved no score by more than {gap:.3g}.")
-    if leaks := split.scores.get("leaked_rows"):
+    scores, lines = split.scores, []
+    if "threshold" in scores:
+        lines.append(f"At the threshold {scores['threshold']:.6g}: {in_words(scores)}.")
+    thresholded = [values for values in split.baselines.values() if "threshold" in values]
+    if any("goal_met" in values for values in thresholded):
+        lines.append("Each baseline that reads the text has its own threshold for the same goal.")
+    elif thresholded:
+        lines.append("Each baseline that reads the text has the same threshold.")
+    if "largest_difference" in scores:
+        change = f"moved no score by more than {scores['largest_difference']:.3g}"
+        if "labels_changed" in scores:
+            labels = f"{scores['labels_changed']:,} of {len(split.pairs):,} labels"
+            change = f"changed {labels}, and {change}"
+        lines.append(f"Against fp32, int8 {change}.")
+    if leaks := scores.get("leaked_rows"):
         lines.append(f"Leaks: {count(leaks, 'row')} of {split.title} also in train.")
-    if len(split.pairs) > MOST_SCORED and len(split.baselines) > 1:
+    if len(split.pairs) > MOST_SCORED and set(split.baselines) - set(CONSTANT):
         lines.append(f"Baselines that read the text get a sample of {MOST_SCORED:,} rows.")
     return lines
 
 
-def verdict(split: Scored, metric: str) -> str:
-    """Where the baselines lie against the score's interval; empty if there is none."""
-    if not (interval := split.scores.get(f"{metric}_interval")):
-        return ""
-    # A baseline's score is about as noisy as the model's, which widens the gap needed by sqrt(2).
-    score = split.scores[metric]
-    low, high = (score + (end - score) * math.sqrt(2) for end in interval)
-    sides: dict[str, list[str]] = {}
-    for name, values in split.baselines.items():
-        # Of many baselines, one that sees one side is worth naming only if it comes close.
-        value = values[metric]
-        if math.isfinite(value) and name != "fp32" and not (name in ONE_SIDE and value < low):
-            side = "clearly above" if value < low else "within noise of"
-            side = "clearly below" if value > high else side
-            title = _RIVALS.get(name) or split.task.blind_title(metric)
-            sides.setdefault(side, []).append(f"{title} ({figure(metric, value)})")
-    if not sides:
-        return ""
-    places = ", but ".join(f"{side} {' and '.join(rivals)}" for side, rivals in sides.items())
-    return f"On {split.title}, {metric} is {figure(metric, score)}: {places}."
+def verdict(split: Scored, metric: str, decision: Decision | None = None) -> str:
+    """A sentence on where the model stands against the baselines; empty if that cannot be told.
+
+    A goal gives up accuracy on purpose. So under one, the model is judged by its recall at that
+    precision (or the reverse) against the baselines that also reach it, and if it missed the goal,
+    by auc.
+    """
+    if decision is None or decision.goal is None or not split.finite:
+        return _against(split, metric, _worth_naming(split, metric))
+    if not decision.goal_met:
+        rivals = _worth_naming(split, "auc")
+        return _against(split, "auc", rivals, "auc, which no threshold changes,")
+
+    goal, least = decision.goal
+    metric = "recall" if goal == "precision" else "precision"
+    rivals = [name for name, scores in split.baselines.items() if scores.get("goal_met")]
+    subject = f"with thresholds for a {goal} of {least:g}, {metric}"
+    sentences = [_against(split, metric, rivals, subject)]
+    failed = [
+        baseline_title(name, split.task)
+        for name, scores in split.baselines.items()
+        if scores.get("goal_met") is False and name not in (*CONSTANT, *ONE_SIDE)
+    ]
+    if not rivals:
+        sentences.append(f"The model reached a {goal} of {least:g}, and no baseline did.")
+    elif failed:
+        sentences.append(f"That {goal} is out of reach for {' and '.join(failed)}.")
+    return " ".join(filter(None, sentences))
 
 
-def summary(split: Scored, metric: str) -> str:
-    lines = [f"{split.name}: {size(split)}", table(score_rows(split)), *remarks(split)]
-    return "\n".join(filter(None, [*lines, verdict(split, metric)]))
+def _worth_naming(split: Scored, metric: str) -> list[str]:
+    """The baselines, less int8's fp32 twin and all constant answers but the best."""
+    others = [name for name in split.baselines if name not in (*CONSTANT, "fp32")]
+    return [best_constant(split, metric), *others]
+
+
+def _against(split: Scored, metric: str, rivals: list[str], subject: str | None = None) -> str:
+    """The sentence "On test, accuracy is 0.9: clearly above this, but within noise of that"."""
+    groups: dict[str, list[str]] = {}
+    for name in rivals:
+        place = standing(split, metric, name)
+        # A baseline that reads only one text is worth naming only if it comes close.
+        if place is None or (name in ONE_SIDE and place == "clearly above"):
+            continue
+        value = figure(metric, split.baselines[name][metric])
+        groups.setdefault(place, []).append(f"{baseline_title(name, split.task)} ({value})")
+    if not groups:
+        return ""
+    places = ", but ".join(f"{place} {' and '.join(names)}" for place, names in groups.items())
+    value = figure(metric, split.scores[metric])
+    return f"{split.where.capitalize()}, {subject or metric} is {value}: {places}."
+
+
+def calibration_line(split: Scored, fitted: Calibration, applied: bool) -> str:
+    """A classifier's calibration error, and what --calibrated does to it; empty for other tasks."""
+    if "calibration_error" not in split.scores:
+        return ""
+    line = f"Calibration error: {split.scores['calibration_error']:.4f}"
+    if fitted.temperature is None:
+        return f"{line}."
+    numbers = f"temperature {fitted.temperature:.2f}"
+    if fitted.threshold is not None:
+        numbers += f" and threshold {fitted.threshold:.3f}"
+    if applied:
+        return f"{line}, with {numbers} (fitted on dev) applied."
+    calibrated = split.task.probabilities(split.outputs, fitted.temperature)
+    mended = calibration_error(calibrated, split.truth)
+    return f"{line}. With --calibrated ({numbers}, fitted on dev) it is {mended:.4f}."
+
+
+def summary(split: Scored, metric: str, decision: Decision | None = None) -> str:
+    """One split's table of scores, with its remarks and verdict, for the terminal."""
+    lines = [f"{split.heading}: {size(split)}", table(score_rows(split)), *remarks(split)]
+    return "\n".join(filter(None, [*lines, verdict(split, metric, decision)]))

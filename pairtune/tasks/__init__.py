@@ -14,6 +14,7 @@ from pairtune.data.labels import (
 )
 from pairtune.data.pairs import Pairs, Splits
 from pairtune.tasks.base import Task
+from pairtune.tasks.checks import require_row_labels
 from pairtune.tasks.classification import Classification
 from pairtune.tasks.ranking import Ranking
 from pairtune.tasks.regression import Regression
@@ -26,6 +27,7 @@ TASKS: dict[str, type[Task]] = {
     kind.name: kind for kind in (Classification, Regression, Ranking, Tagging)
 }
 
+# The type of --task, which offers the names in TASKS.
 if TYPE_CHECKING:
     TaskFlag = str
 else:
@@ -38,6 +40,7 @@ def kind_of(requested: str) -> LabelKind:
 
 
 def task_name(requested: str, splits: Sequence[Pairs]) -> str:
+    """The task that --task names, or for "auto" the one that the data suggests."""
     if requested != "auto":
         return requested
     for task in TASKS.values():
@@ -64,41 +67,50 @@ def choose_task(requested: str, splits: Splits, positive: str | None = None) -> 
     task = TASKS[task_name(requested, [train])].of(train, positive)
     for _, pairs in splits.items():
         task.targets(pairs.labelled())
-    if splits.dev and (dev := splits.dev.labelled()):
+    dev = splits.dev.labelled() if splits.dev else None
+    if dev:
         task.check_scoring(dev)
-    for line in task.announce(train) if requested == "auto" else ():
-        logger.info(line)
-    tell_positive(task, " (--positive_label changes this)" * (positive is None))
+    if requested == "auto":
+        for line in task.announce(train):
+            logger.info(line)
+    tell_positive(task, " (--positive_label changes this)" if positive is None else "")
     return task
 
 
 def restore_task(name: str, labels: tuple[str, ...], positive: str | None) -> Task:
-    """A stored task. 0.1.0 stored no positive class, and its thresholds rest on its guess."""
+    """The task that a checkpoint stored."""
     if name not in TASKS:
         raise PairtuneError(f"This pairtune has no task {name!r}. Upgrade it to open this model.")
+    # 0.1.0 stored no positive class, and its thresholds rest on the guess that it made.
     if positive is None and name == Classification.name and len(labels) == 2:
         positive = positive_label(labels, released=True)
     return TASKS[name](labels, positive)
 
 
 def tell_positive(task: Task, advice: str = "") -> None:
+    """Log which label counts as yes, or ranks first."""
     if task.positive:
         logger.info(f"Positive label: {listed([task.positive])}{advice}.")
     elif task.kind.by_query:
         logger.info(f"Positive label: {listed(task.labels[-1:])} ranks first.")
-        if (known := known_positive(task.labels)) not in (None, task.labels[-1]):
+        known = known_positive(task.labels)
+        if known not in (None, task.labels[-1]):
             logger.warning(
                 f"This model ranks backwards. Train it again with --positive_label {known}."
             )
 
 
 def task_of_head(names: Sequence[str], problem_type: str | None, per_token: bool = False) -> Task:
-    """For someone else's classifier, going by its config."""
+    """The task of someone else's classifier, going by its config."""
     if per_token:
         return Tagging(tuple(names))
-    if len(names) > 1:
-        return Classification(tuple(names))
-    return Regression() if problem_type == Regression.head.problem_type else Ranking(("0", "1"))
+    if len(names) == 1:
+        return Regression() if problem_type == Regression.head.problem_type else Ranking(("0", "1"))
+    for kind in TASKS.values():
+        task = kind(tuple(names))
+        if problem_type and (task.head.problem_type, task.outputs) == (problem_type, len(names)):
+            return task
+    return Classification(tuple(names))
 
 
 def task_to_score(
@@ -109,26 +121,41 @@ def task_to_score(
     A `foreign` model is someone else's. With one output it may rank, rate or tell two classes
     apart, and it does not know the labels.
     """
-    unknown = foreign and isinstance(own, Ranking)
+    is_open = foreign and isinstance(own, Ranking)
     name = own.name if requested == "auto" else requested
     if name != own.name:
-        own.require_rows(f"--task {name}")
-    if unknown and requested == "auto":
-        if len(pairs) < 2 * (pairs.groups.max() + 1) and pairs.queries is None:
-            two = len(order_labels(pairs.labels)) == 2 and not are_scores(pairs.labels)
-            name = Classification.name if two else Regression.name
+        require_row_labels(own, f"--task {name}")
+    if is_open and requested == "auto":
+        name = _task_of_one_output(pairs)
         logger.info(
             f"Task: {name}, going by the model's one output and the data (--task changes this)."
         )
-    several = len(set(pairs.labels)) > 1
-    if name != own.name or (unknown and several):
-        if not (several or TASKS[name].kind.scale):
-            raise PairtuneError(f"{pairs.source} has only one label, and --task {name} needs two.")
-        if positive is None and own.positive in pairs.labels and len(set(pairs.labels)) == 2:
-            positive = None if TASKS[name].kind.scale else own.positive
-        return TASKS[name].of(pairs, positive)
-    if (best := named_positive(own.labels, positive)) is None:
-        return own
-    graded = own.kind.by_query
-    labels = sorted(own.labels, key=lambda label: label == best) if graded else own.labels
-    return type(own)(tuple(labels), best)
+    labels, wanted = set(pairs.labels), TASKS[name]
+    if name == own.name and not (is_open and len(labels) > 1):
+        return _with_positive(own, positive)
+    if len(labels) < 2 and not wanted.kind.scale:
+        raise PairtuneError(f"{pairs.source} has only one label, and --task {name} needs two.")
+    if positive is None and len(labels) == 2 and own.positive in labels and not wanted.kind.scale:
+        positive = own.positive
+    return wanted.of(pairs, positive)
+
+
+def _task_of_one_output(pairs: Pairs) -> str:
+    """The name of the task that these rows suggest, for a model that gives one number."""
+    queries = pairs.groups.max() + 1
+    if pairs.queries is not None or len(pairs) >= 2 * queries:
+        return Ranking.name
+    if len(order_labels(pairs.labels)) == 2 and not are_scores(pairs.labels):
+        return Classification.name
+    return Regression.name
+
+
+def _with_positive(task: Task, given: str | None) -> Task:
+    """The task with the label that --positive_label names, if it is given."""
+    positive = named_positive(task.labels, given)
+    if positive is None:
+        return task
+    labels = task.labels
+    if task.kind.by_query:  # Grades run from worst to best.
+        labels = tuple(sorted(labels, key=lambda label: label == positive))
+    return type(task)(labels, positive)

@@ -1,63 +1,48 @@
-"""Whether a classifier's confidence can be believed, and two numbers that mend it."""
+"""Calibration: whether a classifier's confidence can be believed, and two numbers that mend it."""
 
 import numpy as np
 
-from pairtune.tasks.base import UNCALIBRATED, Calibration, Scored
-from pairtune.tasks.metrics import from_counts, log_softmax
-from pairtune.utils.charts import Chart, scale
+from pairtune.data.pairs import Pairs
+from pairtune.tasks.base import UNCALIBRATED, Calibration, Task
+from pairtune.tasks.checks import is_binary
+from pairtune.tasks.decisions import is_positive
+from pairtune.tasks.head import (
+    log_softmax,
+    softmax,  # noqa: F401  # TEMPORARY
+)
+from pairtune.tasks.thresholds import choose_threshold
 
-_BINS, _FEW = 10, 5
-_TEMPERATURES = (0.05, 20.0)
+_BINS = 10
+_TEMPERATURE_RANGE = (0.05, 20.0)
 _MOST_LOGITS = 500_000
 
 
-def softmax(logits: np.ndarray, temperature: float | None = None) -> np.ndarray:
-    return np.exp(log_softmax(np.asarray(logits, np.float64) / (temperature or 1)))
-
-
-def fit_calibration(
-    logits: np.ndarray, truth: np.ndarray, positive: int | None, metric: str
-) -> Calibration:
-    """The temperature with the least loss, then the threshold with the best `metric`."""
-    if not np.isfinite(logits).all():
+def fit_calibration(task: Task, outputs: np.ndarray, dev: Pairs, metric: str) -> Calibration:
+    """The temperature with the least loss on dev, then the threshold with the best `metric`."""
+    if not task.head.picks_class or not np.isfinite(outputs).all():
         return UNCALIBRATED
-    temperature = _temperature(np.asarray(logits, np.float64), truth)
-    if positive is None:
+    temperature = _fit_temperature(np.asarray(outputs, np.float64), task.targets(dev))
+    if not is_binary(task):
         return Calibration(temperature)
-    chances = softmax(logits, temperature)[:, positive]
-    return Calibration(temperature, _threshold(chances, truth == positive, metric))
+    chances, truth = task.scores(outputs, temperature), is_positive(task, dev)
+    return Calibration(temperature, choose_threshold(chances, truth, metric=metric, default=0.5))
 
 
-def _temperature(logits: np.ndarray, truth: np.ndarray) -> float:
+def _fit_temperature(logits: np.ndarray, truth: np.ndarray) -> float:
     from scipy import optimize
 
     # With no mistake to learn from, the best fit would be to claim certainty.
     if (logits.argmax(axis=1) == truth).all():
         return 1.0
-    rows = np.random.default_rng(0).permutation(len(truth))[: _MOST_LOGITS // logits.shape[1]]
-    logits, right = logits[rows], (np.arange(len(rows)), truth[rows])
-    fit = optimize.minimize_scalar(
-        lambda power: -log_softmax(logits / np.exp(power))[right].mean(),
-        bounds=np.log(_TEMPERATURES),
-    )
+    sample = np.random.default_rng(0).permutation(len(truth))[: _MOST_LOGITS // logits.shape[1]]
+    logits, truth = logits[sample], truth[sample]
+
+    def loss(log_temperature: float) -> float:
+        logs = log_softmax(logits / np.exp(log_temperature))
+        return -logs[np.arange(len(truth)), truth].mean()
+
+    fit = optimize.minimize_scalar(loss, bounds=np.log(_TEMPERATURE_RANGE))
     return float(np.exp(fit.x))
-
-
-def _threshold(chances: np.ndarray, positive: np.ndarray, metric: str) -> float:
-    if positive.all() or not positive.any():
-        return 0.5
-    levels = np.unique(chances)
-    cuts = np.append((levels[1:] + levels[:-1]) / 2, 0.5)
-    passed, missed = (
-        np.searchsorted(np.sort(chances[side]), cuts) for side in (~positive, positive)
-    )
-    found, alarms = positive.sum() - missed, (~positive).sum() - passed
-    counts = [passed, found, passed + alarms, found + missed, passed + missed, found + alarms]
-    with np.errstate(divide="ignore", invalid="ignore"):
-        scores = from_counts(np.column_stack(counts).astype(float), positive=1)
-    score = scores.get(metric, scores["accuracy"])
-    best = cuts[score >= score.max() - 1e-12]
-    return float(best[np.abs(best - 0.5).argmin()])
 
 
 def reliability(probabilities: np.ndarray, truth: np.ndarray) -> np.ndarray:
@@ -70,39 +55,6 @@ def reliability(probabilities: np.ndarray, truth: np.ndarray) -> np.ndarray:
 
 
 def calibration_error(probabilities: np.ndarray, truth: np.ndarray) -> float:
-    """The mean gap between confidence and accuracy (ECE)."""
+    """The expected calibration error (ECE): the mean gap between confidence and accuracy."""
     rows, confidence, accuracy = reliability(probabilities, truth).T
     return float(rows @ np.abs(confidence - accuracy) / rows.sum())
-
-
-def describe(split: Scored, fitted: Calibration, applied: bool) -> str:
-    line = f"Calibration error: {split.scores['calibration_error']:.4f}"
-    if fitted.temperature is None:
-        return f"{line}."
-    numbers = f"temperature {fitted.temperature:.2f}"
-    numbers += "" if fitted.threshold is None else f" and threshold {fitted.threshold:.3f}"
-    if applied:
-        return f"{line}, with {numbers} (fitted on dev) applied."
-    mended = calibration_error(softmax(split.outputs, fitted.temperature), split.truth)
-    return f"{line}. With --calibrated ({numbers}, fitted on dev) it is {mended:.4f}."
-
-
-def reliability_chart(split: Scored, temperature: float | None) -> Chart:
-    versions = [("first", "as trained", 1.0)]
-    if temperature:
-        versions.insert(0, ("second", "calibrated", temperature))
-    chances = [softmax(split.outputs, each) for _, _, each in versions]
-    bins = [reliability(each, split.truth) for each in chances]
-    confidence = scale("confidence", [1 / split.task.outputs, 1])
-    accuracy = scale("accuracy", [confidence.low, 1], *(each[:, 2] for each in bins))
-    caption = "On the diagonal, confidence can be taken at its word; below it, it is too high."
-    if any(each[:, 0].min() < _FEW for each in bins):
-        caption += f" A faint dot has under {_FEW} rows."
-    chart = Chart("Reliability", confidence, accuracy, caption)
-    chart.draw("line", "guide", [chart.x.low, 1], [chart.x.low, 1])
-    for (colour, name, _), each, points in zip(versions, chances, bins, strict=True):
-        error = calibration_error(each, split.truth)
-        few = points[:, 0] < min(_FEW, points[:, 0].max())
-        chart.draw("cloud", colour, points[few, 1], points[few, 2])
-        chart.join(colour, points[~few, 1], points[~few, 2], f"{name}, error {error:.3f}")
-    return chart

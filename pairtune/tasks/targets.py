@@ -15,8 +15,10 @@ _FIX = "Fix the row, or pass --label_column if this is the wrong column."
 
 
 def numbers(pairs: Pairs, purpose: str) -> np.ndarray:
+    """(rows,): each label as the number that it spells. `purpose` is named in an error."""
     values = _translate(pairs, label_number, f"is not a number, which {purpose} needs. {_FIX}")
-    if len(huge := np.flatnonzero(np.abs(values) > _LARGEST)):
+    huge = np.flatnonzero(np.abs(values) > _LARGEST)
+    if len(huge):
         raise PairtuneError(
             f"{pairs.where(huge[0])}: label {values[huge[0]]:g} is too large for a score; "
             f"the limit is {_LARGEST:g}. {_FIX}"
@@ -25,11 +27,12 @@ def numbers(pairs: Pairs, purpose: str) -> np.ndarray:
 
 
 def class_key(label: str) -> str:
-    """transformers calls unnamed classes LABEL_0, LABEL_1 and so on: these match 0 and 1."""
+    """A key that is equal for the names of one class, such as 0 and transformers' LABEL_0."""
     return re.sub(r"^label_(?=[0-9]+$)", "", label_key(label))
 
 
 def class_numbers(pairs: Pairs, labels: tuple[str, ...]) -> np.ndarray:
+    """(rows,): each label's place among a model's `labels`, however it is spelled."""
     places = {label_key(label): at for at, label in enumerate(labels)}
     advice = _FIX
     if all(label == f"LABEL_{at}" for at, label in enumerate(labels)):
@@ -49,9 +52,10 @@ def named_positive(labels: tuple[str, ...], given: str | None) -> str | None:
     if given is None:
         return None
     if len(labels) != 2:
+        there_are = f"{len(labels):,}: {listed(labels)}" if labels else "0"
         raise PairtuneError(
-            f"--positive_label picks one of two labels, but there are {len(labels):,}"
-            f"{f': {listed(labels)}' if labels else ''}. Leave the flag out."
+            f"--positive_label picks one of two labels, but there are {there_are}. "
+            "Leave the flag out."
         )
     for key in (str, label_key, class_key):
         if found := [label for label in labels if key(label) == key(given)]:
@@ -66,15 +70,18 @@ def balanced(classes: np.ndarray) -> np.ndarray:
 
 
 def listed(labels: Iterable[str], most: int = 10) -> str:
+    """Labels in quotes, for a message; of many, only the first `most`."""
     names = [repr(label if len(label) <= 40 else label[:37] + "...") for label in labels]
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(names[:most]) + more
 
 
 def _translate(pairs: Pairs, meaning: Callable[[str], float | None], complaint: str) -> np.ndarray:
+    """(rows,): the `meaning` of each label. A label with none is refused with the complaint."""
     known: dict[str | None, float] = {}
     for label in dict.fromkeys(pairs.labels):
-        if label is None or (value := meaning(label)) is None:
+        value = None if label is None else meaning(label)
+        if value is None:
             problem = f"label {listed([label])} {complaint}" if label else "there is no label."
             raise PairtuneError(f"{pairs.where(pairs.labels.index(label))}: {problem}")
         known[label] = value

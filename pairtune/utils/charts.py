@@ -10,28 +10,35 @@ import numpy as np
 WIDTH, HEIGHT = 340, 224
 LEFT, RIGHT, TOP, BOTTOM = 46, 328, 10, 184
 
-_Shape = Literal["line", "dots", "cloud", "bars", "whiskers"]
+Shape = Literal["line", "dots", "cloud", "bars", "whiskers"]
 _Numbers = Sequence[float | None] | np.ndarray
 
 
 class Tick(NamedTuple):
+    """A labelled place on an axis."""
+
     at: float
     text: str
 
 
 class Mark(NamedTuple):
+    """One SVG path, with its CSS classes."""
+
     style: str
     path: str
 
 
 @dataclass(frozen=True)
 class Axis:
+    """The range of values along one side of a chart."""
+
     label: str
     low: float
     high: float
     ticks: list[Tick]
 
     def place(self, values: _Numbers, start: float, end: float) -> np.ndarray:
+        """Where the values lie, in pixels, if the axis runs from `start` to `end`."""
         shares = (np.array(values, dtype=float) - self.low) / (self.high - self.low)
         return (start + shares * (end - start)).round(1)
 
@@ -41,7 +48,7 @@ def scale(label: str, *series: _Numbers) -> Axis:
     values = np.concatenate([np.array(each, dtype=float) for each in series])
     values = values[np.isfinite(values)]
     low, high = (float(values.min()), float(values.max())) if len(values) else (0.0, 1.0)
-    if high - low <= 1e-9 * abs(high):
+    if high - low <= 1e-9 * abs(high):  # All the values are the same.
         low, high = (low - abs(low) / 10, high + abs(high) / 10) if high else (0.0, 1.0)
     step = _round_step((high - low) / 5)
     steps = range(math.floor(low / step + 1e-9), math.ceil(high / step - 1e-9) + 1)
@@ -57,15 +64,18 @@ def counting(label: str, low: float, high: float) -> Axis:
 
 
 def categories(label: str, names: Sequence[str]) -> Axis:
+    """An axis with a name at 0, 1, 2 and so on."""
     return Axis(label, -0.5, len(names) - 0.5, [Tick(*each) for each in enumerate(names)])
 
 
 def _round_step(least: float) -> float:
+    """The smallest of 1, 2 or 5 times a power of ten that is at least `least`."""
     power = 10.0 ** math.floor(math.log10(least))
     return next(power * each for each in (1, 2, 5, 10) if power * each >= least * (1 - 1e-9))
 
 
 def _short(value: float) -> str:
+    """A tick's label, such as 0.25, 20k or 5e-5."""
     if 1e4 <= abs(value) < 1e9:
         return f"{value / 1e6:g}M" if abs(value) >= 1e6 else f"{value / 1e3:g}k"
     if 0 < abs(value) < 1e-3:
@@ -76,6 +86,8 @@ def _short(value: float) -> str:
 
 @dataclass(frozen=True)
 class Chart:
+    """Two axes, and the marks that have been drawn between them."""
+
     title: str
     x: Axis
     y: Axis
@@ -91,7 +103,7 @@ class Chart:
         return [Tick(self.y.place([at], BOTTOM, TOP)[0], text) for at, text in self.y.ticks]
 
     def draw(
-        self, shape: _Shape, colour: str, xs: _Numbers, *ys: _Numbers, name: str | None = None
+        self, shape: Shape, colour: str, xs: _Numbers, *ys: _Numbers, name: str | None = None
     ) -> None:
         """Add the points that are finite. Whiskers take two `ys`: their lows and their highs."""
         columns = [self.x.place(xs, LEFT, RIGHT), *(self.y.place(y, BOTTOM, TOP) for y in ys)]

@@ -1,7 +1,10 @@
 import json
+import shutil
 
 import numpy as np
+import pandas as pd
 import pytest
+from sklearn import metrics
 from tiny import save_random_model, write_data
 
 import pairtune
@@ -71,8 +74,8 @@ def test_seeds_are_used_when_both_sides_have_them(seeds_run, trained_run):
     assert found["checkpoints"][0]["score"] == pytest.approx(mean, rel=1e-3)
     assert found["checkpoints"][0]["seeds"] == 3
     assert found["interval"][0] < 0 < found["interval"][1]
-    assert "One seed" not in str(found)
-    assert "One seed" in str(pairtune.compare(seeds_run, trained_run))
+    assert "One seed" not in found["caveat"]
+    assert "One seed" in pairtune.compare(seeds_run, trained_run)["caveat"]
     together = pairtune.compare(trained_run, seeds_run, metric="loss", ensemble=True)
     expected = record["ensemble"]["test"]["loss"]
     assert together["checkpoints"][1]["score"] == pytest.approx(expected, rel=1e-3)
@@ -97,7 +100,33 @@ def test_refusals(trained_run, regression_run, tmp_path):
         pairtune.compare(trained_run)
     with pytest.raises(PairtuneError, match="--metric is 'map'"):
         pairtune.compare(trained_run, trained_run, metric="map")
+    with pytest.raises(PairtuneError, match="positive one of two classes"):
+        pairtune.compare(regression_run, regression_run, metric="recall")
     with pytest.raises(PairtuneError, match="gives one score"):
         pairtune.compare(trained_run, regression_run)
     with pytest.raises(PairtuneError, match="do not pair off"):
         pairtune.compare(trained_run, save_random_model(tmp_path, head=True))
+
+
+def test_eight_rows_rank_nothing(trained_run, file, tmp_path):
+    wrong = swapped(trained_run, tmp_path, rename=False)
+    found = pairtune.compare(trained_run, wrong, file=file, max_rows=8)
+    assert not found["enough_rows"]
+    assert found["verdict"].startswith("Too few rows to rank")
+    assert "better" not in str(found) and "minus" not in str(found)
+
+
+@pytest.mark.parametrize("metric", ["precision", "recall"])
+def test_each_model_decides_by_its_own_threshold(trained_run, file, tmp_path, metric):
+    eager = shutil.copytree(trained_run / "best", tmp_path / "eager")
+    config = json.loads((eager / "config.json").read_text())
+    config["pairtune"]["decision"] = {"threshold": 0.001}
+    (eager / "config.json").write_text(json.dumps(config))
+    found = pairtune.compare(trained_run, eager, file=file, metric=metric)
+
+    rows, score = pd.read_csv(file), getattr(metrics, f"{metric}_score")
+    answers = (pairtune.load(each).predict(rows) for each in (trained_run, eager))
+    first, second = (score(rows["label"], each, pos_label="yes") for each in answers)
+    assert found["difference"] == pytest.approx(second - first)
+    assert [side["threshold"] for side in found["checkpoints"]] == [0.5, 0.001]
+    assert "different thresholds" in str(found) and "0.0010" in str(found)

@@ -8,10 +8,11 @@ from sklearn import metrics
 
 from pairtune import Config
 from pairtune.data.pairs import Splits
-from pairtune.evaluation import baselines as baseline_models
+from pairtune.evaluation.analysis import analyse
 from pairtune.evaluation.assess import assess
+from pairtune.evaluation.baselines import baseline_scores, word_baselines
 from pairtune.tasks import Classification, Ranking, Regression
-from pairtune.tasks.calibration import calibration_error
+from pairtune.tasks.calibration import calibration_error, fit_calibration
 from pairtune.utils.settings import in_force
 
 TWO = Classification(("0", "1"))
@@ -27,10 +28,10 @@ def test_classes_and_confusion_match_scikit_learn():
     rng = np.random.default_rng(0)
     truth = rng.integers(3, size=200)
     outputs = logits_for(truth, 3, rng)
-    split = assessed(truth, outputs, task=Classification(("0", "1", "2"))).last
+    split = assessed(truth, outputs, task=Classification(("0", "1", "2"))).headline
     guess = outputs.argmax(1)
     by_class, confusion = (
-        np.array([row[1:] for row in table.rows[1:]], float) for table in split.task.tables(split)
+        np.array([row[1:] for row in table.rows[1:]], float) for table in analyse(split).tables()
     )
     *expected, rows = metrics.precision_recall_fscore_support(truth, guess)
     assert np.allclose(by_class, np.transpose([rows, *expected]), atol=1e-4)
@@ -39,8 +40,28 @@ def test_classes_and_confusion_match_scikit_learn():
 
 def test_the_commonest_label_is_never_below_chance():
     found = assessed([0, 0, 0, 1], np.eye(2)[[0, 0, 0, 1]], train=[1, 1, 0], metric="f1")
-    blind = found.baselines["dev"]["commonest_label"]
-    assert (blind["accuracy"], blind["f1"]) == (0.75, metrics.f1_score([0, 0, 0, 1], [1] * 4))
+    assert found.baselines["dev"]["commonest_label"]["accuracy"] == 0.75
+
+
+@pytest.mark.parametrize(("column", "answer"), [("commonest_label", 0), ("always_positive", 1)])
+def test_each_constant_baseline_is_one_answer(column, answer):
+    truth = [0, 0, 0, 1]
+    scores = assessed(truth, np.eye(2)[truth]).baselines["dev"][column]
+    assert scores["accuracy"] == metrics.accuracy_score(truth, [answer] * 4)
+    assert scores["f1"] == metrics.f1_score(truth, [answer] * 4, zero_division=0)
+
+
+def test_out_of_fold_outputs_stand_in_for_dev_and_lead_a_small_test():
+    rng = np.random.default_rng(0)
+    truth = rng.integers(2, size=60)
+    train = replace(labelled(truth), text_a=[f"word{row}" for row in range(60)], text_b=None)
+    test = replace(labelled([0, 1], source="test.csv"), text_b=None)
+    outputs = {"dev": logits_for(truth, 2, rng), "test": np.eye(2)}
+    found = assess(TWO, Splits(train, None, test), outputs)
+    assert found.headline is found.splits["dev"]
+    assert str(found).startswith("cross-validation: 60 training rows")
+    assert "leaked_rows" not in found.scores["dev"]
+    assert found.baselines["dev"]["word_counts"]["accuracy"] < 0.7
 
 
 def test_a_class_that_is_never_predicted_gets_a_warning():
@@ -69,25 +90,25 @@ def test_word_overlap_learns_with_and_without_spaces(first, joint):
         return replace(labelled(labels), text_a=[*map(joint.join, a)], text_b=[*map(joint.join, b)])
 
     for train in (pairs(100), None):
-        found = baseline_models.word_baselines(TWO, train, {"test": pairs(60)})
-        assert found["word_overlap"]["test"]["accuracy"] > 0.9
+        answers = word_baselines(TWO, train, {"test": pairs(60)})["word_overlap"]
+        assert baseline_scores(TWO, answers, None)["test"]["accuracy"] > 0.9
 
 
 def test_cross_validation_never_scores_a_row_that_it_learnt():
     labels = np.random.default_rng(0).integers(2, size=200)
     pairs = replace(labelled(labels), text_a=[f"word{row}" for row in range(200)], text_b=None)
     seen, unseen = (
-        baseline_models.word_baselines(TWO, train, {"file": pairs})["word_counts"]["file"]
-        for train in (pairs, None)
+        baseline_scores(TWO, word_baselines(TWO, train, {"file": pairs})["word_counts"], None)
+        for train in (replace(pairs), None)
     )
-    assert seen["accuracy"] > 0.95 and unseen["accuracy"] < 0.65
+    assert seen["file"]["accuracy"] > 0.95 and unseen["file"]["accuracy"] < 0.65
 
 
 def test_the_temperature_undoes_overconfidence():
     rng = np.random.default_rng(0)
     truth = rng.integers(2, size=4000)
     outputs = 3 * logits_for(truth, 2, rng)
-    temperature = TWO.calibrate(outputs, labelled(truth), "accuracy").temperature
+    temperature = fit_calibration(TWO, outputs, labelled(truth), "accuracy").temperature
     assert temperature == pytest.approx(3, rel=0.1)
     assert calibration_error(TWO.probabilities(outputs), truth) > 0.07
     assert calibration_error(TWO.probabilities(outputs, temperature), truth) < 0.02
@@ -103,7 +124,7 @@ def test_no_threshold_beats_the_fitted_one_on_dev(metric):
     rng = np.random.default_rng(0)
     truth = (rng.random(150) < 0.2).astype(int)
     outputs, dev = logits_for(truth, 2, rng).astype(float), labelled(truth)
-    fitted = TWO.calibrate(outputs, dev, metric)
+    fitted = fit_calibration(TWO, outputs, dev, metric)
     outputs /= fitted.temperature
     tried = [TWO.metrics(outputs, dev, cut)[metric] for cut in np.linspace(0.01, 0.95, 95)]
     assert TWO.metrics(outputs, dev, fitted.threshold)[metric] >= max(tried)

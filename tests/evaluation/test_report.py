@@ -8,7 +8,9 @@ from made_up import labelled, logits_for, record_for
 from pairtune.data.pairs import Splits
 from pairtune.evaluation.assess import assess
 from pairtune.runs.report.page import write_report
-from pairtune.tasks import Classification, Ranking, Regression
+from pairtune.runs.report.verdict import last_lines
+from pairtune.tasks import Classification, Ranking, Regression, Tagging
+from pairtune.utils.ragged import Ragged
 
 HOSTILE = '</script><img src=x onerror="window.ran=1"><script>window.ran=1</script>{{ 7*7 }}'
 TASKS = [Classification(("0", "1")), Regression(), Ranking(("0", "1"))]
@@ -109,3 +111,56 @@ def test_many_classes_and_rows_keep_the_page_small(tmp_path):
     path = report(tmp_path, task, labelled(truth), logits_for(truth, 150, rng))
     assert "the commonest mix-ups" in path.read_text(encoding="utf-8")
     assert path.stat().st_size < 200_000
+
+
+def test_mistakes_are_filtered_by_label_and_a_search_reads_only_texts(show, tmp_path):
+    pairs = replace(labelled([0, 1, 2]), text_a=["top 1", "middle", "last"], text_b=["b"] * 3)
+    page = show(report(tmp_path, Classification(("0", "1", "2")), pairs, np.eye(3)[[1, 0, 1]]))
+    shown = page.locator("#mistakes tr:visible .texts dd:first-of-type")
+    page.select_option("select[name=predicted]", "1")
+    assert shown.all_inner_texts() == ["top 1", "last"]
+    page.select_option("select[name=label]", "2")
+    assert shown.all_inner_texts() == ["last"]
+    page.select_option("select[name=label]", "")
+    page.fill("#search", "1")
+    assert shown.all_inner_texts() == ["top 1"]
+
+
+def test_the_words_that_a_tagger_got_wrong_are_marked(show, tmp_path):
+    words, tags = [["Ann", "met", "Bob"]], [["B-PER", "O", "B-PER"]]
+    pairs = replace(labelled(["x"]), text_a=["Ann met Bob"], text_b=None, words=words, tags=tags)
+    outputs = {"dev": Ragged(np.eye(2)[[1, 0, 0]], [3])}
+    assessment = assess(Tagging(("O", "B-PER")), Splits(None, pairs, None), outputs)
+    write_report(tmp_path / "report.html", record_for(assessment), assessment, [])
+    page = show(tmp_path / "report.html")
+    assert page.locator("mark").all_inner_texts() == ["Bob/B-PER", "Bob"]
+    assert page.locator(".texts dd").first.inner_text() == "Ann/B-PER met Bob/B-PER"
+
+
+@pytest.mark.parametrize("classes", [2, 4, 12])
+def test_no_table_is_cut_off(show, tmp_path, classes):
+    rng = np.random.default_rng(0)
+    task = Classification(tuple(f"not_entailment_{number}" for number in range(classes)))
+    truth = rng.integers(classes, size=300)
+    pairs = labelled([task.labels[number] for number in truth])
+    page = show(report(tmp_path, task, pairs, logits_for(truth, classes, rng)))
+    for width in (1280, 900, 390):
+        page.set_viewport_size({"width": width, "height": 700})
+        cut = "boxes => boxes.filter(box => box.scrollWidth > box.clientWidth + 1).length"
+        assert page.eval_on_selector_all(".scroll", cut) == 0, width
+
+
+def test_the_verdict_is_in_plain_words_and_the_terminal_says_the_same(show, tmp_path):
+    # 35 of the 100 positives are found, and 15 of the 100 negatives are flagged.
+    truth, guess = np.repeat([1, 0], 100), np.repeat([1, 0, 1, 0], [35, 65, 15, 85])
+    outputs = dict.fromkeys(["dev", "test"], np.eye(2)[guess])
+    splits = Splits(None, labelled(truth), labelled(truth))
+    assessment = assess(TASKS[0], splits, outputs, rivals={"start": outputs})
+    record = record_for(assessment)
+    write_report(tmp_path / "report.html", record, assessment, [])
+    top = show(tmp_path / "report.html").inner_text("#verdict")
+    assert top.startswith("Of 100 rows labelled '1' it finds 35, and 70 of 100 that it flags")
+    assert "Training gained nothing" in top
+    assert f"pairtune evaluate --checkpoint {tmp_path} --min_recall 0.9" in top
+    for line in last_lines(record, assessment, tmp_path):
+        assert line.removeprefix("Next: ").strip() in top

@@ -6,16 +6,20 @@ from pathlib import Path
 from huggingface_hub import ModelCardData
 from tabulate import tabulate
 
+from pairtune.evaluation.scores import CROSS_VALIDATION
 from pairtune.evaluation.summary import span
 from pairtune.models import lstm
 from pairtune.models.spec import Spec
 from pairtune.runs.record import Record
-from pairtune.runs.report.summary import how_trained
+from pairtune.runs.report.licence import Terms, start_terms
+from pairtune.runs.report.summary import estimates, how_trained
 from pairtune.tasks.base import Task
+from pairtune.tasks.decisions import Decision
 from pairtune.tasks.metrics import figure
 from pairtune.utils.files import write_text
-from pairtune.utils.wording import printable
+from pairtune.utils.wording import count, printable
 
+_CARD = "README.md"
 _MOST_LABELS = 50
 # Chosen by name, so that no folder or column name of the user's is shared by accident.
 _SETTINGS = (
@@ -24,138 +28,213 @@ _SETTINGS = (
     *("max_grad_norm", "dropout", "freeze_layers", "class_weights", "seed"),
     *("symmetric", "memory_tokens", "dropout_scale"),
 )
+_READOUTS = {"softmax": ".softmax(-1)", "sigmoid": ".sigmoid()", "identity": ""}
+_MOVED_BY_THRESHOLD = ("precision", "recall", "accuracy", "f1", "macro_f1", "mcc")
+_APPLY_THRESHOLD = "pairtune applies it; elsewhere, apply it to the probability."
+_THRESHOLD_CHANGED = (
+    "The threshold has changed since training, so the scores that depend on it are left out. "
+    "`pairtune evaluate` measures them."
+)
 
 
 def write_card(best_folder: Path, record: Record, spec: Spec) -> None:
-    task, base, bi = spec.as_task, _hub_name(record.config.model), spec.encoder == "bi"
-    facts = ModelCardData(
-        library_name="sentence-transformers" if bi else "transformers",
-        pipeline_tag="sentence-similarity" if bi else task.head.pipeline,
-        base_model=base,
+    """Write the card of a finished run. It holds none of the user's texts or paths."""
+    task, terms = spec.as_task, start_terms(record, best_folder)
+    is_bi_encoder = spec.encoder == "bi"
+    metadata = ModelCardData(
+        library_name="sentence-transformers" if is_bi_encoder else "transformers",
+        pipeline_tag="sentence-similarity" if is_bi_encoder else task.head.pipeline,
         tags=["pairtune", task.name, f"{spec.encoder}-encoder"],
         metrics=[name for name in task.metric_names if name != "loss"],
+        **terms.metadata(record),
     )
-    settings = {name: getattr(record.config, name) for name in _SETTINGS}
-    chosen = " ".join(how_trained(record)) or (
-        f"These are the weights of epoch {record.best_epoch}, the best on dev, so dev's scores "
-        "lean high."
-    )
+    if terms.base_model is None:
+        start = "A local model"
+    elif terms.is_ancestor:
+        start = f"A local model that came from `{terms.base_model}`"
+    else:
+        start = f"`{terms.base_model}`"
+    settings = {name: getattr(record.config, name, None) for name in _SETTINGS}
     parts = [
-        f"---\n{facts.to_yaml()}\n---",
+        _front_matter(metadata),
         f"# {task.name.capitalize()} of {'single texts' if spec.single_text else 'sentence pairs'}",
-        f"{f'`{base}`' if base else 'A local model'}, trained with pairtune on "
-        f"{record.data['train'].rows:,} rows. It gives {task.head.meaning}.",
+        f"{start}, trained with pairtune on {count(record.data['train'].rows, 'row')}. "
+        f"It gives {task.head.meaning}.",
         *_labels(task),
-        "## Scores",
-        _scores(record, task),
-        f"{chosen} On text unlike the training data, expect less.",
+        *_scores(record, task),
         "## Use",
         *_caveats(spec),
         *_usage(spec, best_folder),
+        *_licence(record, terms),
         "## Training",
         _table(
             ["setting", "value"],
             [[f"`{name}`", str(value)] for name, value in settings.items() if value is not None],
         ),
     ]
-    write_text(best_folder / "README.md", "\n\n".join(parts) + "\n")
+    write_text(best_folder / _CARD, _joined(parts))
 
 
 def write_shared_card(folder: Path, source: Path, spec: Spec, one_logit: bool) -> None:
-    """The card in `source`, with whatever its owner has added; or a bare one."""
-    if (own := source / "README.md").is_file():
-        card = own.read_text(encoding="utf-8", errors="replace")
+    """Write an export's card: the one in `source`, with what its owner has added, or a bare one."""
+    task = spec.as_task
+    if (source / _CARD).is_file():
+        card = (source / _CARD).read_text(encoding="utf-8", errors="replace")
     else:
-        facts = ModelCardData(library_name="transformers", tags=["pairtune", spec.task])
-        parts = [f"---\n{facts.to_yaml()}\n---", f"It gives {spec.as_task.head.meaning}."]
-        card = "\n\n".join([*parts, *_labels(spec.as_task), "## Use", *_usage(spec, folder)]) + "\n"
-    if one_logit:
-        positive = _plain(str(spec.as_task.positive))
-        meaning = f"one logit, whose sigmoid is the probability of {positive}"
-        usage = _code(
-            "from sentence_transformers import CrossEncoder\n",
-            'print(CrossEncoder(".").rank("A query.", ["A text.", "Another text."]))',
-        )
-        lines = [f"{spec.decision} Apply it to that probability."] * bool(spec.decision)
-        card = re.sub(r"(?ms)^## (Labels|Use)$.*?(?=^## |\Z)", "", card)
-        card = card.replace(spec.as_task.head.meaning, meaning).rstrip()
-        card = (
-            "\n\n".join([card, "## Use", *lines, *_caveats(spec.but(decision=None)), usage]) + "\n"
-        )
-    write_text(folder / "README.md", card)
+        metadata = ModelCardData(library_name="transformers", tags=["pairtune", spec.task])
+        opening = [_front_matter(metadata), f"It gives {task.head.meaning}.", *_labels(task)]
+        card = _joined([*opening, "## Use", *_caveats(spec), *_usage(spec, folder)])
+    write_text(folder / _CARD, _for_one_logit(card, spec) if one_logit else card)
 
 
-def _hub_name(model: str) -> str | None:
-    named = re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", model, re.ASCII)
-    return model if named and model != "lstm" and not Path(model).exists() else None
+def restate_threshold(folder: Path, old: Decision | None, new: Decision) -> None:
+    """Bring the card of a model that has no run up to date with its new threshold.
+
+    The scores that the threshold moves cannot be measured again here, so they are taken out.
+    """
+    if not (folder / _CARD).is_file():
+        return
+    card = (folder / _CARD).read_text(encoding="utf-8", errors="replace")
+    line = f"{new} {_APPLY_THRESHOLD}"
+    card, replaced = re.subn(r"(?m)^Threshold: \d.*$", line, card)
+    if not replaced:
+        card, replaced = re.subn(r"(?m)^## Use$", f"## Use\n\n{line}", card, count=1)
+    if not replaced:
+        card = _joined([card.rstrip(), line])
+    if old is None or old.threshold != new.threshold:
+        stale_rows = rf"(?m)^\| `({'|'.join(_MOVED_BY_THRESHOLD)})` .*\n"
+        card, removed = re.subn(stale_rows, "", card)
+        if removed:
+            card = re.sub(r"(?m)^## Scores$", f"## Scores\n\n{_THRESHOLD_CHANGED}", card, count=1)
+        card = re.sub(r"Cross-validated (accuracy|f1|macro_f1|mcc) on .*?\)\. ?", "", card)
+    write_text(folder / _CARD, card)
+
+
+def _for_one_logit(card: str, spec: Spec) -> str:
+    """The card of a two-class model, rewritten for its export with a single output."""
+    task = spec.as_task
+    meaning = f"one logit, whose sigmoid is the probability of {_plain(str(task.positive))}"
+    card = re.sub(r"(?ms)^## (Labels|Use)$.*?(?=^## |\Z)", "", card)
+    parts = [card.replace(task.head.meaning, meaning).rstrip(), "## Use"]
+    if spec.decision:
+        parts.append(f"{spec.decision} Apply it to that probability.")
+    usage = _code(
+        "from sentence_transformers import CrossEncoder\n",
+        'print(CrossEncoder(".").rank("A query.", ["A text.", "Another text."]))',
+    )
+    return _joined([*parts, *_caveats(spec.but(decision=None)), usage])
 
 
 def _labels(task: Task) -> list[str]:
     if not task.labels:
         return []
     rows = [[str(at), _plain(label)] for at, label in enumerate(task.labels[:_MOST_LABELS])]
-    parts = [
-        "## Labels",
-        _table(["grade, from the worst" if task.kind.by_query else "output", "label"], rows),
-    ]
+    heading = "grade, from the worst" if task.kind.by_query else "output"
+    parts = ["## Labels", _table([heading, "label"], rows)]
     if len(task.labels) > _MOST_LABELS:
         parts.append("The rest are in `config.json`.")
-    return parts + ([f"The positive label is {_plain(task.positive)}."] if task.positive else [])
+    if task.positive:
+        parts.append(f"The positive label is {_plain(task.positive)}.")
+    return parts
 
 
-def _scores(record: Record, task: Task) -> str:
-    splits = {
-        name: scores for name, scores in (("dev", record.dev), ("test", record.test)) if scores
-    }
+def _scores(record: Record, task: Task) -> list[str]:
+    """The section of scores, with the estimate to trust in the first column."""
+    found, metrics = estimates(record), list(task.metric_names)
+    if record.decision:
+        metrics = ["precision", "recall", *metrics]
+    header = ["metric"]
+    for estimate in found:
+        header += [f"{estimate.name} ({count(estimate.rows, 'row')})", "95% interval"]
     rows = []
-    for metric in task.metric_names:
+    for metric in metrics:
         rows.append([f"`{metric}`"])
-        for scores in splits.values():
+        for _, _, scores in found:
             interval = span(metric, scores.get(f"{metric}_interval"))
             rows[-1] += [figure(metric, scores.get(metric)), interval]
-    return _table(["metric", *(cell for name in splits for cell in (name, "95% interval"))], rows)
+
+    notes = how_trained(record)
+    if not record.start.cross_validation:
+        notes.append(
+            f"These are the weights of epoch {record.best_epoch}, the best on dev, so dev's scores "
+            "lean high."
+        )
+    elif found[0].name == CROSS_VALIDATION and len(found) > 1:
+        notes.append("Judge by the cross-validation: the held-out rows are too few.")
+    if record.decision and any("threshold" not in each.scores for each in found):
+        notes.append("The cross-validation was scored with no threshold.")
+    notes.append("On text unlike the training data, expect less.")
+    return ["## Scores", _table(header, rows), " ".join(notes)]
 
 
 def _caveats(spec: Spec) -> list[str]:
     """What pairtune does with this model, and other libraries do not."""
-    lines = [f"{spec.decision} pairtune applies it; elsewhere, apply it to the probability."]
-    orders = "pairtune averages the logits of both orders of the texts; other libraries read one."
-    return lines * bool(spec.decision) + [orders] * (spec.symmetric and spec.encoder == "cross")
+    lines = []
+    if spec.decision:
+        lines.append(f"{spec.decision} {_APPLY_THRESHOLD}")
+    if spec.symmetric and spec.encoder == "cross":
+        lines.append(
+            "pairtune averages the logits of both orders of the texts; other libraries read one."
+        )
+    return lines
 
 
 def _usage(spec: Spec, folder: Path) -> list[str]:
-    single = spec.single_text
-    texts = '"A text."' if single else '"A first text.", "A second text."'
+    """Code that runs the model: with pairtune, and without it where that is possible."""
+    texts = '"A text."' if spec.single_text else '"A first text.", "A second text."'
+    row = texts if spec.single_text else f"({texts})"
     parts = [
         'Run these in this folder, or put its path in place of `"."`.',
-        _code(
-            "import pairtune\n",
-            'model = pairtune.load(".")',
-            f"print(model.predict([{texts if single else f'({texts})'}]))",
-        ),
+        _code("import pairtune\n", 'model = pairtune.load(".")', f"print(model.predict([{row}]))"),
     ]
     if lstm.FAMILY.encode() in (folder / "config.json").read_bytes():  # Only pairtune opens it.
         return parts
     if spec.encoder == "bi":
-        return parts + [
-            "For the vector of each text:",
-            _code(
-                "from sentence_transformers import SentenceTransformer\n",
-                f'print(SentenceTransformer(".").encode([{texts}]).shape)',
-            ),
-        ]
-    auto = f"AutoModelFor{'Token' if spec.as_task.head.per_token else 'Sequence'}Classification"
-    read, sides = spec.as_task.head.readout, spec.max_length_a or spec.max_length_b
-    return parts + [
-        "With transformers alone" + (", which applies no limit to each side:" if sides else ":"),
-        _code(
-            f"from transformers import {auto}, AutoTokenizer\n",
-            'tokenizer = AutoTokenizer.from_pretrained(".")',
-            f'model = {auto}.from_pretrained(".")',
-            f'inputs = tokenizer({texts}, truncation=True, return_tensors="pt")',
-            f"print(model(**inputs).logits{read})",
-        ),
-    ]
+        code = _code(
+            "from sentence_transformers import SentenceTransformer\n",
+            f'print(SentenceTransformer(".").encode([{texts}]).shape)',
+        )
+        return [*parts, "For the vector of each text:", code]
+
+    head = spec.as_task.head
+    auto = f"AutoModelFor{'Token' if head.per_token else 'Sequence'}Classification"
+    introduction = "With transformers alone:"
+    if spec.max_length_a or spec.max_length_b:
+        introduction = "With transformers alone, which applies no limit to each side:"
+    code = _code(
+        f"from transformers import {auto}, AutoTokenizer\n",
+        'tokenizer = AutoTokenizer.from_pretrained(".")',
+        f'model = {auto}.from_pretrained(".")',
+        f'inputs = tokenizer({texts}, truncation=True, return_tensors="pt")',
+        f"print(model(**inputs).logits{_READOUTS[head.link]})",
+    )
+    return [*parts, introduction, code]
+
+
+def _licence(record: Record, terms: Terms) -> list[str]:
+    """The section on the start's terms; nothing for a model that was trained from scratch."""
+    if record.config.model == "lstm":
+        return []
+    start = f"`{terms.base_model}`" if terms.base_model else "the starting model"
+    if terms.licence:
+        lines = [f"These weights derive from {start}, whose licence is {_plain(terms.licence)}."]
+    else:
+        lines = [f"These weights derive from {start}. Look up its licence before you share them."]
+    if terms.non_commercial_data:
+        data = " and ".join(map(_plain, terms.non_commercial_data))
+        lines.append(f"It was trained on {data}: check those terms before any commercial use.")
+    elif terms.licence and "-nc" in terms.licence.lower():
+        lines.append("That licence does not allow commercial use.")
+    lines.append("The terms of the data that it was fine-tuned on here also apply.")
+    return ["## Licence", " ".join(lines)]
+
+
+def _front_matter(metadata: ModelCardData) -> str:
+    return f"---\n{metadata.to_yaml()}\n---"
+
+
+def _joined(paragraphs: list[str]) -> str:
+    return "\n\n".join(paragraphs) + "\n"
 
 
 def _code(*lines: str) -> str:

@@ -1,85 +1,152 @@
 """report.html: one page, with no outside files, that says how a run went."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import humanize
 import jinja2
 import numpy as np
 
 from pairtune.evaluation import summary
+from pairtune.evaluation.analysis import analyse
 from pairtune.evaluation.assess import Assessment
+from pairtune.evaluation.scores import Scored
 from pairtune.runs.record import Epoch, Record, Seed
-from pairtune.runs.report import summary as about_run
 from pairtune.runs.report.charts import slice_charts, training_charts
-from pairtune.tasks.base import Scored
+from pairtune.runs.report.glossary import explain_columns, explain_metrics
+from pairtune.runs.report.summary import Estimate, how_it_decides, how_trained, teacher_rows
+from pairtune.runs.report.verdict import verdict_on
 from pairtune.tasks.metrics import figure
 from pairtune.utils import charts, memory
 from pairtune.utils.console import clock
 from pairtune.utils.files import write_text
 from pairtune.utils.wording import visible
 
+_SETTING_GROUPS = {
+    "config": "Run",
+    "engine": "Engine",
+    "calibration": "Fitted on dev",
+    "versions": "Versions",
+}
+
+
+class _Tile(NamedTuple):
+    """One large figure at the top of the page."""
+
+    title: str
+    value: str
+    detail: str
+
+
+class _ScoreCard(NamedTuple):
+    """One split's table of scores, with the words around it."""
+
+    heading: str
+    size: str
+    rows: list[list[str]]
+    remarks: list[str]
+
 
 def write_report(path: Path, record: Record, assessment: Assessment, findings: list[str]) -> None:
+    """Write the report of a finished run. `findings` are those of `pairtune check`."""
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    split, metric, task = assessment.last, assessment.metric, assessment.task
-    cells = [_epoch_cells(epoch, record, metric) for epoch in record.epochs]
-    parts: dict[str, Any] = {}
-    if split.finite:
-        parts["errors"] = task.charts(split, assessment.calibration) + slice_charts(split)
-        parts |= {"tables": task.tables(split), "mistakes": task.mistakes(split)}
+    split, metric = assessment.headline, assessment.metric
+    verdict = verdict_on(record, assessment, path.parent)
+    others = [each for each in reversed(assessment.splits.values()) if each is not split]
+    score_cards = [_score_card(each, assessment) for each in (split, *others)]
+    dev_name = assessment.splits["dev"].heading
     page = environment.get_template("report.html").render(
         name=path.resolve().parent.name,
         record=record,
-        assessment=assessment,
+        task=assessment.task,
         split=split,
-        summary=summary,
-        about_run=about_run,
-        frame=charts,
-        tiles=_tiles(record, split, metric),
-        seeds=_seed_rows(record.seeds or [], metric),
-        training=training_charts(record, metric),
-        epochs=[list(cells[0]), *(list(row.values()) for row in cells)] if cells else [],
+        verdict=verdict,
+        notes=[*how_it_decides(record), *how_trained(record)],
+        tiles=_tiles(record, verdict.estimate, metric),
+        score_cards=score_cards,
+        metric_meanings=explain_metrics(assessment.task),
+        column_meanings=explain_columns(score_cards[0].rows[0]),
+        teacher=teacher_rows(record),
         findings=findings,
+        training=training_charts(record, metric, dev_name),
+        epochs=_epoch_rows(record, metric, dev_name),
+        seeds=_seed_rows(record.seeds or [], metric),
         settings=_settings(record),
-        **parts,
+        frame=charts,
+        **_error_analysis(assessment),
     )
     write_text(path, visible(page))
 
 
-def _tiles(record: Record, split: Scored, metric: str) -> list[tuple[str, str, str]]:
-    """(title, value, detail)."""
-    interval = split.scores.get(f"{metric}_interval")
-    detail = (
-        f"95%: {summary.span(metric, interval)}" if interval else "too few rows for an interval"
-    )
-    tiles = [(f"{split.name} {metric}", figure(metric, split.scores[metric]), detail)]
+def _tiles(record: Record, estimate: Estimate, metric: str) -> list[_Tile]:
+    interval = estimate.scores.get(f"{metric}_interval")
+    detail = "too few rows for an interval"
+    if interval:
+        detail = f"95%: {summary.span(metric, interval)}"
+    tiles = [
+        _Tile(f"{estimate.name} {metric}", figure(metric, estimate.scores.get(metric)), detail)
+    ]
     if epochs := record.epochs:
         speed = np.median([each.pairs_per_second for each in epochs])
         seconds = sum(each.seconds for each in epochs)
         by = "cross-validation" if record.start.cross_validation else f"dev {record.metric}"
-        tiles.append(("best epoch", f"{record.best_epoch} of {len(epochs)}", f"by {by}"))
-        tiles.append(("training time", clock(seconds), f"{speed:,.0f} rows a second"))
+        tiles.append(_Tile("best epoch", f"{record.best_epoch} of {len(epochs)}", f"by {by}"))
+        tiles.append(_Tile("training time", clock(seconds), f"{speed:,.0f} rows a second"))
     total, trained = (humanize.metric(record.parameters[key]) for key in ("total", "trainable"))
-    return [*tiles, ("parameters", total, f"{'all' if trained == total else trained} trained")]
+    tiles.append(_Tile("parameters", total, f"{'all' if trained == total else trained} trained"))
+    return tiles
 
 
-def _epoch_cells(epoch: Epoch, record: Record, metric: str) -> dict[str, str]:
+def _score_card(split: Scored, assessment: Assessment) -> _ScoreCard:
+    verdict = summary.verdict(split, assessment.metric, assessment.decision)
+    remarks = [line for line in (verdict, *summary.remarks(split)) if line]
+    if split.cross_validated:
+        remarks.append("Each training row is scored by a model that was fitted without it.")
+    elif split.name == "dev":
+        remarks.append("Dev guided the training, so its scores lean high.")
+    return _ScoreCard(split.heading, summary.size(split), summary.score_rows(split), remarks)
+
+
+def _error_analysis(assessment: Assessment) -> dict[str, Any]:
+    """The parts of the page on where the model goes wrong; none if its outputs are broken."""
+    split = assessment.headline
+    if not split.finite:
+        return {}
+    analysis = analyse(split)
     return {
-        "epoch": str(epoch.epoch) + " (kept)" * (epoch.epoch == record.best_epoch),
-        "train loss": figure("loss", epoch.train_loss),
-        "dev loss": figure("loss", epoch.dev.get("loss")),
-        f"dev {metric}": figure(metric, epoch.dev.get(metric)),
-        "time": clock(epoch.seconds) if epoch.seconds >= 60 else f"{epoch.seconds:.1f} s",
-        "rows a second": f"{epoch.pairs_per_second:,.0f}",
-        "RAM": memory.size(epoch.ram_bytes),
-        "GPU memory": memory.size(epoch.gpu_peak_bytes),
+        "tables": analysis.tables(),
+        "error_charts": [
+            *analysis.charts(assessment.calibration),
+            *slice_charts(split, analysis.row_scores()),
+        ],
+        "mistakes": analysis.mistakes(),
     }
+
+
+def _epoch_rows(record: Record, metric: str, dev_name: str) -> list[list[str]]:
+    def cells(epoch: Epoch) -> list[str]:
+        kept = epoch.epoch == record.best_epoch
+        return [
+            f"{epoch.epoch} (kept)" if kept else str(epoch.epoch),
+            figure("loss", epoch.train_loss),
+            figure("loss", epoch.dev.get("loss")),
+            figure(metric, epoch.dev.get(metric)),
+            clock(epoch.seconds) if epoch.seconds >= 60 else f"{epoch.seconds:.1f} s",
+            f"{epoch.pairs_per_second:,.0f}",
+            memory.size(epoch.ram_bytes),
+            memory.size(epoch.gpu_peak_bytes),
+        ]
+
+    if not record.epochs:
+        return []
+    header = ["epoch", "train loss", f"{dev_name} loss", f"{dev_name} {metric}"]
+    header += ["time", "rows a second", "RAM", "GPU memory"]
+    return [header, *map(cells, record.epochs)]
 
 
 def _seed_rows(seeds: list[Seed], metric: str) -> list[list[str]]:
@@ -87,29 +154,27 @@ def _seed_rows(seeds: list[Seed], metric: str) -> list[list[str]]:
         return []
     splits = ["dev", "test"] if seeds[0].test else ["dev"]
     values = np.array([[getattr(seed, s).get(metric) for s in splits] for seed in seeds], float)
-    titles = [(str(seed.seed), str(seed.best_epoch)) for seed in seeds]
-    titles += [("mean", ""), ("standard deviation", "")]
-    rows = [*values, values.mean(axis=0), values.std(axis=0, ddof=1)]
-    return [["seed", "best epoch", *(f"{name} {metric}" for name in splits)]] + [
-        [*title, *(figure(metric, value) for value in row)]
-        for title, row in zip(titles, rows, strict=True)
+
+    def row(title: object, epoch: object, scores: np.ndarray) -> list[str]:
+        return [str(title), str(epoch), *(figure(metric, score) for score in scores)]
+
+    return [
+        ["seed", "best epoch", *(f"{name} {metric}" for name in splits)],
+        *(row(seed.seed, seed.best_epoch, own) for seed, own in zip(seeds, values, strict=True)),
+        row("mean", "", values.mean(axis=0)),
+        row("standard deviation", "", values.std(axis=0, ddof=1)),
     ]
 
 
 def _settings(record: Record) -> dict[str, dict[str, Any]]:
-    def shown(values: dict[str, Any]) -> dict[str, Any]:
-        return {
+    """For each group of settings, those that have a value."""
+    stored, groups = record.to_dict(), {}
+    for key, title in _SETTING_GROUPS.items():
+        values = {
             name: f"{value:.4g}" if isinstance(value, float) else value
-            for name, value in sorted(values.items())
+            for name, value in sorted((stored.get(key) or {}).items())
             if value is not None
         }
-
-    titles = {
-        "config": "Run",
-        "engine": "Engine",
-        "calibration": "Fitted on dev",
-        "versions": "Versions",
-    }
-    stored = record.to_dict()
-    groups = {title: shown(stored.get(key) or {}) for key, title in titles.items()}
-    return {title: values for title, values in groups.items() if values}
+        if values:
+            groups[title] = values
+    return groups

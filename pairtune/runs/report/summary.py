@@ -1,53 +1,101 @@
-"""How a run was trained and how it decides, in words for the terminal, the report and the card."""
+"""What a run's record says, in words for the terminal, the report and the card."""
 
 import math
+from typing import NamedTuple
 
+from pairtune.evaluation.scores import CROSS_VALIDATION, is_too_small
 from pairtune.evaluation.summary import span
 from pairtune.runs.record import Record
-from pairtune.tasks.metrics import figure
-from pairtune.utils.wording import share
+from pairtune.tasks.metrics import Scores, figure
+from pairtune.utils.wording import count, share
+
+
+class Estimate(NamedTuple):
+    """One measure of how good a run is."""
+
+    name: str
+    """test, dev or cross-validation."""
+    rows: int
+    scores: Scores
+
+    def sentence(self, metric: str) -> str:
+        """Such as "Test accuracy, on 1,725 rows: 0.8670 (95% interval 0.8502 to 0.8822)."."""
+        if self.name == CROSS_VALIDATION:
+            what = f"Cross-validated {metric} on the {self.rows:,} training rows"
+        else:
+            what = f"{self.name.capitalize()} {metric}, on {count(self.rows, 'row')}"
+        value = figure(metric, self.scores.get(metric))
+        if interval := self.scores.get(f"{metric}_interval"):
+            return f"{what}: {value} (95% interval {span(metric, interval)})."
+        return f"{what}: {value}."
+
+
+def estimates(record: Record) -> list[Estimate]:
+    """The run's estimates, with the one to trust first.
+
+    That is test, else dev; but cross-validation where those have too few rows.
+    """
+    rows = {name: facts.rows for name, facts in record.data.items()}
+    held_out, cross_validated = [], record.start.cross_validation
+    if record.test:
+        held_out.append(Estimate("test", rows.get("test", 0), record.test))
+    if record.dev and cross_validated and "dev" not in rows:
+        cross_validated = record.dev  # The same rows' scores, under the threshold in force.
+    elif record.dev:
+        held_out.append(Estimate("dev", rows.get("dev", 0), record.dev))
+    if not cross_validated:
+        return held_out
+    estimate = Estimate(CROSS_VALIDATION, rows["train"], cross_validated)
+    if not held_out or is_too_small(held_out[0].rows, estimate.rows):
+        return [estimate, *held_out]
+    return [*held_out, estimate]
 
 
 def how_trained(record: Record) -> list[str]:
-    """What the verdict adds for a run on few rows, and for a student."""
-    lines, metric = [], record.metric
-    if estimate := record.start.cross_validation:
+    """The choices that the run made for itself: the texts' order, and whether to fine-tune."""
+    lines = []
+    order = getattr(record.start, "order", "given")  # TEMPORARY
+    if order == "swapped":
+        lines.append("The model reads the second text first. Give the texts in the usual order.")
+    elif order == "both":
+        lines.append("The model reads each pair in both orders, and averages the two.")
+    if record.start.cross_validation and record.start.head_only:
         lines.append(
             "Fine-tuning did not beat the frozen start in cross-validation, so the encoder is "
             "unchanged."
-            if record.start.head_only
-            else "Fine-tuning beat the frozen start in cross-validation."
         )
-        lines.append(
-            f"Cross-validated {metric} on the {record.data['train'].rows:,} training rows: "
-            f"{figure(metric, estimate.get(metric))} (95% interval "
-            f"{span(metric, estimate.get(f'{metric}_interval'))})."
-        )
+    elif record.start.cross_validation:
+        lines.append("Fine-tuning beat the frozen start in cross-validation.")
     return lines
 
 
 def how_it_decides(record: Record) -> list[str]:
+    """The run's threshold, and whether its answers depend on the order of the texts."""
     lines = [str(record.decision)] if record.decision else []
     if swapped := record.swapped:
-        lines.append(
-            f"Swapping the texts flips {swapped.flipped:,} of {swapped.rows:,} dev labels "
+        split = "dev" if "dev" in record.data else "training"
+        line = (
+            f"Swapping the texts flips {swapped.flipped:,} of {swapped.rows:,} {split} labels "
             f"({share(swapped.flipped, swapped.rows)})."
-            + " If their order means nothing, train with --symmetric."
-            * bool(swapped.flipped)
         )
+        if swapped.flipped:
+            line += " If their order means nothing, train with --symmetric."
+        lines.append(line)
     return lines
 
 
 def teacher_rows(record: Record) -> list[list[str]]:
-    """Teacher and student side by side; nothing for a run that had no teacher."""
-    if not (teacher := record.teacher):
+    """A table of teacher and student side by side; nothing for a run that had no teacher."""
+    teacher, metric = record.teacher, record.metric
+    if teacher is None:
         return []
-    metric, own = record.metric, {"dev": record.dev or {}, "test": record.test or {}}
+    own = {"dev": record.dev or {}, "test": record.test or {}}
     sides = {
         "teacher": (teacher.scores, teacher.pairs_per_second),
         "student": (own, teacher.student_pairs_per_second or math.nan),
     }
-    return [["", *(f"{split} {metric}" for split in teacher.scores), "pairs a second"]] + [
-        [name, *(figure(metric, scores[s].get(metric)) for s in teacher.scores), f"{speed:,.0f}"]
-        for name, (scores, speed) in sides.items()
-    ]
+    rows = [["", *(f"{split} {metric}" for split in teacher.scores), "pairs a second"]]
+    for name, (scores, speed) in sides.items():
+        values = [figure(metric, scores[split].get(metric)) for split in teacher.scores]
+        rows.append([name, *values, f"{speed:,.0f}"])
+    return rows

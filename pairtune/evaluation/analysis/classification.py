@@ -1,0 +1,204 @@
+"""A classifier's errors: by class, as a confusion matrix, and against its confidence."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+
+from pairtune.evaluation.analysis.base import Analysis
+from pairtune.evaluation.analysis.parts import (
+    MOST_TABLE_ROWS,
+    ClassCounts,
+    Mistake,
+    Mistakes,
+    RowScores,
+    Table,
+    of_100,
+    short,
+    worst,
+)
+from pairtune.tasks import Classification
+from pairtune.tasks.base import Calibration
+from pairtune.tasks.calibration import calibration_error, reliability
+from pairtune.tasks.decisions import in_words
+from pairtune.tasks.targets import listed
+from pairtune.tasks.thresholds import Curve
+from pairtune.utils.charts import Chart, scale
+from pairtune.utils.settings import advise
+
+_LOPSIDED = 0.8
+"""When the commonest class has this share of the rows, accuracy says little."""
+_MOST_IN_MATRIX = 12
+_CURVE_POINTS = 400
+_FEW_IN_BIN = 5
+
+
+class ClassificationAnalysis(Analysis[Classification]):
+    @cached_property
+    def _guess(self) -> np.ndarray:
+        """(rows,): the predicted class numbers, under the threshold in force."""
+        return self.task.decide(self.split.outputs, Calibration(None, self.split.threshold))
+
+    @cached_property
+    def _counts(self) -> ClassCounts:
+        truth, guess = self.split.truth, self._guess
+        return ClassCounts.of(truth[truth == guess], truth, guess, self.task.outputs)
+
+    def in_plain_words(self) -> str:
+        scores, (right, actual, _) = self.split.scores, self._counts
+        overall = f"It gives the right label to {of_100(scores['accuracy'])} of 100 rows."
+        if self.task.positive is None:
+            recalls = np.where(actual > 0, right / np.maximum(actual, 1), np.inf)
+            if recalls.min() == 1:
+                return overall
+            hardest = listed([self.task.labels[recalls.argmin()]])
+            found = of_100(recalls.min())
+            return f"{overall} The hardest is {hardest}: of 100 such rows it finds {found}."
+        if np.isnan(scores["recall"]):
+            return overall
+        positive = listed([self.task.positive])
+        if np.isnan(scores["precision"]):
+            return f"It never answers {positive}, so it finds none of those rows. {overall}"
+        return (
+            f"Of 100 rows labelled {positive} it finds {of_100(scores['recall'])}, and "
+            f"{of_100(scores['precision'])} of 100 that it flags are right. {overall}"
+        )
+
+    def warnings(self, metric: str) -> Iterator[str]:
+        labels, title = self.task.labels, self.split.title
+        right, actual, guessed = self._counts
+        if np.count_nonzero(actual) < 2:
+            yield f"There is only one class in {title}, so its scores say little."
+            return
+        yield from self._no_better_than_constant(metric)
+
+        missed = np.flatnonzero((actual > 0) & (guessed == 0))
+        if np.count_nonzero(guessed) == 1:
+            label = listed([labels[guessed.argmax()]])
+            yield f"The model predicts one class, {label}, for every row of {title}."
+        elif len(missed):
+            advice = advise(" Or try {}.", "--class_weights balanced")
+            yield (
+                f"The model never predicts {listed(labels[each] for each in missed)}, the label of "
+                f"{actual[missed].sum():,} of the rows of {title}. Add such rows to train.{advice}"
+            )
+
+        if metric == "accuracy" and actual.max() >= _LOPSIDED * actual.sum():
+            recalls = np.where(actual > 0, right / np.maximum(actual, 1), np.inf)
+            advice = advise(" Try {}.", "--class_weights balanced", "--metric macro_f1", joint=" ")
+            yield (
+                f"Accuracy may mislead: {actual.max() / actual.sum():.0%} of {title} is one class, "
+                f"and at even odds the model finds {recalls.min():.0%} of "
+                f"{listed([labels[recalls.argmin()]])}. Judge by macro_f1.{advice}"
+            )
+
+    def tables(self) -> list[Table]:
+        small = self.task.outputs <= _MOST_IN_MATRIX
+        return [self._by_class(), self._confusion_matrix() if small else self._commonest_mix_ups()]
+
+    def _by_class(self) -> Table:
+        counts, shown, heading = self._counts, list(range(self.task.outputs)), "class"
+        if len(shown) > MOST_TABLE_ROWS:
+            present = np.flatnonzero(counts.actual)
+            shown = present[np.argsort(counts.f1[present], kind="stable")].tolist()[
+                :MOST_TABLE_ROWS
+            ]
+            heading = f"the {len(shown)} weakest classes"
+        header = [heading, "rows", "precision", "recall", "f1"]
+        return Table("By class", [header, *counts.rows(self.task.labels, shown)])
+
+    def _confusion_matrix(self) -> Table:
+        names = list(map(short, self.task.labels))
+        matrix = np.zeros((len(names), len(names)), np.int64)
+        np.add.at(matrix, (self.split.truth, self._guess), 1)
+        rows = [["true \\ predicted", *names]]
+        for name, cells in zip(names, matrix, strict=True):
+            rows.append([name, *(f"{cell:,}" for cell in cells)])
+        shares = matrix / np.maximum(matrix.sum(axis=1, keepdims=True), 1)
+        return Table("Confusion matrix", rows, shares.tolist())
+
+    def _commonest_mix_ups(self) -> Table:
+        both = np.column_stack([self.split.truth, self._guess])
+        mix_ups, counts = np.unique(both[both[:, 0] != both[:, 1]], axis=0, return_counts=True)
+        rows = [["true", "predicted", "rows"]]
+        for at in np.argsort(-counts, kind="stable")[:_MOST_IN_MATRIX]:
+            true, predicted = (short(self.task.labels[number]) for number in mix_ups[at])
+            rows.append([true, predicted, f"{counts[at]:,}"])
+        return Table("Confusion matrix: the commonest mix-ups", rows)
+
+    def charts(self, fitted: Calibration) -> list[Chart]:
+        charts = []
+        if self.task.positive and self._counts.actual[self.task.positive_index]:
+            charts.append(self._precision_and_recall())
+        return [*charts, self._reliability(fitted.temperature)]
+
+    def _precision_and_recall(self) -> Chart:
+        split = self.split
+        curve = Curve.of(self.task.scores(split.outputs), split.truth == self.task.positive_index)
+        shown = np.unique(np.linspace(0, len(curve.found) - 1, _CURVE_POINTS).astype(int))
+        recall, precision = curve.recall[shown], curve.precision[shown]
+        chart = Chart(
+            "Precision and recall",
+            scale("recall", [0, 1]),
+            scale("precision", [1], precision),
+            "A lower threshold finds more, and is wrong more often. The dot has "
+            f"{in_words(split.scores)}.",
+        )
+        chart.draw("line", "first", recall, precision, name="all thresholds")
+        name = f"threshold {0.5 if split.threshold is None else split.threshold:.3g}"
+        chart.draw(
+            "dots", "second", [split.scores["recall"]], [split.scores["precision"]], name=name
+        )
+        return chart
+
+    def _reliability(self, temperature: float | None) -> Chart:
+        """Accuracy against confidence, as trained and under the fitted temperature."""
+        outputs, truth = self.split.outputs, self.split.truth
+        versions = {}
+        if temperature:
+            versions["calibrated"] = self.task.probabilities(outputs, temperature)
+        versions["as trained"] = self.task.probabilities(outputs)
+        bins = {name: reliability(chances, truth) for name, chances in versions.items()}
+
+        x = scale("confidence", [1 / self.task.outputs, 1])
+        y = scale("accuracy", [x.low, 1], *(points[:, 2] for points in bins.values()))
+        caption = "On the diagonal, confidence can be taken at its word; below it, it is too high."
+        if any(points[:, 0].min() < _FEW_IN_BIN for points in bins.values()):
+            caption += f" A faint dot has under {_FEW_IN_BIN} rows."
+        chart = Chart("Reliability", x, y, caption)
+        chart.draw("line", "guide", [x.low, 1], [x.low, 1])
+        for name, chances in versions.items():
+            colour = "second" if name == "calibrated" else "first"
+            rows, confidence, accuracy = bins[name].T
+            few = rows < min(_FEW_IN_BIN, rows.max())
+            legend = f"{name}, error {calibration_error(chances, truth):.3f}"
+            chart.draw("cloud", colour, confidence[few], accuracy[few])
+            chart.join(colour, confidence[~few], accuracy[~few], legend)
+        return chart
+
+    def row_scores(self) -> RowScores:
+        right = self._guess == self.split.truth
+        return RowScores("Accuracy", np.arange(len(right)), right)
+
+    def mistakes(self) -> Mistakes:
+        split, labels, guess = self.split, self.task.labels, self._guess
+        confidence = self.task.probabilities(split.outputs)[np.arange(len(guess)), guess]
+        what = f"Rows of {split.title} that the model gets wrong"
+        wrong, caption = worst(np.flatnonzero(split.truth != guess), confidence, what)
+        rows = [
+            Mistake.of(
+                split.pairs,
+                row,
+                label=labels[split.truth[row]],
+                predicted=labels[guess[row]],
+                confidence=f"{confidence[row]:.3f}",
+            )
+            for row in wrong
+        ]
+        if rows:
+            caption += " Confidence is the probability of the label predicted."
+            if confidence[wrong].min() < 0.5 and self.task.positive:
+                caption += " Where it is under 0.5, the threshold overruled the likelier label."
+            else:
+                caption += " Where a model is sure and disagrees, check the label too."
+        return Mistakes("Most confident mistakes", caption, rows, filters=("label", "predicted"))

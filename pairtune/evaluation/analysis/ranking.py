@@ -1,0 +1,86 @@
+"""A ranker's errors, query by query."""
+
+from functools import cached_property
+
+import numpy as np
+
+from pairtune.evaluation.analysis.base import Analysis
+from pairtune.evaluation.analysis.parts import Mistake, Mistakes, RowScores, of_100, worst
+from pairtune.tasks import Ranking
+from pairtune.tasks.base import Calibration
+from pairtune.tasks.metrics import Values, per_query
+from pairtune.utils.charts import Chart, categories, scale
+
+_RANK_BINS = {"1": 1, "2": 2, "3": 3, "4": 4, "5": 5, "6–10": 6, "11+": 11}
+"""Each bar's name, and the first rank in it."""
+
+
+class RankingAnalysis(Analysis[Ranking]):
+    @cached_property
+    def _by_query(self) -> Values:
+        pairs = self.split.pairs
+        return per_query(pairs.groups, self.task.gains(pairs), self.split.outputs[:, 0])
+
+    @property
+    def _ranks(self) -> np.ndarray:
+        """The rank of the first right answer, for each query that has one."""
+        reciprocal = self._by_query["mrr"]
+        return np.round(1 / reciprocal[np.isfinite(reciprocal)])
+
+    def in_plain_words(self) -> str:
+        if not len(self._ranks):
+            return ""
+        sizes = np.bincount(self.split.pairs.groups)[np.isfinite(self._by_query["mrr"])]
+        return (
+            f"It puts a right answer first for {of_100((self._ranks == 1).mean())} of 100 queries "
+            f"that have one, out of {sizes.mean():.0f} candidates on average."
+        )
+
+    def charts(self, fitted: Calibration) -> list[Chart]:
+        ranks = self._ranks
+        counts, _ = np.histogram(ranks, [*_RANK_BINS.values(), np.inf])
+        shares = counts / max(len(ranks), 1)
+        chart = Chart(
+            "Rank of the first right answer",
+            categories("rank", list(_RANK_BINS)),
+            scale("share of queries", [0], shares),
+            f"Over the queries that have a right answer: {len(ranks):,}.",
+        )
+        chart.draw("bars", "first", np.arange(len(shares)), shares)
+        return [chart]
+
+    def row_scores(self) -> RowScores:
+        """Each query's average precision. The row of its best answer stands for the query."""
+        rows = _first_rows(self.split.pairs.groups, -self.split.truth)
+        values = self._by_query["map"]
+        answered = np.isfinite(values)
+        return RowScores("MAP", rows[answered], values[answered], highest=1)
+
+    def mistakes(self) -> Mistakes:
+        pairs, scores, right = self.split.pairs, self.split.outputs[:, 0], self.split.truth > 0
+        queries = pairs.groups
+        # For each query, the highest-scored right answer and the highest-scored wrong one.
+        answer, rival = _first_rows(queries, -scores, ~right), _first_rows(queries, -scores, right)
+        lead = scores[rival] - scores[answer]
+        failed = np.flatnonzero(right[answer] & ~right[rival] & (lead >= 0))
+        what = f"Queries of {self.split.title} with a wrong answer put first"
+        listed, caption = worst(failed, lead, what)
+
+        ranks = 1 + np.bincount(queries, ~right & (scores >= scores[answer][queries]))
+        sizes, candidates = np.bincount(queries), pairs.text_b or pairs.text_a
+        rows = []
+        for query in listed:
+            texts = {
+                "query": pairs.text_a[answer[query]],
+                "first": candidates[rival[query]],
+                "right": candidates[answer[query]],
+            }
+            ranked = f"{ranks[query]:.0f} of {sizes[query]}"
+            rows.append(Mistake.of(pairs, answer[query], texts, ranked=ranked))
+        return Mistakes("Most confident mistakes", caption, rows)
+
+
+def _first_rows(queries: np.ndarray, *keys: np.ndarray) -> np.ndarray:
+    """Each query's first row when sorted by the keys, of which the last counts most."""
+    order = np.lexsort((*keys, queries))
+    return order[np.unique(queries[order], return_index=True)[1]]

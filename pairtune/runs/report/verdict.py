@@ -1,0 +1,181 @@
+"""The verdict on a run, for a reader who is no expert: how good it is, and what to do next."""
+
+import shlex
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import NamedTuple
+
+from pairtune.data.read.settings import Reading
+from pairtune.evaluation.analysis import analyse
+from pairtune.evaluation.assess import Assessment
+from pairtune.evaluation.baselines import ONE_SIDE
+from pairtune.evaluation.scores import CROSS_VALIDATION, Scored
+from pairtune.evaluation.standing import START, baseline_title, best_constant, standing
+from pairtune.runs.record import Record
+from pairtune.runs.report.summary import (
+    Estimate,
+    estimates,
+    how_it_decides,
+    how_trained,
+    teacher_rows,
+)
+from pairtune.tasks.metrics import figure
+from pairtune.utils.console import table
+from pairtune.utils.wording import count
+
+_MOST_STEPS = 2
+_FEW_LABELS = 1000
+"""With fewer training rows than this, more labels are the likeliest way to a better model."""
+_LOPSIDED = 0.15
+"""A gap between precision and recall that a threshold is worth choosing for."""
+
+
+class Step(NamedTuple):
+    """Something to do next."""
+
+    why: str
+    command: str
+
+
+@dataclass(frozen=True)
+class Verdict:
+    estimate: Estimate
+    """The score to trust."""
+    in_plain_words: str
+    """What that score means; empty if the task has no plainer way to say it."""
+    findings: list[str]
+    """What it rests on, and whether training and the model were worth the trouble."""
+    steps: list[Step]
+
+
+def verdict_on(record: Record, assessment: Assessment, run_folder: Path) -> Verdict:
+    """The verdict that this run's evidence supports."""
+    split, metric = assessment.headline, assessment.metric
+    estimate, *others = estimates(record)
+    if estimate.name == CROSS_VALIDATION and not split.cross_validated:
+        # Only the record has the cross-validation, and the rows at hand are too few to judge by.
+        plain, findings, weak = "", [estimate.sentence(metric)], False
+    else:
+        estimate = Estimate(split.heading, len(split.pairs), split.scores)
+        model_alone = assessment.without_threshold[split.name]
+        plain = analyse(split).in_plain_words() if split.finite else ""
+        findings = [estimate.sentence(metric), *_worth(record, model_alone, metric)]
+        weak = _is_weak(model_alone, metric)
+    if estimate.name == CROSS_VALIDATION and others:
+        held_out = others[0]
+        findings.append(
+            f"The {count(held_out.rows, 'row')} of {held_out.name}: too few to judge by."
+        )
+    elif estimate.name == "dev":
+        findings.append("There is no labelled test split. Dev chose the epoch, so it leans high.")
+    return Verdict(estimate, plain, findings, _next_steps(record, split, weak, run_folder))
+
+
+def last_lines(record: Record, assessment: Assessment, run_folder: Path) -> list[str]:
+    """What the terminal says at the end of a run: the same as the top of its report."""
+    verdict = verdict_on(record, assessment, run_folder)
+    lines = [*how_trained(record), *how_it_decides(record)]
+    if rows := teacher_rows(record):
+        lines.append(table(rows))
+    lines += filter(None, [verdict.in_plain_words, *verdict.findings])
+    for step in verdict.steps:
+        lines += [f"Next: {step.why}", f"  {step.command}"]
+    return lines
+
+
+def _worth(record: Record, split: Scored, metric: str) -> list[str]:
+    """Whether the model beats guessing and counting words, and whether training improved it."""
+    lines = []
+
+    def against(name: str) -> str:
+        ours, theirs = split.scores[metric], split.baselines[name][metric]
+        note = ", both with no threshold" if record.decision else ""
+        return f"{metric} {figure(metric, ours)} against {figure(metric, theirs)}{note}"
+
+    if simple := _unbeaten_baseline(split, metric):
+        title = baseline_title(simple, split.task)
+        lines.append(f"It is not clearly better than {title} ({against(simple)}).")
+    # A run that only fitted a head is its own start, and `how_trained` says so.
+    place = None if record.start.head_only else standing(split, metric, START)
+    if place == "clearly above":
+        lines.append(f"Training clearly improved on the starting model ({against(START)}).")
+    elif place == "within noise of":
+        lines.append(
+            "Training gained nothing that these rows can show: the starting model does about as "
+            f"well ({against(START)})."
+        )
+    elif place == "clearly below":
+        lines.append(f"Training made the starting model worse ({against(START)}).")
+    return lines
+
+
+def _unbeaten_baseline(split: Scored, metric: str) -> str | None:
+    """The simplest baseline that the model is not clearly above."""
+    for name in (best_constant(split, metric), "word_overlap", "word_counts", *ONE_SIDE):
+        if standing(split, metric, name) not in (None, "clearly above"):
+            return name
+    return None
+
+
+def _is_weak(split: Scored, metric: str) -> bool:
+    """Whether a simple baseline, or the start, does about as well."""
+    gained = standing(split, metric, START) in (None, "clearly above")
+    return not gained or _unbeaten_baseline(split, metric) is not None
+
+
+def _next_steps(record: Record, split: Scored, weak: bool, run_folder: Path) -> list[Step]:
+    """The most useful things to do next. A word in capitals is for the user to fill in."""
+    run, data = shlex.quote(str(run_folder)), _data_flag(record)
+    task, scores, steps = split.task, split.scores, []
+    training_rows = record.data["train"].rows
+    needs_better = weak or (record.decision is not None and record.decision.goal_met is False)
+
+    if scores.get("leaked_rows", 0) > 0.05 * len(split.pairs):
+        why = f"Some rows of {split.title} are also in train, and flatter the score. List them:"
+        steps.append(Step(why, f"pairtune check{data}"))
+    few_labels = training_rows < _FEW_LABELS and (needs_better or record.start.cross_validation)
+    if few_labels and not task.kind.per_word:
+        why = f"{count(training_rows, 'label')} are few. Pick more rows to label, and train again:"
+        command = f"pairtune suggest --checkpoint {run} --file UNLABELLED.csv --output to_label.csv"
+        steps.append(Step(why, command))
+    elif needs_better and record.config.preset != "best" and not task.kind.by_query:
+        better = shlex.quote(f"{run_folder}-best")
+        command = f"pairtune train{data}{_same_job(record)} --preset best --output_dir {better}"
+        steps.append(Step("Try a larger starting model, which takes longer:", command))
+    elif needs_better and not task.kind.per_word:
+        command = f"pairtune suspects{data}{_same_job(record)}"
+        steps.append(Step("Look for wrong labels among the training rows:", command))
+
+    if record.decision is None and "precision" in scores and not split.cross_validated:
+        gap = scores["precision"] - scores["recall"]
+        if gap > _LOPSIDED:
+            why = "It misses more than it wrongly flags. To find more, at the cost of false alarms:"
+            steps.append(Step(why, f"pairtune evaluate --checkpoint {run} --min_recall 0.9"))
+        elif gap < -_LOPSIDED:
+            why = "It wrongly flags more than it misses. For fewer false alarms, and fewer finds:"
+            steps.append(Step(why, f"pairtune evaluate --checkpoint {run} --min_precision 0.9"))
+    command = f"pairtune predict --checkpoint {run} --file NEW.csv --output predictions.csv"
+    steps.append(Step("Use it on new rows:", command))
+    return steps[:_MOST_STEPS]
+
+
+def _data_flag(record: Record) -> str:
+    """The --data_dir that finds the run's data again, after a space; nothing for the sample."""
+    if record.data_dir == "sample":
+        return ""
+    return f" --data_dir {shlex.quote(record.source) if record.source else 'DATA'}"
+
+
+def _same_job(record: Record) -> str:
+    """The flags that the user gave to say how the data is read and what is wanted of it."""
+    wanted = ("task", "positive_label", "metric", "symmetric", "min_precision", "min_recall")
+    reading = [field.name for field in fields(Reading)]
+    flags = ""
+    for name, value in record.given.items():
+        if name not in (*wanted, *reading) or name == "data_dir" or value is None:
+            continue
+        if isinstance(value, bool):
+            flags += f" --{name}" if value else f" --no_{name}"
+        else:
+            flags += f" --{name} {shlex.quote(str(value))}"
+    return flags

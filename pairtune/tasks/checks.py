@@ -1,0 +1,35 @@
+"""Refusing the flags that a task cannot honour."""
+
+from pairtune.tasks.base import Task
+from pairtune.utils.errors import PairtuneError
+
+
+def is_binary(task: Task) -> bool:
+    """Whether the task chooses between two classes, so that a threshold can part them."""
+    return task.head.picks_class and task.outputs == 2
+
+
+def require_two_classes(task: Task, flag: str) -> None:
+    if is_binary(task):
+        return
+    has = f"{task.outputs} classes" if task.head.picks_class else f"the task {task.name}"
+    raise PairtuneError(
+        f"{flag} draws a line between two classes, but this model has {has}. Leave it out."
+    )
+
+
+def require_row_labels(task: Task, purpose: str) -> None:
+    """Refuse a task that labels words. `purpose` begins the message."""
+    if task.kind.per_word:
+        raise PairtuneError(f"{purpose} needs one label for each row, but this task labels words.")
+
+
+def choose_metric(task: Task, given: str | None) -> str:
+    """The metric that --metric names, or the task's default."""
+    if given is None:
+        return task.metric_names[0]
+    if given not in task.metric_names:
+        raise PairtuneError(
+            f"--metric is {given!r}, but {task.name} has {', '.join(task.metric_names)}."
+        )
+    return given
