@@ -69,6 +69,7 @@ def classes(*shares: float) -> Callable[[Rng, int], np.ndarray]:
 
 
 def scores(rng: Rng, rows: int) -> np.ndarray:
+    """Ratings from 0 to 3."""
     return rng.integers(16, size=rows) / 5
 
 
@@ -120,6 +121,7 @@ def comparisons(
 
 
 def main() -> None:
+    """Print the coverage of the intervals, then the error rates of the tests."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=1000)
     trials = parser.parse_args().trials

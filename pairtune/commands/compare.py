@@ -26,6 +26,7 @@ from pairtune.tasks.checks import choose_metric, is_binary
 from pairtune.tasks.sampling import independent_rows
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.log import logger
+from pairtune.utils.result import Summary
 from pairtune.utils.settings import settings
 
 
@@ -47,7 +48,7 @@ class Settings(Scoring):
     """Default: accuracy, spearman or map, by task. For two classes, also precision or recall."""
 
 
-def compare(*checkpoints: str | Path, **settings: Any) -> Comparison:
+def compare(*checkpoints: str | Path, **settings: Any) -> Summary:
     """Test whether checkpoints differ on the same pairs: `file`, or `data_dir`'s test split.
 
     `result["difference"]` is the second checkpoint's score minus the first's.
@@ -108,7 +109,7 @@ def compare(*checkpoints: str | Path, **settings: Any) -> Comparison:
             for side, checkpoint in zip(sides, found, strict=True)
         ]
     unit = "queries" if task.kind.by_query else "rows"
-    return Comparison(sides, metric, Evidence(pairs.source, len(pairs), fresh, unit))
+    return Comparison(sides, metric, Evidence(pairs.source, len(pairs), fresh, unit)).summary()
 
 
 def _compares_seeds(found: Sequence[Checkpoint], options: Settings) -> bool:

@@ -11,7 +11,7 @@ import numpy as np
 from pairtune.evaluation import paired
 from pairtune.tasks.metrics import Scores, Tally, figure
 from pairtune.utils.console import table
-from pairtune.utils.result import Result
+from pairtune.utils.result import Summary
 from pairtune.utils.wording import count
 
 FEWEST_ROWS = 30
@@ -42,6 +42,7 @@ class Side:
     """What else is known of it, such as the goal of its threshold."""
 
     def scores(self, metric: str) -> list[float]:
+        """The metric's value for each seed."""
         return [trial.tally.values()[metric] for trial in self.trials]
 
     @property
@@ -77,8 +78,8 @@ def paired_test(
     return "paired permutation test", paired.permutation(one.tally, other.tally, metric, alpha)
 
 
-class Comparison(Result):
-    """What `compare` returns. Every difference is the later checkpoint minus the earlier."""
+class Comparison:
+    """A paired test of every two sides. A difference is the later side minus the earlier."""
 
     def __init__(self, sides: Sequence[Side], metric: str, evidence: Evidence) -> None:
         self._sides, self._metric, self._evidence = sides, metric, evidence
@@ -93,7 +94,11 @@ class Comparison(Result):
             for couple, (_, found), p_value in zip(couples, tests, p_values, strict=True)
         }
 
-    def to_dict(self) -> dict[str, Any]:
+    def summary(self) -> Summary:
+        """The outcome, as figures and as text."""
+        return Summary(self._facts(), self._text())
+
+    def _facts(self) -> dict[str, Any]:
         sides = self._sides
         return self._differences[0, 1]._asdict() | {
             "metric": self._metric,
@@ -113,7 +118,7 @@ class Comparison(Result):
             "verdict": self._verdict(),
         }
 
-    def __str__(self) -> str:
+    def _text(self) -> str:
         rows = f"{self._evidence.source}: {count(self._evidence.rows, 'row')}"
         notes = [f"{at}: {side.note}" for at, side in enumerate(self._sides, 1) if side.note]
         scores = "\n".join([table(self._score_rows()), *notes])

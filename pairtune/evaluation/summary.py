@@ -107,8 +107,13 @@ def verdict(split: Scored, metric: str, decision: Decision | None = None) -> str
 
 
 def _worth_naming(split: Scored, metric: str) -> list[str]:
-    """The baselines, less int8's fp32 twin and all constant answers but the best."""
-    others = [name for name in split.baselines if name not in (*CONSTANT, "fp32")]
+    """The baselines that a verdict names: of the constant answers, only the best.
+
+    One that reads a single text is named only if it comes close, and int8's fp32 twin never.
+    """
+    left_out = {*CONSTANT, "fp32"}
+    left_out |= {name for name in ONE_SIDE if standing(split, metric, name) == "clearly above"}
+    others = [name for name in split.baselines if name not in left_out]
     return [best_constant(split, metric), *others]
 
 
@@ -117,8 +122,7 @@ def _against(split: Scored, metric: str, rivals: list[str], subject: str | None 
     groups: dict[str, list[str]] = {}
     for name in rivals:
         place = standing(split, metric, name)
-        # A baseline that reads only one text is worth naming only if it comes close.
-        if place is None or (name in ONE_SIDE and place == "clearly above"):
+        if place is None:
             continue
         value = figure(metric, split.baselines[name][metric])
         groups.setdefault(place, []).append(f"{baseline_title(name, split.task)} ({value})")

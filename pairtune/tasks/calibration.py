@@ -29,6 +29,7 @@ def fit_calibration(task: Task, outputs: np.ndarray, dev: Pairs, metric: str) ->
 
 
 def _fit_temperature(logits: np.ndarray, truth: np.ndarray) -> float:
+    """The number to divide the logits by that gives the least cross-entropy."""
     from scipy import optimize
 
     # With no mistake to learn from, the best fit would be to claim certainty.

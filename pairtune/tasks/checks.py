@@ -10,6 +10,7 @@ def is_binary(task: Task) -> bool:
 
 
 def require_two_classes(task: Task, flag: str) -> None:
+    """Refuse `flag` unless the task chooses between two classes."""
     if is_binary(task):
         return
     has = f"{task.outputs} classes" if task.head.picks_class else f"the task {task.name}"

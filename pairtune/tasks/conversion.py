@@ -8,7 +8,7 @@ from pairtune.tasks.targets import class_key, listed
 from pairtune.utils.errors import PairtuneError
 
 
-def head_order(task: Task, other: Task) -> list[int] | None:
+def output_order(task: Task, other: Task) -> list[int] | None:
     """Where each of the task's outputs is in a head for `other`; None if that head is of no use."""
     ours, theirs = task.head, other.head
     # A head that gives a number is on the scale of the labels that it was trained with.
@@ -27,7 +27,7 @@ def conversion_matrix(task: Task, other: Task, model: str) -> np.ndarray:
         return np.eye(task.outputs)
     if task.outputs == 1:
         return score_weights(other, model)
-    if order := head_order(task, other):
+    if order := output_order(task, other):
         return np.eye(task.outputs)[:, order]
     if task.kind.per_word:
         raise PairtuneError(f"{model} does not label words with {listed(task.labels)}.")

@@ -47,13 +47,16 @@ class Head:
 
 
 def log_softmax(logits: np.ndarray) -> np.ndarray:
+    """(rows, classes): the logarithms of the probabilities."""
     shifted = logits - logits.max(axis=1, keepdims=True)
     return shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True))
 
 
 def softmax(logits: np.ndarray, temperature: float | None = None) -> np.ndarray:
+    """(rows, classes): the probabilities, in float64."""
     return np.exp(log_softmax(np.asarray(logits, np.float64) / (temperature or 1)))
 
 
 def sigmoid(logits: np.ndarray) -> np.ndarray:
+    """Each logit as a probability, in float64 and without overflow."""
     return np.exp(-np.logaddexp(0, -np.asarray(logits, np.float64)))

@@ -10,7 +10,7 @@ def _moved(module: str, name: str) -> Any:
 
 class OldNames:
     sample = _moved("tasks.sampling", "sample_rows")
-    head_order = _moved("tasks.conversion", "head_order")
+    head_order = _moved("tasks.conversion", "output_order")
     from_outputs_of = _moved("tasks.conversion", "conversion_matrix")
     as_score = _moved("tasks.conversion", "score_weights")
     require_rows = _moved("tasks.checks", "require_row_labels")

@@ -21,6 +21,7 @@ class Spans(NamedTuple):
 
 
 def are_span_tags(tags: Sequence[str]) -> bool:
+    """Whether the tags follow a scheme such as IOB2, which marks spans."""
     return all(map(SPAN_TAG.fullmatch, tags)) and any(tag[0] in "BIbi" for tag in tags)
 
 

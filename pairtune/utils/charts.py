@@ -97,9 +97,11 @@ class Chart:
     """A name for each colour."""
 
     def x_ticks(self) -> list[Tick]:
+        """The horizontal axis's ticks, placed in pixels."""
         return [Tick(self.x.place([at], LEFT, RIGHT)[0], text) for at, text in self.x.ticks]
 
     def y_ticks(self) -> list[Tick]:
+        """The vertical axis's ticks, placed in pixels."""
         return [Tick(self.y.place([at], BOTTOM, TOP)[0], text) for at, text in self.y.ticks]
 
     def draw(

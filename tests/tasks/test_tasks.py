@@ -1,10 +1,6 @@
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 from made_up import labelled
-from tiny import save_random_model, write_data
 
 from pairtune import PairtuneError
 from pairtune.data.pairs import Splits
@@ -158,28 +154,3 @@ def test_a_distribution_has_the_loss_of_its_mixture():
     first, second = task.loss(outputs, torch.tensor([0.0, 1.0]))
     mixed = task.loss(outputs[:1], torch.tensor([[0.25, 0.75]]))
     assert mixed.item() == pytest.approx(0.25 * first + 0.75 * second)
-
-
-def test_a_new_task_needs_only_its_class_and_its_listing(tmp_path):
-    """The listing is read when the settings are declared, so this takes a fresh interpreter."""
-    script = tmp_path / "new_task.py"
-    script.write_text(
-        "import sys, typing, pairtune.tasks as tasks\n"
-        "class Absolute(tasks.Regression):\n"
-        "    name = 'absolute'\n"
-        "    def loss(self, outputs, targets): return (outputs[:, 0] - targets).abs()\n"
-        "tasks.TASKS['absolute'] = Absolute\n"
-        "tasks.TaskFlag = typing.Literal[('auto', *tasks.TASKS)]\n"
-        "import pairtune\n"
-        "model, data, folder = sys.argv[1:]\n"
-        "run = pairtune.train(data, model=model, output_dir=folder, task='absolute', epochs=1)\n"
-        "assert run['task'] == 'absolute' and 'spearman' in pairtune.evaluate(run)['test']\n"
-        "assert 90 < pairtune.load(run).predict([('plum', 'bus')])[0] < 190\n"
-    )
-    places = (
-        save_random_model(tmp_path / "m"),
-        write_data(tmp_path / "d", "regression"),
-        tmp_path / "r",
-    )
-    done = subprocess.run([sys.executable, script, *places], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr

@@ -34,6 +34,8 @@ _FEW_IN_BIN = 5
 
 
 class ClassificationAnalysis(Analysis[Classification]):
+    """The analysis of a model that gives each row one class."""
+
     @cached_property
     def _guess(self) -> np.ndarray:
         """(rows,): the predicted class numbers, under the threshold in force."""

@@ -15,6 +15,8 @@ _MOST_CHARACTERS = 1000
 
 
 class Table(NamedTuple):
+    """A titled table of text."""
+
     title: str
     rows: list[list[str]]
     """The header comes first."""
@@ -92,6 +94,8 @@ class Mistake(NamedTuple):
 
 
 class Mistakes(NamedTuple):
+    """A titled list of mistakes, the worst first."""
+
     title: str
     caption: str
     rows: list[Mistake]

@@ -16,6 +16,8 @@ _RANK_BINS = {"1": 1, "2": 2, "3": 3, "4": 4, "5": 5, "6–10": 6, "11+": 11}
 
 
 class RankingAnalysis(Analysis[Ranking]):
+    """The analysis of a model that orders each query's candidates."""
+
     @cached_property
     def _by_query(self) -> Values:
         pairs = self.split.pairs

@@ -14,6 +14,8 @@ _LAYERS = 8
 
 
 class RegressionAnalysis(Analysis[Regression]):
+    """The analysis of a model that gives each row a number."""
+
     @property
     def _errors(self) -> np.ndarray:
         """(rows,): the prediction minus the label."""

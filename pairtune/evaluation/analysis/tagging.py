@@ -28,6 +28,8 @@ _WORDS_BEFORE_MISTAKE = 20
 
 
 class TaggingAnalysis(Analysis[Tagging]):
+    """The analysis of a model that gives each word a tag."""
+
     @cached_property
     def _tags(self) -> tuple[Ragged, list[str]]:
         """The number of each word's true tag, and the tags' names."""

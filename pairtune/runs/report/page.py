@@ -84,6 +84,7 @@ def write_report(path: Path, record: Record, assessment: Assessment, findings: l
 
 
 def _tiles(record: Record, estimate: Estimate, metric: str) -> list[_Tile]:
+    """The score to trust, and what it cost to train."""
     interval = estimate.scores.get(f"{metric}_interval")
     detail = "too few rows for an interval"
     if interval:
@@ -129,6 +130,8 @@ def _error_analysis(assessment: Assessment) -> dict[str, Any]:
 
 
 def _epoch_rows(record: Record, metric: str, dev_name: str) -> list[list[str]]:
+    """The table of epochs, with its header; nothing for a run that has none."""
+
     def cells(epoch: Epoch) -> list[str]:
         kept = epoch.epoch == record.best_epoch
         return [
@@ -150,6 +153,7 @@ def _epoch_rows(record: Record, metric: str, dev_name: str) -> list[list[str]]:
 
 
 def _seed_rows(seeds: list[Seed], metric: str) -> list[list[str]]:
+    """The table of seeds, with its header; nothing for a run of one."""
     if len(seeds) < 2:
         return []
     splits = ["dev", "test"] if seeds[0].test else ["dev"]

@@ -19,13 +19,16 @@ from pairtune.runs.report.summary import (
     how_trained,
     teacher_rows,
 )
-from pairtune.tasks.metrics import figure
+from pairtune.tasks.decisions import Decision
+from pairtune.tasks.metrics import Scores, figure
 from pairtune.utils.console import table
 from pairtune.utils.wording import count
 
 _MOST_STEPS = 2
 _FEW_LABELS = 1000
 """With fewer training rows than this, more labels are the likeliest way to a better model."""
+_BASE_PARAMETERS = 100_000_000
+"""With fewer parameters than this, a model is smaller than any that --preset best gives."""
 _LOPSIDED = 0.15
 """A gap between precision and recall that a threshold is worth choosing for."""
 
@@ -39,6 +42,8 @@ class Step(NamedTuple):
 
 @dataclass(frozen=True)
 class Verdict:
+    """What the top of the report and the end of the terminal say."""
+
     estimate: Estimate
     """The score to trust."""
     in_plain_words: str
@@ -128,7 +133,8 @@ def _next_steps(record: Record, split: Scored, weak: bool, run_folder: Path) -> 
     run, data = shlex.quote(str(run_folder)), _data_flag(record)
     task, scores, steps = split.task, split.scores, []
     training_rows = record.data["train"].rows
-    needs_better = weak or (record.decision is not None and record.decision.goal_met is False)
+    needs_better = weak or _goal_is_too_hard(record.decision, scores)
+    is_small = record.parameters["total"] < _BASE_PARAMETERS
 
     if scores.get("leaked_rows", 0) > 0.05 * len(split.pairs):
         why = f"Some rows of {split.title} are also in train, and flatter the score. List them:"
@@ -138,7 +144,7 @@ def _next_steps(record: Record, split: Scored, weak: bool, run_folder: Path) -> 
         why = f"{count(training_rows, 'label')} are few. Pick more rows to label, and train again:"
         command = f"pairtune suggest --checkpoint {run} --file UNLABELLED.csv --output to_label.csv"
         steps.append(Step(why, command))
-    elif needs_better and record.config.preset != "best" and not task.kind.by_query:
+    elif needs_better and is_small and not task.kind.by_query:
         better = shlex.quote(f"{run_folder}-best")
         command = f"pairtune train{data}{_same_job(record)} --preset best --output_dir {better}"
         steps.append(Step("Try a larger starting model, which takes longer:", command))
@@ -157,6 +163,13 @@ def _next_steps(record: Record, split: Scored, weak: bool, run_folder: Path) -> 
     command = f"pairtune predict --checkpoint {run} --file NEW.csv --output predictions.csv"
     steps.append(Step("Use it on new rows:", command))
     return steps[:_MOST_STEPS]
+
+
+def _goal_is_too_hard(decision: Decision | None, scores: Scores) -> bool:
+    """Whether the goal was missed, or met only by missing most rows or being mostly wrong."""
+    if decision is None or decision.goal is None or "recall" not in scores:
+        return False
+    return decision.goal_met is False or not min(scores["precision"], scores["recall"]) >= 0.5
 
 
 def _data_flag(record: Record) -> str:
