@@ -1,35 +1,26 @@
 """`pairtune suggest`: the rows of an unlabelled pool that are most worth labelling next."""
 
-import re
-from dataclasses import dataclass, replace
 from os import PathLike, fspath
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
-
-import numpy as np
+from typing import Any
 
 from pairtune.config import Scoring
-from pairtune.data.pairs import Pairs
 from pairtune.data.read.reader import Chunk
-from pairtune.data.repeats import pair_keys
-from pairtune.data.writers import defused, distinct, open_writer, output_path, plain
+from pairtune.data.rows_result import Rows, as_records
+from pairtune.data.writers import output_path, plain
+from pairtune.inference.active_learning import most_uncertain, most_varied
 from pairtune.inference.predictor import Predictor
 from pairtune.runs.checkpoint import Checkpoint
 from pairtune.runs.stored_data import known_keys
+from pairtune.tasks.checks import require_row_labels
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.log import logger
-from pairtune.utils.result import Result
 from pairtune.utils.settings import Count, settings
 from pairtune.utils.wording import count
 
-if TYPE_CHECKING:
-    import pandas as pd
-
-_SHORTLIST = 10
-"""Rows kept in memory for each one that is wanted."""
-_NEAR_COPY = 0.9
-"""The cosine of two rows' character trigrams."""
-_MOST_ROWS, _MOST_CHARACTERS = 20_000, 1000
+_MOST_ROWS = 20_000
+_SHORTLIST_FACTOR, _LEAST_SHORTLIST = 10, 1000
+"""The rows kept in memory: this many for each one that is wanted, and at least this many."""
 
 
 @settings
@@ -48,169 +39,96 @@ class Settings(Scoring):
     """Replace the output if it exists."""
 
 
-@dataclass(frozen=True)
-class _Candidate:
-    worth: tuple[float, float]
-    """Its uncertainty, and a random number for ties."""
-    key: int
-    text: str
-    cells: list[Any]
-
-
 def suggest(
     checkpoint: str | PathLike[str],
     file: Any = None,
     output: str | PathLike[str] | None = None,
     **settings: Any,
-) -> "Suggestions":
-    """Pick `top` rows of `file`, a path or a DataFrame, and give them an empty label column."""
+) -> Rows:
+    """Pick `top` rows of `file`, a path or a DataFrame, and give them an empty label column.
+
+    `result["suggestions"]` has the rows, the least certain first.
+    """
     options = Settings(checkpoint=fspath(checkpoint), **settings)
     if file is None:
         raise PairtuneError("Name the pool of unlabelled pairs with --file.")
     if options.top > _MOST_ROWS:
         raise PairtuneError(f"--top is {options.top:,}, and the limit is {_MOST_ROWS:,}.")
-    located, path = Checkpoint.find(options.checkpoint), None
+    located = Checkpoint.find(options.checkpoint)
+    path = None
     if output is not None:
         inputs = located.protected_inputs(file, options, output)
         path = output_path(output, overwrite=options.overwrite, inputs=inputs)
     predictor = located.predictor(options)
-    predictor.task.require_rows("suggest")
-    if (known := known_keys(located)) is None:
+    require_row_labels(predictor.task, "suggest")
+    known = known_keys(located)
+    if known is None:
         logger.warning(
             f"The data of {checkpoint} is not at hand, so rows that it has may be picked again."
         )
 
-    first, shortlist = _shortlist(predictor, file, options, known)
-    picked = _spread(shortlist, options.top)
+    size = max(_LEAST_SHORTLIST, _SHORTLIST_FACTOR * options.top)
+    header, shortlist = most_uncertain(predictor, file, size, known)
+    picked = [candidate.cells for candidate in most_varied(shortlist, options.top)]
     if len(picked) < options.top:
         logger.info(
             f"Only {count(len(picked), 'row')} of the pool can be picked: new, and no near copy."
         )
-    columns, at = _label_column(first, predictor)
-    if any(str(plain(cell) or "").strip() for each in picked for cell in each.cells[at : at + 1]):
-        logger.info(
-            f"The pool has labels in {columns[at]!r}. They are left empty in the rows picked."
-        )
-    rows = [[*each.cells[:at], None, *each.cells[at + 1 :]] for each in picked]
-    if path and path.suffix.lower() == ".jsonl" and "." in columns[at]:
-        columns, rows = _nested(columns, rows, at)
+
+    label = _label_column(header, predictor, options)
+    columns, rows = _with_empty_column(header.columns, picked, label)
+    if path and path.suffix.lower() == ".jsonl" and "." in label:
+        columns, rows = _nested(columns, rows, label)
+    summary = ""
     if path:
-        with open_writer(path, columns) as writer:
-            writer.write(rows)
-    return Suggestions(columns, rows, path)
-
-
-def _shortlist(
-    predictor: Predictor, file: Any, options: Settings, known: np.ndarray | None
-) -> tuple[Chunk, list[_Candidate]]:
-    """The pool's first chunk, and its least certain new rows, each pair once."""
-    random, first, graded = np.random.default_rng(0), None, False
-    kept: dict[int, _Candidate] = {}
-    applied = predictor.calibration
-    for chunk, outputs in predictor.stream(file):
-        first, keys = first or chunk, pair_keys(chunk.pairs, either_order=True)
-        doubts, ties = predictor.task.uncertainty(outputs, applied), random.random(len(keys))
-        graded |= bool((doubts != 1).any())
-        seen = np.isin([keys, _keys_once_written(chunk.pairs)], [] if known is None else known)
-        for row in np.flatnonzero(~seen.any(axis=0)).tolist():
-            if text := _text(chunk.pairs, row):
-                found = _Candidate((doubts[row], ties[row]), int(keys[row]), text, chunk.rows[row])
-                kept.setdefault(found.key, found)
-        best = sorted(kept.values(), key=lambda each: each.worth, reverse=True)
-        kept = {each.key: each for each in best[: max(1000, _SHORTLIST * options.top)]}
-    assert first
-    if not graded:
-        logger.info(
-            "This model gives no probabilities, so the rows are picked for their variety alone."
+        summary = (
+            f"Wrote {count(len(rows), 'row')} to {path}. Fill in their labels, add them to the "
+            "training file, and train again."
         )
-    return replace(first, rows=[]), list(kept.values())
+    facts = {"output": None, "suggestions": as_records(columns, rows)}
+    return Rows(columns, [rows], key="suggestions", path=path, facts=facts, summary=summary)
 
 
-def _keys_once_written(pairs: Pairs) -> np.ndarray:
-    """A row that was picked before has come back with the apostrophes that a CSV gave it."""
-    text_b = pairs.text_b and [*map(defused, pairs.text_b)]
-    written = replace(pairs, text_a=[*map(defused, pairs.text_a)], text_b=text_b)
-    return pair_keys(written, either_order=True)
+def _label_column(pool: Chunk, predictor: Predictor, options: Settings) -> str:
+    """The name of the column to fill in: that of --label_column, or else of the training file's.
+
+    What the reader took for the pool's label is no guide: it may be a search engine's `score`.
+    """
+    reading = pool.pairs.reading if options.label_column else predictor.spec.reading
+    name = "label"
+    if reading and reading.label and reading.label.columns:
+        name = reading.label.columns[0].name or name
+    if name in pool.columns:
+        return name
+    in_other_case = [column for column in pool.columns if column.casefold() == name.casefold()]
+    return in_other_case[0] if in_other_case else name
 
 
-def _text(pairs: Pairs, row: int) -> str:
-    """Without punctuation; empty if either side is."""
-    sides = [side[row][:_MOST_CHARACTERS] for side in (pairs.text_a, pairs.text_b) if side]
-    return re.sub(r"\W+", " ", " ".join(sides)) if all(sides) else ""
-
-
-def _spread(candidates: list[_Candidate], top: int) -> list[_Candidate]:
-    """The first `top` that are no near copy of one before them."""
-    from sklearn.feature_extraction.text import HashingVectorizer
-
-    if not candidates:
-        return []
-    trigrams = HashingVectorizer(analyzer="char_wb", ngram_range=(3, 3), binary=True)
-    vectors = trigrams.transform([each.text for each in candidates])
-    by_trigram, copied = vectors.T.tocsr(), np.zeros(len(candidates), bool)
-    picked: list[_Candidate] = []
-    for at, each in enumerate(candidates):
-        if len(picked) < top and not copied[at]:
-            picked.append(each)
-            copied |= (vectors[at] @ by_trigram).toarray()[0] >= _NEAR_COPY
-    return picked
-
-
-def _label_column(chunk: Chunk, predictor: Predictor) -> tuple[list[str], int]:
-    """The output's columns, and the label's place: the pool's own, or a new one at the end."""
-    for reading in (chunk.pairs.reading, predictor.spec.reading):
-        names = [each.name for each in reading.label.columns] if reading and reading.label else []
-        if names and names[0] in chunk.columns:
-            return chunk.columns, chunk.columns.index(str(names[0]))
-    name = names[0] if names and names[0] and names[0].lower() != "none" else "label"
-    columns = chunk.columns if name in chunk.columns else [*chunk.columns, name]
-    return columns, columns.index(name)
+def _with_empty_column(
+    columns: list[str], rows: list[list[Any]], name: str
+) -> tuple[list[str], list[list[Any]]]:
+    """The table with this column emptied, or added at the end if it is new."""
+    if name not in columns:
+        return [*columns, name], [[*row, None] for row in rows]
+    at = columns.index(name)
+    if any(str(plain(row[at]) or "").strip() for row in rows):
+        logger.info(f"The pool has labels in {name!r}. They are left empty in the rows picked.")
+    return columns, [[*row[:at], None, *row[at + 1 :]] for row in rows]
 
 
 def _nested(
-    columns: list[str], rows: list[list[Any]], at: int
+    columns: list[str], rows: list[list[Any]], label: str
 ) -> tuple[list[str], list[list[Any]]]:
-    """With a label named outer.inner as a field inside `outer`, as the training file has it."""
-    outer, *inner = columns[at].split(".")
+    """The table with the column `outer.inner` as a field of `outer`, as in the training file."""
+    *parents, field = label.split(".")
     records = [dict(zip(columns, row, strict=True)) for row in rows]
     for record in records:
-        del record[columns[at]]
+        del record[label]
         place = record
-        for key in (outer, *inner[:-1]):
+        for key in parents:
             place[key] = dict(place[key]) if isinstance(place.get(key), dict) else {}
             place = place[key]
-        place[inner[-1]] = None
-    names = list(dict.fromkeys([*columns[:at], outer, *columns[at + 1 :]]))
+        place[field] = None
+    renamed = [parents[0] if column == label else column for column in columns]
+    names = list(dict.fromkeys(renamed))
     return names, [[record[name] for name in names] for record in records]
-
-
-class Suggestions(Result):
-    """What `suggest` returns: `result["suggestions"]`, the least certain row first."""
-
-    def __init__(self, columns: list[str], rows: list[list[Any]], path: Path | None) -> None:
-        self._columns, self._rows, self._path = columns, rows, path
-
-    def to_dict(self) -> dict[str, Any]:
-        keys = distinct(self._columns)
-        rows = [dict(zip(keys, map(plain, row), strict=True)) for row in self._rows]
-        return {"rows": len(rows), "output": self._path and str(self._path), "suggestions": rows}
-
-    def to_frame(self) -> "pd.DataFrame":
-        import pandas as pd
-
-        return pd.DataFrame(self._rows, columns=self._columns)
-
-    def __str__(self) -> str:
-        if self._path is None:
-            return self.to_frame().to_string(max_rows=20, max_colwidth=40)
-        return (
-            f"Wrote {count(len(self._rows), 'row')} to {self._path}. Fill in their labels, add "
-            "them to the training file, and train again."
-        )
-
-    def _print(self, as_json: bool) -> None:
-        if as_json or self._path:
-            super()._print(as_json)
-        else:
-            with open_writer(None, self._columns) as writer:
-                writer.write(self._rows)

@@ -70,3 +70,29 @@ def test_a_nested_label_is_written_where_training_finds_it(train, pool, tmp_path
     pairtune.suggest(run, pool, tmp_path / "next.jsonl", top=2)
     written = pd.read_json(tmp_path / "next.jsonl", lines=True)
     assert list(written) == list(labelled) and written.labels.tolist() == [{"label": None}] * 2
+
+
+PASSAGE = " ".join(f"Line {number} of a long report on fruit." for number in range(60))
+
+
+@pytest.mark.parametrize("passage_column", ["text_a", "text_b"])
+def test_questions_on_one_passage_are_no_copies(trained_run, passage_column):
+    questions = [f"According to the report, what does its line {n} say?" for n in range(20)]
+    pool = pd.DataFrame({"text_a": questions, "text_b": questions})
+    pool[passage_column] = PASSAGE
+    assert pairtune.suggest(trained_run, pool, top=20)["rows"] == 20
+
+
+def test_rows_that_are_much_alike_come_last(trained_run):
+    alike = [f"According to the long report, what happened on its line {n}?" for n in range(9)]
+    unlike = ["Who wrote it?", "Are plums ripe?", "Name a lemon."]
+    pool = pd.DataFrame({"text_a": alike + unlike, "text_b": PASSAGE})
+    assert set(unlike) < set(pairtune.suggest(trained_run, pool, top=4).to_frame().text_a)
+
+
+@pytest.mark.parametrize("name", ["score", "similarity", "class"])
+def test_a_column_that_only_looks_like_the_label_is_kept(trained_run, pool, name):
+    pool[name] = pool.id / 200
+    picked = pairtune.suggest(trained_run, pool, top=5).to_frame()
+    assert list(picked) == [*pool, "label"] and picked.label.isna().all()
+    assert picked[name].astype(float).tolist() == (picked.id.astype(int) / 200).tolist()
