@@ -62,8 +62,9 @@ def encode(
 
     model = Model(Checkpoint.find(options.model).model)
     tokenizer = model.tokenizer
+    _, first_split = splits.items()[0]
     limits = choose_limits(
-        splits.items()[0][1],
+        first_split,
         tokenizer,
         model.length_limit,
         max_length=options.max_length,
@@ -82,8 +83,9 @@ def encode(
     with folder.scratch() as made:
         for split, pairs in splits.items():
             tokens = cached_tokens(pairs, tokenizer, limits)
-            for line in token_warnings(tokens, limits, options.model) * (split == "train"):
-                logger.warning(line)
+            if split == "train":
+                for line in token_warnings(tokens, limits, options.model):
+                    logger.warning(line)
             write_split(made / f"{split}.parquet", pairs, tokens, task)
         folder.publish(made, facts, "train.parquet")
     return Encoded(folder.folder, facts)
@@ -93,7 +95,9 @@ class Encoded(Result):
     """What `encode` returns. `labels` names the numbers in the label column."""
 
     def __init__(self, folder: Path, facts: dict[str, Any]) -> None:
-        self._folder, self._facts, self.labels = folder.resolve(), facts, facts["labels"]
+        self._folder = folder.resolve()
+        self._facts = facts
+        self.labels = facts["labels"]
 
     def to_torch(self, split: str) -> Any:
         """A torch Dataset of dicts of tensors. Its `collate` pads a batch, for a DataLoader."""

@@ -18,10 +18,18 @@ from pairtune.models.model import Model
 from pairtune.models.spec import Spec
 from pairtune.utils.console import Progress
 from pairtune.utils.errors import PairtuneError, require
+from pairtune.utils.hub import brief
 
 MODEL, HEAD = "model.onnx", "head.onnx"
 _BATCH_TOKENS = 512
 _KEPT_VECTORS = 2**18
+
+
+class UnusableGraph(PairtuneError):
+    """ONNX Runtime cannot load or run a graph."""
+
+    reason: str
+    """What ONNX Runtime said."""
 
 
 class OnnxBackend:
@@ -46,31 +54,38 @@ class OnnxBackend:
     def outputs(self, tokens: Tokens) -> np.ndarray:
         """float32 (rows, outputs)."""
         if self._head is None:
-            found = self.vectors(tokens)
-            return found.reshape(-1, tokens.per_row, found.shape[1]).mean(axis=1)
-        if len(self._vectors) > _KEPT_VECTORS:
-            self._vectors.clear()
-        keys = [ids.tobytes() for ids in np.split(tokens.ids, tokens.offsets[1:-1])]
-        if new := {key: at for at, key in enumerate(keys) if key not in self._vectors}:
-            encoded = self._encode(tokens, np.array(list(new.values())))
-            self._vectors.update(zip(new, encoded, strict=True))
-        vectors = np.stack([self._vectors[key] for key in keys])
+            # A symmetric model has a sequence for each order of a row's texts.
+            logits = self.vectors(tokens)
+            return logits.reshape(-1, tokens.per_row, logits.shape[1]).mean(axis=1)
+        vectors = self._cached_vectors(tokens)
         return self._head.run(None, {"u": vectors[0::2].copy(), "v": vectors[1::2].copy()})[0]
 
     def vectors(self, tokens: Tokens) -> np.ndarray:
         """The first graph's output for each sequence."""
         return self._encode(tokens, np.arange(tokens.lengths.size))
 
+    def _cached_vectors(self, tokens: Tokens) -> np.ndarray:
+        """As `vectors`, but a text that was seen before is not encoded again."""
+        if len(self._vectors) > _KEPT_VECTORS:
+            self._vectors.clear()
+        keys = [ids.tobytes() for ids in np.split(tokens.ids, tokens.offsets[1:-1])]
+        new = {key: sequence for sequence, key in enumerate(keys) if key not in self._vectors}
+        if new:
+            encoded = self._encode(tokens, np.array(list(new.values())))
+            self._vectors.update(zip(new, encoded, strict=True))
+        return np.stack([self._vectors[key] for key in keys])
+
     def _encode(self, tokens: Tokens, sequences: np.ndarray) -> np.ndarray:
-        batches = list(
-            plan_scoring(tokens.lengths.ravel()[sequences], _BATCH_TOKENS, len(sequences))
-        )
+        """Run the first graph on these sequences, in batches of like length."""
+        lengths = tokens.lengths.ravel()[sequences]
+        batches = list(plan_scoring(lengths, _BATCH_TOKENS, len(sequences)))
         encoded = []
         with Progress("Scoring", len(sequences), unit="text") as progress:
             for picked in batches:
                 padded = pad(tokens, sequences[picked], self._tokenizer)
+                inputs = {name: padded[name] for name in self._names}
                 try:
-                    encoded.append(self._model.run(None, {n: padded[n] for n in self._names})[0])
+                    encoded.append(self._model.run(None, inputs)[0])
                 except Exception as error:  # ONNX Runtime's errors share no base class.
                     raise _unusable(self._folder / MODEL, error) from error
                 progress.advance(len(picked))
@@ -80,7 +95,8 @@ class OnnxBackend:
 def _session(path: Path) -> Any:
     runtime = require("onnxruntime", "export", "An exported model")
     options = runtime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = _threads(), 4
+    options.intra_op_num_threads = _threads()
+    options.log_severity_level = 4  # Fatal errors alone: the others are raised too.
     try:
         return runtime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
     except Exception as error:
@@ -88,35 +104,34 @@ def _session(path: Path) -> Any:
 
 
 def _threads() -> int:
-    """As many as torch would use. ONNX Runtime's own count ignores OMP_NUM_THREADS and affinity."""
-    if (given := os.environ.get("OMP_NUM_THREADS", "")).isdecimal():
+    """The threads that torch would use. ONNX Runtime ignores OMP_NUM_THREADS and affinity."""
+    given = os.environ.get("OMP_NUM_THREADS", "")
+    if given.isdecimal():
         return int(given)
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return min(allowed or 1, psutil.cpu_count(logical=False) or allowed or 1)
 
 
-def _unusable(path: Path, error: Exception) -> PairtuneError:
-    return PairtuneError(
-        f"ONNX Runtime cannot run {path}: {gist(error)} Export the checkpoint again with "
+def _unusable(path: Path, error: Exception) -> UnusableGraph:
+    unusable = UnusableGraph(
+        f"ONNX Runtime cannot run {path} ({brief(error)}). Export the checkpoint again with "
         "`pairtune export`, or use the checkpoint itself."
     )
-
-
-def gist(error: Exception) -> str:
-    return (str(error).strip() or type(error).__name__).splitlines()[0][:300].rstrip(".") + "."
+    unusable.reason = brief(error)
+    return unusable
 
 
 def pad(tokens: Tokens, sequences: np.ndarray, tokenizer: Any) -> dict[str, np.ndarray]:
-    """Each input that a model may have: int64 (sequences, longest)."""
+    """These sequences as a padded batch: each input that a model may have, in int64."""
     lengths = tokens.lengths.ravel()[sequences, None]
-    steps = np.arange(lengths.max())[None]
+    positions = np.arange(lengths.max())[None]
     if tokenizer.padding_side == "left":
-        steps = steps - (lengths.max() - lengths)
-    real = (steps >= 0) & (steps < lengths)
-    source = (tokens.offsets[sequences, None] + steps) * real
+        positions = positions - (lengths.max() - lengths)
+    real = (positions >= 0) & (positions < lengths)
+    source = np.where(real, tokens.offsets[sequences, None] + positions, 0)
     padded = {
         "input_ids": np.where(real, tokens.ids[source], tokenizer.pad_token_id or 0),
         "attention_mask": real,
-        "token_type_ids": tokens.segments[source] * real,
+        "token_type_ids": np.where(real, tokens.segments[source], 0),
     }
     return {name: values.astype(np.int64) for name, values in padded.items()}

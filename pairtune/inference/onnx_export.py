@@ -6,22 +6,26 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from pairtune.data.tokens.sequences import Tokens
-from pairtune.inference.onnx_backend import HEAD, MODEL, gist, pad
+from pairtune.inference.onnx_backend import HEAD, MODEL, pad
 from pairtune.models.bi_encoder import BiEncoder
 from pairtune.models.network import mean_pool
-from pairtune.models.stock import takes_segments
+from pairtune.models.parts import takes_segments
 from pairtune.utils.errors import PairtuneError, require
+from pairtune.utils.hub import brief
 
 _OPSET = 18
 
 
 class _Encoder(nn.Module):
+    """What model.onnx computes: a cross-encoder's logits, or a bi-encoder's vector."""
+
     def __init__(self, model: Any) -> None:
         super().__init__()
         self.model = model
@@ -38,27 +42,35 @@ class _Encoder(nn.Module):
 
 
 def write_onnx(folder: Path, model: Any, tokenizer: Any) -> None:
-    bi = isinstance(model, BiEncoder)
-    names = ["input_ids", "attention_mask"]
-    if takes_segments(model.config, tokenizer):
-        names.append("token_type_ids")
-    # Rows of unequal length, so that no shortcut for a batch without padding is recorded.
-    ids = np.full(17, 1 + (tokenizer.pad_token_id == 1), np.int32)
-    example = Tokens(ids, np.zeros(17, np.uint8), np.array([0, 7, 13, 17]))
-    padded = pad(example, np.arange(3), tokenizer)
+    """Write model.onnx, and for a bi-encoder head.onnx."""
+    is_bi = isinstance(model, BiEncoder)
+    inputs = _example_inputs(model.config, tokenizer)
     with _quiet():
-        (model.base if bi else model).set_attn_implementation("eager")
-        inputs = {name: torch.from_numpy(padded[name]) for name in names}
-        output = "embedding" if bi else "logits"
+        transformer = model.base if is_bi else model
+        transformer.set_attn_implementation("eager")
+        output = "embedding" if is_bi else "logits"
         _write(folder / MODEL, _Encoder(model), inputs, {0: "batch", 1: "length"}, output)
-        if bi:
-            vectors = {name: torch.ones(3, model.config.hidden_size) for name in "uv"}
+        if is_bi:
+            vectors = {name: torch.ones(3, model.config.hidden_size) for name in ("u", "v")}
             _write(folder / HEAD, model.head, vectors, {0: "batch"}, "logits")
+
+
+def _example_inputs(config: Any, tokenizer: Any) -> dict[str, Tensor]:
+    """A batch to trace. Its rows differ in length, so no shortcut for unpadded ones is recorded."""
+    names = ["input_ids", "attention_mask"]
+    if takes_segments(config, tokenizer):
+        names.append("token_type_ids")
+    not_padding = 2 if tokenizer.pad_token_id == 1 else 1
+    offsets = np.array([0, 7, 13, 17])
+    ids = np.full(offsets[-1], not_padding, np.int32)
+    padded = pad(Tokens(ids, np.zeros(len(ids), np.uint8), offsets), np.arange(3), tokenizer)
+    return {name: torch.from_numpy(padded[name]) for name in names}
 
 
 def _write(
     path: Path, module: nn.Module, inputs: dict[str, Tensor], axes: dict[int, str], output: str
 ) -> None:
+    """Export one graph, with the first of torch's two exporters that can."""
     # The tracer is many times quicker and handles XLNet, but torch has deprecated it.
     ways: list[dict[str, Any]] = [
         {"dynamo": False, "dynamic_axes": dict.fromkeys(inputs, axes) | {output: {0: "batch"}}},
@@ -84,7 +96,7 @@ def _write(
         else:
             return
     raise PairtuneError(
-        f"torch could not write this model as ONNX: {gist(failures[0])} "
+        f"torch could not write this model as ONNX: {brief(failures[0]).rstrip('.')}. "
         "Use the checkpoint as it is, or train a model of another family."
     ) from failures[0]
 
@@ -132,12 +144,16 @@ def quantize(source: Path, target: Path, careful: bool) -> None:
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    """The exporters warn of all that might go wrong. We check what did."""
+    """Hide the exporters' warnings of all that might go wrong. We check what did."""
     root = logging.getLogger()
     level, handlers = root.manager.disable, root.handlers[:]
     logging.disable(logging.WARNING)
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with (
+            warnings.catch_warnings(action="ignore"),
+            # When the tracer fails, it prints its whole graph from C++, even with verbose=False.
+            mock.patch.object(torch._C, "_jit_onnx_log", create=True),
+        ):
             yield
     finally:
         logging.disable(level)

@@ -7,8 +7,10 @@ import torch
 
 from pairtune.models import lstm
 from pairtune.models.model import Model
+from pairtune.models.parts import last_linear
 from pairtune.models.spec import Spec
-from pairtune.models.stock import last_linear
+from pairtune.tasks.checks import require_two_classes
+from pairtune.tasks.conversion import score_weights
 from pairtune.utils.errors import PairtuneError
 
 
@@ -30,12 +32,12 @@ def _to_one_logit(model: Any, spec: Spec, name: str) -> Spec:
     The probability stays the same: the softmax of two logits is the sigmoid of their difference.
     """
     task = spec.as_task
-    task.require_two_classes("--one_logit")
+    require_two_classes(task, "--one_logit")
     if spec.encoder == "bi" or spec.single_text:
         raise PairtuneError(
             f"--one_logit makes a reranker, but {name} is no cross-encoder of pairs."
         )
-    margin = torch.from_numpy(task.as_score(name)).T
+    margin = torch.from_numpy(score_weights(task, name)).T
     for parameter in last_linear(model).parameters():
         parameter.data = (margin @ parameter.double()).float()
     grades = sorted(task.labels, key=lambda label: label == task.positive)

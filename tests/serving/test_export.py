@@ -105,3 +105,19 @@ def test_mistakes_are_named(trained_run, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnx", None)
     with pytest.raises(PairtuneError, match=r"pip install .*\[export\]"):
         pairtune.export(trained_run, tmp_path / "new")
+
+
+def test_a_failure_of_the_tracer_prints_no_graph(tmp_path, monkeypatch, capfd):
+    real = torch.onnx.export
+
+    def tracer_alone(*args, dynamo, **options):
+        if dynamo:
+            raise NotImplementedError
+        return real(*args, dynamo=False, **options)
+
+    monkeypatch.setattr(torch.onnx, "export", tracer_alone)
+    model = Model(save_random_model(tmp_path / "model", head=True))
+    model.module.classifier.register_forward_hook(lambda _, __, logits: logits.digamma())
+    with pytest.raises(PairtuneError, match="could not write this model as ONNX"):
+        onnx_export.write_onnx(tmp_path, model.module, model.tokenizer)
+    assert "graph(" not in "".join(capfd.readouterr())

@@ -1,0 +1,117 @@
+"""Writing a checkpoint for other runtimes: as ONNX, or as a folder for transformers."""
+
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from pairtune.data.pairs import Pairs
+from pairtune.inference import onnx_export
+from pairtune.inference.onnx_backend import HEAD, MODEL, UnusableGraph
+from pairtune.models.bi_encoder import BiEncoder
+from pairtune.models.format import WEIGHTS
+from pairtune.models.saving import write_all_but_weights
+from pairtune.models.sharing import write_shared
+from pairtune.models.spec import Spec
+from pairtune.runs.checkpoint import Checkpoint
+from pairtune.runs.report.card import write_shared_card
+from pairtune.serving.export_check import Trial, relative_error, require_same
+from pairtune.tasks.checks import require_row_labels
+from pairtune.tasks.conversion import score_weights
+from pairtune.tasks.outputs import disagreement
+from pairtune.utils.errors import PairtuneError
+from pairtune.utils.log import logger
+from pairtune.utils.outputs import OutputFolder
+
+_ROWS_FOR_ONE_LOGIT = 32
+_INT8_CLOSE, _INT8_FAULTY = 0.05, 0.25
+"""Above the first relative error, finer kernels are tried. Above the second, it is refused."""
+
+RowsFor = Callable[[Spec], Pairs]
+"""Reads the rows to check an export on, as a model of this spec takes them."""
+
+
+def export_transformers(
+    checkpoint: Checkpoint, folder: OutputFolder, rows_for: RowsFor, one_logit: bool, single: bool
+) -> list[str]:
+    """Write the weights, config, tokenizer and card. Returns the files' names."""
+    with folder.scratch() as made:
+        spec = write_shared(made, checkpoint.open(single), one_logit)
+        write_shared_card(made, Path(checkpoint.model), spec, one_logit)
+        if one_logit:
+            pairs = rows_for(spec).first(_ROWS_FOR_ONE_LOGIT)
+            margin = score_weights(spec.as_task, checkpoint.model)
+            wanted = Trial.run(checkpoint.model, pairs).projected(margin)
+            require_same(wanted, Trial.run(made, pairs))
+        return folder.publish(made, {"format": "transformers", "one_logit": one_logit}, WEIGHTS)
+
+
+def export_onnx(
+    checkpoint: Checkpoint, folder: OutputFolder, rows_for: RowsFor, int8: bool, single: bool
+) -> dict[str, Any]:
+    """Write the graphs, tokenizer and config. Returns both models' size, speed and score."""
+    model = checkpoint.open(single)
+    task = model.spec.as_task
+    require_row_labels(task, "An ONNX export")
+    pairs = rows_for(model.spec)
+    logger.info(
+        f"Exporting {checkpoint.model}, and checking it on {len(pairs):,} rows of {pairs.source}."
+    )
+    before = Trial.run(checkpoint.model, pairs)
+    bytes_before = sum(tensor.nbytes for tensor in model.module.parameters())
+
+    with folder.scratch() as scratch:
+        made = scratch / "fp32"
+        encoder = model.module.base if isinstance(model.module, BiEncoder) else model.module
+        write_all_but_weights(made, encoder, model.tokenizer, model.spec)
+        small_files = {file.name for file in made.iterdir()}
+        onnx_export.write_onnx(made, model.module, model.tokenizer)
+        del model, encoder  # So that the weights are not in memory twice.
+        after = _try_export(made, pairs)
+        require_same(before, after)
+        if int8:
+            source, made = made, scratch / "int8"
+            made.mkdir()
+            for file in source.iterdir():
+                if file.name in small_files or file.name == HEAD:
+                    shutil.copy(file, made)
+            after = _quantize(source, made, before)
+        weights = [file for file in made.iterdir() if file.name not in small_files]
+        bytes_after = sum(file.stat().st_size for file in weights)
+        facts = {
+            "int8": int8,
+            "rows": len(pairs),
+            "checkpoint": {"bytes": bytes_before, **before.figures(task)},
+            "export": {"bytes": bytes_after, **after.figures(task)},
+            **disagreement(task, before.outputs, after.outputs),
+        }
+        folder.publish(made, facts, MODEL)
+    return facts | {"metric": task.metric_names[0]}
+
+
+def _quantize(source: Path, target: Path, before: Trial) -> Trial:
+    """Write the int8 graph with the quickest kernels that stay close to the checkpoint."""
+    onnx_export.quantize(source / MODEL, target / MODEL, careful=False)
+    after = _try_export(target, before.pairs)
+    if relative_error(before, after) <= _INT8_CLOSE:
+        return after
+    logger.info("The quickest int8 kernels stray from this model, so finer ones are tried.")
+    onnx_export.quantize(source / MODEL, target / MODEL, careful=True)
+    after = _try_export(target, before.pairs)
+    error = relative_error(before, after)
+    if error <= _INT8_FAULTY:
+        return after
+    raise PairtuneError(
+        f"The int8 export is faulty: its outputs are off by {error:.0%} of their spread. "
+        "Nothing was written. Export without --int8."
+    )
+
+
+def _try_export(folder: Path, pairs: Pairs) -> Trial:
+    try:
+        return Trial.run(folder, pairs)
+    except UnusableGraph as error:
+        raise PairtuneError(
+            f"The export is faulty: ONNX Runtime cannot run it ({error.reason}). Nothing was "
+            "written. Use the checkpoint as it is, or upgrade torch and onnxruntime."
+        ) from error
