@@ -1,1 +1,1 @@
-"""A model behind HTTP."""
+"""Deploying a model: behind HTTP, or as an exported folder."""

@@ -1,139 +1,118 @@
-"""The routes, and the guards in front of them."""
+"""The server's routes."""
 
-import hmac
-import json
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass
 from importlib.resources import files
 from typing import Any
 
-from pydantic import BaseModel, ValidationError
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from pairtune.serving.formats import CohereRerank, Predict, Refusal, Rerank, Service
+from pairtune.serving.access import require_key
+from pairtune.serving.requests import read_json, while_connected
+from pairtune.serving.responses import HttpError, json_response
+from pairtune.serving.service import Service
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.log import logger
 
-_POLICY = "default-src 'none'; script-src 'self'; style-src 'unsafe-inline'; connect-src 'self'"
-_Handler = Callable[[Request], Awaitable[Response]]
+_Endpoint = Callable[[Request], Awaitable[Response]]
+_Answer = Callable[[Any], Coroutine[Any, Any, Any]]
+"""A method of `Service`: JSON in, JSON out."""
+
+_PAGE_POLICY = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'"
 
 
 @dataclass
-class Guard:
+class Api:
+    """The HTTP side of a `Service`: its routes, its key and its limits."""
+
+    service: Service
     key: str | None
-    most_bytes: int
-    most_requests: int
+    max_body_bytes: int
+    max_queue: int
     in_hand: int = 0
+    """Requests that are being uploaded, waiting or being scored."""
     answered: int = 0
 
-    def admit(self, request: Request) -> None:
-        scheme, _, given = request.headers.get("authorization", "").partition(" ")
-        # Headers arrive as bytes, which Starlette reads as Latin-1.
-        if self.key and not (
-            scheme.lower() == "bearer"
-            and hmac.compare_digest(given.strip().encode("latin-1"), self.key.encode())
-        ):
-            raise Refusal(401, "unauthorized", "Send the key, as `Authorization: Bearer KEY`.")
+    def app(self) -> Starlette:
+        """The ASGI application."""
+        routes = [
+            self._scoring_route("/predict", self.service.predict),
+            self._scoring_route("/rerank", self.service.rerank),
+            self._scoring_route("/", self.service.predict_or_rerank),
+            self._scoring_route("/v1/rerank", self.service.cohere_rerank),
+            self._scoring_route("/v2/rerank", self.service.cohere_rerank),
+            Route("/info", self._info),
+            Route("/health", self._health),
+            Route("/ping", self._health),
+            Route("/", _static_file("page.html", "text/html")),
+            Route("/page.css", _static_file("page.css", "text/css")),
+            Route("/page.js", _static_file("page.js", "text/javascript")),
+        ]
+        handlers: dict[Any, Any] = {
+            HttpError: _on_error,
+            HTTPException: _on_unknown_route,
+            ClientDisconnect: _on_disconnect,
+        }
+        return Starlette(routes=routes, exception_handlers=handlers)
 
-    def route(self, path: str, kind: type[BaseModel], answer: Callable[[Any], Awaitable]) -> Route:
-        async def handle(request: Request) -> Response:
-            self.admit(request)
-            if self.in_hand >= self.most_requests:
-                raise Refusal(429, "overloaded", "The queue is full. Try again in a moment.")
-            self.in_hand += 1
-            try:
-                result = await answer(_parse(await self._body(request), kind))
-            except PairtuneError as error:
-                raise Refusal(422, "validation", str(error)) from None
-            except (Refusal, ClientDisconnect):
-                raise
-            except Exception as error:  # Its message could quote a text, so it is not logged.
-                logger.error(f"A request to {path} failed with {type(error).__name__}.")
-                raise Refusal(500, "backend", f"Scoring failed: {error}") from None
-            finally:
-                self.in_hand -= 1
-            self.answered += 1
-            return _json(result)
+    def _scoring_route(self, path: str, answer: _Answer) -> Route:
+        async def endpoint(request: Request) -> Response:
+            return await self._score(request, answer)
 
-        return Route(path, handle, methods=["POST"])
+        return Route(path, endpoint, methods=["POST"])
 
-    async def _body(self, request: Request) -> bytearray:
-        body, size = bytearray(), int(request.headers.get("content-length", 0))
-        if size <= self.most_bytes:
-            async for chunk in request.stream():
-                body += chunk
-                if len(body) > self.most_bytes:
-                    break
-        if max(size, len(body)) > self.most_bytes:
-            raise Refusal(
-                413,
-                "validation",
-                f"The body is over the limit of {self.most_bytes:,} bytes. Send fewer texts at a "
-                "time, or raise the server's --max_body_mb.",
-            )
-        return body
+    async def _score(self, request: Request, answer: _Answer) -> Response:
+        """Admit a request, read it, and wait for its answer."""
+        require_key(request.headers, self.key)
+        if self.in_hand >= self.max_queue:
+            raise HttpError(429, "overloaded", "The queue is full. Try again in a moment.")
+        self.in_hand += 1
+        try:
+            body = await read_json(request, self.max_body_bytes)
+            result = await while_connected(request, answer(body))
+        except (HttpError, ClientDisconnect):
+            raise
+        except PairtuneError as error:
+            raise HttpError(422, "validation", str(error)) from None
+        except Exception as error:  # Its message could quote a text, so it is not logged.
+            logger.error(f"A request to {request.url.path} failed with {type(error).__name__}.")
+            raise HttpError(500, "backend", f"Scoring failed: {error}") from None
+        finally:
+            self.in_hand -= 1
+        self.answered += 1
+        return json_response(result)
 
+    async def _info(self, request: Request) -> Response:
+        require_key(request.headers, self.key)
+        return json_response(self.service.info())
 
-def _parse(body: bytearray, kind: type[BaseModel]) -> BaseModel:
-    try:
-        return kind.model_validate(json.loads(body))
-    except ValidationError as error:
-        first = error.errors()[0]
-        where = ".".join(map(str, first["loc"])) or "The body"
-        raise Refusal(422, "validation", f"{where}: {first['msg']}.") from None
-    except (ValueError, RecursionError) as error:
-        raise Refusal(400, "validation", f"The body is not JSON: {error}.") from None
-
-
-def _json(value: object, status: int = 200, headers: dict[str, str] | None = None) -> Response:
-    return Response(json.dumps(value), status, headers, "application/json")
+    async def _health(self, request: Request) -> Response:
+        if not await self.service.batcher.is_healthy():
+            raise HttpError(503, "unhealthy", "The model cannot score. Restart the server.")
+        return Response()
 
 
-async def _refused(request: Request, error: Exception) -> Response:
-    if isinstance(error, HTTPException):
-        error = Refusal(error.status_code, "validation", f"{error.detail}.")
-    assert isinstance(error, Refusal)
-    headers = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}.get(error.status)
-    if request.url.path.startswith(("/v1/", "/v2/")):
-        return _json({"message": str(error)}, error.status, headers)
-    return _json({"error": str(error), "error_type": error.kind}, error.status, headers)
-
-
-async def _empty(*_: object) -> Response:
-    return Response()
-
-
-def _file(name: str, kind: str) -> _Handler:
+def _static_file(name: str, media_type: str) -> _Endpoint:
     content = files("pairtune.serving").joinpath(name).read_bytes()
+    headers = {"Content-Security-Policy": _PAGE_POLICY}
 
-    async def handle(_: Request) -> Response:
-        return Response(content, headers={"Content-Security-Policy": _POLICY}, media_type=kind)
+    async def endpoint(request: Request) -> Response:
+        return Response(content, headers=headers, media_type=media_type)
 
-    return handle
+    return endpoint
 
 
-def make_app(service: Service, guard: Guard) -> Starlette:
-    async def info(request: Request) -> Response:
-        guard.admit(request)
-        return _json(service.info())
+async def _on_error(request: Request, error: HttpError) -> Response:
+    return error.response(request.url.path)
 
-    routes = [
-        guard.route("/predict", Predict, service.predict),
-        guard.route("/rerank", Rerank, service.rerank),
-        guard.route("/v1/rerank", CohereRerank, service.cohere),
-        guard.route("/v2/rerank", CohereRerank, service.cohere),
-        Route("/info", info),
-        Route("/health", _empty),
-        Route("/", _file("page.html", "text/html")),
-        Route("/page.js", _file("page.js", "text/javascript")),
-    ]
-    handlers: dict[Any, Any] = {
-        Refusal: _refused,
-        HTTPException: _refused,
-        ClientDisconnect: _empty,
-    }
-    return Starlette(routes=routes, exception_handlers=handlers)
+
+async def _on_unknown_route(request: Request, error: HTTPException) -> Response:
+    return HttpError(error.status_code, "validation", f"{error.detail}.").response(request.url.path)
+
+
+async def _on_disconnect(request: Request, error: ClientDisconnect) -> Response:
+    return Response()  # Nobody is there to read it.

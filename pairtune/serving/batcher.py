@@ -2,11 +2,11 @@
 
 import asyncio
 import copy
-from collections import deque
+import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -16,45 +16,92 @@ from pairtune.data.tokens.encode import encode
 from pairtune.inference.predictor import Predictor
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.log import quiet
+from pairtune.utils.ragged import join_rows
 
-_BATCH_ROWS = 256
+BATCH_ROWS = 256
 """More would make the first request wait, and the model no faster."""
+STUCK_SECONDS = 600.0
+"""A batch that has taken this long is taken to hang."""
 
 
-class Cutting(NamedTuple):
-    """How a request wants long texts cut. None is as the model was trained."""
+class Truncation(NamedTuple):
+    """How a request wants long texts cut. The defaults are as the model was trained."""
 
     side: str | None = None
-    second_text: int | None = None
+    max_length_b: int | None = None
+    """The most tokens of the second text."""
     allowed: bool = True
 
 
 @dataclass(frozen=True)
 class _Job:
+    """Up to a batch of one request's rows, waiting for their outputs."""
+
     pairs: Pairs
-    cutting: Cutting
+    truncation: Truncation
     answer: asyncio.Future
 
 
 class Batcher:
-    def __init__(self, predictor: Predictor) -> None:
-        self.predictor, self.batches, self.rows = predictor, 0, 0
-        self._waiting: deque[_Job] = deque()
-        self._worker: asyncio.Task | None = None
-        # Always the same thread, since torch keeps its kernels and its pool for each thread.
-        self.thread = ThreadPoolExecutor(1, "pairtune-scoring")
+    """A queue in front of a predictor, which runs in a thread of its own."""
 
-    async def outputs(self, pairs: Pairs, cutting: Cutting) -> np.ndarray:
-        job = _Job(pairs, cutting, asyncio.get_running_loop().create_future())
+    def __init__(self, predictor: Predictor) -> None:
+        self.predictor = predictor
+        self.batches = self.rows = 0
+        # Always the same thread, since torch keeps its kernels and its pool for each thread.
+        self._thread = ThreadPoolExecutor(1, "pairtune-scoring")
+        self._waiting: list[_Job] = []
+        self._worker: asyncio.Task | None = None
+        self._batch_started: float | None = None
+        self._works = True
+        """Whether the model could score when it was last tried."""
+        self._trial_pair = Pairs.of(["a"], None if predictor.spec.single_text else ["a"])
+
+    def __enter__(self) -> "Batcher":
+        """Score once, so that a faulty model is refused now and the first request is quick."""
+        self._thread.submit(self.predictor.outputs, self._trial_pair).result()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._thread.shutdown()
+
+    async def outputs(self, pairs: Pairs, truncation: Truncation) -> np.ndarray:
+        """The model's outputs for these rows.
+
+        They queue a batch at a time, so that other requests get their turn, and so that cancelling
+        this call spares the model the rest.
+        """
+        parts = []
+        for start in range(0, len(pairs), BATCH_ROWS):
+            rows = range(start, min(start + BATCH_ROWS, len(pairs)))
+            parts.append(await self._submit(pairs.take(rows), truncation))
+        return join_rows(parts)
+
+    async def is_healthy(self) -> bool:
+        """Whether the model can score: tried now if it is idle, else as its last batch showed."""
+        if self._batch_started is not None:
+            return self._works and time.monotonic() - self._batch_started < STUCK_SECONDS
+        try:
+            await self._submit(self._trial_pair, Truncation())
+        except Exception:
+            return False
+        return True
+
+    # In the event loop
+
+    async def _submit(self, pairs: Pairs, truncation: Truncation) -> np.ndarray:
+        job = _Job(pairs, truncation, asyncio.get_running_loop().create_future())
         self._waiting.append(job)
         if self._worker is None or self._worker.done():
             self._worker = asyncio.create_task(self._work())
         return await job.answer
 
     async def _work(self) -> None:
-        while self._waiting:
-            jobs = self._next_batch()
-            results = await asyncio.wrap_future(self.thread.submit(self._score_each, jobs))
+        """Score batches until nothing is waiting."""
+        while jobs := self._next_batch():
+            self._batch_started = time.monotonic()
+            results = await asyncio.wrap_future(self._thread.submit(self._score_batch, jobs))
+            self._batch_started = None
             for job, result in zip(jobs, results, strict=True):
                 if job.answer.cancelled():
                     continue
@@ -64,50 +111,94 @@ class Batcher:
                     job.answer.set_result(result)
 
     def _next_batch(self) -> list[_Job]:
-        """The oldest request, and those after it that fit and are cut in the same way."""
-        jobs, rest = [self._waiting.popleft()], deque[_Job]()
-        room = _BATCH_ROWS - len(jobs[0].pairs)
-        for job in self._waiting:
-            if joins := job.cutting == jobs[0].cutting and len(job.pairs) <= room:
+        """Take the oldest job that is still wanted, and those that fit and are truncated alike."""
+        wanted = [job for job in self._waiting if not job.answer.cancelled()]
+        self._waiting = []
+        batch, room = [], BATCH_ROWS
+        for job in wanted:
+            if job.truncation == wanted[0].truncation and len(job.pairs) <= room:
+                batch.append(job)
                 room -= len(job.pairs)
-            (jobs if joins else rest).append(job)
-        self._waiting = rest
-        return jobs
+            else:
+                self._waiting.append(job)
+        return batch
 
-    def _score_each(self, jobs: list[_Job]) -> list[np.ndarray | Exception]:
-        """If a batch fails, its requests are tried alone, so that only a bad one does."""
+    # In the scoring thread
+
+    def _score_batch(self, jobs: list[_Job]) -> list[np.ndarray | Exception]:
+        """Each job's outputs or its error. It also notes whether the model still works."""
+        with quiet():
+            results = self._score_apart_on_failure(jobs)
+            self._works = not isinstance(results[-1], Exception) or self._can_score()
+        return results
+
+    def _score_apart_on_failure(self, jobs: list[_Job]) -> list[np.ndarray | Exception]:
+        """Score the jobs together. If that fails, try each alone, so that only a bad one does."""
         try:
-            with quiet():
-                return list(self._score(jobs))
+            return list(self._score(jobs))
         except Exception as error:
             if len(jobs) == 1:
                 return [error]
-        return [result for job in jobs for result in self._score_each([job])]
+        return [self._score_apart_on_failure([job])[0] for job in jobs]
+
+    def _can_score(self) -> bool:
+        try:
+            self.predictor.outputs(self._trial_pair)
+        except Exception:
+            return False
+        return True
 
     def _score(self, jobs: list[_Job]) -> list[np.ndarray]:
-        predictor, cutting = self.predictor, jobs[0].cutting
-        if cutting.side not in (None, predictor.tokenizer.truncation_side):
-            predictor = replace(predictor, tokenizer=self._other_side)
-        if cutting.second_text:
-            most = min(
-                cutting.second_text, predictor.spec.max_length_b or predictor.spec.max_length
-            )
-            predictor = replace(predictor, spec=predictor.spec.but(max_length_b=most))
         firsts = [text for job in jobs for text in job.pairs.text_a]
         seconds = [text for job in jobs for text in job.pairs.text_b or ()]
-        pairs = Pairs.of(firsts, seconds or None)
-        if not cutting.allowed and encode(pairs, predictor.tokenizer, predictor.spec.limits).cut:
+        outputs = self._truncated_outputs(Pairs.of(firsts, seconds or None), jobs[0].truncation)
+        if not np.isfinite(outputs).all():
+            raise FloatingPointError("the model's output is not a number. Try --precision fp32.")
+        requested = sum(len(job.pairs) for job in jobs if job.pairs is not self._trial_pair)
+        if requested:
+            self.batches += 1
+            self.rows += requested
+        edges = accumulate((len(job.pairs) for job in jobs), initial=0)
+        return [outputs[start:end] for start, end in pairwise(edges)]
+
+    def _truncated_outputs(self, pairs: Pairs, truncation: Truncation) -> np.ndarray:
+        predictor, spec = self.predictor, self.predictor.spec
+        if truncation.side not in (None, predictor.tokenizer.truncation_side):
+            predictor = replace(predictor, tokenizer=self._other_side_tokenizer)
+        if not truncation.allowed and encode(pairs, predictor.tokenizer, spec.limits).cut:
             raise PairtuneError(
-                f"An input is too long for the model, which reads {predictor.spec.max_length} "
-                "tokens. Shorten it, or set truncate to true."
+                f"An input is too long for the model, which reads {spec.max_length} tokens. "
+                "Shorten it, or set truncate to true."
             )
-        outputs = predictor.outputs(pairs)
-        self.batches, self.rows = self.batches + 1, self.rows + len(pairs)
-        ends = list(accumulate(len(job.pairs) for job in jobs))
-        return [outputs[start:end] for start, end in zip([0, *ends], ends, strict=False)]
+        if truncation.max_length_b is None:
+            return predictor.outputs(pairs, check=False)
+        return _outputs_with_second_text_cut(predictor, pairs, truncation.max_length_b)
 
     @cached_property
-    def _other_side(self) -> object:
+    def _other_side_tokenizer(self) -> object:
+        """The tokenizer, truncating at the end that training kept."""
         tokenizer = copy.copy(self.predictor.tokenizer)
         tokenizer.truncation_side = "left" if tokenizer.truncation_side == "right" else "right"
         return tokenizer
+
+
+def _outputs_with_second_text_cut(predictor: Predictor, pairs: Pairs, most: int) -> np.ndarray:
+    """The outputs when only `most` tokens of each second text are read."""
+    spec = predictor.spec
+
+    def outputs(rows: Pairs, limit: str) -> np.ndarray:
+        tokens = min(most, getattr(spec, limit) or spec.max_length)
+        in_order = spec.but(symmetric=False, **{limit: tokens})
+        return replace(predictor, spec=in_order).outputs(rows, check=False)
+
+    as_given = outputs(pairs, "max_length_b")
+    if not spec.symmetric:
+        return as_given
+    # A symmetric model also reads the texts the other way round, and the limit must follow them.
+    firsts, seconds = pairs.text_a, pairs.text_b or []
+    swapped = outputs(Pairs.of(seconds, firsts), "max_length_a")
+    if spec.encoder == "cross":
+        return (as_given + swapped) / 2
+    # A bi-encoder takes only the order in which the texts are sorted.
+    is_sorted = np.array([first <= second for first, second in zip(firsts, seconds, strict=True)])
+    return np.where(is_sorted[:, None], as_given, swapped)

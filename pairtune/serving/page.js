@@ -1,60 +1,219 @@
+// The page for trying a served model. Users' texts enter it only as text nodes.
 "use strict";
-const part = (id) => document.getElementById(id);
+
+const byId = (id) => document.getElementById(id);
+
+/** What /info says of the model, once it has answered. */
 let model = null;
+/** Cancels the request that is under way, if there is one. */
+let pending = null;
 
-async function ask(path, body) {
+// Talking to the server
+
+async function ask(path, body, signal) {
+  const key = byId("key").value.trim();
   const headers = { "Content-Type": "application/json" };
-  if (part("key").value) headers.Authorization = `Bearer ${part("key").value}`;
-  const method = body ? "POST" : "GET";
-  const response = await fetch(path, { method, headers, body: body && JSON.stringify(body) });
-  const answer = await response.json();
-  if (response.status === 401) {
-    part("key-field").hidden = false;
-    throw new Error("This server needs its key.");
-  }
-  if (!response.ok) throw new Error(answer.error);
-  return answer;
-}
+  // A header holds bytes, so a key outside ASCII is sent as its UTF-8.
+  if (key) headers.Authorization = `Bearer ${String.fromCharCode(...new TextEncoder().encode(key))}`;
+  const request = body ? { method: "POST", body: JSON.stringify(body) } : {};
 
-async function describe() {
-  model = await ask("info");
-  const { id2label } = Object.values(model.model_type)[0];
-  const ranks = Object.keys(id2label).length <= 2 && model.task !== "tagging";
-  part("about").textContent = `${model.model_id}: ${model.task}`;
-  part("second-field").hidden = model.single_text;
-  part("rank").hidden = model.single_text || !ranks;
-  if (model.single_text) part("first-name").textContent = "Text";
-}
-
-async function predict() {
-  const [first, second] = [part("first").value, part("second").value];
-  const answer = await ask("predict", { inputs: model.single_text ? first : [first, second] });
-  return answer.map(({ word, label, score }) => [word ? `${word}: ${label}` : label, score]);
-}
-
-async function rank() {
-  const texts = part("second").value.split("\n").filter((line) => line.trim());
-  const answer = await ask("rerank", { query: part("first").value, texts });
-  return answer.map(({ index, score }) => [texts[index], score]);
-}
-
-async function show(rowsOf) {
-  part("problem").textContent = "";
-  part("results").replaceChildren();
+  let response;
   try {
-    if (!model) await describe();
-    const rows = await rowsOf();
-    part("results").replaceChildren();
-    for (const [text, score] of rows) {
-      const row = part("results").insertRow();
-      row.insertCell().textContent = text;
-      row.insertCell().textContent = score.toFixed(4);
-    }
-  } catch (error) {
-    part("problem").textContent = error.message;
+    response = await fetch(path, { ...request, headers, signal });
+  } catch {
+    throw new Error("The server is not answering. Start it again with pairtune serve, then retry.");
+  }
+  byId("key-form").hidden = response.status !== 401;
+  if (response.status === 401) {
+    byId("key").focus();
+    byId("key").select();
+    if (key) throw new Error("That key is wrong. Check it and try again.");
+    throw new Error("Enter the server's key first.");
+  }
+  const answer = await response.json().catch(() => null);
+  if (response.ok && answer) return answer;
+  throw new Error(answer?.error ?? `The server answered with status ${response.status}.`);
+}
+
+/** Fetch the model's description, and fit the form to it. */
+async function connect(signal) {
+  model = await ask("info", null, signal);
+  const labels = Object.values(Object.values(model.model_type)[0].id2label);
+  const isRanker = model.task === "ranking" && !model.single_text;
+  const canRank = labels.length <= 2 && model.task !== "tagging" && !model.single_text;
+
+  byId("about").textContent = `${model.model_id}, a ${model.task} model`;
+  byId("second-field").hidden = model.single_text;
+  byId("predict").hidden = isRanker;
+  byId("rank").hidden = !canRank;
+  if (model.single_text) byId("first-name").textContent = "Text";
+  if (isRanker) {
+    byId("first-name").textContent = "Query";
+    byId("second-name").textContent = "Texts to rank, one on each line";
+    byId("rank").textContent = "Rank";
+    byId("rank").className = "primary";
   }
 }
 
-part("predict").onclick = () => show(predict);
-part("rank").onclick = () => show(rank);
-show(() => []);
+// Building the result
+
+function element(tag, ...children) {
+  const made = document.createElement(tag);
+  made.append(...children);
+  return made;
+}
+
+function table(headings, rows, chosenRow) {
+  const body = element("tbody");
+  for (const [number, cells] of rows.entries()) {
+    const row = element("tr", ...cells.map((cell) => element("td", element("bdi", cell))));
+    if (number === chosenRow) row.className = "chosen";
+    body.append(row);
+  }
+  const head = element("tr", ...headings.map((heading) => element("th", heading)));
+  return element("table", element("thead", head), body);
+}
+
+const percent = (probability, digits = 1) => `${(100 * probability).toFixed(digits)}%`;
+const rounded = (score) => String(Number(score.toPrecision(4)));
+
+/** A sentence on what this model's scores mean. */
+function scale() {
+  if (model.task === "ranking") return "Scores run from 0 to 1, and higher is more relevant.";
+  if (model.task !== "regression") return `The score is the probability of “${model.positive_label}”.`;
+  if (!model.label_range) return "The score is on the scale of the labels that the model learned from.";
+  const [low, high] = model.label_range.map(rounded);
+  return `The labels that the model learned from run from ${low} to ${high}.`;
+}
+
+/** A sentence on why the first label of the answer was chosen. */
+function reason(answer) {
+  const positive = answer.find((each) => each.label === model.positive_label);
+  if (model.threshold === null || !positive) return "It is the most probable label.";
+  let digits = 1;
+  while (digits < 6 && percent(positive.score, digits) === percent(model.threshold, digits)) digits++;
+  const verdict = positive === answer[0] ? "reaches" : "is below";
+  return (
+    `The probability of “${positive.label}” is ${percent(positive.score, digits)}, ` +
+    `which ${verdict} this model's threshold of ${percent(model.threshold, digits)}.`
+  );
+}
+
+function classResult(answer) {
+  const rows = answer.map(({ label, score }) => [label, percent(score)]);
+  return [
+    element("h2", "Answer: ", element("bdi", answer[0].label)),
+    element("p", reason(answer)),
+    table(["Label", "Probability"], rows, 0),
+  ];
+}
+
+/** Runs of words with their kind, which is null outside any span. B-PER then I-PER is one run. */
+function spansOf(answer) {
+  const spans = [];
+  let isOpen = false;
+  for (const { word, label } of answer) {
+    const [, letter, name] = label.match(/^([BIESLUM])[-_](.+)$/i) ?? [null, "S", label];
+    const kind = /^(O|OK)$/i.test(label) ? null : name;
+    const last = spans.at(-1);
+    if (isOpen && /[IELM]/i.test(letter) && last.kind === kind) last.words.push(word);
+    else spans.push({ kind, words: [word] });
+    isOpen = /[BIM]/i.test(letter);
+  }
+  return spans;
+}
+
+function taggingResult(answer) {
+  const sentence = element("p");
+  sentence.className = "sentence";
+  sentence.dir = "auto";
+  for (const { kind, words } of spansOf(answer)) {
+    const text = words.join(" ");
+    sentence.append(kind === null ? text : element("mark", text, element("small", kind)), " ");
+  }
+  const rows = answer.map(({ word, label, score }) => [word, label, percent(score)]);
+  return [element("h2", "Tagged words"), sentence, table(["Word", "Tag", "Probability"], rows)];
+}
+
+// What the buttons do
+
+function textOf(id) {
+  const text = byId(id).value.trim();
+  if (text) return text;
+  byId(id).focus();
+  throw new Error(`“${byId(`${id}-name`).textContent}” is empty. Fill it in first.`);
+}
+
+async function predict(signal) {
+  const inputs = model.single_text ? textOf("first") : [textOf("first"), textOf("second")];
+  const answer = await ask("predict", { inputs }, signal);
+  if (model.task === "tagging") return taggingResult(answer);
+  if (answer.length > 1) return classResult(answer);
+  return [element("h2", `Score: ${rounded(answer[0].score)}`), element("p", scale())];
+}
+
+async function rank(signal) {
+  const query = textOf("first");
+  const texts = textOf("second").split("\n").filter((line) => line.trim());
+  const answer = await ask("rerank", { query, texts }, signal);
+  const rows = answer.map(({ index, score }) => [texts[index], score.toFixed(4)]);
+  return [element("h2", "Best first"), element("p", scale()), table(["Text", "Score"], rows)];
+}
+
+/** Drop the result and any request under way, since they no longer belong to the texts. */
+function clear() {
+  pending?.abort();
+  pending = null;
+  byId("problem").textContent = "";
+  byId("result").replaceChildren();
+  showBusy(false);
+}
+
+function showBusy(isBusy) {
+  byId("texts").setAttribute("aria-busy", isBusy);
+  byId("status").textContent = isBusy ? "Working…" : "";
+}
+
+/** Show what `action` returns, or its error. */
+async function run(action) {
+  clear();
+  pending = new AbortController();
+  const { signal } = pending;
+  showBusy(true);
+  try {
+    // Each time, since the server may have been restarted with another model or threshold.
+    await connect(signal);
+    const result = await action(signal);
+    if (!signal.aborted) byId("result").replaceChildren(...result);
+  } catch (error) {
+    if (!signal.aborted) byId("problem").textContent = error.message;
+  }
+  if (!signal.aborted) showBusy(false);
+}
+
+function submit(wantsRank) {
+  // A ranker has no Predict button.
+  run((signal) => (wantsRank || byId("predict").hidden ? rank(signal) : predict(signal)));
+}
+
+byId("texts").addEventListener("submit", (event) => {
+  event.preventDefault();
+  submit(event.submitter === byId("rank"));
+});
+byId("texts").addEventListener("keydown", (event) => {
+  if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) submit(false);
+});
+byId("texts").addEventListener("input", clear);
+byId("key-form").addEventListener("submit", (event) => {
+  event.preventDefault();
+  run(() => {
+    byId("first").focus();
+    return [];
+  });
+});
+
+connect().catch((error) => {
+  byId("about").textContent = "";
+  // The key's form already says what is needed.
+  if (byId("key-form").hidden) byId("problem").textContent = error.message;
+});

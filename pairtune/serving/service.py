@@ -1,0 +1,165 @@
+"""A model's answers, in the formats of text-embeddings-inference (TEI) and of Cohere's rerank."""
+
+import uuid
+from typing import Any
+
+import numpy as np
+
+import pairtune
+from pairtune.data.pairs import Pairs
+from pairtune.inference.inputs import listed_pairs
+from pairtune.serving.batcher import Batcher, Truncation
+from pairtune.serving.formats import CohereRequest, PredictRequest, RerankRequest
+from pairtune.serving.requests import validate
+from pairtune.serving.responses import HttpError
+from pairtune.tasks.conversion import score_weights
+from pairtune.tasks.head import sigmoid, softmax
+
+_Answer = list[dict[str, Any]]
+"""What /predict gives for one input."""
+
+
+class Service:
+    """What the routes do. Each method takes a request's JSON, and returns that of the response."""
+
+    def __init__(self, batcher: Batcher, name: str, max_texts: int) -> None:
+        self.batcher = batcher
+        self._name = name
+        self._max_texts = max_texts
+        self._predictor = predictor = batcher.predictor
+        self._task = predictor.task
+        self._calibration = predictor.calibration
+        self._label_range = getattr(predictor.spec, "label_range", None)  # TEMPORARY getattr
+
+    def info(self) -> dict[str, Any]:
+        """TEI's /info, and after it what pairtune's page needs to know."""
+        task, spec = self._task, self._predictor.spec
+        labels = {
+            "id2label": dict(enumerate(task.head.names)),
+            "label2id": {name: number for number, name in enumerate(task.head.names)},
+        }
+        return {
+            "model_id": self._name,
+            "model_type": {"reranker" if task.kind.by_query else "classifier": labels},
+            "max_input_length": spec.max_length,
+            "max_client_batch_size": self._max_texts,
+            "auto_truncate": True,
+            "version": pairtune.__version__,
+            "task": task.name,
+            "single_text": spec.single_text,
+            "positive_label": task.positive,
+            "threshold": self._calibration.threshold,
+            "label_range": self._label_range,
+        }
+
+    async def predict(self, body: Any) -> list:
+        """TEI's /predict: the labels and scores of one input, or of each in a list."""
+        request = validate(body, PredictRequest)
+        inputs = request.inputs if request.is_batch else [request.inputs]
+        self._require_count(inputs)
+        pairs = listed_pairs(inputs, self._predictor.spec.single_text)
+        outputs = await self.batcher.outputs(pairs, request.truncation)
+        raw = bool(request.raw_scores)
+        if self._task.kind.per_word:
+            answers = self._word_answers(pairs, outputs, raw)
+        elif self._task.classes:
+            answers = self._class_answers(outputs, raw)
+        else:
+            answers = self._score_answers(outputs, raw)
+        return answers if request.is_batch else answers[0]
+
+    async def rerank(self, body: Any) -> list:
+        """TEI's /rerank: each text's index and score, best first."""
+        request = validate(body, RerankRequest)
+        self._require_count(request.texts)
+        outputs = await self._query_outputs(request.query, request.texts, request.truncation)
+        if request.raw_scores:
+            scores = (outputs @ score_weights(self._task, self._name))[:, 0]
+        else:
+            scores = self._task.scores(outputs, self._calibration.temperature)
+        results = []
+        for index in self._predictor.best_first(outputs):
+            result = {"index": index, "score": float(scores[index])}
+            if request.return_text:
+                result["text"] = request.texts[index]
+            results.append(result)
+        return results
+
+    async def predict_or_rerank(self, body: Any) -> list:
+        """TEI's POST /. It goes by the request, since a model of two classes can do both."""
+        if isinstance(body, dict) and "query" in body:
+            return await self.rerank(body)
+        return await self.predict(body)
+
+    async def cohere_rerank(self, body: Any) -> dict[str, Any]:
+        """Cohere's rerank: the best documents, each with its relevance from 0 to 1."""
+        request = validate(body, CohereRequest)
+        self._require_count(request.documents)
+        texts = [request.text_of(index) for index in range(len(request.documents))]
+        truncation = Truncation(max_length_b=request.max_tokens_per_doc)
+        outputs = await self._query_outputs(request.query, texts, truncation)
+        relevance = self._relevance(outputs)
+        results = []
+        for index in self._predictor.best_first(outputs)[: request.top_n]:
+            result: dict[str, Any] = {"index": index, "relevance_score": float(relevance[index])}
+            if request.return_documents:
+                document = request.documents[index]
+                fields = document if isinstance(document, dict) else {}
+                result["document"] = {"text": texts[index]} | fields
+            results.append(result)
+        return {"id": str(uuid.uuid4()), "results": results, "meta": {}}
+
+    def _require_count(self, texts: list) -> None:
+        if not texts:
+            raise HttpError(400, "empty", "The list of texts is empty.")
+        if len(texts) > self._max_texts:
+            raise HttpError(
+                422,
+                "validation",
+                f"The request has {len(texts):,} texts, and the limit is {self._max_texts:,}. Send "
+                "fewer at a time, or raise the server's --max_texts.",
+            )
+
+    async def _query_outputs(self, query: str, texts: list, truncation: Truncation) -> np.ndarray:
+        return await self.batcher.outputs(self._predictor.query_pairs(query, texts), truncation)
+
+    def _relevance(self, outputs: np.ndarray) -> np.ndarray:
+        """(rows,) from 0 to 1: a probability, or a score's place among the training labels."""
+        scores = self._task.scores(outputs, self._calibration.temperature)
+        if self._task.head.link != "identity":
+            return scores
+        low, high = self._label_range or (0, 0)
+        if high <= low:  # The scale is not known.
+            return sigmoid(scores)
+        return np.clip((scores - low) / (high - low), 0, 1)
+
+    def _class_answers(self, outputs: np.ndarray, raw: bool) -> list[_Answer]:
+        """For each row, every label with its probability: the decided one, then the likeliest."""
+        task = self._task
+        table = outputs if raw else task.probabilities(outputs, self._calibration.temperature)
+        answers = []
+        for decided, row in zip(task.predictions(outputs, self._calibration), table, strict=True):
+            scores = dict(zip(task.head.names, row.tolist(), strict=True))
+            # Clients take the first for the answer. Under a threshold it may not be the likeliest.
+            likeliest = sorted(scores, key=scores.__getitem__, reverse=True)
+            labels = [decided, *(label for label in likeliest if label != decided)]
+            answers.append([{"label": label, "score": scores[label]} for label in labels])
+        return answers
+
+    def _score_answers(self, outputs: np.ndarray, raw: bool) -> list[_Answer]:
+        """For each row, its one score."""
+        task = self._task
+        scores = outputs[:, 0].tolist() if raw else task.predictions(outputs, self._calibration)
+        return [[{"label": task.head.names[0], "score": score}] for score in scores]
+
+    def _word_answers(self, pairs: Pairs, outputs: np.ndarray, raw: bool) -> list[_Answer]:
+        """For each row, each word with its tag and that tag's probability."""
+        tagged = self._task.predictions(outputs, self._calibration)
+        answers = []
+        for words, tags, logits in zip(pairs.word_lists(), tagged, outputs, strict=True):
+            table = logits if raw else softmax(logits)
+            scored = zip(words, tags, table.max(axis=1).tolist(), strict=True)
+            answers.append(
+                [{"word": word, "label": tag, "score": top} for word, tag, top in scored]
+            )
+        return answers
