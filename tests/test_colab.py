@@ -1,5 +1,6 @@
 import json
 import re
+import shutil
 import subprocess
 import sys
 import zipfile
@@ -50,6 +51,8 @@ def colab(tmp_path, monkeypatch):
     return seen
 
 
+@pytest.mark.slow
+@pytest.mark.downloads
 def test_the_notebook_runs_in_a_kernel(tmp_path):
     book = filled(MODEL=TINY_BERT, EPOCHS=1)
     NotebookClient(book, timeout=600, resources={"metadata": {"path": str(tmp_path)}}).execute()
@@ -60,6 +63,7 @@ def test_the_notebook_runs_in_a_kernel(tmp_path):
     assert "model.safetensors" in zipfile.ZipFile(tmp_path / "first-run-model.zip").namelist()
 
 
+@pytest.mark.slow
 def test_an_upload_trains_with_a_warning_and_resumes(colab, tmp_path, random_bert, capsys):
     colab.chosen = list(write_data(tmp_path / "laptop").iterdir())
     form = {"DATA": "upload", "MODEL": random_bert, "EPOCHS": 1, "RUN_NAME": HOSTILE}
@@ -69,6 +73,7 @@ def test_an_upload_trains_with_a_warning_and_resumes(colab, tmp_path, random_ber
     assert run_here({"install", "data", "train"}, **form)["run"].epochs == first["run"].epochs
 
 
+@pytest.mark.slow
 def test_drive_holds_the_data_and_the_run(colab, tmp_path, random_bert, capsys):
     write_data(tmp_path / "drive" / "MyDrive" / "pairs")
     form = {"DATA": "folder", "KEEP_ON_DRIVE": True, "MODEL": random_bert, "EPOCHS": 1}
@@ -96,3 +101,27 @@ def test_the_source_reaches_pip_as_one_argument(colab, tmp_path, monkeypatch, so
     assert given == f"git+{source}" if "://" in source else Path(given).read_text() == "a wheel"
     run_here({"install"})
     assert len(commands) == 1
+
+
+@pytest.mark.parametrize("given", ["folder", "upload", "git"])
+def test_the_last_cell_checks_the_gpu_when_asked(colab, tmp_path, monkeypatch, capsys, given):
+    project = tmp_path / "projects" / "pairtune"
+    (project / "utils").mkdir(parents=True)
+    (project / "utils" / "check_gpu.py").write_text("import sys; print(sys.argv[1:]); sys.exit(2)")
+    colab.chosen = [Path(shutil.make_archive(tmp_path / "project", "zip", project.parent))]
+    if given == "git":
+        author = ["-c", "user.name=test", "-c", "user.email=test@example.org"]
+        for step in (["init"], ["add", "."], [*author, "commit", "-m", "Add a script"]):
+            subprocess.run(["git", *step], cwd=project, check=True, capture_output=True)
+    start = subprocess.Popen
+
+    def all_but_pip(command, **options):
+        return start([sys.executable, "-c", ""] if "pip" in command else command, **options)
+
+    monkeypatch.setattr(subprocess, "Popen", all_but_pip)
+    source = {"folder": str(project), "upload": "", "git": project.as_uri()}[given]
+    run_here({"install", "check-gpu"}, PROJECT_SOURCE=source)
+    assert "--random_weights" not in capsys.readouterr().out
+    with pytest.raises(RuntimeError, match="status 2"):
+        run_here({"install", "check-gpu"}, CHECK_GPU=True, PROJECT_SOURCE=source)
+    assert "['--random_weights']" in capsys.readouterr().out

@@ -11,6 +11,7 @@ FOLDER/NAME holds each model's config and tokenizer. Speed does not depend on th
 
 import csv
 import json
+import math
 import os
 import platform
 import shutil
@@ -42,6 +43,8 @@ OTHERS = ("trainer-grouped", "cross-encoder", "plain")
 
 @dataclass(frozen=True)
 class Race:
+    """One comparison: a model, its contenders and their common settings."""
+
     model: str = BERT
     contenders: tuple[str, ...] = TWO
     """The first is the one that the others are measured against."""
@@ -49,7 +52,7 @@ class Race:
     max_length: int = 128
     epochs: int = 2
     max_rows: int | None = None
-    """Of train. Dev and test then get a quarter as many."""
+    """The most rows of train. Dev and test then get a quarter as many."""
     t4: bool = False
     """Only a T4's features: fp16, no flash attention, no Triton."""
     stretch: bool = False
@@ -142,10 +145,13 @@ def stage_data(race: Race, options: Options, folder: Path) -> list[tuple[str, st
 
 
 def run(contender: str, work: Work, race: Race, home: Path) -> dict[str, Any]:
+    """Run one contender in a process of its own. The result is empty if it failed."""
     ours = contender in ("pairtune", "pairtune-first-run")
     if ours:
         flags = {key: value for key, value in asdict(work).items() if key != "scored_pairs"}
-        command = ["-m", "pairtune", "train", "--json", *(["--no_kernels"] * race.t4)]
+        command = ["-m", "pairtune", "train", "--json"]
+        if race.t4:
+            command.append("--no_kernels")
         # With a rate given, every weight is trained, as the peers train them.
         command += ["--learning_rate=2e-5"]
         command += [f"--{key}={value}" for key, value in flags.items()]
@@ -201,11 +207,12 @@ def floor_seconds(work: Work, pairs: list[tuple[str, str]], ceilings: dict[str, 
     matrices = layers * (4 * width**2 + 2 * width * config.intermediate_size)
     flops = 6 * matrices * sum(lengths) + 12 * layers * width * sum(n * n for n in lengths)
     # A weight, its gradient and two moments are read, and all but the gradient are written.
-    traffic = 28 * (matrices + config.vocab_size * width) * -(-len(pairs) // work.batch_size)
+    traffic = 28 * (matrices + config.vocab_size * width) * math.ceil(len(pairs) / work.batch_size)
     return flops / ceilings["flops"] + traffic / ceilings["bytes_per_second"]
 
 
 def report(results: dict[str, dict[str, Any]], steps: int, floor: float) -> str:
+    """A race's results as a table."""
     results = {name: result for name, result in results.items() if result}
     first = next(iter(results.values()), {})
     if "scoring_seconds" in first:
@@ -219,8 +226,12 @@ def report(results: dict[str, dict[str, Any]], steps: int, floor: float) -> str:
         epoch, whole = result["epoch_seconds"], result["whole_seconds"]
         rows.append(
             [
-                *(name, f"{1000 * epoch / steps:.2f}", f"{first['epoch_seconds'] / epoch:.2f}"),
-                *(f"{epoch / floor:.1f}", f"{whole:.1f}", f"{first['whole_seconds'] / whole:.2f}"),
+                name,
+                f"{1000 * epoch / steps:.2f}",
+                f"{first['epoch_seconds'] / epoch:.2f}",
+                f"{epoch / floor:.1f}",
+                f"{whole:.1f}",
+                f"{first['whole_seconds'] / whole:.2f}",
                 f"{result['peak_bytes'] / 2**30:.2f}" if result.get("peak_bytes") else "-",
                 str(result.get("engine", {}).get("graph_count") or "-"),
             ]
@@ -250,9 +261,15 @@ def main(options: Options) -> None:
             )
             pairs = stage_data(race, options, home / f"data-{name}")
             work = Work(
-                *(str(stage_model(race, options, home)), str(home / f"data-{name}")),
-                *(str(home / "run"), device, "fp16" if race.t4 else hardware.precision),
-                *(race.batch_size, race.max_length, race.epochs, race.scored_pairs),
+                model=str(stage_model(race, options, home)),
+                data_dir=str(home / f"data-{name}"),
+                output_dir=str(home / "run"),
+                device=device,
+                precision="fp16" if race.t4 else hardware.precision,
+                batch_size=race.batch_size,
+                max_length=race.max_length,
+                epochs=race.epochs,
+                scored_pairs=race.scored_pairs,
             )
             ceilings = ceilings or run("ceilings", work, race, home)
             rounds = [
@@ -260,7 +277,8 @@ def main(options: Options) -> None:
                 for _ in range(options.rounds)
             ]
             results = {each: best_of([one[each] for one in rounds]) for each in race.contenders}
-            steps, floor = -(-len(pairs) // race.batch_size), floor_seconds(work, pairs, ceilings)
+            steps = math.ceil(len(pairs) / race.batch_size)
+            floor = floor_seconds(work, pairs, ceilings)
             print(f"\n{name}: {race.model}, {work.precision}, batch {race.batch_size}")
             print(report(results, steps, floor), flush=True)
             if options.output:

@@ -17,10 +17,14 @@ from typing import Any
 import torch
 
 Result = dict[str, float]
+# Otherwise transformers fetches code from the Hub for a model on a GPU, and fails offline.
+NO_HUB_KERNELS = {"use_kernels": False}
 
 
 @dataclass(frozen=True)
 class Work:
+    """What every contender in a race is given to do."""
+
     model: str
     data_dir: str
     output_dir: str
@@ -33,33 +37,39 @@ class Work:
 
     @property
     def dtype(self) -> torch.dtype:
-        return {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}[
-            self.precision
-        ]
+        dtypes = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+        return dtypes[self.precision]
 
     def now(self) -> float:
+        """The time, once the device has finished its work."""
         if self.device == "cuda":
             torch.cuda.synchronize()
         return time.perf_counter()
 
     def columns(self, split: str) -> dict[str, list[Any]]:
+        """A split's texts and labels."""
         with Path(self.data_dir, f"{split}.csv").open(encoding="utf-8", newline="") as file:
             first, second, labels = zip(*list(csv.reader(file))[1:], strict=True)
         return {"text_a": list(first), "text_b": list(second), "label": list(map(int, labels))}
 
     def encoded(self, tokenizer: Any, split: str, **padding: Any) -> list[dict[str, Any]]:
+        """A split's rows, tokenized, as Trainer takes them."""
         first, second, labels = self.columns(split).values()
         fed = tokenizer(first, second, truncation=True, max_length=self.max_length, **padding)
         fed["labels"] = labels
         return [dict(zip(fed, row, strict=True)) for row in zip(*fed.values(), strict=True)]
 
     def load(self) -> tuple[Any, Any]:
+        """The model and its tokenizer."""
         from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
-        model = AutoModelForSequenceClassification.from_pretrained(self.model, dtype=torch.float32)
+        model = AutoModelForSequenceClassification.from_pretrained(
+            self.model, dtype=torch.float32, **NO_HUB_KERNELS
+        )
         return model, AutoTokenizer.from_pretrained(self.model)
 
     def arguments(self) -> dict[str, Any]:
+        """The settings of Trainer and of CrossEncoderTrainer."""
         return {
             "output_dir": self.output_dir,
             "per_device_train_batch_size": self.batch_size,
@@ -77,7 +87,7 @@ class Work:
         }
 
     def pairs_to_score(self) -> list[tuple[str, str]]:
-        """All distinct, so that nobody can gain by remembering a pair."""
+        """Pairs that are all distinct, so that nobody can gain by remembering one."""
         first, second, _ = self.columns("train").values()
         count = len(first)
         return [
@@ -86,6 +96,7 @@ class Work:
 
 
 def epoch_clock(work: Work, seconds: list[float]) -> Any:
+    """A Trainer callback that appends each epoch's training time to `seconds`."""
     from transformers import TrainerCallback
 
     class Clock(TrainerCallback):
@@ -143,11 +154,12 @@ def plain_loop(work: Work) -> Result:
 
 
 def trainer(work: Work, **options: Any) -> Result:
+    """Hugging Face's Trainer, with dynamic padding."""
     from transformers import DataCollatorWithPadding, Trainer, TrainingArguments
 
     model, tokenizer = work.load()
     seconds: list[float] = []
-    coach = Trainer(
+    runner = Trainer(
         model,
         TrainingArguments(**work.arguments(), **options),
         DataCollatorWithPadding(tokenizer, pad_to_multiple_of=8 if work.device == "cuda" else None),
@@ -156,45 +168,48 @@ def trainer(work: Work, **options: Any) -> Result:
         processing_class=tokenizer,
         callbacks=[epoch_clock(work, seconds)],
     )
-    coach.train()
-    coach.evaluate(work.encoded(tokenizer, "test"))
-    coach.save_model()
+    runner.train()
+    runner.evaluate(work.encoded(tokenizer, "test"))
+    runner.save_model()
     return {"epoch_seconds": seconds[-1]}
 
 
 def cross_encoder(work: Work) -> Result:
+    """sentence-transformers' CrossEncoderTrainer."""
     from datasets import Dataset
     from sentence_transformers import cross_encoder as library
 
     model = library.CrossEncoder(work.model, max_length=work.max_length, device=work.device)
     train, dev, test = (Dataset.from_dict(work.columns(s)) for s in ("train", "dev", "test"))
     seconds: list[float] = []
-    coach = library.CrossEncoderTrainer(
+    runner = library.CrossEncoderTrainer(
         model,
         library.CrossEncoderTrainingArguments(**work.arguments()),
         train,
         dev,
         callbacks=[epoch_clock(work, seconds)],
     )
-    coach.train()
-    coach.evaluate(test)
+    runner.train()
+    runner.evaluate(test)
     model.save_pretrained(work.output_dir)
     return {"epoch_seconds": seconds[-1]}
 
 
 def cross_encoder_predict(work: Work, batch_size: int | None = None) -> Result:
+    """Scoring with sentence-transformers' CrossEncoder."""
     from sentence_transformers import CrossEncoder
 
     model = CrossEncoder(
         work.model,
         max_length=work.max_length,
         device=work.device,
-        model_kwargs={"dtype": work.dtype},
+        model_kwargs={"dtype": work.dtype, **NO_HUB_KERNELS},
     )
     return time_scoring(work, partial(model.predict, batch_size=batch_size or work.batch_size))
 
 
 def pairtune_predict(work: Work) -> Result:
+    """Scoring with `pairtune.load`."""
     import pairtune
 
     model = pairtune.load(work.model, device=work.device, precision=work.precision)
@@ -202,7 +217,7 @@ def pairtune_predict(work: Work) -> Result:
 
 
 def time_scoring(work: Work, score: Callable[[list[tuple[str, str]]], Any]) -> Result:
-    """From texts to probabilities, with the model loaded and warm."""
+    """The time from texts to probabilities, with the model loaded and warm."""
     pairs = work.pairs_to_score()
     score(pairs[:64])
     began = work.now()

@@ -53,6 +53,8 @@ class Options:
 
 
 class Peers:
+    """One model, converted for ONNX Runtime and for OpenVINO."""
+
     def __init__(self, name: str, folder: Path, calibration: Pairs) -> None:
         kind = transformers.AutoModelForSequenceClassification
         self.model, self.folder = kind.from_pretrained(name).float().eval(), folder
@@ -69,10 +71,12 @@ class Peers:
         write_onnx(folder / "onnx", self.model, self.tokenizer)
 
     def padded(self, pairs: Pairs) -> Feed:
+        """The pairs tokenized as one padded batch."""
         sides = map(list, zip(*pairs, strict=True))
         return dict(self.tokenizer(*sides, padding=True, truncation=True, return_tensors="np"))
 
     def score(self, run: Callable[[Feed], Any], batch_tokens: int, pairs: Pairs) -> None:
+        """Run all pairs through a peer, in batches of similar length."""
         fed = self.padded(pairs)
         lengths = fed["attention_mask"].sum(1)
         order = np.argsort(-lengths)
@@ -82,6 +86,7 @@ class Peers:
             run({name: values[rows, :longest] for name, values in fed.items()})
 
     def onnx_runtime(self, precision: str) -> Callable[[Feed], Any]:
+        """ONNX Runtime's forward pass, with its graph optimised."""
         import onnxruntime
         from onnxruntime.quantization import quantize_dynamic
         from onnxruntime.transformers.optimizer import optimize_model
@@ -103,6 +108,7 @@ class Peers:
         return lambda fed: session.run(None, {name: fed[name] for name in names})
 
     def openvino(self, precision: str) -> Callable[[Feed], Any]:
+        """OpenVINO's forward pass. Its int8 is static, fitted on a few pairs."""
         import nncf
         import openvino
 
@@ -113,6 +119,7 @@ class Peers:
         return openvino.compile_model(graph, "CPU", hints)
 
     def operations(self, pairs: Pairs) -> float:
+        """The arithmetic operations in the model's matrix products for these pairs."""
         config, lengths = self.model.config, self.padded(pairs)["attention_mask"].sum(1)
         width = config.hidden_size
         each_token = 8 * width**2 + 4 * width * config.intermediate_size + 4 * width * lengths
@@ -139,6 +146,7 @@ def best_rate(precision: str) -> float:
 
 
 def race(peers: Peers, precision: str, sets: dict[str, Pairs], rounds: int) -> list[list[str]]:
+    """The table's rows for one precision."""
     runs = {"OpenVINO": peers.openvino(precision)}
     if precision != "bf16":  # ONNX Runtime has no bf16 on x86.
         runs["ONNX Runtime"] = peers.onnx_runtime(precision)

@@ -43,7 +43,7 @@ def flash(fault=None):
     return attend
 
 
-@pytest.fixture(params=["random", "pretrained"])
+@pytest.fixture(params=["random", pytest.param("pretrained", marks=pytest.mark.downloads)])
 def model(request):
     if request.param == "random":
         return random_classifier(), tokenizer_for()

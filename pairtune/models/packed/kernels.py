@@ -21,7 +21,8 @@ def launch(kernel: Any, grid: tuple[int, ...], **arguments: Any) -> None:
     device = next(iter(arguments.values())).device
     try:
         with current_device(device):
-            kernel[grid](**arguments)
+            # Triton 3.9 warns unless told whether to fuse a multiplication with an addition.
+            kernel[grid](**arguments, enable_fp_fusion=True)
     except Exception as error:
         raise KernelFailed(brief(error)) from error
 
