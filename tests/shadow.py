@@ -229,6 +229,9 @@ class _Stream:
 
     wait_event = wait_stream
 
+    def is_capturing(self):
+        return Tape.recording is not None
+
     def record_event(self):
         return self
 
@@ -299,6 +302,7 @@ def _stand_in_for_cuda(patch, card, gpus):
     for name, stand_in in stand_ins.items():
         patch.setattr(torch.cuda, name, stand_in)
     patch.setattr(torch.accelerator, "current_accelerator", answer(torch.device("cuda")))
+    patch.setattr(torch.accelerator, "current_stream", _Stream)
 
 
 def _make_tensors_tell_their_place(patch):

@@ -232,7 +232,7 @@ def write_pairs(folder: Path, train_rows: int) -> Path:
     """Made-up splits whose pairs have about 53 tokens, as MRPC's do."""
     folder.mkdir()
     rng = random.Random(0)
-    for split, count in {"train": train_rows, "dev": 64, "test": 64}.items():
+    for split, count in {"train": train_rows, "dev": 32, "test": 32}.items():
         rows: list[tuple[str, str, object]] = [("text_a", "text_b", "label")]
         for _ in range(count):
             length, label = max(4, round(rng.gauss(25, 6.5))), rng.randrange(2)

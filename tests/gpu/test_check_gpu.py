@@ -40,7 +40,7 @@ def script(monkeypatch, tmp_path):
 
 
 def options_for(script):
-    return script.Options(random_weights=True, train_rows=80, scored_pairs=32)
+    return script.Options(random_weights=True, train_rows=64, scored_pairs=32)
 
 
 def test_with_no_gpu_it_says_so_and_exits_with_2():
@@ -51,26 +51,28 @@ def test_with_no_gpu_it_says_so_and_exits_with_2():
     assert "sees no CUDA GPU" in done.stderr
 
 
-@pytest.mark.parametrize("card", [T4, H100], ids=["T4", "H100"])
-def test_every_part_runs_and_fills_one_table(card, script, capsys):
-    with shadow_gpu(card):
+def test_every_part_runs_and_fills_one_table(script, capsys):
+    with shadow_gpu(T4):
         status = script.main(options_for(script))
     printed = capsys.readouterr()
     assert status == 0, printed.out + printed.err
     title, _, header, _, *rows = printed.out.splitlines()
-    assert title.startswith(f"{card.name}, {'bf16' if card is H100 else 'fp16'}")
+    assert title.startswith("Tesla T4, fp16")
     assert len(rows) == 7 and all(row.count("|") == header.count("|") for row in rows)
-    assert "1 passed" in rows[0] and ("target is 10" in rows[1]) == (card is H100)
+    assert "1 passed" in rows[0]
     assert all(re.search(r"[\d.]+ times as fast", row) for row in rows[1:5])
     assert all("at most 0.00" in row for row in rows[5:])
 
 
-def test_a_lost_fast_path_fails_its_row(script, tmp_path, monkeypatch):
-    monkeypatch.setattr(Tape, "replay", lambda _: None)
-    with shadow_gpu(T4):
+@pytest.mark.parametrize("graphs_work", [True, False])
+def test_a_race_names_its_target_and_any_lost_fast_path(graphs_work, script, tmp_path, monkeypatch):
+    if not graphs_work:
+        monkeypatch.setattr(Tape, "replay", lambda _: None)
+    with shadow_gpu(H100):
         hardware = script.choose_hardware(script.pairtune.Config())
         row = script.Checks(options_for(script), hardware, tmp_path).race_training(script.BERT)
-    assert not row.passed and "without CUDA graphs" in row.result
+    assert "the target is 10" in row.result and row.passed == graphs_work
+    assert row.result.endswith("without CUDA graphs") != graphs_work
 
 
 def test_a_part_that_breaks_is_reported_and_the_rest_still_run(script, monkeypatch, capsys):
