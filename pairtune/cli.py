@@ -70,7 +70,7 @@ def _drop_unwritten() -> None:
 
 
 def _spare_the_collector() -> None:
-    """torch and transformers make a million lasting objects; scanning them costs seconds."""
+    """Collect garbage seldom. Scanning the million objects of torch and transformers is slow."""
     gc.set_threshold(200_000)
 
     @atexit.register
@@ -80,10 +80,12 @@ def _spare_the_collector() -> None:
 
 
 def _settings(command: str) -> type:
+    """A command's class of settings."""
     return import_module(f"pairtune.commands.{command}").Settings
 
 
 def _overview() -> str:
+    """The list of commands that --help prints."""
     lines = [f"  {name:10}{_settings(name).__doc__}" for name in COMMANDS]
     return "\n".join(
         ["usage: pairtune COMMAND [FLAGS]", "", *lines, "", "`pairtune COMMAND --help` says more."]
@@ -91,6 +93,7 @@ def _overview() -> str:
 
 
 def _run(command: str, args: list[str], config: Config | None) -> None:
+    """Parse a command's flags, call its function, and print the result."""
     if command not in COMMANDS:
         raise PairtuneError(f"There is no command {command!r}.\n\n{_overview()}")
     kind = _settings(command)

@@ -90,9 +90,7 @@ class Config(Goal, Running, Reading):
 
     model: str | None = None
     """A Hugging Face model's name, a folder, or lstm (no download). Default: by --preset."""
-    preset: Annotated[
-        Literal["auto", "fast", "base", "best"] | None, AfterValidator(lambda name: name or "auto")
-    ] = "auto"
+    preset: Literal["auto", "fast", "base", "best"] = "auto"
     """auto suits the model to the data and the device; or a small one, BERT-base, or the best."""
     teacher: str | None = None
     """Distil: also learn from the outputs of this run or checkpoint."""
@@ -157,10 +155,13 @@ class Config(Goal, Running, Reading):
     """Save the state to resume from every N steps. Default: every few minutes, and each epoch."""
     rebuild_cache: bool = False
     """Tokenize again, even if the tokens are cached."""
-    tensorboard: bool = False
-    """Also log to the run's tensorboard/ folder."""
     report_to: Literal["wandb", "mlflow", "tensorboard"] | None = None
     """Also log to this tracker."""
+
+    @property
+    def leaves_recipe_open(self) -> bool:
+        """Whether pairtune may choose how the head starts, and which weights are trained."""
+        return self.preset == "auto" and self.learning_rate is None
 
 
 @settings

@@ -65,4 +65,5 @@ def test_a_complete_run_is_reported_with_every_key_that_it_stored():
         pairtune.train(*frames, output_dir="complete", resume=True),
     )
     config = stored.pop("config") | {"preset": "auto"}
+    assert (stored.pop("format_version"), config.pop("tensorboard")) == (1, False)
     assert stored.items() <= run.to_dict().items() and config.items() <= run["config"].items()

@@ -126,7 +126,7 @@ def suspects_row(folder: Path, settings: dict[str, Any]) -> dict[str, Any]:
         frame.loc[row, "label"] = rng.choice([c for c in classes if c != frame.label[row]])
     with tempfile.TemporaryDirectory() as home:
         frame.to_csv(Path(home, "train.csv"), index=False)
-        top = pairtune.suspects(home, **settings).rows[: len(flipped)]
+        top = pairtune.suspects(home, **settings)["rows"][: len(flipped)]
     found = np.isin([row["line"] - 2 for row in top], flipped)
     return {"flipped": len(flipped), "share_of_top_that_is_flipped": round(found.mean(), 3)}
 

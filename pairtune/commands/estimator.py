@@ -18,25 +18,26 @@ from pairtune.commands.train import train
 from pairtune.data.pairs import Pairs
 from pairtune.inference.inputs import listed_pairs
 from pairtune.inference.predictor import Predictor
+from pairtune.migrations import migrate_settings
 from pairtune.runs.checkpoint import load
-from pairtune.runs.record import BEST
+from pairtune.runs.layout import BEST
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.log import quiet
 
 
 class _PairEstimator(BaseEstimator):
-    """X is two columns of text, or one.
+    """A scikit-learn estimator whose X is two columns of text, or one.
 
     The parameters mean what Config's fields do. `fit` holds out a tenth of its rows to choose the
-    best epoch, and keeps the model in memory, so the estimator can be pickled. `sample_weight`
-    scales each row's loss; the held-out rows count alike.
+    best epoch, unless they are so few that it cross-validates. It keeps the model in memory, so
+    the estimator can be pickled. `sample_weight` scales each training row's loss.
     """
 
     def __init__(
         self,
         model: str | None = None,
         *,
-        preset: str | None = None,
+        preset: str = "auto",
         encoder: str = "cross",
         max_length: int | None = None,
         max_length_a: int | None = None,
@@ -110,7 +111,7 @@ class _PairEstimator(BaseEstimator):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """One that was pickled before a parameter existed gets its default."""
-        super().__setstate__(type(self)().get_params() | state)
+        super().__setstate__(type(self)().get_params() | migrate_settings(state))
 
     def __getstate__(self) -> dict[str, Any]:
         """The saved files travel, and open again on whatever device is there."""
@@ -159,7 +160,7 @@ class PairRegressor(RegressorMixin, _PairEstimator):
 
 
 def _examples(X: Any, y: Any, sample_weight: Any) -> tuple[Pairs, np.ndarray]:
-    """A row with no weight is left out, so that it cannot choose the best epoch either."""
+    """X as pairs, and y. A row of weight 0 is left out, so it cannot choose the epoch either."""
     pairs, y = replace(_pairs(X), source="X"), column_or_1d(y, warn=True)
     if len(pairs) != len(y):
         raise PairtuneError(f"X has {len(pairs):,} rows, but y has {len(y):,}.")

@@ -9,21 +9,26 @@ import numpy as np
 
 from pairtune.config import Goal, Scoring
 from pairtune.data.pairs import Pairs, Splits
-from pairtune.data.read.settings import Reading
+from pairtune.evaluation.analysis import analyse
 from pairtune.evaluation.assess import Assessment, assess
 from pairtune.evaluation.deciding import decide, require_decidable
 from pairtune.evaluation.subgroups import group_rows, rows_by, scores_by
-from pairtune.evaluation.summary import summary, verdict
+from pairtune.evaluation.summary import calibration_line, summary, verdict
 from pairtune.inference.predictor import Predictor
 from pairtune.runs.checkpoint import Checkpoint
+from pairtune.runs.outputs import OUT_OF_FOLD, Outputs
+from pairtune.runs.own_data import own_splits
+from pairtune.runs.run import Run
 from pairtune.runs.stored_data import Inputs, count_seen, read_inputs
-from pairtune.runs.thresholds import store
+from pairtune.runs.thresholds import store_threshold
 from pairtune.tasks import TaskFlag
 from pairtune.tasks.base import Calibration, Task
+from pairtune.tasks.checks import require_two_classes
+from pairtune.tasks.outputs import disagreement
 from pairtune.utils.console import table
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.log import logger
-from pairtune.utils.result import Result
+from pairtune.utils.result import Summary
 from pairtune.utils.settings import in_force, settings
 
 if TYPE_CHECKING:
@@ -50,7 +55,7 @@ class Settings(Goal, Scoring):
 
 def evaluate(
     checkpoint: str | Path, data_dir: Any = None, *, file: Any = None, **settings: Any
-) -> "Evaluation":
+) -> Summary:
     """Score a checkpoint on the dev and test splits of `data_dir`, or on all of `file`.
 
     Either may be a path or a DataFrame. With neither, a run is scored on its own data.
@@ -59,77 +64,124 @@ def evaluate(
     options = Settings(checkpoint=checkpoint, **settings)
     found = Checkpoint.find(checkpoint)
     predictor, record = found.predictor(options), found.record
-    inputs = read_inputs(data_dir, file, options, predictor.spec, record)
+    inputs, outputs = _read(found, predictor, data_dir, file, options)
     predictor = predictor.for_labels(options.task, options.positive_label, inputs.scored.values())
-    task = predictor.task
+    task, decision = predictor.task, predictor.decision
     if options.calibrated and not (task.classes and "dev" in inputs.scored):
         predictor.require_fitted_calibration()
-
     groups = {name: rows_by(p, options.by) for name, p in inputs.scored.items() if options.by}
-    decision = predictor.decision
-    dev = (
-        _dev(inputs, predictor, task, options)
-        if options.flag() not in (None, "--threshold")
-        else None
-    )
+    has_goal = options.flag() in ("--min_precision", "--min_recall")
+    if has_goal:
+        inputs, outputs = _with_dev(inputs, outputs, found, predictor, options)
+    is_cross_validated = "dev" in outputs
 
-    outputs = {name: predictor.outputs(pairs, check=False) for name, pairs in inputs.scored.items()}
-    if dev:
-        if "dev" not in outputs:
-            outputs["dev"], inputs = (
-                predictor.outputs(dev, check=False),
-                Inputs({"dev": dev} | inputs.scored, inputs.train),
-            )
-        decision = decide(options, task, outputs["dev"], dev)
+    for name, pairs in inputs.scored.items():
+        if name not in outputs:
+            outputs[name] = predictor.outputs(pairs, check=False)
+    if has_goal:
+        dev = inputs.scored["dev"]
+        decision = decide(options, task, outputs["dev"], dev, cross_validated=is_cross_validated)
+    train = _usable(inputs.train, task)
     assessment = assess(
         task,
-        Splits(_usable(inputs.train, task), None, None),
+        Splits(train, None if is_cross_validated else inputs.scored.get("dev"), None),
         outputs,
         record.metric if record else None,
         calibration=predictor.fitted_calibration,
         calibrated=options.calibrated,
         decision=decision,
         threshold=options.threshold,
-        scored=inputs.scored,
+        scored={
+            name: pairs
+            for name, pairs in inputs.scored.items()
+            if not (name == "dev" and is_cross_validated)
+        },
     )
     for name, rows in groups.items():
         assessment.splits[name].scores["by"] = scores_by(assessment.splits[name], rows)
     if options.precision == "int8":
         _count_changes(assessment, outputs, options)
-    if dev and decision:
-        store(decision, found, options.ensemble)
-    keys = found.row_keys()
-    for split in assessment.splits.values():
-        seen = 0 if keys is None else count_seen(keys.trained, split.pairs)
-        # Its training file may have changed since, or an earlier run may have seen the rows.
-        if seen > split.scores.get("leaked_rows", 0):
-            logger.warning(
-                f"The model has trained on {seen:,} rows of {split.title}, which flatters it."
-            )
+    if has_goal and decision:
+        store_threshold(found, decision, inputs.scored["dev"], options, data_dir)
+        if isinstance(checkpoint, Run):
+            checkpoint.record = Run.read(checkpoint.output_dir).record
+    _warn_of_seen_rows(assessment, found, skip_dev=is_cross_validated)
     with in_force(record and record.config):
         for line in assessment.warnings:
             logger.warning(line)
-    return Evaluation(assessment, options)
+    return _as_result(assessment, options)
 
 
-def _dev(inputs: Inputs, predictor: Predictor, task: Task, options: Settings) -> Pairs:
-    """The rows on which to choose a threshold. Beside a --file, they are the run's own dev."""
-    task.require_two_classes(flag := str(options.flag()))
+def _read(
+    found: Checkpoint, predictor: Predictor, data: Any, file: Any, options: Settings
+) -> tuple[Inputs, dict[str, np.ndarray]]:
+    """The rows to score, and the outputs that are already known for some of them."""
+    if file is None and (own := _cross_validation(found, data, options)):
+        return own
+    return read_inputs(data, file, options, predictor.spec, found.record), {}
+
+
+def _cross_validation(
+    found: Checkpoint, data: Any, options: Settings
+) -> tuple[Inputs, dict[str, np.ndarray]] | None:
+    """For a run that has no dev, its training rows as dev, with their out-of-fold outputs.
+
+    None if the run has a dev, or if it is being scored on other data or as another task.
+    """
+    record = found.record
+    if not (record and found.run_folder) or "dev" in record.data:
+        return None
+    if options.task not in ("auto", record.task):
+        return None
+    stored, splits = Outputs.read(found.run_folder), own_splits(record, data, or_home=False)
+    if not (stored and splits and splits.train):
+        return None
+    train = splits.train.labelled()
+    scored = {"dev": train}
+    if splits.test and any(splits.test.labels):
+        scored["test"] = splits.test.labelled()
+    return Inputs(scored, train), {"dev": stored.model[OUT_OF_FOLD]}
+
+
+def _with_dev(
+    inputs: Inputs,
+    outputs: dict[str, np.ndarray],
+    found: Checkpoint,
+    predictor: Predictor,
+    options: Settings,
+) -> tuple[Inputs, dict[str, np.ndarray]]:
+    """Add the rows on which to choose a threshold. Beside a --file, they are the run's own dev."""
+    flag = str(options.flag())
+    require_two_classes(predictor.task, flag)
     if predictor.is_reversed:
         raise PairtuneError(
             f"{flag} is about the model's positive label, {predictor.spec.as_task.positive!r}. "
             "Leave out --positive_label, or train with it."
         )
-    dev, record = inputs.scored.get("dev"), Checkpoint.find(options.checkpoint).record
-    if dev is None and record and record.data_dir:
-        dev = read_inputs(None, None, Reading(), predictor.spec, record).scored.get("dev")
-    if dev is None:
+    if "dev" not in inputs.scored and found.record and found.record.data_dir:
+        own, outputs = _read(found, predictor, None, None, Settings(checkpoint=found.name))
+        if "dev" in own.scored:
+            inputs = Inputs({"dev": own.scored["dev"]} | inputs.scored, inputs.train)
+    if "dev" not in inputs.scored:
         raise PairtuneError(
             f"{flag} chooses the threshold on dev, and there is none. Give a --data_dir that has a "
             "dev split."
         )
-    require_decidable(options, task, dev)
-    return dev
+    require_decidable(options, predictor.task, inputs.scored["dev"])
+    return inputs, outputs
+
+
+def _warn_of_seen_rows(assessment: Assessment, found: Checkpoint, *, skip_dev: bool) -> None:
+    """The run's training file may have changed since, or an earlier run may have seen the rows."""
+    keys = found.row_keys()
+    for name, split in assessment.splits.items():
+        if keys is None or (name == "dev" and skip_dev):
+            continue
+        seen = count_seen(keys.trained, split.pairs)
+        if seen > split.scores.get("leaked_rows", 0):
+            logger.warning(
+                f"The model has trained on {seen:,} rows of {split.title}, which flatters it."
+            )
 
 
 def _count_changes(found: Assessment, outputs: dict[str, np.ndarray], options: Settings) -> None:
@@ -146,10 +198,11 @@ def _count_changes(found: Assessment, outputs: dict[str, np.ndarray], options: S
         if task.has_hits and not task.kind.by_query:
             answers = (task.predictions(each, applied) for each in sides)
             split.scores["labels_changed"] = sum(map(operator.ne, *answers))
-        split.scores["largest_difference"] = task.differences(*sides)["largest_difference"]
+        split.scores["largest_difference"] = disagreement(task, *sides)["largest_difference"]
 
 
 def _usable(train: Pairs | None, task: Task) -> Pairs | None:
+    """The training rows, if baselines can learn from them."""
     reason = "There are no training rows at hand"
     if train:
         try:
@@ -165,50 +218,43 @@ def _usable(train: Pairs | None, task: Task) -> Pairs | None:
     return None
 
 
-class Evaluation(Result):
-    """What `evaluate` returns: {split: {metric: value}}."""
+def _as_result(assessment: Assessment, options: Settings) -> Summary:
+    """{split: {metric: value}}, with each baseline's score beside the model's."""
+    metric, facts = assessment.metric, {}
+    for name, split in assessment.splits.items():
+        rivals = {f"{rival}_{metric}": values[metric] for rival, values in split.baselines.items()}
+        facts[name] = split.scores | rivals
+    footer = "\n".join(
+        [verdict(assessment.headline, metric, assessment.decision), *assessment.warnings]
+    )
+    text = _as_text(assessment, options)
+    return Summary(facts, text, frame=lambda: _as_frame(assessment), footer=footer)
 
-    def __init__(self, assessment: Assessment, options: Settings) -> None:
-        self._assessment, self._options = assessment, options
 
-    def to_dict(self) -> dict[str, Any]:
-        metric = self._assessment.metric
-        return {
-            name: split.scores
-            | {f"{rival}_{metric}": values[metric] for rival, values in split.baselines.items()}
-            for name, split in self._assessment.splits.items()
-        }
+def _as_text(assessment: Assessment, options: Settings) -> str:
+    """For each split, its scores, the task's tables, and any subgroups."""
+    parts, task = [], assessment.task
+    for split in assessment.splits.values():
+        parts.append(summary(split, assessment.metric, assessment.decision))
+        if split.finite:
+            parts += [table(each.rows) for each in analyse(split).tables()]
+            parts.append(calibration_line(split, assessment.calibration, options.calibrated))
+        if groups := split.scores.get("by"):
+            metrics = list(dict.fromkeys([assessment.metric, *task.epoch_metrics]))
+            parts.append(table(group_rows(groups, options.by or "", metrics)))
+    return "\n\n".join(filter(None, parts))
 
-    def __str__(self) -> str:
-        parts, task = [], self._assessment.task
-        for split in self._assessment.splits.values():
-            parts.append(summary(split, self._assessment.metric))
-            if split.finite:
-                parts += [table(each.rows) for each in task.tables(split)]
-                fitted = self._assessment.calibration
-                parts.append(task.calibration_line(split, fitted, self._options.calibrated))
-            if groups := split.scores.get("by"):
-                metrics = list(dict.fromkeys([self._assessment.metric, *task.epoch_metrics]))
-                parts.append(table(group_rows(groups, self._options.by or "", metrics)))
-        return "\n\n".join(filter(None, parts))
 
-    def to_frame(self) -> "pd.DataFrame":
-        """A row for each split and metric: the model's score, its interval and the baselines."""
-        import pandas as pd
+def _as_frame(assessment: Assessment) -> "pd.DataFrame":
+    """A row for each split and metric: the model's score, its interval and the baselines."""
+    import pandas as pd
 
-        rows = {
-            (name, metric): {
-                "model": split.scores[metric],
-                **dict(
-                    zip(("low", "high"), split.scores.get(f"{metric}_interval", ()), strict=False)
-                ),
-                **{rival: values[metric] for rival, values in split.baselines.items()},
-            }
-            for name, split in self._assessment.splits.items()
-            for metric in split.task.metric_names
-        }
-        return pd.DataFrame.from_dict(rows, orient="index").rename_axis(["split", "metric"])
-
-    def _footer(self) -> str:
-        found = self._assessment
-        return "\n".join([verdict(found.last, found.metric), *found.warnings])
+    rows = {}
+    for name, split in assessment.splits.items():
+        for metric in split.task.metric_names:
+            row = {"model": split.scores[metric]}
+            if interval := split.scores.get(f"{metric}_interval"):
+                row["low"], row["high"] = interval
+            rivals = {rival: values[metric] for rival, values in split.baselines.items()}
+            rows[name, metric] = row | rivals
+    return pd.DataFrame.from_dict(rows, orient="index").rename_axis(["split", "metric"])

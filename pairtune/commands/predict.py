@@ -1,31 +1,25 @@
 """`pairtune predict`: the user's rows, in order, with the model's answers beside them."""
 
 from collections.abc import Iterator
-from dataclasses import replace
-from itertools import chain, islice
 from os import PathLike, fspath
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from pairtune.config import Scoring
 from pairtune.data.read.reader import Chunk
-from pairtune.data.writers import distinct, output_path, plain
+from pairtune.data.rows_result import Rows
+from pairtune.data.writers import output_path
 from pairtune.inference.inputs import listed_pairs
-from pairtune.inference.predictions import Predictions, Rows, predictions
+from pairtune.inference.predictions import predictions
 from pairtune.inference.predictor import Predictor
 from pairtune.runs.checkpoint import Checkpoint
-from pairtune.utils.console import table
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.files import expand
-from pairtune.utils.result import Result
+from pairtune.utils.result import Result, Summary
 from pairtune.utils.settings import settings
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-_SHOWN_ROWS = 10
+from pairtune.utils.wording import count
 
 
 @settings
@@ -63,19 +57,23 @@ def predict(
         raise PairtuneError("For a list of pairs, call pairtune.load(checkpoint).predict(pairs).")
     if isinstance(file, str | PathLike) and expand(file).is_dir():
         raise PairtuneError(f"--file {file} is a folder. Name a file in it.")
-    path = None
+    found, path = Checkpoint.find(checkpoint), None
     if output is not None:
-        inputs = Checkpoint.find(fspath(checkpoint)).protected_inputs(file, options, output)
+        inputs = found.protected_inputs(file, options, output)
         path = output_path(output, overwrite=options.overwrite, inputs=inputs)
 
-    predictor = Checkpoint.find(checkpoint).predictor(options)
+    predictor = found.predictor(options)
     predictor.announce()
     answered = _one_pair(predictor, options) if file is None else predictor.stream(file)
     answers = predictions(answered, predictor.task, predictor.calibration, rank=file is not None)
-    return _Written(path, answers.write(path)) if path else _Unwritten(answers)
+    if path is None:
+        return Rows(answers.columns, answers.chunks, key="predictions")
+    rows = answers.write(path)  # A chunk at a time, so that no file is too large.
+    return Summary({"rows": rows, "output": str(path)}, f"Wrote {count(rows, 'row')} to {path}.")
 
 
 def _one_pair(predictor: Predictor, options: Settings) -> Iterator[tuple[Chunk, np.ndarray]]:
+    """--text_a and --text_b as a table of one row, with its outputs."""
     single = predictor.spec.single_text
     if single != (options.text_b is None):
         fix = "single texts. Leave out --text_b" if single else "pairs. Add --text_b"
@@ -83,59 +81,3 @@ def _one_pair(predictor: Predictor, options: Settings) -> Iterator[tuple[Chunk, 
     texts = [options.text_a] if single else [options.text_a, options.text_b]
     pairs = listed_pairs([texts], single)
     yield Chunk(["text_a", "text_b"][: len(texts)], [[*texts]], pairs), predictor.outputs(pairs)
-
-
-class _Written(Result):
-    def __init__(self, path: Path, rows: int) -> None:
-        self._path, self._rows = path, rows
-
-    def to_dict(self) -> dict[str, Any]:
-        return {"rows": self._rows, "output": str(self._path)}
-
-    def __str__(self) -> str:
-        return f"Wrote {self._rows:,} row{'s' * (self._rows != 1)} to {self._path}."
-
-
-class _Unwritten(Result):
-    """Past the first chunk, rows are scored as they are asked for, so stdout gets a stream."""
-
-    def __init__(self, answers: Predictions) -> None:
-        self._answers = answers
-        self._held = list(islice(answers.chunks, 1))
-        self._failure: BaseException | None = None
-        self._dict: dict[str, Any] | None = None
-
-    def _rows(self) -> Rows:
-        # A stream that broke looks finished, and must not pass for the whole file.
-        if self._failure is None:
-            try:
-                self._held.extend(self._answers.chunks)
-            except BaseException as failure:
-                self._failure = failure
-        if self._failure is not None:
-            raise self._failure
-        return list(chain.from_iterable(self._held))
-
-    def to_dict(self) -> dict[str, Any]:
-        if self._dict is None:
-            keys = distinct(self._answers.columns)
-            records = [dict(zip(keys, map(plain, row), strict=True)) for row in self._rows()]
-            self._dict = {"rows": len(records), "predictions": records}
-        return self._dict
-
-    def to_frame(self) -> "pd.DataFrame":
-        import pandas as pd
-
-        return pd.DataFrame(self._rows(), columns=self._answers.columns)
-
-    def __str__(self) -> str:
-        rows = self._rows()
-        shown = [self._answers.columns, *rows[:_SHOWN_ROWS]]
-        text = table([[" ".join(str(cell).split())[:40] for cell in row] for row in shown])
-        return text + (f"\n{len(rows):,} rows in all." if len(rows) > _SHOWN_ROWS else "")
-
-    def _print(self, as_json: bool) -> None:
-        if as_json:
-            super()._print(as_json)
-        else:
-            replace(self._answers, chunks=chain(self._held, self._answers.chunks)).write(None)

@@ -8,11 +8,12 @@ import numpy as np
 from pydantic import Field
 
 from pairtune.config import Config, settle
+from pairtune.data.pairs import Pairs
 from pairtune.data.read.reader import with_tables
 from pairtune.data.writers import open_writer, output_path
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.log import logger
-from pairtune.utils.result import Result
+from pairtune.utils.result import Summary
 from pairtune.utils.settings import Count, in_force, settings
 from pairtune.utils.wording import printable
 
@@ -32,48 +33,13 @@ class Settings(Config):
     """Also write every row, most suspect first, to this .csv, .tsv, .jsonl or .xlsx file."""
 
 
-class SuspectRows(Result):
-    def __init__(self, rows: list[dict[str, Any]], source: str, unit: str, top: int) -> None:
-        self.rows = rows
-        """Most suspect first. Each has line, label, prediction, doubt, text_a and text_b."""
-        self._source, self._unit, self._top = source, unit, top
-
-    def to_dict(self) -> dict[str, Any]:
-        return {"source": self._source, "rows": self.rows}
-
-    def to_frame(self) -> "pd.DataFrame":
-        import pandas as pd
-
-        return pd.DataFrame(self.rows).set_index("line")
-
-    def __str__(self) -> str:
-        shown = self.rows[: self._top]
-        lines = [f"The {len(shown)} most suspect of {len(self.rows):,} rows in {self._source}:"]
-        for row in shown:
-            guess = row["prediction"]
-            lines += [
-                f"\n{self._unit} {row['line']}: labelled {printable(row['label'])}, but the model "
-                f"says {printable(guess) if isinstance(guess, str) else f'{guess:.3g}'} "
-                f"(doubt {row['doubt']:.2f})",
-                *(f"  {printable(row[key][:200])}" for key in ("text_a", "text_b") if row[key]),
-            ]
-        return "\n".join(
-            [*lines, "\nA disputed label may be right. Read each row before you edit."]
-        )
-
-
 def suspects(
     data_dir: Any = None, *, config: Config | str | PathLike[str] | None = None, **settings: Any
-) -> SuspectRows:
+) -> Summary:
     """Rank the training rows by how strongly out-of-fold predictions dispute their labels."""
     options, data = settle(Settings, data_dir, config, settings)
-    if (
-        options.seeds > 1
-        or options.search
-        or options.resume
-        or options.teacher
-        or options.unlabelled
-    ):
+    needs_a_run = options.search or options.resume or options.teacher or options.unlabelled
+    if options.seeds > 1 or needs_a_run:
         raise PairtuneError(
             "suspects saves no run, so it takes no --seeds, --search, --resume, --teacher or "
             "--unlabelled."
@@ -84,7 +50,7 @@ def suspects(
         inputs = with_tables([options.data_dir, *named], options)
         path = output_path(options.output, overwrite=options.overwrite, inputs=inputs)
 
-    from pairtune.training.device import on_device
+    from pairtune.training.on_device import on_device
     from pairtune.training.suspects import doubt_labels
 
     with in_force(options):
@@ -104,4 +70,27 @@ def suspects(
         with open_writer(path, list(rows[0])) as writer:
             writer.write([list(row.values()) for row in rows])
         logger.info(f"All {len(rows):,} rows are in {path}, most suspect first.")
-    return SuspectRows(rows, pairs.source, pairs.unit, options.top)
+    facts = {"source": pairs.source, "rows": rows}
+    return Summary(facts, _listing(rows, pairs, options.top), frame=lambda: _frame(rows))
+
+
+def _listing(rows: list[dict[str, Any]], pairs: Pairs, top: int) -> str:
+    """The most suspect rows, each with its label and the model's answer."""
+    shown = rows[:top]
+    lines = [f"The {len(shown)} most suspect of {len(rows):,} rows in {pairs.source}:"]
+    for row in shown:
+        answer = row["prediction"]
+        answer = printable(answer) if isinstance(answer, str) else f"{answer:.3g}"
+        lines.append(
+            f"\n{pairs.unit} {row['line']}: labelled {printable(row['label'])}, but the model "
+            f"says {answer} (doubt {row['doubt']:.2f})"
+        )
+        lines += [f"  {printable(row[key][:200])}" for key in ("text_a", "text_b") if row[key]]
+    lines.append("\nA disputed label may be right. Read each row before you edit.")
+    return "\n".join(lines)
+
+
+def _frame(rows: list[dict[str, Any]]) -> "pd.DataFrame":
+    import pandas as pd
+
+    return pd.DataFrame(rows).set_index("line")

@@ -24,11 +24,13 @@ Rows = list[list[Any]]
 
 @dataclass(frozen=True)
 class Predictions:
+    """A table that is made a chunk at a time, as it is consumed."""
+
     columns: list[str]
     chunks: Iterator[Rows]
 
     def write(self, path: Path | None) -> int:
-        """To stdout, for None. Returns the number of rows."""
+        """Write the table to a file, or for None to stdout. Returns the number of rows."""
         written = 0
         with open_writer(path, self.columns) as writer:
             for rows in self.chunks:
@@ -43,9 +45,11 @@ def predictions(
     calibration: Calibration = UNCALIBRATED,
     rank: bool = True,
 ) -> Predictions:
-    """Only the first chunk is read here; the others, as the result is consumed."""
+    """The rows with the task's columns added. Only the first chunk is read here."""
     first, rank = next(answered), rank and task.kind.by_query
-    added = [*task.columns(first[1][:1], calibration), *["rank"] * rank]
+    added = list(task.columns(first[1][:1], calibration))
+    if rank:
+        added.append("rank")
 
     def extend(chunk: Chunk, outputs: np.ndarray) -> Rows:
         columns = task.columns(outputs, calibration).values()
@@ -53,13 +57,14 @@ def predictions(
             [*row, *map(_short, cells)] for row, *cells in zip(chunk.rows, *columns, strict=True)
         ]
 
-    parts = ((extend(*each), each[0].pairs, each[1]) for each in chain([first], answered))
+    every = chain([first], answered)
+    parts = ((extend(chunk, outputs), chunk.pairs, outputs) for chunk, outputs in every)
     chunks = _ranked(parts) if rank else (rows for rows, _, _ in parts)
     return Predictions([*first[0].columns, *beside(first[0].columns, added)], chunks)
 
 
 def _short(cell: Any) -> Any:
-    """Without the digits that a float32 output never had."""
+    """The cell, without the digits that a float32 output never had."""
     return float(f"{cell:.8g}") if isinstance(cell, float) else cell
 
 
@@ -74,7 +79,10 @@ def beside(theirs: list[str], ours: list[str]) -> list[str]:
 
 
 def _ranked(parts: Iterable[tuple[Rows, Pairs, np.ndarray]]) -> Iterator[Rows]:
-    """A query's rows may lie anywhere, so all rows wait on disk until the last is scored."""
+    """The rows, each with its rank within its query.
+
+    A query's rows may lie anywhere, so all rows wait on disk until the last is scored.
+    """
     queries, scores, chunks = array("Q"), array("f"), 0
     with tempfile.TemporaryFile() as waiting:
         for rows, pairs, outputs in parts:

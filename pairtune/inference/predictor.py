@@ -16,11 +16,15 @@ from pairtune.data.tokens.encode import encode
 from pairtune.data.tokens.sequences import Limits, Tokens
 from pairtune.inference.backends import Backend, open_backend
 from pairtune.inference.inputs import InputReader, listed_pairs
+from pairtune.inference.windows import WordWindows
 from pairtune.models.model import Model
 from pairtune.models.spec import Spec
 from pairtune.tasks import task_to_score, tell_positive
 from pairtune.tasks.base import UNCALIBRATED, Calibration, Task
+from pairtune.tasks.checks import require_row_labels, require_two_classes
+from pairtune.tasks.conversion import conversion_matrix, score_weights
 from pairtune.tasks.decisions import Decision, overruled
+from pairtune.tasks.outputs import average_outputs
 from pairtune.utils.console import Progress
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.log import logger, quiet
@@ -110,6 +114,9 @@ class Predictor:
             # Both orders of a pair get one score, which their places in a batch cannot round apart.
             distinct, copies = _distinct_in_either_order(pairs)
             outputs = self._score_in_blocks(pairs.take(distinct))[copies]
+        elif self.spec.limits.per_word and len(pairs):
+            windows = WordWindows.of(pairs, self._tokenize, self.spec.max_length)
+            outputs = windows.combine(self._score_in_blocks(windows.pairs))
         else:
             outputs = self._score_in_blocks(pairs)
         if self.other_task is not None:
@@ -121,7 +128,7 @@ class Predictor:
     def outputs_for_tokens(self, tokens: Tokens) -> np.ndarray:
         """As `outputs`, for rows that are already tokenized with `spec.limits`."""
         each = [backend.outputs(tokens) for backend in self.backends]
-        mean = self._own_task.average(np.stack(each)) if len(each) > 1 else each[0]
+        mean = average_outputs(self._own_task, np.stack(each)) if len(each) > 1 else each[0]
         return tokens.by_word(mean)
 
     def stream(self, file: Any) -> Iterator[tuple[Chunk, np.ndarray]]:
@@ -137,7 +144,7 @@ class Predictor:
         """The query beside each text, if the model can rank."""
         if self.spec.single_text:
             raise PairtuneError(f"{self.name} reads single texts, so it cannot rank.")
-        self.task.as_score(self.name)
+        score_weights(self.task, self.name)
         if not isinstance(query, str):
             raise PairtuneError(f"The query is {query!r:.80}, but should be one string.")
         candidates = listed_pairs(texts, single=True).text_a
@@ -145,7 +152,7 @@ class Predictor:
 
     def best_first(self, outputs: np.ndarray) -> list[int]:
         """Row numbers by falling logit, which tells rows apart where probabilities round to 1."""
-        logits = (outputs @ self.task.as_score(self.name))[:, 0]
+        logits = (outputs @ score_weights(self.task, self.name))[:, 0]
         return np.argsort(-logits, kind="stable").tolist()
 
     # From outputs to answers
@@ -168,7 +175,7 @@ class Predictor:
         """The threshold that is stored with the model, unless --threshold overrides it."""
         given, stored = self.options.threshold, self.spec.decision
         if given is not None:
-            self.task.require_two_classes("--threshold")
+            require_two_classes(self.task, "--threshold")
             if not 0 <= given <= 1:
                 raise PairtuneError(f"--threshold is {given:g}, but a probability is from 0 to 1.")
             return None
@@ -209,8 +216,8 @@ class Predictor:
     def for_task(self, task: Task) -> "Predictor":
         """The same model with its outputs converted for `task`, such as two classes to a score."""
         if not task.kind.per_word:
-            self._own_task.require_rows(f"Scoring {self.name} as {task.name}")
-        task.from_outputs_of(self._own_task, self.name)  # It refuses a task that does not fit.
+            require_row_labels(self._own_task, f"Scoring {self.name} as {task.name}")
+        conversion_matrix(task, self._own_task, self.name)  # It refuses a task that does not fit.
         return replace(self, other_task=task)
 
     def for_labels(
@@ -242,7 +249,7 @@ class Predictor:
     @cached_property
     def _conversion(self) -> np.ndarray:
         """(the model's outputs, the task's outputs)."""
-        return self.task.from_outputs_of(self._own_task, self.name)
+        return conversion_matrix(self.task, self._own_task, self.name)
 
     @cached_property
     def _own_task(self) -> Task:
@@ -263,21 +270,21 @@ class Predictor:
             "its columns with --text_a_column, and --text_b_column or --single_text."
         )
 
-    def _score_in_blocks(self, pairs: Pairs) -> np.ndarray:
+    def _tokenize(self, pairs: Pairs) -> Tokens:
+        return encode(pairs, self.tokenizer, self.spec.limits)
+
+    def _score_in_blocks(self, pairs: Pairs) -> Any:
         """Tokenize and score a block at a time, so that memory does not grow with the rows."""
         if not len(pairs):
             return np.empty((0, self._own_task.outputs), np.float32)
         rows = range(len(pairs))
         first, *later = (rows[start : start + _BLOCK_ROWS] for start in rows[::_BLOCK_ROWS])
 
-        def tokenize(block: range) -> Tokens:
-            return encode(pairs.take(block), self.tokenizer, self.spec.limits)
-
-        parts, tokens = [], tokenize(first)
+        parts, tokens = [], self._tokenize(pairs.take(first))
         # The next block is tokenized while the device scores this one.
         with ThreadPoolExecutor(1) as pool:
             for block in later:
-                ahead = pool.submit(tokenize, block)
+                ahead = pool.submit(self._tokenize, pairs.take(block))
                 parts.append(self.outputs_for_tokens(tokens))
                 tokens = ahead.result()
         return join_rows([*parts, self.outputs_for_tokens(tokens)])

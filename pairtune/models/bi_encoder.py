@@ -29,6 +29,8 @@ class PairHead(nn.Module):
 
 
 class BiEncoder(nn.Module):
+    """A transformers encoder under a `PairHead`."""
+
     def __init__(self, base: Any, spec: Spec) -> None:
         super().__init__()
         self.base, self.config = base, base.config

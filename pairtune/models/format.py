@@ -2,7 +2,7 @@
 
 from pairtune.utils.errors import PairtuneError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 WEIGHTS = "model.safetensors"
 
 

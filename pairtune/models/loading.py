@@ -13,8 +13,8 @@ import transformers
 from torch import Tensor
 
 from pairtune.data.tokens.tokenizer import (
-    hub_errors,
     load_config,
+    loading_errors,
 )
 from pairtune.models import lstm
 from pairtune.models.bi_encoder import HEAD, BiEncoder, named_weights
@@ -23,10 +23,14 @@ from pairtune.models.spec import Spec, class_names, head_suffix, is_classifier
 from pairtune.models.stock import last_linear
 from pairtune.models.weights import DamagedFile, read_weights
 from pairtune.tasks import task_of_head
+from pairtune.tasks.conversion import output_order
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.log import logger
 
 lstm.register()
+
+# On CUDA their constructors fetch a kernel from the Hub and run it, whatever `use_kernels` says.
+_FETCH_KERNELS = frozenset({"mra", "rwkv", "yoso"})
 
 
 def model_config(name: str) -> Any:
@@ -34,9 +38,15 @@ def model_config(name: str) -> Any:
     config = load_config(name)
     if getattr(config, "quantization_config", None):
         raise PairtuneError(f"{name} is quantized. Use the model that it was made from.")
+    if config.model_type in _FETCH_KERNELS:
+        raise PairtuneError(
+            f"{name} needs to run code from the Hub, which pairtune never does. "
+            "Choose another model."
+        )
     # A config can name an attention kernel on the Hub, which transformers would fetch and run.
     config._attn_implementation = None
-    if isinstance(stored := getattr(config, "pairtune", None), dict):
+    stored = getattr(config, "pairtune", None)
+    if isinstance(stored, dict):
         require_known_format(stored.get("format_version", 1), name)
     return config
 
@@ -47,7 +57,7 @@ def head_order(config: Any, spec: Spec) -> list[int] | None:
     if spec.encoder == "bi" or not is_classifier(config, per_token):
         return None
     theirs = task_of_head(class_names(config), config.problem_type, per_token)
-    return spec.as_task.head_order(theirs)
+    return output_order(spec.as_task, theirs)
 
 
 def with_dropout(config: Any, rate: float | None, scale: float | None) -> Any:
@@ -164,7 +174,7 @@ def _from_pretrained(name: str, config: Any, spec: Spec) -> tuple[Any, set[str]]
         ignore_mismatched_sizes=True,
         output_loading_info=True,
     )
-    with hub_errors(name), quiet_transformers(), torch.random.fork_rng(devices=[]):
+    with loading_errors(name), quiet_transformers(), torch.random.fork_rng(devices=[]):
         try:
             # A downloaded copy comes first, so that a poor network costs nothing.
             model, report = load(local_files_only=True)

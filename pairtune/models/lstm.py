@@ -21,6 +21,8 @@ State = list[tuple[Tensor, Tensor]]
 
 
 class LstmConfig(transformers.PreTrainedConfig):
+    """The LSTM's sizes and dropout rates."""
+
     model_type = FAMILY
 
     def __init__(self, **given: Any) -> None:
@@ -40,14 +42,14 @@ class LstmConfig(transformers.PreTrainedConfig):
 
 
 class _Recurrent(nn.Module):
-    """nn.LSTM gives no way to drop its recurrent weights, so this calls what lies beneath it."""
+    """One LSTM layer with dropout on its recurrent weights, which nn.LSTM does not offer."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
         self.inputs, self.recurrent = nn.Linear(width, 4 * width), nn.Linear(width, 4 * width)
 
     def forward(self, words: Tensor, state: Any, dropout: float) -> tuple[Tensor, Any]:
-        state = state or [words.new_zeros(1, len(words), words.shape[2])] * 2
+        state = state or [words.new_zeros(1, words.shape[0], words.shape[2])] * 2
         dropped = functional.dropout(self.recurrent.weight, dropout, self.training)
         weights = [self.inputs.weight, dropped, self.inputs.bias, self.recurrent.bias]
         # cuDNN keeps what the gradient needs only if it is told that this is training.
@@ -57,11 +59,15 @@ class _Recurrent(nn.Module):
 
 
 class _Lstm(transformers.PreTrainedModel):
+    """What the three LSTM models share."""
+
     config_class = LstmConfig
     base_model_prefix = "lstm"
 
 
 class LstmModel(_Lstm):
+    """Word embeddings under layers of LSTM."""
+
     def __init__(self, config: LstmConfig) -> None:
         super().__init__(config)
         self.embed_tokens = nn.Embedding(config.vocab_size, config.hidden_size)
@@ -96,13 +102,15 @@ class LstmModel(_Lstm):
         return functional.dropout(self.embed_tokens.weight.new_ones(shape), rate, self.training)
 
     def forward(self, input_ids: Tensor, **_: Any) -> BaseModelOutput:
-        """Padding comes last, so it changes nothing before it."""
+        """The states of a padded batch. Padding comes last, so it changes nothing before it."""
         with torch.autocast(input_ids.device.type, enabled=False):
             words, states, _state = self.read(input_ids)
         return BaseModelOutput(last_hidden_state=states, hidden_states=(words, states))  # type: ignore[arg-type]
 
 
 class LstmForSequenceClassification(_Lstm):
+    """The LSTM under a head that aligns the two texts' words, and compares them."""
+
     def __init__(self, config: LstmConfig) -> None:
         super().__init__(config)
         width, self.lstm = config.hidden_size, LstmModel(config)
@@ -119,8 +127,11 @@ class LstmForSequenceClassification(_Lstm):
         sides = torch.stack([token_type_ids == 0, token_type_ids == 1], 1)
         sides = sides & attention_mask.bool()[:, None]
         # For each word, the words of the other text. A single text has none, and so meets zeros.
-        others = torch.where(sides[:, 0, :, None], sides[:, 1, None], sides[:, 0, None])
-        likeness = (words @ words.mT / words.shape[2] ** 0.25).masked_fill(~others, -1e4)
+        # ONNX Runtime has no `where` for booleans, and torch cannot export `.mT`.
+        in_first = sides[:, 0, :, None]
+        others = (in_first & sides[:, 1, None]) | (~in_first & sides[:, 0, None])
+        likeness = words @ words.transpose(1, 2) / self.config.hidden_size**0.25
+        likeness = likeness.masked_fill(~others, -1e4)
         met = (likeness.softmax(dim=2) * others).to(words.dtype) @ words
         found = self.compare(torch.cat([words, met, words - met, words * met], dim=2)).relu()
         each = found[:, None] * sides[..., None]
@@ -131,6 +142,8 @@ class LstmForSequenceClassification(_Lstm):
 
 
 class LstmForTokenClassification(_Lstm):
+    """The LSTM under a head that reads each word's embedding and state."""
+
     def __init__(self, config: LstmConfig) -> None:
         super().__init__(config)
         self.lstm, self.dropout = LstmModel(config), nn.Dropout(config.classifier_dropout)

@@ -93,7 +93,7 @@ class Model:
 
     def add_memory_tokens(self, count: int) -> None:
         """Make the tokenizer put this many copies of a learned token after [CLS]."""
-        from pairtune.data.tokens.memory import MEMORY, with_memory
+        from pairtune.data.tokens.templates import MEMORY, with_memory
 
         require_fit(self.config, self.tokenizer, self.name)
         is_new = MEMORY not in self.tokenizer.get_vocab()

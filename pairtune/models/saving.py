@@ -14,6 +14,7 @@ from pairtune.utils.files import replacing, write_text, writing
 
 
 def write_all_but_weights(folder: Path, model: Any, tokenizer: Any, spec: Spec) -> None:
+    """Write a model's config and tokenizer."""
     write_config(folder, model, spec)
     if isinstance(model, BiEncoder):
         write_modules(folder, model.config.hidden_size, spec.max_length)
@@ -37,6 +38,7 @@ def write_all_but_weights(folder: Path, model: Any, tokenizer: Any, spec: Spec) 
 
 
 def write_config(folder: Path, model: Any, spec: Spec) -> None:
+    """Write config.json, with the spec under "pairtune"."""
     config = copy.deepcopy(model.config)
     config.architectures = [type(model.base if isinstance(model, BiEncoder) else model).__name__]
     config.dtype = "float32"

@@ -1,10 +1,12 @@
 """What a saved model expects and returns, beyond what transformers records."""
 
+import json
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from pairtune.data.fingerprints import Fingerprints
 from pairtune.data.labels import label_key
 from pairtune.data.read.settings import Remembered
 from pairtune.data.tokens.sequences import Limits
@@ -12,6 +14,7 @@ from pairtune.tasks import restore_task
 from pairtune.tasks.base import Calibration, Task
 from pairtune.tasks.decisions import Decision
 from pairtune.utils.errors import PairtuneError
+from pairtune.utils.files import write_json, writing
 
 
 class Spec(BaseModel, frozen=True):
@@ -30,21 +33,29 @@ class Spec(BaseModel, frozen=True):
     single_text: bool = False
     temperature: float | None = None
     threshold: float | None = None
+    """These two were fitted on dev, and apply only with --calibrated."""
     decision: Decision | None = None
+    """The user's own threshold, which always applies."""
     symmetric: bool = False
     positive: str | None = None
     reading: Remembered | None = None
     """Which columns the training file's texts and labels were in."""
+    label_range: tuple[float, float] | None = None
+    """For regression, the lowest and the highest training label."""
+    dev_fingerprints: Fingerprints | None = None
+    """Hashes of dev's labelled pairs, by which `match` and `dedupe` check their threshold."""
     foreign: bool = False
     """Whether all this was inferred, for a model that pairtune did not train."""
 
     @staticmethod
     def of(task: Task, limits: Limits, **others: object) -> "Spec":
+        """The spec of a model for this task, which reads its texts within these limits."""
         names = {"task": task.name, "labels": task.labels, "positive": task.positive}
         encoder = "bi" if limits.apart else "cross"
         return Spec.model_validate(names | vars(limits) | {"encoder": encoder} | others)
 
     def but(self, **changes: object) -> "Spec":
+        """A copy with these fields changed."""
         return Spec.model_validate(self.model_dump() | changes)
 
     @property
@@ -54,17 +65,20 @@ class Spec(BaseModel, frozen=True):
 
     @property
     def limits(self) -> Limits:
+        """How its texts become sequences."""
         lengths = self.max_length, self.max_length_a, self.max_length_b
         return Limits(*lengths, self.encoder == "bi", self.symmetric, self.as_task.kind.per_word)
 
     @property
     def calibration(self) -> Calibration:
+        """What was fitted on dev."""
         return Calibration(self.temperature, self.threshold)
 
 
 def stored_spec(config: Any, name: str | Path) -> Spec | None:
-    """`config` is a transformers config, or has the same attributes."""
-    if (stored := getattr(config, "pairtune", None)) is None:
+    """The spec in a transformers config, or None if pairtune did not write that config."""
+    stored = getattr(config, "pairtune", None)
+    if stored is None:
         return None
     try:
         spec = Spec.model_validate(stored)
@@ -72,7 +86,8 @@ def stored_spec(config: Any, name: str | Path) -> Spec | None:
         raise PairtuneError(
             f'The "pairtune" entry in the config.json of {name} is damaged. Copy the model again.'
         ) from error
-    if not spec.as_task.classes or (names := class_names(config)) == spec.labels:
+    names = class_names(config) if spec.as_task.classes else spec.labels
+    if names == spec.labels:
         return spec
     # transformers' own entry wins, since other tools may have renamed the classes since.
     renamed = dict(zip(spec.labels, names, strict=False))
@@ -81,7 +96,19 @@ def stored_spec(config: Any, name: str | Path) -> Spec | None:
     return spec.but(labels=names, positive=positive if len(names) == 2 else None)
 
 
+def update_spec(folder: Path, **changes: object) -> Spec:
+    """Change fields of the spec that is stored in a model's folder, and return it."""
+    path = folder / "config.json"
+    with writing(path):
+        config = json.loads(path.read_bytes())
+    spec = Spec.model_validate(config["pairtune"]).but(**changes)
+    config["pairtune"] |= spec.model_dump(mode="json", include=set(changes))
+    write_json(path, config)
+    return spec
+
+
 def class_names(config: Any) -> tuple[str, ...]:
+    """A transformers config's labels, in the order of the outputs."""
     return tuple(str(config.id2label[number]) for number in range(config.num_labels))
 
 

@@ -21,7 +21,7 @@ class DamagedFile(Exception):
 
 
 def write_weights(path: Path, tensors: Mapping[str, Tensor], record: Mapping[str, Any]) -> None:
-    """It makes no copy of the tensors. Any that lie on a GPU must all be float32."""
+    """Replace the file, with no copy made of the tensors. Any on a GPU must be float32."""
     text = to_json(record, indent=None)
     metadata = {"format": "pt", "pairtune": text, "checksum": checksum(tensors, text)}
     with replacing(path) as partial:
@@ -51,6 +51,7 @@ def read_weights(path: Path, *, ours: bool = True) -> tuple[dict[str, Tensor], d
 
 
 def is_whole(path: Path) -> bool:
+    """Whether the file is there and matches its checksum."""
     try:
         read_weights(path)
     except DamagedFile:
@@ -59,6 +60,7 @@ def is_whole(path: Path) -> bool:
 
 
 def checksum(tensors: Mapping[str, Tensor], record: str = "") -> str:
+    """A digest of the tensors' names, shapes and values, and of the record."""
     digest = xxhash.xxh3_128(record.encode())
     for name in sorted(tensors):
         digest.update(f"{name}{list(tensors[name].shape)}".encode())
@@ -68,6 +70,7 @@ def checksum(tensors: Mapping[str, Tensor], record: str = "") -> str:
 
 
 def _map(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
+    """A file's tensors, mapped and not yet read, and its metadata."""
     try:
         with safe_open(path, "pt") as file:
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118

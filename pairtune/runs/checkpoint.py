@@ -12,8 +12,9 @@ from pairtune.data.read.settings import Reading
 from pairtune.inference.onnx_backend import MODEL as ONNX_MODEL
 from pairtune.inference.predictor import Predictor
 from pairtune.models.model import Model
+from pairtune.runs.layout import BEST, RECORD, has_model, seed_folder
 from pairtune.runs.migrations import with_reading
-from pairtune.runs.record import BEST, RECORD, Record, has_model, read_record, seed_folder
+from pairtune.runs.record import Record, read_record
 from pairtune.runs.row_keys import RowKeys
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.files import expand
@@ -63,6 +64,7 @@ class Checkpoint:
 
     @staticmethod
     def _of_run(name: str, folder: Path) -> "Checkpoint":
+        """The checkpoint that a run's own folder stands for."""
         record = read_record(folder)
         if has_model(folder):
             seeds = [seed_folder(folder, each.seed) / BEST for each in record.seeds or []]
@@ -85,6 +87,9 @@ class Checkpoint:
         self._warn_if_unfinished()
         model = Model(self.model)
         model.spec = with_reading(model.spec, self.record, single_text)
+        stored, recorded = model.spec.decision, self.record and self.record.decision
+        if stored and recorded and stored.threshold == recorded.threshold:
+            model.spec = model.spec.but(decision=recorded)  # An older model has only the goal.
         return model
 
     def predictor(self, options: Scoring) -> Predictor:
@@ -131,6 +136,7 @@ class Checkpoint:
         return replace(options, precision=precision, packed=packed)
 
     def _warn_if_unfinished(self) -> None:
+        """Say so if the run was stopped part way, or is still training."""
         record = self.record
         if record is None or record.status == "complete":
             return

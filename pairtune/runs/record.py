@@ -8,19 +8,23 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, PlainSerializer, PlainValidator
 
 from pairtune.config import Plan
-from pairtune.models.format import FORMAT_VERSION, WEIGHTS, too_new
+from pairtune.migrations import migrate_record
+from pairtune.models.format import FORMAT_VERSION, too_new
+from pairtune.runs.layout import BEST, RECORD
 from pairtune.tasks.base import Calibration
 from pairtune.tasks.decisions import Decision
 from pairtune.tasks.metrics import Scores
 from pairtune.utils.errors import PairtuneError
-from pairtune.utils.files import to_json, write_json
+from pairtune.utils.files import to_json
 from pairtune.utils.settings import narrow
 
-RECORD = "run.json"
-BEST = "best"
+Order = Literal["given", "swapped", "both"]
+"""In which order a model reads the two texts of a pair. With "both", it takes the mean."""
 
 
 class Epoch(BaseModel):
+    """One epoch's loss, dev scores, time and memory."""
+
     epoch: int
     train_loss: float | None
     train_accuracy: float | None
@@ -37,24 +41,29 @@ class Epoch(BaseModel):
 
 
 class Point(BaseModel):
+    """A point of the training curve."""
+
     step: int
     loss: float | None
     learning_rate: float
 
 
 class SplitFacts(BaseModel):
+    """Where a split came from, and a checksum that shows whether it has changed."""
+
     source: str
     rows: int
     digest: str
 
 
 class Start(BaseModel):
-    """How training begins. The defaults are the classic way, which was 0.1.0's only one."""
+    """How training begins. The defaults are the classic way."""
 
     fitted_head: bool = False
     """The head starts from a linear fit on the frozen model's outputs."""
     frozen_words: bool = False
     """The word embeddings are not trained."""
+    order: Order = "given"
     head_only: bool = False
     """There is no fine-tuning, since it lost in cross-validation."""
     cross_validation: Scores | None = None
@@ -62,6 +71,8 @@ class Start(BaseModel):
 
 
 class Teacher(BaseModel):
+    """In distillation, what the teacher scored, and how well and how fast."""
+
     unlabelled_rows: int
     digest: str
     """Of the rows that it scored."""
@@ -71,20 +82,27 @@ class Teacher(BaseModel):
 
 
 class Search(BaseModel):
+    """The settings that --search tunes, and once it is done, the best values."""
+
     tuned: list[str]
     trials: int | None = None
     winner: dict[str, Any] | None = None
 
 
 class Seed(BaseModel):
+    """How one of several seeds did."""
+
     seed: int
     dev: Scores
     test: Scores | None
     best_epoch: int
     collapsed: bool
+    """Whether it gives every row of dev the same answer."""
 
 
 class Ensemble(BaseModel):
+    """How the mean of the seeds does, with its own calibration and threshold."""
+
     dev: Scores
     test: Scores | None
     calibration: Calibration
@@ -99,7 +117,10 @@ class Swapped(BaseModel):
 
 
 class Record(BaseModel, extra="allow"):
-    """A new field needs a default that describes the runs which lack it."""
+    """A run's settings, progress and scores.
+
+    A new field needs a default that describes the runs which lack it, or a step in `migrations`.
+    """
 
     format_version: int = FORMAT_VERSION
     status: Literal["running", "complete"] = "running"
@@ -132,6 +153,12 @@ class Record(BaseModel, extra="allow"):
     test: Scores | None = None
     gpu_peak_bytes: int | None = None
     warnings: list[str] = []
+    training_warnings: list[str] = []
+    """Those of `warnings` that came before the scores, and that no threshold changes."""
+    findings: list[str] | None = None
+    """What `check` would say of the data."""
+    card_digest: str | None = None
+    """Of the model card as we wrote it, which shows whether it has been edited since."""
     # These keys are left out of the file until they have a value.
     baselines: dict[str, dict[str, Scores]] | None = None
     calibration: Calibration | None = None
@@ -154,40 +181,42 @@ class Record(BaseModel, extra="allow"):
         by_flags = self.config.data_dir is None and self.config.train_file
         return None if by_flags or self.data_dir == "sample" else self.data_dir
 
+    @property
+    def is_one_seed_of_several(self) -> bool:
+        """Whether this is the record in a seed-K/ folder."""
+        return self.given.get("seeds", 1) > self.config.seeds
+
     def but(self, **changes: Any) -> "Record":
+        """A copy with these fields changed."""
         return self.model_copy(update=changes)
 
     def to_dict(self) -> dict[str, Any]:
+        """The contents of run.json."""
         names = list(Record.model_fields)
         unset = {name for name in names[names.index("baselines") :] if getattr(self, name) is None}
         return json.loads(to_json(self.model_dump(exclude=unset)))
-
-    def write(self, folder: Path) -> None:
-        write_json(folder / RECORD, self.to_dict())
 
 
 class DamagedRecord(PairtuneError):
     """run.json is there, but cannot be read."""
 
 
+def parse_record(content: dict[str, Any]) -> Record:
+    """A record from its stored form, in any format up to today's."""
+    return Record.model_validate(migrate_record(content))
+
+
 def read_record(folder: Path) -> Record:
+    """The record of the run in this folder."""
     path = folder / RECORD
     try:
         content = json.loads(path.read_text(encoding="utf-8-sig"))
-        if (version := content["format_version"]) <= FORMAT_VERSION:
-            return Record.model_validate(content)
-    except (OSError, ValueError, KeyError, TypeError) as error:
+        version = content["format_version"]
+        if version <= FORMAT_VERSION:
+            return parse_record(content)
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise DamagedRecord(
             f"{path} is damaged, or is not a pairtune record. Move it away to use the model in "
             f"{folder / BEST} without it; `train --resume` rebuilds it for an unfinished run."
         ) from error
     raise too_new(version, path)
-
-
-def has_model(run_folder: Path) -> bool:
-    """best/ itself may be there for files of the user's own."""
-    return any((run_folder / BEST / name).exists() for name in ("config.json", WEIGHTS))
-
-
-def seed_folder(run_folder: Path, seed: int) -> Path:
-    return run_folder / f"seed-{seed}"

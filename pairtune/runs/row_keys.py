@@ -5,9 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
+from pairtune.runs.layout import KEYS
 from pairtune.utils.files import replacing
-
-KEYS = "row_keys.npz"
 
 
 @dataclass(frozen=True, eq=False)

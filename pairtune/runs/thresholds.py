@@ -1,33 +1,114 @@
-"""Keeping a threshold with a model."""
+"""Storing a new precision or recall goal with a trained model, and all that follows from it."""
 
-import json
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
+from pairtune.config import Goal, Scoring
+from pairtune.data.pairs import Pairs, Splits
+from pairtune.data.read.reader import read_pairs
+from pairtune.data.read.settings import Reading
+from pairtune.evaluation.deciding import decide
+from pairtune.models.model import Model
+from pairtune.models.spec import update_spec
 from pairtune.runs.checkpoint import Checkpoint
+from pairtune.runs.folder import claim
+from pairtune.runs.layout import PREDICTIONS, seed_folder
+from pairtune.runs.own_data import own_splits
+from pairtune.runs.record import DamagedRecord
+from pairtune.runs.report.card import restate_threshold
+from pairtune.runs.run import Run
 from pairtune.tasks.decisions import Decision
 from pairtune.utils.errors import PairtuneError
-from pairtune.utils.files import write_json
-from pairtune.utils.log import logger
+from pairtune.utils.log import logger, quiet
 
 
-def store(decision: Decision, located: Checkpoint, ensemble: bool) -> None:
-    """Every command then applies it."""
-    record, path = located.record, Path(located.model, "config.json")
-    instead = f"To apply it, pass --threshold {decision.threshold!r}."
+def store_threshold(
+    checkpoint: Checkpoint, chosen: Decision, dev: Pairs, options: Scoring, data: Any
+) -> None:
+    """Keep the threshold that was `chosen` on `dev`, so that every command applies it.
+
+    `data` is what the user named as the data, which may be the run's own in a new place.
+    """
     try:
-        if ensemble and record and record.ensemble:
-            together = record.ensemble.model_copy(update={"decision": decision})
-            record = record.but(ensemble=together)
-        elif path.is_file() and "pairtune" in (config := json.loads(path.read_bytes())):
-            config["pairtune"]["decision"] = decision.model_dump()
-            write_json(path, config)
-            record = record and record.but(decision=decision)
+        if checkpoint.run_folder is None:
+            _store_with_model(checkpoint, chosen)
         else:
-            return logger.info(
-                f"pairtune did not train this model, so it stores no threshold. {instead}"
-            )
-        if record and located.run_folder:
-            record.write(located.run_folder)
+            _store_with_run(checkpoint, chosen, dev, options, data)
     except PairtuneError as error:
-        return logger.warning(f"{error} {instead}")
-    return logger.info(f"Stored the threshold with {located.model}. Every command now applies it.")
+        logger.warning(
+            f"The threshold is not stored. {error} To apply it, pass --threshold "
+            f"{chosen.threshold!r}."
+        )
+    else:
+        logger.info(f"Stored the threshold with {checkpoint.model}. Every command now applies it.")
+
+
+def _store_with_model(checkpoint: Checkpoint, chosen: Decision) -> None:
+    """For a copy of best/, or an export."""
+    folder, spec = Path(checkpoint.model), Model(checkpoint.model).spec
+    if spec.foreign or not folder.is_dir():
+        raise PairtuneError("pairtune stores one only in a folder that it wrote.")
+    update_spec(folder, decision=chosen)
+    restate_threshold(folder, spec.decision, chosen)
+
+
+def _store_with_run(
+    checkpoint: Checkpoint, chosen: Decision, dev: Pairs, options: Scoring, data: Any
+) -> None:
+    """The goal is the whole run's: each of its seeds, and their ensemble, gets a threshold too."""
+    assert checkpoint.run_folder
+    run = _whole_run(Run.read(checkpoint.run_folder))
+    if run.record.status != "complete":
+        raise PairtuneError(f"{run.output_dir} is not finished, and training on would outdate it.")
+    splits = own_splits(run.record, data) or _read_prediction_files(run)
+    goal = Goal(min_precision=chosen.min_precision, min_recall=chosen.min_recall)
+
+    def choose(model: Run, *, ensemble: bool = False) -> Decision | None:
+        with quiet():
+            predictor = Checkpoint.find(model).predictor(replace(options, ensemble=ensemble))
+        return decide(goal, predictor.task, predictor.outputs(dev), dev)
+
+    with claim(run.output_dir):
+        if not run.record.seeds:
+            run.publish(splits, chosen)
+            return
+        decisions = {}
+        for seed in run.seed_runs():
+            decisions[seed.record.config.seed] = decision = choose(seed)
+            seed.publish(splits, decision)
+        assert run.record.best_seed is not None
+        run.publish(splits, decisions[run.record.best_seed], choose(run, ensemble=True))
+
+
+def _whole_run(run: Run) -> Run:
+    """The run that this one is a seed of, or else itself."""
+    folder = run.output_dir.resolve()
+    if run.record.is_one_seed_of_several:
+        with suppress(DamagedRecord):
+            parent = Run.read(folder.parent)
+            if seed_folder(parent.output_dir, run.record.config.seed) == folder:
+                return parent
+    return run
+
+
+def _read_prediction_files(run: Run) -> Splits:
+    """The held-out rows of a run whose data is gone. Its prediction files hold them too."""
+    reading, found = Checkpoint.find(run).open().spec.reading, {}
+    try:
+        for name, file in PREDICTIONS.items():
+            if name == "dev" or name in run.record.data:
+                with quiet():
+                    pairs = read_pairs(run.output_dir / file, Reading(), remembered=reading)
+                # With no dev, that file has the training rows.
+                split = name if name in run.record.data else "train"
+                if len(pairs) != run.record.data[split].rows:
+                    raise PairtuneError(f"{pairs.source} has changed.")
+                found[split] = pairs
+    except PairtuneError as error:
+        raise PairtuneError(
+            f"The data of {run.output_dir} is not at hand, so its scores and its report could not "
+            "be brought up to date. Name that data with --data_dir, or evaluate a copy of best/."
+        ) from error
+    return Splits(found.get("train"), found.get("dev"), found.get("test"))

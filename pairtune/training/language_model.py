@@ -18,13 +18,13 @@ from torch.nn import functional
 
 from pairtune.config import Config
 from pairtune.data.pairs import Pairs, Splits
-from pairtune.data.tokens.cache import cache_folder
 from pairtune.models.devices import Hardware
 from pairtune.models.format import WEIGHTS
 from pairtune.models.lstm import LstmConfig, LstmModel
 from pairtune.models.weights import DamagedFile, read_weights, write_weights
-from pairtune.training.distill import read_unlabelled
+from pairtune.training.distillation import read_unlabelled
 from pairtune.training.distributed import World
+from pairtune.utils.cache import make_private, private_cache
 from pairtune.utils.console import Progress
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.files import writing
@@ -41,7 +41,7 @@ _HIDDEN_SHARE = 0.5
 
 
 def is_lstm(config: Config) -> bool:
-    """A folder of that name is a model like any other."""
+    """Whether --model asks for a new LSTM. A folder of that name is a model like any other."""
     return config.model == "lstm" and not Path("lstm", "config.json").exists()
 
 
@@ -85,6 +85,7 @@ def _texts(pairs: Pairs) -> dict[str, None]:
 
 
 def _tokenizer(texts: list[str]) -> Any:
+    """A tokenizer of whole words: the commonest of these texts."""
     words = tokenizers.Tokenizer(tokenizers.models.WordLevel(unk_token=_UNKNOWN))
     words.normalizer = tokenizers.normalizers.BertNormalizer(strip_accents=False)
     words.pre_tokenizer = tokenizers.pre_tokenizers.BertPreTokenizer()
@@ -107,6 +108,8 @@ def _tokenizer(texts: list[str]) -> Any:
 
 
 class _Corpus:
+    """The token ids that the language model learns from, and those that it is scored on."""
+
     def __init__(self, tokenizer: Any, train: list[str], dev: list[str]) -> None:
         def read(texts: list[str]) -> list[np.ndarray]:
             encode = tokenizer.backend_tokenizer.encode_batch_fast
@@ -133,6 +136,8 @@ class _Corpus:
 
 
 class _LanguageModel(torch.nn.Module):
+    """The LSTM under a layer that predicts the next word, tied to its embeddings."""
+
     def __init__(self, architecture: LstmConfig, corpus: _Corpus) -> None:
         super().__init__()
         self.lstm = LstmModel(architecture)
@@ -161,19 +166,22 @@ def _columns(stream: np.ndarray) -> np.ndarray:
 def _weights(
     architecture: LstmConfig, corpus: _Corpus, digest: str, device: torch.device
 ) -> dict[str, Tensor]:
-    """The same texts give the same start, whatever the seed, as a downloaded model would."""
-    cached = cache_folder().parent / "lstm" / f"{digest}.safetensors"
-    with torch.random.fork_rng([device] * (device.type == "cuda")):
+    """The language model's weights: learned now, or cached. They depend on the texts alone."""
+    name = f"{digest}.safetensors"
+    with torch.random.fork_rng([device] if device.type == "cuda" else []):
         torch.manual_seed(0)
         model = _LanguageModel(architecture, corpus).to(device)
         try:
-            model.load_state_dict(read_weights(cached)[0])
+            model.load_state_dict(read_weights(private_cache("lstm") / name)[0])
         except (OSError, DamagedFile):
             _learn(model, corpus)
-            with suppress(PairtuneError):
+            with suppress(OSError, PairtuneError):
+                cached = private_cache("lstm") / name
                 write_weights(cached, {key: t.cpu() for key, t in model.state_dict().items()}, {})
+                make_private(cached)
     found = f"Language model: {count(len(corpus.counts), 'word')}, from {corpus.tokens:,} tokens."
-    if (columns := _columns(corpus.dev)).shape[1] > 1:
+    columns = _columns(corpus.dev)
+    if columns.shape[1] > 1:
         with torch.no_grad():
             ours = torch.cat(list(model.eval().losses(columns, np.random.default_rng(0)))).mean()
         unigram = corpus.unigram_losses(columns[:, 1:]).mean()
@@ -183,6 +191,7 @@ def _weights(
 
 
 def _learn(model: _LanguageModel, corpus: _Corpus) -> None:
+    """Train the language model."""
     epochs = int(np.clip(round(_TOKENS_TO_READ / corpus.tokens), 1, _MOST_EPOCHS))
     optimizer = torch.optim.AdamW(model.train().parameters(), _RATE)
     random, total, done = np.random.default_rng(0), epochs * corpus.tokens, 0

@@ -15,13 +15,13 @@ from pairtune.utils.log import logger
 _FREE = {
     *(each.name for each in fields(Running)),
     *("data_dir", "output_dir", "resume", "overwrite", "save_steps", "rebuild_cache"),
-    *("tensorboard", "report_to"),
+    "report_to",
 }
 _PATHS = ("model", "teacher", "unlabelled")
 
 
 def given_settings(config: Config) -> dict[str, Any]:
-    """Those that shape the result, and are not at their defaults."""
+    """The settings that shape the result, and are not at their defaults."""
     usual = asdict(Config())
     return {k: v for k, v in asdict(config).items() if k not in _FREE and v != usual[k]}
 
@@ -48,11 +48,13 @@ def inherit(config: Config, record: Record) -> Config:
 
 
 def require_same_model(then: str, now: str, name: object) -> None:
+    """Refuse base weights whose digest has changed."""
     if then != now:
         raise _refusal([f"the weights of --model {name} have changed"], "weights")
 
 
 def describe_data(splits: Splits) -> dict[str, SplitFacts]:
+    """What the record keeps of each split."""
     return {
         name: SplitFacts(source=pairs.source, rows=len(pairs), digest=pairs.digest)
         for name, pairs in splits.items()
@@ -60,6 +62,7 @@ def describe_data(splits: Splits) -> dict[str, SplitFacts]:
 
 
 def require_same_data(splits: Splits, earlier: Record | None, world: World) -> None:
+    """Refuse data that differs between processes, or from that of the run being resumed."""
     now = describe_data(splits)
     if len(set(world.gather(tuple(split.digest for split in now.values())))) > 1:
         raise PairtuneError(

@@ -101,6 +101,7 @@ class Progress:
         self._next_line = self._started + _PLAIN_LINE_SECONDS
 
     def advance(self, count: int = 1) -> None:
+        """Count more work as done."""
         self._done += count
         if self._bar is not None:
             with suppress(OSError):

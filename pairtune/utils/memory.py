@@ -15,6 +15,7 @@ _MIB = 2**20
 
 
 def size(count: float | None) -> str:
+    """A number of bytes in words, such as "1.5 GiB"."""
     return "-" if count is None else humanize.naturalsize(count, binary=True)
 
 
@@ -35,6 +36,7 @@ class CardProbe:
         self._asking = threading.Thread()
 
     def ask(self) -> None:
+        """Start a new reading, unless the last is still under way."""
         if not self._asking.is_alive():
             self._asking = threading.Thread(target=self._ask, daemon=True)
             self._asking.start()

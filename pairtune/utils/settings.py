@@ -15,6 +15,7 @@ from typing import Annotated, Any, TypeVar, dataclass_transform
 import pydantic
 import tomli_w
 
+from pairtune.migrations import migrate_settings
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.files import expand, write_text
 
@@ -62,6 +63,7 @@ def _plain(value: Any) -> Any:
 
 
 def _explain(error: Mapping[str, Any], names: list[str]) -> str:
+    """One of pydantic's complaints, in terms of the flag."""
     if not error["loc"]:
         return error["msg"].removeprefix("Value error, ")
     name = str(error["loc"][0])
@@ -102,7 +104,8 @@ def with_file(base: Any, path: Path) -> Any:
     """`base`, a settings object, overridden by the file's settings."""
     try:
         values = tomllib.loads(expand(path).read_text(encoding="utf-8-sig"))
-        return replace(base, **{name.replace("-", "_"): value for name, value in values.items()})
+        values = {name.replace("-", "_"): value for name, value in values.items()}
+        return replace(base, **migrate_settings(values))
     except OSError as error:
         raise PairtuneError(f"Could not read --config {path}: {error.strerror}.") from error
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
@@ -115,6 +118,7 @@ def with_file(base: Any, path: Path) -> Any:
 
 
 def write_settings(path: Path, comment: str, values: Mapping[str, Any]) -> None:
+    """Write a TOML file that --config reads."""
     given = {
         name: str(value) if isinstance(value, Path) else value
         for name, value in values.items()

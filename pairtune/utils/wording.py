@@ -26,6 +26,7 @@ def excerpt(text: str, most: int = 100) -> str:
 
 
 def count(number: int, noun: str) -> str:
+    """A number with its noun, such as "1,200 rows"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 

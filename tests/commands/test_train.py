@@ -16,7 +16,7 @@ import pairtune
 from pairtune import PairtuneError
 from pairtune.config import Scoring
 from pairtune.training import engine
-from pairtune.training.job import Job
+from pairtune.training.trainer import Trainer
 
 PAIRS = [row[:2] for row in made_up_rows(7, seed=9)] + [("apple " * 300, "red " * 200)]
 
@@ -32,7 +32,7 @@ def stock_logits(run, pairs):
 def test_a_run_learns_and_leaves_the_promised_folder(trained_run):
     record = record_of(trained_run)
     assert record["test"]["accuracy"] > 2 / 3 and record["test"]["auc"] > 0.85
-    assert (record["format_version"], record["labels"]) == (1, ["no", "yes"])
+    assert (record["format_version"], record["labels"]) == (2, ["no", "yes"])
     assert record["engine"]["model"] == "packed"
     assert [epoch["epoch"] for epoch in record["epochs"]] == [1, 2, 3]
     first, _, last = record["epochs"]
@@ -108,7 +108,7 @@ def test_a_bi_encoder_gives_sentence_transformers_vectors_and_encodes_texts_once
 @pytest.mark.parametrize("family", ["roberta", "electra", "distilbert", "deberta-v3", *STOCK])
 def test_each_family_trains_and_saves_what_it_scored(family, train, tmp_path):
     run = train(tmp_path / "run", model=save_random_model(tmp_path / "model", family), epochs=2)
-    assert run["engine"]["model"] == ("stock" if family in STOCK else "packed")
+    assert run["engine"]["model"] == ("padded" if family in STOCK else "packed")
     rows = made_up_rows(24, seed=2)
     logits = stock_logits(run.output_dir, [row[:2] for row in rows])
     truth = torch.tensor([row[2] == "yes" for row in rows]).long()
@@ -118,8 +118,8 @@ def test_each_family_trains_and_saves_what_it_scored(family, train, tmp_path):
 
 def scripted_dev(monkeypatch, *scores):
     script = iter(scores)
-    real = Job.dev_scores
-    monkeypatch.setattr(Job, "dev_scores", lambda job: real(job) | next(script))
+    real = Trainer.score_dev
+    monkeypatch.setattr(Trainer, "score_dev", lambda trainer: real(trainer) | next(script))
 
 
 def test_ties_go_to_the_lower_loss_and_patience_stops_the_run(train, tmp_path, monkeypatch):
@@ -282,7 +282,7 @@ def test_training_again_keeps_nothing_alive(train, tmp_path, monkeypatch):
 def test_tensorboard_gets_the_curves(train, tmp_path):
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-    run = train(tmp_path, tensorboard=True)
+    run = train(tmp_path, report_to="tensorboard")
     events = EventAccumulator(str(tmp_path / "tensorboard")).Reload()
     logged = [event.value for event in events.Scalars("dev/loss")]
     assert logged == pytest.approx([epoch["dev"]["loss"] for epoch in run.epochs])

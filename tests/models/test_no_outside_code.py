@@ -36,3 +36,10 @@ def test_an_attention_kernel_that_a_config_names_is_not_used(tmp_path):
     names = dict.fromkeys(["attn_implementation", "_attn_implementation"], "./no-such-kernel")
     file.write_text(json.dumps(json.loads(file.read_text()) | names))
     assert Model(tmp_path).module.config._attn_implementation in ("eager", "sdpa")
+
+
+@pytest.mark.parametrize("family", ["mra", "rwkv", "yoso"])
+def test_a_family_that_fetches_its_own_kernel_is_refused(tmp_path, family):
+    transformers.AutoConfig.for_model(family).save_pretrained(tmp_path)
+    with pytest.raises(pairtune.PairtuneError, match="code from the Hub"):
+        pairtune.load(tmp_path)

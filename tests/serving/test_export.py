@@ -1,5 +1,6 @@
 import json
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -121,3 +122,10 @@ def test_a_failure_of_the_tracer_prints_no_graph(tmp_path, monkeypatch, capfd):
     with pytest.raises(PairtuneError, match="could not write this model as ONNX"):
         onnx_export.write_onnx(tmp_path, model.module, model.tokenizer)
     assert "graph(" not in "".join(capfd.readouterr())
+
+
+@pytest.mark.slow
+def test_an_lstm_exports(tmp_path):
+    run = Path(__file__).parents[1] / "format_1_later" / "recurrent"
+    pairtune.export(run, tmp_path, max_rows=8)
+    assert_same_answers(run, tmp_path)

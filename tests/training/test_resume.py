@@ -15,7 +15,6 @@ from pairtune import PairtuneError
 from pairtune.cli import main
 from pairtune.models import weights
 from pairtune.runs.folder import claim
-from pairtune.training import results
 
 
 def states(folder):
@@ -65,7 +64,7 @@ def test_a_kill_after_the_last_epoch_trains_no_more(train, unbroken, tmp_path, m
         raise Killed
 
     with monkeypatch.context() as patch, pytest.raises(Killed):
-        patch.setattr(results, "write_report", kill)
+        patch.setattr("pairtune.runs.run.write_report", kill)
         train(tmp_path)
     with before_step(1, pytest.fail):
         train(tmp_path, resume=True)
@@ -162,7 +161,7 @@ def test_a_run_resumes_on_another_engine(family, encoder, packed, train, tmp_pat
     with killed_at(8):
         train(tmp_path / "run")
     resumed = train(tmp_path / "run", resume=True, packed=packed)
-    assert resumed["engine"]["model"] == ("packed" if packed else "stock")
+    assert resumed["engine"]["model"] == ("packed" if packed else "padded")
     assert resumed.test["loss"] == pytest.approx(whole.test["loss"], rel=1e-2)
 
 
@@ -203,12 +202,12 @@ def test_a_disk_that_fills_keeps_what_was_saved(train, unbroken, tmp_path, monke
 def test_a_newer_format_is_refused(name, trained_run, train, tmp_path):
     folder = shutil.copytree(trained_run, tmp_path / "run")
     content = json.loads((folder / name).read_text())
-    content.get("pairtune", content)["format_version"] = 2
+    content.get("pairtune", content)["format_version"] = 99
     (folder / name).write_text(json.dumps(content))
-    with pytest.raises(PairtuneError, match="format version 2.*Upgrade"):
+    with pytest.raises(PairtuneError, match="format version 99.*Upgrade"):
         pairtune.load(folder)
     if name == "run.json":
-        with pytest.raises(PairtuneError, match="format version 2"):
+        with pytest.raises(PairtuneError, match="format version 99"):
             train(folder, resume=True)
 
 

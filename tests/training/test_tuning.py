@@ -18,8 +18,9 @@ from tiny import made_up_rows
 import pairtune
 from pairtune import Config
 from pairtune.runs.record import Start
-from pairtune.training import engine, recipe, search
-from pairtune.training.recipe import Recipe, make_plan, recipe_for
+from pairtune.training import engine
+from pairtune.training.auto import recipe, search
+from pairtune.training.auto.recipe import Recipe, make_plan, recipe_for
 
 
 @pytest.mark.parametrize(
@@ -127,10 +128,10 @@ def step_clock(monkeypatch):
 def test_search_starts_from_the_recipe_keeps_its_time_and_never_sees_test(
     train, tmp_path, step_clock, monkeypatch
 ):
-    scored, real = [], engine.Engine.predict
+    scored, real = [], engine.Engine.outputs
     monkeypatch.setattr(
         engine.Engine,
-        "predict",
+        "outputs",
         lambda engine, tokens, *rows: scored.append(tokens) or real(engine, tokens, *rows),
     )
     run = train(tmp_path, search=2, learning_rate=None, epochs=2)

@@ -23,7 +23,7 @@ _CHUNK_ROWS = 4096
 _CHUNK_CHARACTERS = 1 << 18
 # A tokenizer takes hundreds of bytes a character, so a longer text is read in growing pieces.
 _FIRST_PIECE, _LARGEST_PIECE = 1 << 13, 1 << 16
-_TEXTS_FOR_WORDS = 20_000
+_TEXTS_FOR_WORDS = 5_000
 """Below this many, setting up the word cache takes longer than it saves."""
 _CONTEXT = 256
 """Characters seen on each side of a piece, so that its tokens are those of the whole text."""
@@ -34,14 +34,19 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 @dataclass(frozen=True)
-class _Slot:
+class Slot:
     """One place in a sequence: a special token, or a text."""
 
     segment: int
-    special: int | None
+    special: int | None = None
+    """The special token's id."""
+    text: int | None = None
+    """0 for text_a, and 1 for text_b."""
 
 
 class Encoder:
+    """Gives the ids that a tokenizer would, but reads each distinct text once."""
+
     def __init__(self, tokenizer: Tokenizer) -> None:
         # Every call leaves its truncation and padding on a tokenizer, and the user's gets saved.
         self._tokenizer = copy.deepcopy(tokenizer)
@@ -78,13 +83,16 @@ class Encoder:
         return len(self.pair if texts == 2 else self.single) - texts
 
     def chunks(self, pairs: Pairs, limits: Limits) -> Iterator[Tokens]:
+        """The rows' tokens, a few thousand rows at a time."""
         words = iter(pairs.word_lists() if limits.per_word else ())
         for columns in text_chunks(pairs):
             if limits.per_word:
                 mine = list(islice(words, len(columns[0])))
                 yield self._encode([*columns[:-1], list(map(" ".join, mine))], limits, mine)
+            elif limits.symmetric:
+                yield self._unordered(columns, limits)
             else:
-                yield (self._unordered if limits.symmetric else self._encode)(columns, limits)
+                yield self._encode(columns, limits)
 
     def read(self, texts: list[str], enough: int) -> list[np.ndarray]:
         """Each text's ids. Of a long text, only `enough` or more, from the end that is kept."""
@@ -115,7 +123,8 @@ class Encoder:
             start, stop = done, min(done + size, len(text))
             if self._keeps_end:
                 start, stop = len(text) - stop, len(text) - start
-            yield (ids := self._piece(text, start, stop))
+            ids = self._piece(text, start, stop)
+            yield ids
             done, size, enough = done + size, min(2 * size, _LARGEST_PIECE), enough - len(ids)
 
     def _piece(self, text: str, start: int, stop: int) -> np.ndarray:
@@ -128,18 +137,21 @@ class Encoder:
         ends = np.array([left + max(end, 1) for _, end in encoding.offsets], np.int64)
         return np.array(encoding.ids, np.int32)[(start < ends) & (ends <= stop)]
 
-    def _layout(self, texts: int) -> list[_Slot]:
+    def _layout(self, texts: int) -> list[Slot]:
         """Where the tokenizer puts its special tokens and segment ids, learned by asking it."""
         tokenizer = self._tokenizer
         probe = tokenizer(*[["a"]] * texts, return_special_tokens_mask=True, verbose=False)
         ids, special = probe["input_ids"][0], probe["special_tokens_mask"][0]
         segments = probe["token_type_ids"][0] if "token_type_ids" in probe else [0] * len(ids)
         width = len(self._tokenize(["a"])[0])
-        slots, at = [], 0
+        slots, at, order = [], 0, iter(self._order_of_texts(texts))
         for is_special, run in groupby(special):
             end = at + len(list(run))
             for place in range(at, end, 1 if is_special else width):
-                slots.append(_Slot(segments[place], ids[place] if is_special else None))
+                if is_special:
+                    slots.append(Slot(segments[place], special=ids[place]))
+                else:
+                    slots.append(Slot(segments[place], text=next(order, None)))
             at = end
         if sum(slot.special is None for slot in slots) != texts:
             raise PairtuneError(
@@ -148,8 +160,16 @@ class Encoder:
             )
         return slots
 
+    def _order_of_texts(self, texts: int) -> list[int]:
+        """Which text comes first. A template may put the second one there."""
+        if self._backend is not None and texts == 2:
+            owners = self._backend.encode("a", "a").sequence_ids
+            if next((owner for owner in owners if owner is not None), 0) == 1:
+                return [1, 0]
+        return list(range(texts))
+
     def _unordered(self, columns: list[list[str]], limits: Limits) -> Tokens:
-        """The texts are sorted first, so that swapping them changes not even the rounding."""
+        """Each row in both orders. Sorting its texts first makes even the rounding ignore order."""
         rows = [sorted(row) for row in zip(*columns, strict=True)]
         if not limits.apart:
             rows = [order for row in rows for order in (row, row[::-1])]
@@ -159,6 +179,7 @@ class Encoder:
     def _encode(
         self, columns: list[list[str]], limits: Limits, words: list[list[str]] | None = None
     ) -> Tokens:
+        """One chunk of rows: tokenize each text, cut it to fit, and set it among special tokens."""
         # One token more than can be used shows that a text is cut.
         runs = self.read([text for column in columns for text in column], limits.max_length + 1)
         full = np.array(list(map(len, runs)), np.int64).reshape(len(columns), -1)
@@ -174,13 +195,15 @@ class Encoder:
         rows, is_text = len(columns[0]), np.array([slot.special is None for slot in slots])
         froms = np.tile(full.sum() + np.arange(len(slots)), (rows, 1))
         sizes = np.ones_like(froms)
-        froms[:, is_text], sizes[:, is_text] = starts.T, kept.T
+        order = [slot.text for slot in slots if slot.text is not None] if together else slice(None)
+        froms[:, is_text], sizes[:, is_text] = starts[order].T, kept[order].T
         ids = source[spans(froms.ravel(), sizes.ravel())]
         segments = np.tile(np.array([slot.segment for slot in slots], np.uint8), rows)
 
         per_row, firsts = 1 if together else len(columns), None
         if words is not None:
-            before = sizes[:, : np.flatnonzero(is_text)[-1]].sum(axis=1)
+            tagged = next(at for at, slot in enumerate(slots) if slot.text == len(columns) - 1)
+            before = sizes[:, :tagged].sum(axis=1)
             firsts = self._first_pieces(words, columns[-1], before, kept[-1])
         return Tokens(
             ids,

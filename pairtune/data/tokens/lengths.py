@@ -32,6 +32,7 @@ def choose_limits(
     apart: bool = False,
     per_word: bool = False,
 ) -> Limits:
+    """The limits that the flags give, checked; or else a length that nearly all rows fit in."""
     if pairs.text_b is None and max_length_b is not None:
         raise PairtuneError(
             f"--max_length_b limits the second text, but {pairs.source} is read as single texts."

@@ -26,11 +26,14 @@ class Limits:
     """Also find where each word of the last text starts."""
 
     def per_row(self, paired: bool) -> int:
+        """How many sequences a row becomes."""
         return 2 if paired and (self.apart or self.symmetric) else 1
 
 
 @dataclass(frozen=True, eq=False)
 class Tokens:
+    """The sequences of a split's rows."""
+
     ids: np.ndarray
     """(tokens,) int32."""
     segments: np.ndarray
@@ -56,6 +59,7 @@ class Tokens:
 
     @cached_property
     def longest(self) -> int:
+        """The tokens in the longest sequence."""
         return int(self.lengths.max())
 
     def on_tokens(self, values: np.ndarray, fill: float) -> np.ndarray:

@@ -27,6 +27,8 @@ _BLOCK = 1 << 20
 
 @dataclass(frozen=True)
 class TokenView:
+    """Each split's lengths, cut rows and unknown tokens, with a few rows as examples."""
+
     model: str
     max_length: int
     splits: dict[str, dict[str, Any]]
@@ -34,9 +36,11 @@ class TokenView:
     warnings: list[str]
 
     def to_dict(self) -> dict[str, Any]:
+        """For `check --json`."""
         return asdict(self)
 
     def lines(self) -> list[str]:
+        """For the terminal."""
         rows: list[list[object]] = [["", "mean length", "longest", "rows cut", "unknown tokens"]]
         for name, split in self.splits.items():
             cut = f"{split['cut']:,} ({share(split['cut'], split['rows'])})"
@@ -53,7 +57,7 @@ class TokenView:
 
 
 def view_tokens(splits: dict[str, Pairs], model: str, folder: str, **lengths: Any) -> TokenView:
-    """`model` is the name that the user gave, and `folder` is where it leads."""
+    """Tokenize the splits. `model` is the name that the user gave, and `folder` where it leads."""
     config, tokenizer = load_config(folder), load_tokenizer(folder)
     require_fit(config, tokenizer, model)
     limits = choose_limits(
@@ -85,6 +89,7 @@ def view_tokens(splits: dict[str, Pairs], model: str, folder: str, **lengths: An
 def _examples(
     name: str, pairs: Pairs, tokens: Tokens, tokenizer: Tokenizer
 ) -> list[dict[str, Any]]:
+    """The first rows, the longest, and the first with an unknown token."""
     rows = {row: f"{tokens.lengths[row, 0]} tokens" for row in range(len(pairs))[:_FIRST_ROWS]}
     if len(pairs):
         longest = int(tokens.lengths.argmax())

@@ -1,5 +1,6 @@
 """Choosing the learning rate, the layer decay and the epochs where the user has not."""
 
+import math
 from dataclasses import asdict
 from typing import Any, NamedTuple
 
@@ -7,6 +8,7 @@ from pairtune.config import Config, Plan
 from pairtune.models import lstm
 from pairtune.models.spec import Spec
 from pairtune.runs.record import Start
+from pairtune.tasks.checks import choose_metric
 from pairtune.utils.log import logger
 from pairtune.utils.settings import narrow
 
@@ -17,13 +19,16 @@ _ROWS_FOR_LSTM = 60_000
 
 
 class Recipe(NamedTuple):
+    """The settings that suit a family of models."""
+
     rate: float
     layer_decay: float
     reason: str
+    """The family, in words that follow "Recipe for"."""
 
 
 def recipe_for(model: Any, keeps_head: bool) -> Recipe:
-    """`model` is a transformers config. docs/accuracy.md says which recipes were measured."""
+    """The recipe for a transformers config. docs/accuracy.md says which ones were measured."""
     family, layers = model.model_type, getattr(model, "num_hidden_layers", 12)
     width = getattr(model, "hidden_size", 768)
     if family == lstm.FAMILY:
@@ -46,12 +51,15 @@ def recipe_for(model: Any, keeps_head: bool) -> Recipe:
 
 
 def epochs_for(config: Config, rows: int, has_head: bool, own_head: bool) -> int:
-    """`has_head` is for a fitted or a trained head, and `own_head` for a trained one."""
-    steps = -(-rows // (config.batch_size * config.gradient_accumulation))
+    """How many epochs suit this many rows.
+
+    `has_head` is for a fitted or a trained head, and `own_head` for a trained one.
+    """
+    steps = math.ceil(rows / (config.batch_size * config.gradient_accumulation))
     if config.preset != "auto" or not has_head:
-        return min(_MOST_EPOCHS, max(_EPOCHS, -(-_FEWEST_STEPS // steps)))
-    epochs = min(_MOST_EPOCHS_WITH_HEAD, max(_EPOCHS, -(-_FEWEST_STEPS_WITH_HEAD // steps)))
-    return min(epochs, -(-_ENOUGH_STEPS_WITH_OWN_HEAD // steps)) if own_head else epochs
+        return min(_MOST_EPOCHS, max(_EPOCHS, math.ceil(_FEWEST_STEPS / steps)))
+    epochs = min(_MOST_EPOCHS_WITH_HEAD, max(_EPOCHS, math.ceil(_FEWEST_STEPS_WITH_HEAD / steps)))
+    return min(epochs, math.ceil(_ENOUGH_STEPS_WITH_OWN_HEAD / steps)) if own_head else epochs
 
 
 def make_plan(
@@ -63,6 +71,7 @@ def make_plan(
     keeps_head: bool,
     rows: int,
 ) -> Plan:
+    """The config with every open setting filled in. `architecture` is the model's own config."""
     rate, decay, epochs = config.learning_rate, config.layer_decay, config.epochs
     if rate is None:
         recipe = recipe_for(architecture, keeps_head)
@@ -81,7 +90,7 @@ def make_plan(
     chosen = {
         "model": model,
         "task": spec.task,
-        "metric": spec.as_task.choose_metric(config.metric),
+        "metric": choose_metric(spec.as_task, config.metric),
         "max_length": spec.max_length,
         "learning_rate": rate,
         "layer_decay": decay or 1.0,

@@ -15,12 +15,13 @@ from pairtune.data.read.settings import Reading, Role
 from pairtune.data.repeats import pair_keys
 from pairtune.inference.predictor import Predictor
 from pairtune.runs.checkpoint import Checkpoint
-from pairtune.runs.folder import LESSON
-from pairtune.runs.record import Teacher
+from pairtune.runs.layout import TEACHER_OUTPUTS
+from pairtune.runs.record import Record, Teacher
 from pairtune.tasks.base import Task
+from pairtune.tasks.checks import require_row_labels
+from pairtune.tasks.outputs import as_soft_targets, soft_targets
 from pairtune.training.distributed import World
 from pairtune.utils.errors import PairtuneError
-from pairtune.utils.files import replacing
 from pairtune.utils.log import logger
 from pairtune.utils.settings import narrow
 from pairtune.utils.wording import count
@@ -30,70 +31,87 @@ _LABEL_SHARE = 0.5
 
 
 @dataclass(frozen=True, eq=False)
-class Lesson:
+class Distillation:
+    """The rows that a student learns from, with a teacher's outputs as their targets."""
+
     pairs: Pairs
     """The labelled training rows, and then the unlabelled ones."""
     targets: np.ndarray
     teacher: Teacher
+    held_out_outputs: dict[str, np.ndarray]
+    """The teacher's, for the labelled rows of dev and test."""
 
-    def write(self, folder: Path) -> None:
-        """So that a resumed run need not ask the teacher again."""
-        with replacing(folder / LESSON) as partial, partial.open("wb") as file:
-            np.savez(file, targets=self.targets)
+    @staticmethod
+    def of(
+        config: Config,
+        task: Task,
+        splits: Splits,
+        world: World,
+        earlier: Record | None,
+        folder: Path,
+    ) -> "Distillation":
+        """Ask the teacher, unless the run that is being resumed has kept its answers."""
+        require_row_labels(task, "--teacher")
+        assert splits.train
+        pairs = _with_unlabelled(config, task, splits, splits.train.labelled())
+        if earlier and earlier.teacher:
+            if earlier.teacher.digest != pairs.text_digest:
+                raise PairtuneError(
+                    f"Cannot resume with other data: {config.unlabelled} has changed. Go back to "
+                    "the earlier file, or start over with --overwrite in place of --resume."
+                )
+            if stored := world.lead(lambda: _stored(folder)):
+                return Distillation(pairs, stored.pop("targets"), earlier.teacher, stored)
+        return _ask_teacher(config, task, splits, pairs, world)
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        """What a run keeps, so that resuming it need not ask the teacher again."""
+        return {"targets": self.targets, **self.held_out_outputs}
 
 
-def teach(
-    config: Config, task: Task, splits: Splits, world: World, earlier: Teacher | None, folder: Path
-) -> Lesson:
+def _ask_teacher(
+    config: Config, task: Task, splits: Splits, pairs: Pairs, world: World
+) -> Distillation:
+    """Have the teacher score the training pairs, and dev and test for comparison."""
     assert splits.train and config.teacher
     train = splits.train.labelled()
-    pairs = _with_unlabelled(config, task, splits, train)
-    if earlier and earlier.digest != pairs.text_digest:
-        raise PairtuneError(
-            f"Cannot resume with other data: {config.unlabelled} has changed. Go back to the "
-            "earlier file, or start over with --overwrite in place of --resume."
-        )
-    if earlier and (targets := world.lead(lambda: _stored(folder))) is not None:
-        return Lesson(pairs, targets, earlier)
-
     running = asdict(narrow(Running, asdict(config)))
-    predictor = Checkpoint.find(config.teacher).predictor(
-        Scoring(**running, single_text=train.text_b is None)
-    )
+    options = Scoring(**running, single_text=train.text_b is None)
+    predictor = Checkpoint.find(config.teacher).predictor(options)
     _require_fit(predictor, task, train)
+    predictor = predictor.for_task(task)
 
     def ask(rows: Pairs) -> np.ndarray:
         mine = rows.take(world.share(np.arange(len(rows))))
-        return world.join_shares(predictor.for_task(task).outputs(mine, check=False))
+        return world.join_shares(predictor.outputs(mine, check=False))
 
     logger.info(f"The teacher, {config.teacher}, scores {count(len(pairs), 'row')}.")
-    targets = task.soft_targets(ask(pairs), predictor.spec.temperature)
+    targets = soft_targets(task, ask(pairs), predictor.spec.temperature)
     if not np.isfinite(targets).all():
         raise PairtuneError(f"The outputs of --teacher {config.teacher} are not all finite.")
     labelled = targets[: len(train)]
-    labelled += _LABEL_SHARE * (task.softened(task.targets(train)) - labelled)
+    labelled += _LABEL_SHARE * (as_soft_targets(task, task.targets(train)) - labelled)
 
-    held = {name: rows for name, each in splits.items()[1:] if (rows := each.labelled())}
+    held_out = {name: each.labelled() for name, each in splits.items()[1:] if any(each.labels)}
     started = time.perf_counter()
-    outputs = {name: ask(rows) for name, rows in held.items()}
+    outputs = {name: ask(rows) for name, rows in held_out.items()}
     teacher = Teacher(
         unlabelled_rows=len(pairs) - len(train),
         digest=pairs.text_digest,
-        pairs_per_second=sum(map(len, held.values())) / (time.perf_counter() - started),
-        scores={name: task.metrics(outputs[name], rows) for name, rows in held.items()},
+        pairs_per_second=sum(map(len, held_out.values())) / (time.perf_counter() - started),
+        scores={name: task.metrics(outputs[name], rows) for name, rows in held_out.items()},
     )
-    return Lesson(pairs, targets, teacher)
+    return Distillation(pairs, targets, teacher, outputs)
 
 
 def _require_fit(predictor: Predictor, task: Task, train: Pairs) -> None:
-    """A teacher of another task, or of other columns, would teach nonsense without a sign."""
+    """Refuse a teacher of another task or of other columns, which would teach nonsense."""
     teacher, theirs, ours = f"--teacher {predictor.name}", predictor.spec.reading, train.reading
     if predictor.task.kind.scale != task.kind.scale:
         raise PairtuneError(
             f"{teacher} is a {predictor.task.name} model, and cannot teach {task.name}. Train the "
             "teacher on this data first."
         )
-    predictor.for_task(task)
     if (
         task.kind.by_query
         and predictor.task.kind.by_query
@@ -119,13 +137,14 @@ def _names(role: Role | None) -> list[str]:
 
 
 def read_unlabelled(config: Config, train: Pairs) -> Pairs:
+    """The pairs of --unlabelled, read with the columns of train."""
     flags = ("encoding", "separator", "quotes", "header", "table_a", "table_b")
     reading = Reading(label_column="none", **{flag: getattr(config, flag) for flag in flags})
     return read_pairs(config.unlabelled, reading, remembered=train.reading)
 
 
 def _with_unlabelled(config: Config, task: Task, splits: Splits, train: Pairs) -> Pairs:
-    """Train's rows that lack a label count as unlabelled too."""
+    """Train's labelled rows, then all unlabelled ones that are new and are not held out."""
     assert splits.train
     parts = [train, splits.train]
     if config.unlabelled is not None:
@@ -154,7 +173,11 @@ def _groups(pairs: Pairs, task: Task) -> Sequence[str | None]:
     return pairs.group_ids or (pairs.text_a if task.kind.by_query else [None] * len(pairs))
 
 
-def _stored(folder: Path) -> np.ndarray | None:
-    with suppress(Exception), np.load(folder / LESSON) as stored:  # The zip has a checksum.
-        return stored["targets"]
+def _stored(folder: Path) -> dict[str, np.ndarray] | None:
+    """What `arrays` gave, if the run's copy is there and whole."""
+    with (
+        suppress(Exception),
+        np.load(folder / TEACHER_OUTPUTS) as stored,
+    ):  # The zip has a checksum.
+        return dict(stored)
     return None

@@ -3,8 +3,8 @@ import torch
 from safetensors.torch import load_file
 
 from pairtune.models import weights
-from pairtune.runs import checkpointer as checkpoints
-from pairtune.runs.checkpointer import Store, whole_states
+from pairtune.runs import writer
+from pairtune.runs.writer import BackgroundWriter, whole_states
 
 FACTS = {"history": {"step": 3, "epochs": []}, "note": "é"}
 
@@ -22,9 +22,9 @@ def test_a_state_is_saved_as_it_was_and_copied_only_if_there_is_room(
         written.append(tensors)
         weights.write_weights(path, tensors, facts)
 
-    monkeypatch.setattr(checkpoints, "write_weights", write)
-    monkeypatch.setattr(checkpoints, "ram", lambda: (0, free))
-    with monkeypatch.context() as patch, Store(tmp_path, print) as store:
+    monkeypatch.setattr(writer, "write_weights", write)
+    monkeypatch.setattr(writer, "ram", lambda: (0, free))
+    with monkeypatch.context() as patch, BackgroundWriter(tmp_path, None) as store:
         patch.setattr(torch.Tensor, "is_cpu", not gpu)
         patch.setattr(weights, "_PIECE", 256)
         store.save_state(state, FACTS)

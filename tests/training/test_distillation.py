@@ -6,7 +6,7 @@ from tiny import made_up_rows, write_data
 import pairtune
 from pairtune import PairtuneError
 from pairtune.inference.predictor import Predictor
-from pairtune.training import run as running
+from pairtune.training.distillation import Distillation
 
 
 def pool(path, rows, task="classification", *extra):
@@ -56,8 +56,8 @@ def test_a_student_learns_from_rows_that_have_no_label(
 def test_dev_and_test_never_enter_training(train, trained_run, data, tmp_path, monkeypatch, capsys):
     dev, test = (pd.read_csv(data / f"{split}.csv") for split in ("dev", "test"))
     swapped = test.assign(text_a=test.text_b.str.upper(), text_b=test.text_a)
-    lessons, real = [], running.teach
-    monkeypatch.setattr(running, "teach", lambda *a: lessons.append(real(*a)) or lessons[0])
+    lessons, real = [], Distillation.of
+    monkeypatch.setattr(Distillation, "of", lambda *a: lessons.append(real(*a)) or lessons[0])
     unlabelled = pool(tmp_path / "pool.csv", 30, "classification", dev, swapped)
     run = train(tmp_path / "run", teacher=trained_run, unlabelled=unlabelled, epochs=1)
     assert run["teacher"]["unlabelled_rows"] == 30 and run["steps"] == -(-(96 + 30) // 16)

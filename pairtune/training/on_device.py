@@ -16,7 +16,7 @@ T = TypeVar("T")
 
 
 def on_device(work: Callable[..., T], config: Config, data: Any) -> T:
-    """`work(config, data, hardware, world)`."""
+    """Choose the device, join other processes, and call `work(config, data, hardware, world)`."""
     hardware = choose_hardware(config)
     try:
         with join_world(hardware) as world:
@@ -31,7 +31,7 @@ def on_device(work: Callable[..., T], config: Config, data: Any) -> T:
 
 
 def _let_go(error: BaseException | None, keep_lines: bool) -> None:
-    """A notebook keeps its last traceback, whose frames would keep the engine and its graphs."""
+    """Clear the error's frames. A notebook keeps them, and they would keep the engine's memory."""
     while error is not None:
         traceback.clear_frames(error.__traceback__)
         if not keep_lines:  # A cleared frame still holds its function's closure.

@@ -10,7 +10,7 @@ from runs import before_step, killed_at, record_of
 import pairtune
 from pairtune import PairtuneError
 from pairtune.cli import main
-from pairtune.runs import checkpointer as checkpoints
+from pairtune.models import weights
 
 KEPT = Path(__file__).parents[1] / "format_1"
 MINE = [
@@ -36,7 +36,12 @@ def test_overwrite_leaves_the_users_files_and_none_of_the_old_runs(earlier, trai
     if earlier in ("released", "stopped"):
         shutil.copytree(KEPT / {"released": "bi", "stopped": "stopped"}[earlier], folder)
     else:
-        train(folder, epochs=1, seeds=1 + (earlier == "seeds"), tensorboard=earlier == "plain")
+        train(
+            folder,
+            epochs=1,
+            seeds=1 + (earlier == "seeds"),
+            report_to="tensorboard" if earlier == "plain" else None,
+        )
     for name in MINE:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text("mine")
@@ -76,7 +81,7 @@ def test_a_failure_after_overwriting_says_that_the_old_run_is_gone(
         raise PairtuneError(f"Could not write: {errno.ENOSPC}")
 
     train(tmp_path, epochs=1)
-    monkeypatch.setattr(checkpoints, "write_weights", no_space)
+    monkeypatch.setattr(weights, "write_weights", no_space)
     with pytest.raises(PairtuneError, match="Could not write"):
         train(tmp_path, epochs=1, overwrite=True)
     assert "--overwrite has removed the run" in capsys.readouterr().err

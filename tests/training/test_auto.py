@@ -16,8 +16,8 @@ import pairtune
 from pairtune import Config
 from pairtune.models.devices import Hardware
 from pairtune.tasks import Classification, Ranking
-from pairtune.training import recipe, start
-from pairtune.training.frozen import is_clearly_better
+from pairtune.training.auto import base_model, recipe
+from pairtune.training.auto.base_model import is_clearly_better
 
 ENGLISH = "Where can I see the status of the order that I placed last week?"
 CHINESE = "我在哪里可以查看订单的状态"
@@ -28,13 +28,13 @@ CLASSES, RANKS = Classification(("no", "yes")), Ranking(("0", "1"))
 @pytest.fixture
 def choose(monkeypatch):
     monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
-    monkeypatch.setattr(start, "is_clearly_better", lambda *_: False)
-    monkeypatch.setattr(start, "get_hf_file_metadata", lambda *_, **__: None)
+    monkeypatch.setattr(base_model, "is_clearly_better", lambda *_: False)
+    monkeypatch.setattr(base_model, "get_hf_file_metadata", lambda *_, **__: None)
 
     def choose(text=ENGLISH, rows=4000, device="cpu", task=CLASSES, single=False, **settings):
         pairs = make_pairs([text] * rows, None if single else [text] * rows)
         hardware = Hardware(torch.device(device), settings.pop("precision", "fp32"))
-        name = start.choose_model(Config(**settings), task, {"train": pairs}, hardware)
+        name = base_model.choose_model(Config(**settings), task, {"train": pairs}, hardware)
         return name.partition("/")[2]
 
     return choose
@@ -52,14 +52,14 @@ def choose(monkeypatch):
         ({"single": True}, "all-MiniLM-L6-v2"),
         ({"single": True, "device": "cuda"}, "bert-base-uncased"),
         ({"teacher": "run"}, "all-MiniLM-L6-v2"),
-        ({"preset": None}, "nli-deberta-v3-xsmall"),
         ({"preset": "base"}, "bert-base-uncased"),
         ({"preset": "fast", "device": "cuda"}, "all-MiniLM-L6-v2"),
         ({"preset": "best"}, "nli-deberta-v3-base"),
-        ({"text": CHINESE}, "bert-base-chinese"),
+        ({"text": CHINESE}, "mDeBERTa-v3-base-mnli-xnli"),
+        ({"text": CHINESE, "preset": "base"}, "bert-base-chinese"),
         ({"text": CHINESE, "rows": 60}, "mDeBERTa-v3-base-mnli-xnli"),
         ({"text": GERMAN}, "mDeBERTa-v3-base-mnli-xnli"),
-        ({"text": GERMAN, "device": "cuda", "precision": "fp16"}, "bert-base-multilingual-cased"),
+        ({"text": GERMAN, "device": "cuda", "precision": "fp16"}, "mDeBERTa-v3-base-mnli-xnli"),
         ({"text": GERMAN, "task": RANKS}, "mmarco-mMiniLMv2-L12-H384-v1"),
         ({"text": GERMAN, "preset": "fast"}, "paraphrase-multilingual-MiniLM-L12-v2"),
     ],
@@ -87,13 +87,13 @@ def test_offline_the_best_downloaded_start_is_taken(downloaded, model, choose, m
     def cached(name, file):
         return file if name.partition("/")[2] in downloaded else None
 
-    monkeypatch.setattr(start, "get_hf_file_metadata", no_network)
-    monkeypatch.setattr(start, "try_to_load_from_cache", cached)
+    monkeypatch.setattr(base_model, "get_hf_file_metadata", no_network)
+    monkeypatch.setattr(base_model, "try_to_load_from_cache", cached)
     assert choose() == model
 
 
 def test_a_rival_is_taken_if_it_is_clearly_better_frozen(choose, monkeypatch):
-    monkeypatch.setattr(start, "is_clearly_better", lambda *_: True)
+    monkeypatch.setattr(base_model, "is_clearly_better", lambda *_: True)
     assert choose() == "ms-marco-MiniLM-L6-v2"
     assert choose(task=RANKS) == choose(rows=60) == "nli-deberta-v3-xsmall"
 
@@ -118,10 +118,11 @@ def test_the_frozen_trial_prefers_the_model_that_knows_the_rows(trained_run, tmp
         ("google-bert/bert-base-chinese", CHINESE, False),
         ("google-bert/bert-base-multilingual-cased", GERMAN, False),
         ("FacebookAI/xlm-roberta-base", GERMAN, False),
+        ("MoritzLaurer/mDeBERTa-v3-base-mnli-xnli", CHINESE, False),
     ],
 )
 def test_an_english_model_on_other_text_gets_a_warning(model, text, warned, capsys):
-    start.warn_of_language(model, tokenizer_of(model), make_pairs([text] * 9, [text] * 9))
+    base_model.warn_of_language(model, tokenizer_of(model), make_pairs([text] * 9, [text] * 9))
     assert ("is an English model" in capsys.readouterr().err) == warned
 
 
@@ -137,7 +138,9 @@ def auto(train, pair_model):
 
 
 def test_a_run_resumes_with_the_start_that_it_began_with(auto, pair_model, tmp_path, monkeypatch):
-    monkeypatch.setattr("pairtune.training.job.choose_model", lambda c, *_: c.model or pair_model)
+    monkeypatch.setattr(
+        "pairtune.training.prepare.choose_model", lambda c, *_: c.model or pair_model
+    )
     whole = auto(tmp_path / "whole", model=None, epochs=3)
     with killed_at(8):
         auto(tmp_path / "run", model=None, epochs=3)

@@ -1,0 +1,58 @@
+"""What a run's models gave on dev and test. Its scores and reports all follow from these."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pairtune.runs.layout import OUTPUTS
+from pairtune.utils.files import replacing
+from pairtune.utils.ragged import Ragged
+
+OUT_OF_FOLD = "cross_validation"
+"""In place of a split's name: train's labelled rows, each scored by a model that did not see it."""
+SWAPPED, SWAPPED_ROWS = "swapped", 1000
+"""In place of a split's name: up to this many rows of dev, with their two texts swapped."""
+_MODEL, _SIZES = "model", "/sizes"
+
+BySplit = dict[str, Any]
+"""split -> (rows, outputs); `Ragged` where each word has outputs."""
+
+
+@dataclass(frozen=True, eq=False)
+class Outputs:
+    """Last-layer outputs on the user's scale, before any calibration or threshold."""
+
+    model: BySplit
+    """Of the best epoch, for all rows, with a label or not."""
+    rivals: dict[str, BySplit] = field(default_factory=dict)
+    """Of the base model and of a teacher, for the labelled rows that baselines are scored on."""
+
+    def write(self, folder: Path) -> None:
+        """Store them in a run's folder."""
+        arrays: dict[str, Any] = {}
+        for source, by_split in ({_MODEL: self.model} | self.rivals).items():
+            for split, outputs in by_split.items():
+                arrays[f"{source}/{split}"] = np.asarray(outputs)
+                if isinstance(outputs, Ragged):
+                    arrays[f"{source}/{split}{_SIZES}"] = outputs.sizes
+        with replacing(folder / OUTPUTS) as partial, partial.open("wb") as file:
+            np.savez(file, **arrays)
+
+    @staticmethod
+    def read(folder: Path) -> "Outputs | None":
+        """What `write` stored, if it is there and whole."""
+        try:
+            with np.load(folder / OUTPUTS) as stored:
+                arrays = dict(stored)
+        except Exception:  # numpy and zipfile have no one error for a damaged file.
+            return None
+        sources: dict[str, BySplit] = {}
+        for key, values in arrays.items():
+            if not key.endswith(_SIZES):
+                source, split = key.split("/")
+                sizes = arrays.get(key + _SIZES)
+                outputs = values if sizes is None else Ragged(values, sizes)
+                sources.setdefault(source, {})[split] = outputs
+        return Outputs(sources.pop(_MODEL), sources)

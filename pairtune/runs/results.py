@@ -1,0 +1,233 @@
+"""What follows from a run's outputs and a threshold: its scores and its predictions."""
+
+import operator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pairtune.config import Goal
+from pairtune.data.pairs import Pairs, Splits
+from pairtune.data.read.reader import Chunk, source_rows
+from pairtune.evaluation.assess import Assessment, assess
+from pairtune.evaluation.deciding import decide
+from pairtune.evaluation.standing import TEACHER
+from pairtune.evaluation.summary import span
+from pairtune.inference.predictions import Predictions, predictions
+from pairtune.runs.layout import PREDICTIONS
+from pairtune.runs.outputs import OUT_OF_FOLD, SWAPPED, SWAPPED_ROWS, Outputs
+from pairtune.runs.record import Ensemble, Record, Seed, Swapped
+from pairtune.tasks import restore_task
+from pairtune.tasks.base import UNCALIBRATED, Task
+from pairtune.tasks.decisions import Decision, overruled
+from pairtune.tasks.metrics import Scores, figure
+from pairtune.tasks.outputs import average_outputs
+from pairtune.tasks.sampling import sample_rows
+from pairtune.utils.ragged import like
+from pairtune.utils.wording import count
+
+_ROWS_TO_TRUST = 100
+"""A score on fewer rows than this is never shown without its interval."""
+
+
+@dataclass(frozen=True, eq=False)
+class Results:
+    """One model's outputs beside the rows that they are for. Nothing here writes a file."""
+
+    record: Record
+    splits: Splits
+    outputs: Outputs
+
+    @cached_property
+    def task(self) -> Task:
+        """The run's task."""
+        return restore_task(self.record.task, self.record.labels, self.record.positive_label)
+
+    @cached_property
+    def labelled_outputs(self) -> dict[str, np.ndarray]:
+        """The outputs for the rows of dev and test that have a label."""
+        found = {}
+        for name, pairs in self._held_out.items():
+            rows = np.flatnonzero([label is not None for label in pairs.labels])
+            if len(rows):
+                found[name] = self.outputs.model[name][rows]
+        return found
+
+    def decide(self, goal: Goal) -> Decision | None:
+        """The threshold for this goal, chosen on dev, or else on the out-of-fold outputs."""
+        if self.splits.dev:
+            return decide(goal, self.task, self.labelled_outputs["dev"], self.splits.dev.labelled())
+        outputs = self.outputs.model[OUT_OF_FOLD]
+        return decide(goal, self.task, outputs, self._train, cross_validated=True)
+
+    def assess(self, decision: Decision | None) -> Assessment:
+        """The scores under this threshold, with their intervals, beside the baselines."""
+        record, outputs = self.record, dict(self.labelled_outputs)
+        if OUT_OF_FOLD in self.outputs.model:
+            outputs[OUT_OF_FOLD if self.splits.dev else "dev"] = self.outputs.model[OUT_OF_FOLD]
+        # Where a rival's outputs were not kept, its scores may have been.
+        rivals: dict[str, Any] = {TEACHER: record.teacher.scores} if record.teacher else {}
+        return assess(
+            self.task,
+            self.splits,
+            outputs,
+            record.metric,
+            decision=decision,
+            # They cost seconds, and one seed's folder would only repeat those of its run.
+            word_baseline=self.splits.train is not None and not record.is_one_seed_of_several,
+            rivals=rivals | self.outputs.rivals,
+        )
+
+    def scored_record(self, assessment: Assessment) -> Record:
+        """The record with these scores, in place of any that it had."""
+        record, scores = self.record, assessment.scores
+        if OUT_OF_FOLD in self.outputs.model:
+            estimate = scores.get(OUT_OF_FOLD, scores["dev"])
+            record = record.but(
+                start=record.start.model_copy(update={"cross_validation": estimate})
+            )
+        return record.but(
+            dev=scores["dev"],
+            test=scores.get("test"),
+            baselines=assessment.baselines,
+            calibration=assessment.calibration,
+            decision=assessment.decision,
+            swapped=self._count_flips(assessment.decision),
+            warnings=list(dict.fromkeys([*record.training_warnings, *assessment.warnings])),
+        )
+
+    def predictions(self, decision: Decision | None) -> Iterator[tuple[str, Predictions]]:
+        """For dev and test, the user's rows with the model's answers beside them."""
+        answered = {
+            name: (pairs, self.outputs.model[name]) for name, pairs in self._held_out.items()
+        }
+        if not self.splits.dev:
+            answered["dev"] = self._train, self.outputs.model[OUT_OF_FOLD]
+        applied = overruled(UNCALIBRATED, decision, None)
+        for name, (pairs, outputs) in answered.items():
+            yield name, predictions(self._beside_rows(pairs, outputs), self.task, applied)
+
+    def as_seed(self) -> Seed:
+        """This run's entry in the list of seeds. It must have been published."""
+        record = self.record
+        assert record.dev and record.best_epoch and self.splits.dev
+        answers = set(map(str, self.task.predictions(self.labelled_outputs["dev"])))
+        labels = set(self.splits.dev.labelled().labels)
+        return Seed(
+            seed=record.config.seed,
+            dev=record.dev,
+            test=record.test,
+            best_epoch=record.best_epoch,
+            collapsed=len(answers) == 1 and len(labels) > 1,
+        )
+
+    @staticmethod
+    def ensemble(seeds: Sequence["Results"]) -> "Results":
+        """The results of the seeds' mean."""
+        first, averaged = seeds[0], {}
+        for name in first._held_out:
+            each = [seed.outputs.model[name] for seed in seeds]
+            averaged[name] = like(each[0], average_outputs(first.task, np.stack(each)))
+        return replace(first, outputs=Outputs(averaged))
+
+    @staticmethod
+    def over_seeds(seeds: Sequence["Results"], decision: Decision | None) -> dict[str, Any]:
+        """The record's fields that sum up its seeds. `decision` is the ensemble's threshold."""
+        entries, together = [seed.as_seed() for seed in seeds], Results.ensemble(seeds)
+        assessment = together.assess(decision)
+        mean: dict[str, Scores] = {}
+        spread: dict[str, Scores] = {}
+        for split in together.labelled_outputs:
+            mean[split], spread[split] = {}, {}
+            for metric in together.task.metric_names:
+                values = np.array([getattr(entry, split)[metric] for entry in entries], float)
+                mean[split][metric] = float(values.mean())
+                spread[split][metric] = float(values.std(ddof=1))
+        ensemble = Ensemble(
+            dev=assessment.scores["dev"],
+            test=assessment.scores.get("test"),
+            calibration=assessment.calibration,
+            decision=decision,
+        )
+        return {"seeds": entries, "mean": mean, "spread": spread, "ensemble": ensemble}
+
+    @property
+    def _held_out(self) -> dict[str, Pairs]:
+        return {name: pairs for name, pairs in self.splits.items() if name != "train"}
+
+    @property
+    def _train(self) -> Pairs:
+        assert self.splits.train
+        return self.splits.train.labelled()
+
+    def _is_prediction_file(self, pairs: Pairs) -> bool:
+        """Whether these rows were read back from the run's own files, for want of its data."""
+        sources = {Path(split.source).name for split in self.record.data.values()}
+        return Path(pairs.source).name in set(PREDICTIONS.values()) - sources
+
+    def _count_flips(self, decision: Decision | None) -> Swapped | None:
+        """How many of dev's answers change when the two texts are swapped."""
+        swapped = self.outputs.model.get(SWAPPED)
+        if swapped is None or not self.splits.dev:
+            return self.record.swapped if decision == self.record.decision else None
+        rows = sample_rows(self.task, self.splits.dev.labelled(), SWAPPED_ROWS)
+        applied = overruled(UNCALIBRATED, decision, None)
+        before = self.task.predictions(self.labelled_outputs["dev"][rows], applied)
+        after = self.task.predictions(swapped, applied)
+        return Swapped(rows=len(rows), flipped=sum(map(operator.ne, before, after)))
+
+    def _beside_rows(self, pairs: Pairs, outputs: np.ndarray) -> Iterator[tuple[Chunk, np.ndarray]]:
+        """The rows as the user's file has them, a chunk at a time, each with its outputs."""
+        ours = len(self.task.columns(outputs[:1], UNCALIBRATED))
+        start, has_labels = 0, any(label is not None for label in pairs.labels)
+        for chunk in source_rows(pairs):
+            if self._is_prediction_file(pairs):  # Its last columns are our earlier answers.
+                rows = [row[:-ours] for row in chunk.rows]
+                chunk = Chunk(chunk.columns[:-ours], rows, chunk.pairs)
+            end = start + len(chunk.rows)
+            yield chunk if has_labels else _with_fixed_columns(chunk), outputs[start:end]
+            start = end
+
+
+def closing_line(record: Record) -> str:
+    """Which model was kept, and how good it is. The estimate that can be trusted comes first."""
+    metric, rows = record.metric, {name: facts.rows for name, facts in record.data.items()}
+    estimates: list[tuple[str, Scores | None, int]] = []
+    for name, scores in (("dev", record.dev), ("test", record.test)):
+        if name in rows:
+            estimates.append((name, scores, rows[name]))
+    if record.start.cross_validation:
+        # A handful of held-out rows says less than cross-validation does, and is left out.
+        estimates = [each for each in estimates if each[2] >= min(rows["train"], _ROWS_TO_TRUST)]
+        estimates.append(("cross-validated", record.start.cross_validation, rows["train"]))
+    parts = []
+    for name, scores, size in estimates:
+        if scores and scores.get(metric) is not None:
+            part = f"{name} {metric} {figure(metric, scores[metric])}"
+            if size < _ROWS_TO_TRUST or name == "cross-validated":
+                part += f" on {count(size, 'row')}"
+                if interval := scores.get(f"{metric}_interval"):
+                    part += f", 95% interval {span(metric, interval)}"
+            parts.append(part)
+    best = "the frozen start" if record.start.head_only else f"epoch {record.best_epoch}"
+    if record.best_seed is not None:
+        best += f" of seed {record.best_seed}"
+    joint = "; " if any("," in part for part in parts) else ", "
+    return f"Best: {best} ({joint.join(parts)})." if parts else f"Best: {best}."
+
+
+def _with_fixed_columns(chunk: Chunk) -> Chunk:
+    """An unlabelled test's answers begin with the columns by which programs look them up."""
+    pairs = chunk.pairs
+    fixed = {
+        pairs.unit: pairs.lines.tolist(),
+        "query_id": pairs.queries,
+        "text_a": pairs.text_a,
+        "text_b": pairs.text_b,
+    }
+    lacking = {name: cells for name, cells in fixed.items() if cells and name not in chunk.columns}
+    rows = [[*first, *row] for row, *first in zip(chunk.rows, *lacking.values(), strict=True)]
+    return Chunk([*lacking, *chunk.columns], rows, pairs)

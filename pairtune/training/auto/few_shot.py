@@ -1,0 +1,139 @@
+"""With few labels, cross-validation decides on the head, and on whether to fine-tune at all."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from pairtune.config import Config
+from pairtune.data.holdout import FEW_ROWS
+from pairtune.evaluation.cross_validation import fold_masks
+from pairtune.evaluation.intervals import scores_with_intervals
+from pairtune.runs.selection import selection_key
+from pairtune.training.auto.linear_probe import CLEARLY, FOLDS, ONE_STANDARD_ERROR, is_better
+from pairtune.training.auto.recipe import make_plan
+from pairtune.training.trainer import Diverged, Trainer
+from pairtune.utils.errors import PairtuneError
+from pairtune.utils.log import logger
+
+_SHORT_RUN_STEPS = 200
+
+
+class OutOfFold(NamedTuple):
+    """Outputs for the training rows, each from a model that did not see it."""
+
+    model: np.ndarray
+    """Of the way of training that was chosen."""
+    frozen: np.ndarray | None
+    """Of the frozen base model, if fine-tuning beat it."""
+
+
+def is_allowed(config: Config) -> bool:
+    """Whether the settings leave it to us. A user who says how to fine-tune gets fine-tuning."""
+    how = ("epochs", "learning_rate", "layer_decay", "patience", "search", "teacher")
+    left_open = all(getattr(config, name) is None for name in how)
+    return left_open and config.seeds == 1 and config.preset != "base"
+
+
+def applies(config: Config, trainer: Trainer) -> bool:
+    """Whether this run is to be judged by cross-validation."""
+    if "dev" not in trainer.data.labelled:
+        return True
+    few = len(trainer.data.labelled["train"]) <= FEW_ROWS and not trainer.task.kind.per_word
+    if not (few and is_allowed(config) and trainer.model.head_bias_name):
+        return False
+    return len(_folds(trainer)) == FOLDS
+
+
+def choose_how_to_train(trainer: Trainer) -> OutOfFold:
+    """Set the trainer to the better way: a head on the frozen model, or fine-tuning from there."""
+    task, train, metric = trainer.task, trainer.data.labelled["train"], trainer.plan.metric
+    folds = _folds(trainer)
+    if len(folds) < 2:
+        raise PairtuneError(
+            f"{train.source} has too few distinct rows, queries or groups to hold any out. Add "
+            "rows, or pass --dev_file."
+        )
+    logger.info(f"With {len(train):,} rows, cross-validation decides whether to fine-tune.")
+    if trainer.model.head_bias_name is None:  # Such a head cannot be fitted.
+        return _conclude(trainer, OutOfFold(trainer.cross_validate(folds), None), head_only=False)
+
+    def score(outputs: np.ndarray, rows: np.ndarray) -> tuple[float, float]:
+        return selection_key(task.metrics(outputs[rows], train.take(rows)), metric)
+
+    frozen, refit = trainer.probe.cross_validate(trainer.plan.seed, folds), True
+    if trainer.probe.own_head:
+        as_it_is, every = trainer.probe.outputs(trainer.plan.seed, "train"), np.arange(len(train))
+        if score(as_it_is, every) >= score(frozen, every):
+            frozen, refit = as_it_is, False
+    trainer.start = trainer.start.model_copy(update={"fitted_head": refit})
+
+    def leads(tuned: np.ndarray, scored: np.ndarray) -> bool:
+        rows = np.flatnonzero(scored)
+        return score(tuned, rows)[0] > score(frozen, rows)[0]
+
+    try:  # Fine-tuning a fold is slow, so it goes on only while it leads.
+        tuned = trainer.cross_validate(folds, keep_going=leads)
+    except Diverged:
+        tuned = np.full_like(frozen, np.nan)
+    wins = bool(np.isfinite(tuned).all()) and leads(tuned, np.ones(len(train), bool))
+    # The simpler model is kept unless the other leads by more than a standard error.
+    if wins and np.isfinite(task.metrics(frozen, train)[metric]):
+        wins = is_better(task, train, tuned, frozen, metric, ONE_STANDARD_ERROR)
+    if wins:
+        return _conclude(trainer, OutOfFold(tuned, frozen), head_only=False)
+    return _conclude(trainer, OutOfFold(frozen, None), head_only=True)
+
+
+def repeat_cross_validation(trainer: Trainer) -> OutOfFold:
+    """For a resumed run, the out-of-fold outputs of the way that it chose."""
+    start, seed, folds = trainer.start, trainer.plan.seed, _folds(trainer)
+    frozen = None
+    if trainer.model.head_bias_name is not None:
+        frozen = (
+            trainer.probe.cross_validate(seed, folds)
+            if start.fitted_head
+            else trainer.probe.outputs(seed, "train")
+        )
+    if start.head_only and frozen is not None:
+        return OutOfFold(frozen, None)
+    return OutOfFold(trainer.cross_validate(folds), frozen)
+
+
+def refit_misleading_head(config: Config, trainer: Trainer) -> None:
+    """Treat a kept head as a new one, if it has the user's label names and means something else.
+
+    A short run, at the low learning rate that a kept head gets, could not move it far enough.
+    """
+    task, plan, probe = trainer.task, trainer.plan, trainer.probe
+    rows = len(trainer.data.examples.rows)
+    steps = plan.epochs * rows / (plan.batch_size * plan.gradient_accumulation)
+    can_refit = probe.own_head and trainer.model.head_bias_name and not task.kind.per_word
+    if not (can_refit and config.leaves_recipe_open and steps < _SHORT_RUN_STEPS):
+        return
+    pairs = probe.pairs("train")
+    folds = fold_masks(task, pairs, FOLDS, plan.seed)
+    if len(folds) < FOLDS:
+        return
+    refitted, as_it_is = probe.cross_validate(plan.seed, folds), probe.outputs(plan.seed, "train")
+    if is_better(task, pairs, refitted, as_it_is, "loss", CLEARLY):
+        logger.info(
+            "Refitting the head after all: in cross-validation, a new one fits these rows better."
+        )
+        trainer.start = trainer.start.model_copy(update={"fitted_head": True})
+        config = replace(config, symmetric=plan.symmetric)
+        architecture, spec = trainer.model.config, trainer.model.spec
+        trainer.plan = make_plan(config, plan.model, architecture, spec, trainer.start, False, rows)
+
+
+def _folds(trainer: Trainer) -> list[np.ndarray]:
+    return fold_masks(trainer.task, trainer.data.labelled["train"], FOLDS, trainer.plan.seed)
+
+
+def _conclude(trainer: Trainer, found: OutOfFold, *, head_only: bool) -> OutOfFold:
+    estimate = scores_with_intervals(trainer.task, found.model, trainer.data.labelled["train"])
+    changes = {"head_only": head_only, "cross_validation": estimate}
+    trainer.start = trainer.start.model_copy(update=changes)
+    if head_only:
+        trainer.plan = replace(trainer.plan, epochs=1)
+    return found

@@ -1,0 +1,95 @@
+"""The rows of a training, tokenized, with the targets that the loss is taken on."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from torch import Tensor
+
+from pairtune.config import Config
+from pairtune.data.pairs import Pairs
+from pairtune.data.tokens.cache import cached_tokens
+from pairtune.data.tokens.sequences import Tokens
+from pairtune.models.model import Model
+from pairtune.tasks.base import Scale, Task
+from pairtune.training.engine import Examples
+
+if TYPE_CHECKING:
+    from pairtune.training.distillation import Distillation
+
+
+@dataclass(frozen=True, eq=False)
+class TrainingData:
+    """What all the seeds, trials and folds of a run train on and are scored on."""
+
+    task: Task
+    labelled: dict[str, Pairs]
+    """The splits that have labels, less their rows that have none."""
+    tokens: dict[str, Tokens]
+    """Of `labelled`. In distillation, the unlabelled rows follow those of train."""
+    examples: Examples
+    scale: Scale
+    """Training is on (target - centre) / spread, so that the recipe suits labels of any size."""
+
+    @staticmethod
+    def of(
+        config: Config,
+        model: Model,
+        labelled: dict[str, Pairs],
+        distillation: "Distillation | None",
+    ) -> "TrainingData":
+        """The labelled splits as this model reads them. It must have its head."""
+        task, limits = model.spec.as_task, model.spec.limits
+        train = distillation.pairs if distillation else labelled["train"]
+        tokens = {
+            split: cached_tokens(pairs, model.tokenizer, limits, config.rebuild_cache)
+            for split, pairs in (labelled | {"train": train}).items()
+        }
+        targets = distillation.targets if distillation else task.targets(train)
+        weights = _row_weights(config, task, targets, labelled["train"])
+        scale = task.target_scale(targets)
+        if model.head_bias_name is None:  # Such a head cannot add the centre back.
+            scale = scale._replace(centre=0.0)
+        standardized = ((targets - scale.centre) / scale.spread).astype(np.float32)
+        targets = task.loss_targets(standardized, train)
+        if limits.per_word:
+            targets = tokens["train"].on_tokens(targets, -1)
+            weights = tokens["train"].on_tokens(weights, 0)
+        examples = Examples(tokens["train"], targets, weights, np.arange(len(train)))
+        return TrainingData(task, labelled, tokens, examples, scale)
+
+    def to_users_scale(self, outputs: np.ndarray) -> np.ndarray:
+        """The outputs of the weights in training, on the scale of the user's labels."""
+        return outputs.astype(np.float64) * self.scale.spread + self.scale.centre
+
+    def weights_to_save(self, model: Model, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """The weights in training, with `to_users_scale` folded into their last layer."""
+        return _rescale_head(model, weights, self.scale.spread, self.scale.centre)
+
+    def weights_to_train(self, model: Model, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """Undo `weights_to_save`."""
+        centre, spread = self.scale.centre, self.scale.spread
+        return _rescale_head(model, weights, 1 / spread, -centre / spread)
+
+
+def _row_weights(config: Config, task: Task, targets: np.ndarray, train: Pairs) -> np.ndarray:
+    """How much each target's loss counts, with a mean of 1."""
+    weights = np.ones(len(targets), np.float32)
+    if config.class_weights == "balanced":
+        weights = task.row_weights(targets)
+    if train.weights is not None:
+        weights = weights * np.array(train.weights)
+        weights = (weights / weights.mean()).astype(np.float32)
+    return weights
+
+
+def _rescale_head(
+    model: Model, weights: Mapping[str, Tensor], factor: float, shift: float
+) -> dict[str, Any]:
+    """The weights of a model that gives `output * factor + shift`."""
+    rescaled = dict(weights)
+    rescaled[model.head_weight_name] = (weights[model.head_weight_name].double() * factor).float()
+    if bias := model.head_bias_name:
+        rescaled[bias] = (weights[bias].double() * factor + shift).float()
+    return rescaled

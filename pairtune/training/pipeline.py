@@ -1,0 +1,263 @@
+"""What `train` does, in order: from the user's data to a finished run folder."""
+
+import platform
+import shlex
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+
+import pairtune
+from pairtune.config import Config
+from pairtune.data.findings import find
+from pairtune.data.holdout import FEW_ROWS
+from pairtune.data.pairs import Splits
+from pairtune.data.splits import read_splits
+from pairtune.models.devices import Hardware
+from pairtune.models.format import WEIGHTS
+from pairtune.models.weights import is_whole
+from pairtune.runs import cleanup
+from pairtune.runs.folder import claim, name_folder, record_to_resume, require_free_names
+from pairtune.runs.layout import BEST
+from pairtune.runs.record import Record, Search
+from pairtune.runs.run import Run
+from pairtune.tasks import choose_task, kind_of, restore_task, tell_positive
+from pairtune.tasks.base import Task
+from pairtune.training import inheritance, resuming
+from pairtune.training.auto import few_shot
+from pairtune.training.auto.search import names_to_tune, require_optuna, search
+from pairtune.training.callbacks import OnEpoch
+from pairtune.training.distillation import Distillation
+from pairtune.training.distributed import World
+from pairtune.training.language_model import is_lstm, learned_start
+from pairtune.training.prepare import prepare_trainer
+from pairtune.training.seeds import SeedTraining
+from pairtune.training.trackers import require_trackers
+from pairtune.training.trainer import Trainer
+from pairtune.utils.errors import PairtuneError
+from pairtune.utils.files import expand
+from pairtune.utils.log import collect_warnings, logger
+from pairtune.utils.settings import in_force
+
+_READER = 2
+_FEWEST_DEV_ROWS = 20
+
+
+def train_run(
+    config: Config, data: Any, hardware: Hardware, world: World, on_epoch: OnEpoch | None = None
+) -> Run:
+    """Start or resume a run, and finish it. `data` is the data if it is in memory, else None."""
+    _refuse_contradictions(config)
+    if hardware.cuda:
+        torch.cuda.reset_peak_memory_stats()
+    folder = world.lead(partial(name_folder, config, _source(config, data)))
+    with ExitStack() as stack:
+        warnings = stack.enter_context(collect_warnings())
+        world.lead(partial(stack.enter_context, claim(folder)))
+
+        # Read the data, as the earlier run did if there is one to resume.
+        earlier = world.lead(partial(record_to_resume, folder, config))
+        given = earlier.given if earlier else resuming.given_settings(config)
+        if earlier:
+            config = resuming.inherit(config, earlier)
+        stack.enter_context(in_force(config))
+        splits = _read_data(config, data, given, earlier)
+        resuming.require_same_data(splits, earlier, world)
+        if earlier and world.lead(partial(_is_complete, folder, earlier)):
+            logger.info(f"The run in {folder} is already complete.")
+            return Run(folder, earlier)
+        world.lead(partial(require_free_names, folder, config))
+        config = replace(config, output_dir=str(folder), **_absolute_files(config))
+
+        # Get the model ready. Nothing in the folder changes until all of this has passed.
+        task = _choose_task(config, splits, earlier)
+        findings = find(splits, task.kind)
+        for line in findings.short():
+            logger.info(line)
+        if earlier is None:
+            config = inheritance.with_inherited_goal(config, task)
+        distillation = None
+        if config.teacher:
+            distillation = Distillation.of(config, task, splits, world, earlier, folder)
+        with learned_start(config, splits, hardware, world) as learned:
+            trainer = prepare_trainer(
+                config,
+                splits,
+                task,
+                hardware,
+                world,
+                resumed=earlier.start if earlier else None,
+                distillation=distillation,
+                learned=learned,
+            )
+        # A learned LSTM goes by its texts, since another machine would round its weights otherwise.
+        digest = learned.name if learned else trainer.model.digest()
+        if earlier:
+            resuming.require_same_model(earlier.model_digest, digest, config.model)
+        out_of_fold = _cross_validate_if_few(config, trainer, resumed=earlier is not None)
+        trained_on = distillation.pairs if distillation else trainer.data.labelled["train"]
+        keys = inheritance.row_keys(trainer.plan, trained_on, splits)
+
+        # Open the folder.
+        record = Record(
+            **_describe(trainer),
+            given=given,
+            model_digest=digest,
+            data_dir=_source(config, data),
+            data=resuming.describe_data(splits),
+            findings=findings.lines(),
+            reader=earlier.reader if earlier else _READER,
+            search=_search_so_far(config, earlier),
+            teacher=distillation.teacher if distillation else None,
+        )
+        run, needed = Run(folder, record), _bytes_needed(trainer)
+        if world.lead(partial(run.begin, keys, resumed=bool(earlier), needed_bytes=needed)):
+            stack.enter_context(_on(PairtuneError, f"--overwrite has removed the run in {folder}."))
+        stack.enter_context(_on(KeyboardInterrupt, _how_to_resume(folder, config)))
+        if distillation:
+            world.lead(partial(run.save_teacher_outputs, distillation.arrays()))
+
+        # Train.
+        if record.search and record.search.winner is None:
+            search(trainer, run)
+        training = SeedTraining(trainer, splits, distillation, out_of_fold, warnings, on_epoch)
+        return training.finish(run)
+
+
+def _refuse_contradictions(config: Config) -> None:
+    """Refuse settings that cannot work together, or that need a missing package."""
+    replace(config, seed=config.seed + config.seeds - 1)  # The last seed must be in range too.
+    if config.unlabelled is not None and not (config.teacher or config.resume or is_lstm(config)):
+        raise PairtuneError(
+            "--unlabelled needs --teacher, a trained run that can label the rows, or --model lstm."
+        )
+    if config.dropout is not None and config.dropout_scale is not None:
+        raise PairtuneError("--dropout sets the rates and --dropout_scale scales them: give one.")
+    if config.memory_tokens and config.freeze_layers:
+        raise PairtuneError("--memory_tokens learns an embedding, which --freeze_layers freezes.")
+    require_trackers(config)
+    if config.search:
+        require_optuna()
+        if not config.resume:
+            names_to_tune(config)
+
+
+def _read_data(config: Config, data: Any, given: dict[str, Any], earlier: Record | None) -> Splits:
+    keeps_few_whole = "dev" not in earlier.data if earlier else few_shot.is_allowed(config)
+    return read_splits(
+        config.data_dir if data is None else data,
+        config,
+        kind=kind_of(given.get("task", "auto")),
+        released=bool(earlier and earlier.released),
+        few_rows=FEW_ROWS if keeps_few_whole else 0,
+    )
+
+
+def _choose_task(config: Config, splits: Splits, earlier: Record | None) -> Task:
+    if earlier is None:
+        return choose_task(config.task, splits, config.positive_label)
+    task = restore_task(earlier.task, earlier.labels, earlier.positive_label)
+    tell_positive(task)
+    return task
+
+
+def _cross_validate_if_few(
+    config: Config, trainer: Trainer, *, resumed: bool
+) -> few_shot.OutOfFold | None:
+    """Settle how the head starts. With few labels, also return the out-of-fold outputs."""
+    if resumed and trainer.start.cross_validation:
+        return few_shot.repeat_cross_validation(trainer)
+    if not resumed and few_shot.applies(config, trainer):
+        return few_shot.choose_how_to_train(trainer)
+    if not resumed:
+        few_shot.refit_misleading_head(config, trainer)
+    rows = len(trainer.data.labelled["dev"])
+    if rows < _FEWEST_DEV_ROWS and trainer.plan.epochs > 1:
+        logger.warning(
+            f"Dev has only {rows} rows, so the choice of the best epoch is largely chance."
+        )
+    return None
+
+
+def _describe(trainer: Trainer) -> dict[str, Any]:
+    """The fields of the record that say what is trained, and with what."""
+    return {
+        "config": trainer.plan,
+        "task": trainer.task.name,
+        "metric": trainer.plan.metric,
+        "labels": trainer.task.labels,
+        "positive_label": trainer.task.positive,
+        "start": trainer.start,
+        "engine": trainer.engine.describe(),
+        "parameters": trainer.count_parameters(),
+        "versions": {
+            "pairtune": pairtune.__version__,
+            "python": platform.python_version(),
+            "torch": str(torch.__version__),
+            "transformers": transformers.__version__,
+        },
+    }
+
+
+def _search_so_far(config: Config, earlier: Record | None) -> Search | None:
+    if earlier:
+        return earlier.search
+    return Search(tuned=names_to_tune(config)) if config.search else None
+
+
+def _bytes_needed(trainer: Trainer) -> int:
+    """The room that the run needs on disk. A file that is being replaced is there twice."""
+    model = sum(tensor.nbytes for tensor in trainer.model.loaded_weights.values())
+    state = 3 * trainer.engine.optimizer.master.nbytes
+    return model * (trainer.plan.seeds + 1) + 2 * state
+
+
+def _is_complete(folder: Path, record: Record) -> bool:
+    if record.status != "complete" or not is_whole(folder / BEST / WEIGHTS):
+        return False
+    cleanup.remove_scaffolding(folder)
+    return True
+
+
+@contextmanager
+def _on(kind: type[BaseException], message: str) -> Iterator[None]:
+    """Log the message if an error of this kind passes."""
+    try:
+        yield
+    except kind:
+        logger.info(message)
+        raise
+
+
+def _how_to_resume(folder: Path, config: Config) -> str:
+    flags = f"--resume --output_dir {shlex.quote(str(folder))}"
+    if config.overwrite:
+        flags += " in place of --overwrite"
+    return f"Stopped. To go on, run the same command with {flags}"
+
+
+def _source(config: Config, data: Any) -> str | None:
+    """Where the data can be found again; None for data in memory."""
+    if data is not None:
+        return None
+    if config.data_dir is None and config.train_file:
+        return str(expand(config.train_file).resolve())
+    if config.data_dir is None or str(config.data_dir).startswith("hf:"):
+        return str(config.data_dir or "sample")
+    return str(expand(config.data_dir).resolve())
+
+
+def _absolute_files(config: Config) -> dict[str, Any]:
+    """Files outside the data folder as absolute paths, which hold in any working directory."""
+    home, absolute = expand(config.data_dir) if config.data_dir else None, {}
+    for flag, file in config.files().items():
+        path = expand(file)
+        in_data_folder = flag.endswith("_file") and home and (home / path).is_file()
+        if path.is_file() and not in_data_folder:
+            absolute[flag] = str(path.resolve())
+    return absolute

@@ -1,0 +1,180 @@
+"""From settings and splits to a `Trainer` that is ready to fit."""
+
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from pairtune.config import Config, Plan
+from pairtune.data.findings import token_warnings
+from pairtune.data.fingerprints import Fingerprints
+from pairtune.data.pairs import Pairs, Splits
+from pairtune.data.tokens.lengths import choose_limits
+from pairtune.evaluation.deciding import require_decidable
+from pairtune.models import lstm
+from pairtune.models.devices import Hardware, wake
+from pairtune.models.model import Model
+from pairtune.models.out_of_memory import out_of_memory
+from pairtune.models.spec import Spec, is_classifier
+from pairtune.runs.checkpoint import Checkpoint
+from pairtune.runs.record import Start
+from pairtune.tasks.base import Task
+from pairtune.tasks.checks import choose_metric, require_row_labels
+from pairtune.tasks.decisions import is_positive
+from pairtune.tasks.sampling import sample_rows
+from pairtune.training.auto.base_model import choose_model, warn_of_language
+from pairtune.training.auto.linear_probe import FITTED_ROWS
+from pairtune.training.auto.recipe import make_plan
+from pairtune.training.auto.text_order import apply_order, choose_order
+from pairtune.training.data import TrainingData
+from pairtune.training.distillation import Distillation
+from pairtune.training.distributed import World
+from pairtune.training.engine import Engine
+from pairtune.training.trainer import Trainer
+from pairtune.utils.errors import PairtuneError
+from pairtune.utils.log import logger
+
+
+def prepare_trainer(
+    config: Config,
+    splits: Splits,
+    task: Task,
+    hardware: Hardware,
+    world: World,
+    *,
+    resumed: Start | None = None,
+    distillation: Distillation | None = None,
+    learned: Path | None = None,
+) -> Trainer:
+    """Choose what the settings leave open, load the model, and tokenize the data.
+
+    `resumed` is how a run that is being resumed began. `learned` is the folder of a new LSTM.
+    """
+    labelled = {name: pairs.labelled() for name, pairs in splits.items() if any(pairs.labels)}
+    train = labelled["train"]
+    _refuse_misfits(config, task, labelled)
+
+    waking = wake(hardware)
+    name = world.lead(partial(choose_model, config, task, labelled, hardware))
+    model = Model(Checkpoint.find(learned or name).model)
+    if model.config.model_type == lstm.FAMILY:
+        hardware = replace(hardware, precision="fp32", graphs=False)
+    elif config.model is not None:
+        warn_of_language(name, model.tokenizer, train)
+    if config.memory_tokens:
+        model.add_memory_tokens(config.memory_tokens)
+
+    spec = _make_spec(config, task, model, labelled)
+    keeps_head = model.has_head_for(spec)
+    model.set_head(spec, config.dropout, config.dropout_scale)
+    start = resumed or _choose_start(config, model, train, keeps_head)
+    rows = len(distillation.pairs if distillation else train)
+    plan = make_plan(config, name, model.config, spec, start, keeps_head, rows)
+    waking.join()
+    engine = _make_engine(model, plan, start, hardware, world)
+
+    if resumed is None and _order_is_open(config, model, train):
+        start = start.model_copy(update={"order": choose_order(model, engine, train, plan.seed)})
+    apply_order(model, start.order)
+    plan = replace(plan, symmetric=model.spec.symmetric)
+
+    data = TrainingData.of(config, model, labelled, distillation)
+    for line in token_warnings(data.tokens["train"], spec.limits, name):
+        logger.warning(line)
+    trainer = Trainer(model, data, engine, plan, start)
+    counts = trainer.count_parameters()
+    logger.info(f"Parameters: {counts['total']:,} in total, {counts['trainable']:,} trainable.")
+    logger.info(f"Engine: {engine.summary()}.")
+    return trainer
+
+
+def _refuse_misfits(config: Config, task: Task, labelled: dict[str, Pairs]) -> None:
+    """Refuse settings that this task or this data cannot have, before anything is downloaded."""
+    train = labelled["train"]
+    choose_metric(task, config.metric)
+    if config.class_weights == "balanced":
+        task.row_weights(task.targets(train))
+    needs_pairs = {"--encoder bi": config.encoder == "bi", "--symmetric": config.symmetric}
+    for flag in (flag for flag, is_given in needs_pairs.items() if is_given):
+        require_row_labels(task, flag)
+        if train.text_b is None:
+            raise PairtuneError(f"{flag} needs two texts a row, but {train.source} has one.")
+    if config.symmetric and task.kind.by_query:
+        raise PairtuneError("--symmetric cannot rank, since a query and its answer have an order.")
+    require_decidable(config, task, labelled.get("dev", train))
+
+
+def _make_spec(config: Config, task: Task, model: Model, labelled: dict[str, Pairs]) -> Spec:
+    """What the trained model will expect and return."""
+    train, dev = labelled["train"], labelled.get("dev")
+    limits = choose_limits(
+        train,
+        model.tokenizer,
+        model.length_limit,
+        max_length=config.max_length,
+        max_length_a=config.max_length_a,
+        max_length_b=config.max_length_b,
+        apart=config.encoder == "bi",
+        per_word=task.kind.per_word,
+    )
+    fingerprints = None
+    if dev and dev.text_b and len(task.labels) == 2 and not task.kind.per_word:
+        fingerprints = Fingerprints.of(dev, is_positive(task, dev))
+    label_range = None
+    if task.kind.scale and not task.kind.by_query:
+        targets = task.targets(train)
+        label_range = float(targets.min()), float(targets.max())
+    return Spec.of(
+        task,
+        replace(limits, symmetric=config.symmetric),
+        single_text=train.text_b is None,
+        reading=train.reading,
+        label_range=label_range,
+        dev_fingerprints=fingerprints,
+    )
+
+
+def _was_trained_on_pairs(model: Model) -> bool:
+    """Whether the base model is a classifier that will go on reading its texts together."""
+    spec = model.spec
+    return spec.encoder == "cross" and is_classifier(model.config) and not spec.limits.per_word
+
+
+def _choose_start(config: Config, model: Model, train: Pairs, keeps_head: bool) -> Start:
+    """Whether the head starts from a linear probe, and whether the word embeddings are trained."""
+    if not config.leaves_recipe_open:
+        return Start()
+    task = model.spec.as_task
+    sample = task.targets(train.take(sample_rows(task, train, FITTED_ROWS)))
+    can_fit = model.head_bias_name is not None and len(np.unique(sample)) >= task.outputs
+    return Start(
+        fitted_head=can_fit and _was_trained_on_pairs(model) and not keeps_head,
+        frozen_words=model.config.model_type == "deberta-v2" and not config.memory_tokens,
+    )
+
+
+def _order_is_open(config: Config, model: Model, train: Pairs) -> bool:
+    """Whether to try the texts in the other order too."""
+    if train.text_b is None or config.symmetric or model.spec.as_task.kind.by_query:
+        return False
+    if train.reading and getattr(train.reading, "order_is_known", False):
+        return False
+    return config.preset == "auto" and _was_trained_on_pairs(model) and model.tokenizer.is_fast
+
+
+def _make_engine(
+    model: Model, plan: Plan, start: Start, hardware: Hardware, world: World
+) -> Engine:
+    """Put the model and its optimizer on the device."""
+    frozen = [model.embeddings_name] if start.frozen_words else []
+    try:
+        network = model.network(hardware, trains=True)
+        return Engine(network, model.spec.as_task, plan, hardware, world, frozen)
+    except RuntimeError as error:
+        if not out_of_memory(error):
+            raise
+        raise PairtuneError(
+            f"{plan.model} and its optimizer do not fit in the memory of this {hardware.name}. "
+            "Close other programs that use it, freeze more layers, or choose a smaller model."
+        ) from None

@@ -1,0 +1,277 @@
+"""The `Trainer`: the one training loop, and the one cross-validation that is built on it."""
+
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from pairtune.config import Plan
+from pairtune.data.pairs import Pairs
+from pairtune.evaluation.cross_validation import out_of_fold
+from pairtune.inference.predictor import Predictor
+from pairtune.models.model import Model
+from pairtune.runs.record import Epoch, Point, Start
+from pairtune.runs.selection import selection_key
+from pairtune.tasks.metrics import Scores
+from pairtune.training.auto.linear_probe import LinearProbe
+from pairtune.training.callbacks import Callback
+from pairtune.training.checkpointer import Checkpointer
+from pairtune.training.data import TrainingData
+from pairtune.training.engine import Engine, Examples
+from pairtune.training.monitor import Monitor
+from pairtune.training.schedule import Best, History, Schedule
+from pairtune.utils.console import Progress
+from pairtune.utils.errors import PairtuneError
+from pairtune.utils.memory import keep_freed_memory
+from pairtune.utils.settings import advise
+
+_CURVE_POINTS = 200
+# fp16 may skip 14 steps in a row while its loss scale falls to 1.
+_MOST_SKIPS_IN_A_ROW = {"fp16": 20, "bf16": 10, "fp32": 10}
+_ROWS_TO_LOOK_AHEAD = 2_000_000
+
+
+class Diverged(PairtuneError):
+    """Training cannot go on with these settings."""
+
+    def __init__(self, what: str) -> None:
+        super().__init__(
+            f"Stopped, because {what}. These weights were not saved. Train again with a lower "
+            f"--learning_rate{advise(', or with {}', '--precision fp32')}."
+        )
+
+
+class Trainer:
+    """Trains a model on its data. Seeds, a search's trials and folds are all calls of `fit`."""
+
+    def __init__(
+        self, model: Model, data: TrainingData, engine: Engine, plan: Plan, start: Start
+    ) -> None:
+        self.model, self.data, self.engine = model, data, engine
+        self.plan, self.start = plan, start
+        self.task, self.world = data.task, engine.world
+        self.probe = LinearProbe(model, data, engine)
+        self._predictor = Predictor(model.name, model.spec, model.tokenizer, [engine])
+        self._monitor = Monitor(engine.hardware)
+
+    def fit(
+        self,
+        plan: Plan,
+        callbacks: Sequence[Callback] = (),
+        checkpointer: Checkpointer | None = None,
+        rows: np.ndarray | None = None,
+    ) -> History:
+        """Train from the initial weights, or from where the checkpointer last saved.
+
+        A fold of a cross-validation gives the `rows` to train on, and dev is then not scored.
+        """
+        examples = self.data.examples if rows is None else replace(self.data.examples, rows=rows)
+        schedule = Schedule.of(plan, len(examples.rows))
+        self._load_initial_weights(plan, rows)
+        history = self._resume(checkpointer, schedule) if checkpointer else History()
+        for callback in callbacks:
+            callback.on_begin(history)
+
+        while not history.is_finished(plan):
+            # Step. A state that was saved on an epoch's last step has none of it left to do.
+            for step_rows in self._steps_left(examples, schedule, history):
+                started = time.perf_counter()
+                rate, seed = schedule.rate_at(history.step), schedule.dropout_seed(history.step)
+                self.engine.step(examples, step_rows, rate, seed)
+                history.step += 1
+                self._watch_loss(schedule, history)
+                history.seconds += time.perf_counter() - started
+                for callback in callbacks:
+                    callback.on_step(history)
+                if checkpointer:
+                    checkpointer.after_step(history)
+
+            # Score.
+            dev = self._score_epoch(plan, history) if rows is None else {}
+            history.epochs.append(self._describe_epoch(schedule, history, dev))
+            for callback in callbacks:
+                callback.on_epoch(history)
+
+            # Keep the best, and save.
+            if checkpointer:
+                self._keep_if_best(dev, history, checkpointer)
+                checkpointer.after_epoch(history)
+            history.stopped_by_callback = any(each.should_stop(history) for each in callbacks)
+        return history
+
+    def cross_validate(
+        self,
+        folds: list[np.ndarray],
+        keep_going: Callable[[np.ndarray, np.ndarray], bool] = lambda outputs, scored: True,
+    ) -> np.ndarray:
+        """Each training row's outputs from a model that was fine-tuned without its fold.
+
+        After each fold, `keep_going` gets the outputs and a mask of the rows that have some.
+        """
+        train = self.data.labelled["train"]
+
+        def fit_and_score(held_out: np.ndarray) -> np.ndarray:
+            self.fit(self.plan, rows=np.flatnonzero(~held_out))
+            return self.predict(train.take(np.flatnonzero(held_out)))
+
+        return out_of_fold(self.task, train, folds, fit_and_score, keep_going=keep_going)
+
+    # Scoring with the weights in training
+
+    def predict(self, pairs: Pairs) -> np.ndarray:
+        """The outputs for any rows, on the user's scale."""
+        return self.data.to_users_scale(self._predictor.outputs(pairs, check=False))
+
+    def predict_split(self, split: str) -> np.ndarray:
+        """As `predict`, for the labelled rows of a split, which are already tokenized."""
+        if self.start.head_only and self.probe.reads_all_of(split):
+            # The encoder has not changed, so its one pass over the rows serves every head.
+            return self.probe.outputs(self.plan.seed, split, refit=self.start.fitted_head)
+        tokens = self.data.tokens[split]
+        if tokens.cut and tokens.words is not None:  # A tagger reads long rows in windows.
+            return self.predict(self.data.labelled[split])
+        return self.data.to_users_scale(self._predictor.outputs_for_tokens(tokens))
+
+    def score_dev(self) -> Scores:
+        """The metrics on dev."""
+        return self.task.metrics(self.predict_split("dev"), self.data.labelled["dev"])
+
+    def count_parameters(self) -> dict[str, int]:
+        """How many numbers the model has, and how many of them are trained."""
+        parameters = [weight.parameter for weight in self.engine.network.weights]
+        trained = [each.numel() for each in parameters if each.requires_grad]
+        if self.start.head_only:
+            head = (self.model.head_weight_name, self.model.head_bias_name)
+            trained = [self.model.loaded_weights[name].numel() for name in head if name]
+        return {"total": sum(each.numel() for each in parameters), "trainable": sum(trained)}
+
+    # The parts of the loop
+
+    def _load_initial_weights(self, plan: Plan, rows: np.ndarray | None) -> None:
+        """A fitted head learns only from these rows of train."""
+        weights = self.model.initial_weights(plan.seed)
+        if self.start.head_only:  # Reading features resets the engine, so all are read now.
+            for split in self.data.labelled:
+                self.probe.features(plan.seed, split)
+        if self.start.fitted_head:
+            head = self.probe.fit(plan.seed, rows, final=self.start.head_only)
+            assert self.model.head_bias_name
+            weights[self.model.head_weight_name] = torch.from_numpy(head.weight).float()
+            weights[self.model.head_bias_name] = torch.from_numpy(head.bias).float()
+        self.engine.start(weights, plan.layer_decay)
+
+    def _resume(self, checkpointer: Checkpointer, schedule: Schedule) -> History:
+        history = checkpointer.resume(schedule, self._rank_epoch)
+        if history.epochs and history.best is None:  # best/ is lost, so this state takes its place.
+            dev = self.score_dev() if "dev" in self.data.labelled else history.epochs[-1].dev
+            self._keep_if_best(dev, history, checkpointer)
+            checkpointer.save_record(history)
+        return history
+
+    def _steps_left(
+        self, examples: Examples, schedule: Schedule, history: History
+    ) -> Iterator[np.ndarray]:
+        """The rows of each step that the current epoch has still to take, under a progress bar."""
+        if self.start.head_only:  # A head on the frozen model counts as one epoch of no steps.
+            history.seconds = self.probe.seconds_on_train
+            return
+        epoch, engine = len(history.epochs), self.engine
+        done = history.step - epoch * schedule.epoch_steps
+        if done == 0:
+            engine.clear_totals()
+            history.seconds, history.last_point = 0.0, (0.0, 0.0)
+        if engine.graphs.enabled and not engine.graphs:
+            started = time.perf_counter()
+            engine.warm_up(examples, _heaviest_step(examples, schedule))
+            history.seconds += time.perf_counter() - started
+        with (
+            Progress(f"Epoch {epoch + 1}/{schedule.epochs}", schedule.steps, history.step) as bar,
+            keep_freed_memory(engine.hardware.device.type == "cpu"),
+        ):
+            for number, step in enumerate(schedule.plan(epoch)[done:]):
+                yield examples.rows[step]
+                bar.advance()
+                if number == 0:
+                    self._monitor.sample()
+
+    def _watch_loss(self, schedule: Schedule, history: History) -> None:
+        """Now and then, check that training has not diverged, and add a point to the curve."""
+        # Reading the loss makes a GPU wait, so there it is done seldom.
+        look_every = 32 if self.engine.hardware.cuda else 1
+        point_every = look_every * math.ceil(schedule.steps / (_CURVE_POINTS * look_every))
+        ends_epoch = history.step % schedule.epoch_steps == 0
+        if not ends_epoch and history.step % look_every:
+            return
+        totals = self.engine.totals()
+        if totals.skipped_in_a_row >= _MOST_SKIPS_IN_A_ROW[self.engine.hardware.precision]:
+            raise Diverged(
+                f"the loss or its gradient was not finite in the {totals.skipped_in_a_row} steps "
+                f"up to step {history.step}"
+            )
+        loss, rows = totals.loss - history.last_point[0], totals.rows - history.last_point[1]
+        if rows and (ends_epoch or history.step % point_every == 0):
+            rate = schedule.rate_at(history.step - 1)
+            history.curve.append(Point(step=history.step, loss=loss / rows, learning_rate=rate))
+            history.last_point = totals.loss, totals.rows
+
+    def _score_epoch(self, plan: Plan, history: History) -> Scores:
+        """Dev's scores. With no dev, the last epoch has cross-validation's, and the others none."""
+        number = len(history.epochs) + 1
+        has_learnt = self.start.head_only or self.engine.totals().rows > 0
+        if not has_learnt and self.engine.hardware.precision != "fp16":
+            raise Diverged(f"no step of epoch {number} had a finite loss and gradient")
+        if "dev" not in self.data.labelled:
+            estimate = self.start.cross_validation if number == plan.epochs else None
+            return {name: (estimate or {}).get(name, math.nan) for name in self.task.metric_names}
+        dev = self.score_dev()
+        if not math.isfinite(dev["loss"]):
+            raise Diverged(f"the model's outputs on dev were not finite after epoch {number}")
+        return dev
+
+    def _describe_epoch(self, schedule: Schedule, history: History, dev: Scores) -> Epoch:
+        """The epoch's entry in run.json."""
+        if self.start.head_only:
+            scores = self.task.metrics(self.predict_split("train"), self.data.labelled["train"])
+            loss, accuracy, rate = scores["loss"], scores.get("accuracy", math.nan), 0.0
+        else:
+            totals = self.engine.totals()
+            rows = totals.rows or math.nan
+            loss = totals.loss / rows * self.data.scale.loss_factor
+            accuracy, rate = totals.hits / rows, schedule.rate_at(history.step - 1)
+        return Epoch(
+            epoch=len(history.epochs) + 1,
+            train_loss=loss,
+            train_accuracy=accuracy if self.task.has_hits else None,
+            dev=dev,
+            learning_rate=rate,
+            seconds=history.seconds,
+            elapsed=max(time.perf_counter() - history.began, history.seconds),
+            pairs_per_second=schedule.rows / history.seconds,
+            **self._monitor.memory(),
+        )
+
+    def _keep_if_best(self, dev: Scores, history: History, checkpointer: Checkpointer) -> None:
+        latest = Best(len(history.epochs), dev)
+        if history.best is None or self._rank_epoch(latest) > self._rank_epoch(history.best):
+            history.best = latest
+            checkpointer.save_best(latest)
+
+    def _rank_epoch(self, epoch: Best) -> tuple[float, float]:
+        """A sort key by which the better epoch is higher."""
+        # Cross-validation judged the last epoch, and a handful of dev rows may not overrule it.
+        if self.start.cross_validation:
+            return epoch.epoch, 0
+        return selection_key(epoch.dev, self.plan.metric)
+
+
+def _heaviest_step(examples: Examples, schedule: Schedule) -> np.ndarray:
+    """The rows of the step with the most tokens, with the longest row of all among them."""
+    lengths = examples.tokens.lengths.sum(1)[examples.rows]
+    epochs = min(schedule.epochs, max(1, _ROWS_TO_LOOK_AHEAD // schedule.rows))
+    steps = (step for epoch in range(epochs) for step in schedule.plan(epoch))
+    heaviest = max(steps, key=lambda step: lengths[step].sum()).copy()
+    heaviest[lengths[heaviest].argmax()] = lengths.argmax()
+    return examples.rows[heaviest]

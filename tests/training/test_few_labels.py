@@ -1,0 +1,70 @@
+"""A file with few labels is trained on whole, and judged by cross-validation."""
+
+import random
+
+import pandas as pd
+import pytest
+from runs import killed_at, results_of
+from tiny import made_up_rows, save_random_model
+
+import pairtune
+from pairtune.training.auto import recipe
+
+
+def write_rows(path, count, *, at_random=False):
+    rows = pd.DataFrame(made_up_rows(count), columns=["text_a", "text_b", "label"])
+    if at_random:
+        rows["label"] = random.Random(0).choices(["yes", "no"], k=count)
+    rows.to_csv(path, index=False)
+    return path
+
+
+def test_forty_labels_are_all_trained_on_and_the_last_line_is_honest(random_bert, tmp_path):
+    file = write_rows(tmp_path / "labels.csv", 40, at_random=True)
+    run = pairtune.train(file, model=random_bert, output_dir=tmp_path / "run", device="cpu")
+    assert {name: split["rows"] for name, split in run["data"].items()} == {"train": 40}
+    answers = pd.read_csv(run.output_dir / "dev_predictions.csv")
+    accuracy = (answers.label == answers.prediction).mean()
+    assert len(answers) == 40 and run.dev["accuracy"] == pytest.approx(accuracy) and accuracy < 0.75
+    assert run.test is None
+    assert f"(cross-validated accuracy {accuracy:.4f} on 40 rows, 95% interval" in str(run)
+    for data in (None, file):
+        assert pairtune.evaluate(run, data)["dev"]["accuracy"] == pytest.approx(accuracy)
+
+
+def test_a_goal_is_chosen_on_the_out_of_fold_outputs(random_bert, tmp_path):
+    file = write_rows(tmp_path / "labels.csv", 40, at_random=True)
+    run = pairtune.train(file, model=random_bert, output_dir=tmp_path / "run", device="cpu")
+    pairtune.evaluate(run, min_recall=1)
+    answers = pd.read_csv(run.output_dir / "dev_predictions.csv")
+    assert (answers.prediction[answers.label == "yes"] == "yes").all()
+    assert run.dev["recall"] == 1 and run["decision"]["cross_validated"]
+
+
+def test_a_few_held_out_rows_do_not_lead(random_bert, tmp_path):
+    rows = pd.read_csv(write_rows(tmp_path / "labels.csv", 50))
+    splits = {"train": rows[:44], "dev": rows[44:47], "test": rows[47:]}
+    run = pairtune.train(**splits, model=random_bert, output_dir=tmp_path / "run", device="cpu")
+    last = next(line for line in str(run).splitlines() if line.startswith("Best:"))
+    assert "(cross-validated accuracy" in last and "test" not in last
+
+
+@pytest.mark.slow
+def test_fine_tuning_with_no_dev_resumes_to_the_same_end(tmp_path, monkeypatch):
+    """Four features cannot tell which words matter, so fine-tuning wins."""
+    monkeypatch.setattr(recipe, "recipe_for", lambda *_: recipe.Recipe(1e-2, 1.0, "a tiny model"))
+    model = save_random_model(tmp_path / "model", hidden_size=4, num_attention_heads=1)
+    file = write_rows(tmp_path / "labels.csv", 200)
+
+    def train(folder, **changes):
+        return pairtune.train(
+            file, model=model, output_dir=tmp_path / folder, device="cpu", dropout=0, **changes
+        )
+
+    whole = train("whole")
+    assert not whole["start"]["head_only"] and whole.dev["accuracy"] > 0.9
+    assert whole.best_epoch == len(whole.epochs)
+    steps_in_folds = 4 * 5 * len(whole.epochs)
+    with killed_at(steps_in_folds + 20):
+        train("run")
+    assert results_of(train("run", resume=True).output_dir) == results_of(whole.output_dir)

@@ -1,0 +1,63 @@
+"""A base model that knows one order of the texts gets that order, whichever the user has."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from tiny import TOPICS, made_up_rows
+from transformers import AutoModelForSequenceClassification, AutoTokenizer
+
+import pairtune
+
+COLUMNS = ["text_a", "text_b", "label"]
+
+
+@pytest.fixture(scope="module")
+def turned():
+    """The label of the made-up rows follows their second text. Here it follows the first."""
+    rows = [(b, a, label) for a, b, label in made_up_rows(420, seed=8)]
+    return pd.DataFrame(rows, columns=COLUMNS)
+
+
+@pytest.fixture(scope="module")
+def turned_run(trained_run, turned, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("turned")
+    return pairtune.train(
+        turned[:60], turned[60:200], model=trained_run, output_dir=folder, device="cpu"
+    )
+
+
+def test_the_order_that_the_start_knows_is_found(turned_run, trained_run, turned):
+    assert turned_run["start"]["order"] == "swapped" and turned_run.dev["accuracy"] > 0.95
+    assert pairtune.evaluate(trained_run, file=turned)["file"]["accuracy"] < 0.85
+    answers = pairtune.load(turned_run).predict(turned[COLUMNS[:2]].to_numpy())
+    assert (turned.label == answers).mean() > 0.95
+
+
+def test_transformers_takes_the_users_order_too(turned_run, turned):
+    best, rows = turned_run.output_dir / "best", turned[:20]
+    tokenizer = AutoTokenizer.from_pretrained(best)
+    inputs = tokenizer(list(rows.text_a), list(rows.text_b), padding=True, return_tensors="pt")
+    with torch.no_grad():
+        theirs = AutoModelForSequenceClassification.from_pretrained(best)(**inputs).logits.softmax(
+            1
+        )
+    np.testing.assert_allclose(pairtune.load(best).predict_proba(rows), theirs, atol=1e-4)
+
+
+def test_a_later_run_builds_on_the_swapped_one_as_it_is(turned_run, turned, tmp_path):
+    run = pairtune.train(
+        turned[200:260], turned[260:], model=turned_run, output_dir=tmp_path, device="cpu"
+    )
+    assert run["start"]["order"] == "given" and run.dev["accuracy"] > 0.95
+
+
+def test_both_orders_are_read_where_either_text_may_decide(trained_run, tmp_path):
+    rows = pd.DataFrame(made_up_rows(300, seed=9), columns=COLUMNS)
+    fruits = rows.text_a.str.split().str[0].isin(TOPICS[0])
+    rows["label"] = np.where(fruits | (rows.label == "yes"), "yes", "no")
+    run = pairtune.train(
+        rows[:100], rows[100:], model=trained_run, output_dir=tmp_path, device="cpu"
+    )
+    assert run["start"]["order"] == "both" and run["config"]["symmetric"]
+    assert run.dev["accuracy"] > 0.9
