@@ -6,13 +6,13 @@ import re
 import numpy as np
 import pytest
 import torch
-from pairtune.data.tokens.memory import with_memory
 from runs import killed_at, record_of, results_of, trainer_for, weights_of
 from tiny import TINY_BERT, made_up_rows, save_random_model, write_data
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 import pairtune
 from pairtune import PairtuneError
+from pairtune.data.tokens.templates import with_memory
 from pairtune.data.tokens.tokenizer import load_tokenizer
 from pairtune.models.lstm import LstmConfig, LstmForSequenceClassification, LstmModel
 from pairtune.training import language_model
