@@ -99,6 +99,7 @@ class Comparison:
         return Summary(self._facts(), self._text())
 
     def _facts(self) -> dict[str, Any]:
+        """What --json prints. Its top level is about the first two sides."""
         sides = self._sides
         return self._differences[0, 1]._asdict() | {
             "metric": self._metric,
@@ -160,6 +161,7 @@ class Comparison:
         return rows
 
     def _caveat(self) -> str:
+        """What the test cannot tell."""
         if self._is_seeded:
             caveat = "Scores are means over seeds; the test counts the luck of seeds and of rows."
         else:
@@ -177,6 +179,7 @@ class Comparison:
         )
 
     def _verdict(self) -> str:
+        """Which side is better, if any clearly is."""
         if not self._has_enough_rows:
             return self._too_few()
         means, metric = np.array(self._means), self._metric

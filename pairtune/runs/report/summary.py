@@ -54,7 +54,7 @@ def estimates(record: Record) -> list[Estimate]:
 def how_trained(record: Record) -> list[str]:
     """The choices that the run made for itself: the texts' order, and whether to fine-tune."""
     lines = []
-    order = getattr(record.start, "order", "given")  # TEMPORARY
+    order = record.start.order
     if order == "swapped":
         lines.append("The model reads the second text first. Give the texts in the usual order.")
     elif order == "both":
