@@ -13,7 +13,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from itertools import count
+from itertools import cycle, islice
 from urllib.request import urlopen
 
 import numpy as np
@@ -46,11 +46,14 @@ class Race:
 
 @contextmanager
 def _server(command: list[str]) -> Iterator[tuple[int, psutil.Process]]:
+    """Start a server on a free port, and yield its port and process once it is healthy."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    quiet = os.environ | {"DO_NOT_TRACK": "1", "INFINITY_ANONYMOUS_USAGE_STATS": "0"}
+    no_telemetry = os.environ | {"DO_NOT_TRACK": "1", "INFINITY_ANONYMOUS_USAGE_STATS": "0"}
     flags = ["--host", "127.0.0.1", "--port", str(port), "--device", "cpu"]
-    with subprocess.Popen([*command, *flags], env=quiet, stdout=subprocess.DEVNULL) as process:
+    with subprocess.Popen(
+        [*command, *flags], env=no_telemetry, stdout=subprocess.DEVNULL
+    ) as process:
         try:
             while process.poll() is None:
                 with suppress(OSError), urlopen(f"http://127.0.0.1:{port}/health", timeout=5):
@@ -71,9 +74,10 @@ async def _load(port: int, path: str, bodies: Iterator[bytes], clients: int) -> 
         for body in bodies:
             started = time.perf_counter()
             writer.write(f"{head}Content-Length: {len(body)}\r\n\r\n".encode() + body)
-            answer = (await reader.readuntil(b"\r\n\r\n")).lower()
-            content = await reader.readexactly(int(answer.split(b"content-length:")[1].split()[0]))
-            if answer.split()[1] != b"200":
+            headers = (await reader.readuntil(b"\r\n\r\n")).lower().split()
+            length = int(headers[headers.index(b"content-length:") + 1])
+            content = await reader.readexactly(length)
+            if headers[1] != b"200":
                 raise SystemExit(content.decode())
             waits.append(time.perf_counter() - started)
         writer.close()
@@ -82,41 +86,51 @@ async def _load(port: int, path: str, bodies: Iterator[bytes], clients: int) -> 
     return waits
 
 
-def main(race: Race) -> None:
+def _bodies(race: Race) -> Iterator[bytes]:
+    """Endless requests. No two are the same, so that no cache of answers helps."""
     with quiet():
         pairs = read_splits(race.data_dir, Reading()).train
     assert pairs and pairs.text_b
-    queries, texts, numbers = pairs.text_a, pairs.text_b, count()
+    queries, texts = cycle(pairs.text_a), cycle(pairs.text_b)
+    for number, query in enumerate(queries):
+        documents = list(islice(texts, race.texts))
+        yield json.dumps({"query": f"{query} {number}", "documents": documents}).encode()
 
-    def bodies(requests: int) -> Iterator[bytes]:
-        """No two are the same, so that no cache of answers helps."""
-        for _, at in zip(range(requests), numbers, strict=False):
-            documents = [texts[(at * race.texts + k) % len(texts)] for k in range(race.texts)]
-            query = f"{queries[at % len(queries)]} {at}"
-            yield json.dumps({"query": query, "documents": documents}).encode()
 
+def _soak(race: Race, command: list[str]) -> None:
+    """Print the server's memory after each tenth of the requests."""
+    bodies, step = _bodies(race), race.soak // 10
+    with _server(command) as (port, process):
+        for tenth in range(1, 11):
+            asyncio.run(_load(port, "/v1/rerank", islice(bodies, step), max(race.clients)))
+            memory = process.memory_info().rss / 2**20
+            print(f"{tenth * step:,} requests: {memory:,.0f} MiB", flush=True)
+
+
+def _time(race: Race, name: str, command: list[str], path: str) -> Iterator[list[str]]:
+    """A row of the table for each number of clients."""
+    bodies = _bodies(race)
+    with _server(command) as (port, _):
+        for clients in race.clients:
+            asyncio.run(_load(port, path, islice(bodies, 20 + clients), clients))  # To warm up.
+            started = time.perf_counter()
+            waits = asyncio.run(_load(port, path, islice(bodies, race.requests), clients))
+            speed = len(waits) * race.texts / (time.perf_counter() - started)
+            median, slowest = 1000 * np.percentile(waits, [50, 99])
+            yield [name, str(clients), f"{speed:,.0f}", f"{median:,.0f}", f"{slowest:,.0f}"]
+
+
+def main(race: Race) -> None:
+    """Run the race, or the soak test."""
     ours = [sys.executable, "-m", "pairtune", "serve", "--checkpoint", race.model]
     if race.soak:
-        with _server(ours) as (port, process):
-            for tenth in range(1, 11):
-                asyncio.run(_load(port, "/v1/rerank", bodies(race.soak // 10), max(race.clients)))
-                memory = process.memory_info().rss / 2**20
-                print(f"{tenth * race.soak // 10:,} requests: {memory:,.0f} MiB", flush=True)
+        _soak(race, ours)
         return
-    servers = {"pairtune": (ours, "/v1/rerank")}
+    rows = [["server", "clients", "pairs/s", "p50, ms", "p99, ms"]]
+    rows += _time(race, "pairtune", ours, "/v1/rerank")
     if race.infinity:
         theirs = [race.infinity, "v2", "--model-id", race.model, "--engine", race.engine]
-        servers["infinity-emb"] = [*theirs, "--log-level", "error"], "/rerank"
-    rows = [["server", "clients", "pairs/s", "p50, ms", "p99, ms"]]
-    for name, (command, path) in servers.items():
-        with _server(command) as (port, _):
-            for clients in race.clients:
-                asyncio.run(_load(port, path, bodies(20 + clients), clients))
-                started = time.perf_counter()
-                waits = asyncio.run(_load(port, path, bodies(race.requests), clients))
-                speed = len(waits) * race.texts / (time.perf_counter() - started)
-                figures = [speed, *1000 * np.percentile(waits, [50, 99])]
-                rows.append([name, str(clients), *(f"{each:,.0f}" for each in figures)])
+        rows += _time(race, "infinity-emb", [*theirs, "--log-level", "error"], "/rerank")
     print(table(rows))
 
 

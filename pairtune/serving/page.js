@@ -14,7 +14,8 @@ async function ask(path, body, signal) {
   const key = byId("key").value.trim();
   const headers = { "Content-Type": "application/json" };
   // A header holds bytes, so a key outside ASCII is sent as its UTF-8.
-  if (key) headers.Authorization = `Bearer ${String.fromCharCode(...new TextEncoder().encode(key))}`;
+  const keyBytes = String.fromCharCode(...new TextEncoder().encode(key));
+  if (key) headers.Authorization = `Bearer ${keyBytes}`;
   const request = body ? { method: "POST", body: JSON.stringify(body) } : {};
 
   let response;
@@ -80,8 +81,8 @@ const rounded = (score) => String(Number(score.toPrecision(4)));
 /** A sentence on what this model's scores mean. */
 function scale() {
   if (model.task === "ranking") return "Scores run from 0 to 1, and higher is more relevant.";
-  if (model.task !== "regression") return `The score is the probability of “${model.positive_label}”.`;
-  if (!model.label_range) return "The score is on the scale of the labels that the model learned from.";
+  if (model.positive_label) return `The score is the probability of “${model.positive_label}”.`;
+  if (!model.label_range) return "The score is on the scale of the training labels.";
   const [low, high] = model.label_range.map(rounded);
   return `The labels that the model learned from run from ${low} to ${high}.`;
 }
@@ -90,8 +91,8 @@ function scale() {
 function reason(answer) {
   const positive = answer.find((each) => each.label === model.positive_label);
   if (model.threshold === null || !positive) return "It is the most probable label.";
-  let digits = 1;
-  while (digits < 6 && percent(positive.score, digits) === percent(model.threshold, digits)) digits++;
+  const differAt = (digits) => percent(positive.score, digits) !== percent(model.threshold, digits);
+  const digits = [1, 2, 3, 4].find(differAt) ?? 1;
   const verdict = positive === answer[0] ? "reaches" : "is below";
   return (
     `The probability of “${positive.label}” is ${percent(positive.score, digits)}, ` +
@@ -169,6 +170,12 @@ function clear() {
   showBusy(false);
 }
 
+/** Show a message under the form that it is about. */
+function showProblem(message) {
+  byId(byId("key-form").hidden ? "texts" : "key-form").after(byId("problem"));
+  byId("problem").textContent = message;
+}
+
 function showBusy(isBusy) {
   byId("texts").setAttribute("aria-busy", isBusy);
   byId("status").textContent = isBusy ? "Working…" : "";
@@ -186,7 +193,7 @@ async function run(action) {
     const result = await action(signal);
     if (!signal.aborted) byId("result").replaceChildren(...result);
   } catch (error) {
-    if (!signal.aborted) byId("problem").textContent = error.message;
+    if (!signal.aborted) showProblem(error.message);
   }
   if (!signal.aborted) showBusy(false);
 }
@@ -215,5 +222,5 @@ byId("key-form").addEventListener("submit", (event) => {
 connect().catch((error) => {
   byId("about").textContent = "";
   // The key's form already says what is needed.
-  if (byId("key-form").hidden) byId("problem").textContent = error.message;
+  if (byId("key-form").hidden) showProblem(error.message);
 });

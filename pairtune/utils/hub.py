@@ -65,6 +65,7 @@ def why_unavailable(error: BaseException) -> str | None:
 
 
 def _explain_download(kind: str, name: str, error: BaseException) -> str:
+    """The message for a failed download."""
     classes, statuses = _class_names(error), set(_statuses(error))
     if "GatedRepoError" in classes:
         return (

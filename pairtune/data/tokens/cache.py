@@ -74,6 +74,7 @@ def cached_number(
 
 
 def _open_or_build(pairs: Pairs, tokenizer: Tokenizer, limits: Limits, rebuild: bool) -> Tokens:
+    """The tokens from the cache. Raises if they can be neither found nor written there."""
     entry = _entry(pairs, tokenizer, limits)
     per_row = limits.per_row(pairs.text_b is not None)
     tokens = None if rebuild else _open(entry, per_row)
