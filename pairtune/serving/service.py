@@ -29,7 +29,7 @@ class Service:
         self._predictor = predictor = batcher.predictor
         self._task = predictor.task
         self._calibration = predictor.calibration
-        self._label_range = getattr(predictor.spec, "label_range", None)  # TEMPORARY getattr
+        self._label_range = predictor.spec.label_range
 
     def info(self) -> dict[str, Any]:
         """TEI's /info, and after it what pairtune's page needs to know."""

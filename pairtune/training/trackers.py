@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from pairtune.config import Config
-from pairtune.runs.folder import EVENTS, TENSORBOARD
+from pairtune.runs.layout import EVENTS, TENSORBOARD
 from pairtune.runs.record import Epoch, Point
 from pairtune.utils.errors import require
 from pairtune.utils.hub import brief
@@ -131,16 +131,12 @@ _TRACKERS: dict[str, Callable[[Path, str, dict[str, Any]], Tracker]] = {
 
 def require_trackers(config: Config) -> None:
     """Import the library that --report_to names, with its telemetry off, or say how to get it."""
-    name = _requested(config)
+    name = config.report_to
     if name is None:
         return
     for variable, value in _ENVIRONMENT.get(name, {}).items():
         os.environ.setdefault(variable, value)
     require(name, name, f"--report_to {name}")
-
-
-def _requested(config: Config) -> str | None:  # TEMPORARY: it is config.report_to.
-    return config.report_to or ("tensorboard" if getattr(config, "tensorboard", False) else None)
 
 
 class Trackers:
@@ -159,7 +155,7 @@ class Trackers:
 
     def open(self, config: Config, folder: Path) -> None:
         """Start a run in the tracker. `folder` is the run's own, or that of one of its seeds."""
-        self._name = _requested(config)
+        self._name = config.report_to
         if self._name is None:
             return
         run_folder = Path(config.output_dir or folder).resolve()

@@ -100,9 +100,6 @@ def loading_errors(name: str | Path) -> Iterator[None]:
             raise PairtuneError(message) from error
 
 
-hub_errors = loading_errors  # TEMPORARY
-
-
 def _expanded(name: str | Path) -> str:
     """The name with `~` expanded, as a string: a Path would respell a Hub name on Windows."""
     return os.path.expanduser(name)  # noqa: PTH111
