@@ -14,6 +14,7 @@ from pairtune.data.pairs import Pairs, Splits
 from pairtune.data.read.reader import Chunk, source_rows
 from pairtune.evaluation.assess import Assessment, assess
 from pairtune.evaluation.deciding import decide
+from pairtune.evaluation.scores import is_too_small
 from pairtune.evaluation.standing import TEACHER
 from pairtune.evaluation.summary import span
 from pairtune.inference.predictions import Predictions, predictions
@@ -29,7 +30,7 @@ from pairtune.tasks.sampling import sample_rows
 from pairtune.utils.ragged import like
 from pairtune.utils.wording import count
 
-_ROWS_TO_TRUST = 100
+_HANDFUL = 20
 """A score on fewer rows than this is never shown without its interval."""
 
 
@@ -201,13 +202,13 @@ def closing_line(record: Record) -> str:
             estimates.append((name, scores, rows[name]))
     if record.start.cross_validation:
         # A handful of held-out rows says less than cross-validation does, and is left out.
-        estimates = [each for each in estimates if each[2] >= min(rows["train"], _ROWS_TO_TRUST)]
+        estimates = [each for each in estimates if not is_too_small(each[2], rows["train"])]
         estimates.append(("cross-validated", record.start.cross_validation, rows["train"]))
     parts = []
     for name, scores, size in estimates:
         if scores and scores.get(metric) is not None:
             part = f"{name} {metric} {figure(metric, scores[metric])}"
-            if size < _ROWS_TO_TRUST or name == "cross-validated":
+            if size < _HANDFUL or name == "cross-validated":
                 part += f" on {count(size, 'row')}"
                 if interval := scores.get(f"{metric}_interval"):
                     part += f", 95% interval {span(metric, interval)}"
