@@ -4,7 +4,6 @@ import json
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
 from itertools import islice, repeat
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -13,24 +12,26 @@ from pydantic import Field
 from tyro.conf import Positional
 
 from pairtune.data.findings import Findings, Problem, doubtful_labels, find
+from pairtune.data.holdout import FEW_ROWS
 from pairtune.data.labels import LabelKind, label_number
 from pairtune.data.language import detect_language
-from pairtune.data.pairs import Pairs
-from pairtune.data.read.reader import tell
+from pairtune.data.ledger import Unused, tell
+from pairtune.data.pairs import Pairs, Splits
 from pairtune.data.read.settings import Reading
-from pairtune.data.splits import complete, read_splits
+from pairtune.data.splits import first_rows, for_training, load_splits, with_negatives
 from pairtune.tasks import TaskFlag, choose_task, kind_of, task_name
 from pairtune.utils.console import show_json
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.log import quiet
-from pairtune.utils.result import Result
+from pairtune.utils.result import Result, Summary
 from pairtune.utils.settings import Count, settings
 from pairtune.utils.wording import excerpt, printable
 
 if TYPE_CHECKING:
     from pairtune.data.tokens.view import TokenView
 
-_LONGEST_IN_JSON = 2000
+_LONGEST_IN_JSON, _LONGEST_IN_TEXT = 2000, 100
+_UNUSED_SHOWN = 30
 _LANGUAGES = {"english": "English", "chinese": "Chinese", "other": "neither English nor Chinese"}
 
 
@@ -70,124 +71,165 @@ def check(path: Any = None, **settings: Any) -> Result:
     for flag in ("max_length", "max_length_a", "max_length_b"):
         if getattr(options, flag) is not None and options.model is None:
             raise PairtuneError(f"--{flag} counts a model's tokens, so it needs --model.")
-    source = options.data_dir if path is None else path
-    kind = kind_of(options.task)
-    splits = read_splits(source, options, kind=kind, hold_out=False)
+    source, kind = options.data_dir if path is None else path, kind_of(options.task)
+
+    loaded = load_splits(source, options, kind=kind)
+    splits = with_negatives(first_rows(loaded, options.max_rows), options.mine_negatives, kind)
     named = dict(splits.items())
     if list(named) == ["train"] and not _has_splits(source) and not options.train_file:
         named = {"file": named["train"]}
-    labels = {label for pairs in named.values() for label in pairs.labels}
     task = task_name(options.task, list(named.values()))
-    advice = []
-    if (
-        options.task == "auto"
-        and kind_of(task) == LabelKind(scale=False)
-        and _could_be_ratings(labels)
-    ):
-        advice = ["The labels are read as classes. If they are on a scale: --task regression"]
     doubt = doubtful_labels(splits, kind)
     if options.rows:
-        tell(advice + ([f"Warning: line {doubt.lines[0][0]}: {doubt.message}."] if doubt else []))
-        return _Rows(named)
-    tokens = None
-    if options.model is not None:
-        # Imported here, so that a check without a model does not wait for the tokenizing code.
-        from pairtune.data.tokens.view import view_tokens
-        from pairtune.models import lstm
+        warnings = [f"line {doubt.lines[0][0]}: {doubt.message}."] if doubt else []
+        notes = splits.notes + _advice_on_task(options, task, named)
+        tell(notes, splits.warnings + warnings, splits.unused)
+        return _PairLines(named)
 
-        lstm.register()
-        from pairtune.runs.checkpoint import Checkpoint
+    rehearsal = _rehearse(source, options, loaded)
+    task = rehearsal.task or task
+    notes = splits.notes + _advice_on_task(options, task, named) + rehearsal.notes
+    tell(notes, splits.warnings)
+    findings = find(named, kind_of(task))
+    if rehearsal.refusal is None:
+        # Training has accepted a single class only if it adds the negatives itself.
+        problems = [each for each in findings.problems if each.kind != "one_class"]
+        findings = replace(findings, problems=problems) if rehearsal.mines else findings
+    elif doubt:
+        findings.problems.insert(0, replace(doubt, split="file") if "file" in named else doubt)
+    else:
+        message = f"training would stop: {rehearsal.refusal.rstrip('.')}"
+        findings.problems.insert(0, Problem("refused", next(iter(named)), 1, message))
 
-        tokens = view_tokens(
-            named,
-            options.model,
-            Checkpoint.find(options.model).model,
-            max_length=options.max_length,
-            max_length_a=options.max_length_a,
-            max_length_b=options.max_length_b,
-        )
-    findings, first = find(named, kind_of(task)), next(iter(named))
+    tokens = _view_tokens(named, options)
+    language = detect_language(next(iter(named.values())))
+    facts = {"notes": notes, "warnings": splits.warnings, "language": language, "task": task}
+    return Summary(
+        facts | _facts(findings, splits.unused, tokens),
+        _text(findings, task, language, splits.unused, tokens),
+    )
+
+
+@dataclass(frozen=True)
+class _Rehearsal:
+    """What `train` would make of the data."""
+
+    notes: list[str]
+    task: str | None = None
+    mines: bool = False
+    """Whether it would add negatives."""
+    refusal: str | None = None
+
+
+def _rehearse(source: Any, options: Settings, loaded: Splits) -> _Rehearsal:
+    """Take the steps that `train` takes before it opens a model."""
+    kind = kind_of(options.task)
     try:
         with quiet():
-            # --max_rows cuts the splits after the hold-out, which needs the whole file.
-            ready = (
-                read_splits(source, options, kind=kind)
-                if options.max_rows
-                else complete(splits, kind)
-            )
-            choose_task(options.task, ready, options.positive_label)
-        advice += [line for line in ready.notes if "--group_column" in line]
+            if options.max_rows:  # It applies after the hold-out, which needs the whole file.
+                loaded = load_splits(source, options, kind=kind, hold_out=True)
+            ready = for_training(loaded, options, kind, FEW_ROWS, is_trial=True)
+            task = choose_task(options.task, ready, options.positive_label)
     except PairtuneError as error:
-        refused = Problem("refused", first, 1, f"training would stop: {str(error).rstrip('.')}")
-        findings.problems.insert(
-            0, replace(doubt, split=first if len(named) == 1 else doubt.split) if doubt else refused
+        return _Rehearsal([], refusal=str(error))
+    notes = [line for line in ready.notes if "--group_column" in line]
+    mines = any("--mine_negatives" in line for line in ready.notes)
+    if mines and not options.mine_negatives:
+        notes.append(
+            "All pairs match, so training adds negatives. To change that: --mine_negatives"
         )
-    tell(advice)
-    return _Checked(splits.notes + advice, task, findings, tokens)
+    return _Rehearsal(notes, task.name, mines)
 
 
-def _could_be_ratings(labels: set[str | None]) -> bool:
+def _advice_on_task(options: Settings, task: str, named: dict[str, Pairs]) -> list[str]:
+    """A note if the labels are read as classes, but could be ratings."""
+    if options.task != "auto" or kind_of(task) != LabelKind(scale=False):
+        return []
+    labels = {label for pairs in named.values() for label in pairs.labels}
     numbers = [label_number(label) for label in labels if label is not None]
-    return len(numbers) >= 4 and None not in numbers
+    if len(numbers) < 4 or None in numbers:
+        return []
+    return ["The labels are read as classes. If they are on a scale: --task regression"]
 
 
-@dataclass(frozen=True, repr=False)
-class _Checked(Result):
-    _notes: list[str]
-    _task: str
-    _findings: Findings
-    _tokens: "TokenView | None"
+def _view_tokens(named: dict[str, Pairs], options: Settings) -> "TokenView | None":
+    """What --model's tokenizer makes of the texts."""
+    if options.model is None:
+        return None
+    # Imported here, so that a check without a model does not wait for the tokenizing code.
+    from pairtune.data.tokens.view import view_tokens
+    from pairtune.models import lstm
+    from pairtune.runs.checkpoint import Checkpoint
 
-    @cached_property
-    def _language(self) -> str:
-        return detect_language(next(iter(self._findings.splits.values())))
-
-    def to_dict(self) -> dict[str, Any]:
-        found: dict[str, Any] = {"task": self._task} | self._findings.to_dict()
-        found["splits"] = {
-            name: {**found["splits"][name], **_ends(pairs, _LONGEST_IN_JSON)}
-            for name, pairs in self._findings.splits.items()
-        }
-        tokens = self._tokens.to_dict() if self._tokens else None
-        return {"notes": self._notes, "language": self._language, **found, "tokens": tokens}
-
-    def __str__(self) -> str:
-        lines = []
-        splits = self._findings.splits.items()
-        for heading, (name, pairs) in zip(self._findings.split_lines(), splits, strict=True):
-            lines.append(heading)
-            for end, row in _ends(pairs, 100).items():
-                lines.append(printable(f"  {end}: {pairs.source}, {pairs.unit} {row.pop('line')}"))
-                lines += [printable(f"    {key:6}  {_cell(value)}") for key, value in row.items()]
-            if shared := self._findings.summaries[name].get("shared_texts"):
-                lines.append(f"  rows with a text that train has in another pair: {shared:,}")
-            lines.append("")
-        lines.append(f"Task: {self._task}. The text looks {_LANGUAGES[self._language]}.")
-        if problems := self._findings.problem_lines():
-            lines += ["", "Problems (case and spacing are ignored):", *_indent(problems)]
-        else:
-            lines += ["", "No problems found."]
-        if view := self._tokens:
-            heading = printable(f"Tokens of {view.model}, at max_length {view.max_length}:")
-            lines += ["", heading, *_indent(view.lines())]
-        return "\n".join(lines)
+    lstm.register()
+    return view_tokens(
+        named,
+        options.model,
+        Checkpoint.find(options.model).model,
+        max_length=options.max_length,
+        max_length_a=options.max_length_a,
+        max_length_b=options.max_length_b,
+    )
 
 
-@dataclass(frozen=True, repr=False)
-class _Rows(Result):
-    """Every pair as read. Where the data has splits, each row also names its own."""
+def _facts(findings: Findings, unused: list[Unused], tokens: "TokenView | None") -> dict[str, Any]:
+    """The findings as --json prints them."""
+    facts = findings.to_dict()
+    facts["splits"] = {
+        name: facts["splits"][name] | _ends(pairs, _LONGEST_IN_JSON)
+        for name, pairs in findings.splits.items()
+    }
+    facts["unused"] = [each.to_dict() for each in unused]
+    facts["tokens"] = tokens.to_dict() if tokens else None
+    return facts
 
-    _splits: dict[str, Pairs]
+
+def _text(
+    findings: Findings, task: str, language: str, unused: list[Unused], tokens: "TokenView | None"
+) -> str:
+    """The findings as the terminal shows them."""
+    lines = []
+    for heading, (name, pairs) in zip(findings.split_lines(), findings.splits.items(), strict=True):
+        lines.append(heading)
+        for end, row in _ends(pairs, _LONGEST_IN_TEXT).items():
+            del row["line"]
+            lines.append(printable(f"  {end}: {pairs.where(0 if end == 'first' else -1)}"))
+            lines += [printable(f"    {key:6}  {_cell(value)}") for key, value in row.items()]
+        if shared := findings.summaries[name].get("shared_texts"):
+            lines.append(f"  rows with a text that train has in another pair: {shared:,}")
+        lines.append("")
+    lines.append(f"Task: {task}. The text looks {_LANGUAGES[language]}.")
+    if unused:
+        entries = [printable(f"{each.kind} {each.name}: {each.why}") for each in unused]
+        if len(entries) > _UNUSED_SHOWN:
+            entries[_UNUSED_SHOWN:] = [f"and {len(entries) - _UNUSED_SHOWN:,} more; see --json"]
+        lines += ["", "Unused:", *_indent(entries)]
+    if problems := findings.problem_lines():
+        lines += ["", "Problems (case and spacing are ignored):", *_indent(problems)]
+    else:
+        lines += ["", "No problems found."]
+    if tokens:
+        heading = printable(f"Tokens of {tokens.model}, at max_length {tokens.max_length}:")
+        lines += ["", heading, *_indent(tokens.lines())]
+    return "\n".join(lines)
+
+
+class _PairLines(Result):
+    """Every pair as a line of JSON. Where the data has splits, each line also names its own."""
+
+    def __init__(self, splits: dict[str, Pairs]) -> None:
+        self._splits = splits
 
     def to_dict(self) -> dict[str, Any]:
         return {"rows": [json.loads(line) for line in self._lines()]}
 
     def __str__(self) -> str:
-        return "\n".join(self._blocks())
+        return "\n".join(self._lines())
 
     def _print(self, as_json: bool) -> None:
-        for block in self._blocks():
-            show_json(block)
+        lines = self._lines()
+        while block := list(islice(lines, 512)):
+            show_json("\n".join(block))
 
     def _lines(self) -> Iterator[str]:
         # Several times faster than json.dumps on each row.
@@ -199,25 +241,23 @@ class _Rows(Result):
                 y = "null" if label is None else quote(label)
                 yield f'{{"text_a": {a}, "text_b": {b}, "label": {y}{end}'
 
-    def _blocks(self) -> Iterator[str]:
-        lines = self._lines()
-        while block := list(islice(lines, 512)):
-            yield "\n".join(block)
-
 
 def _has_splits(source: Any) -> bool:
+    """Whether the data is of a kind that comes in splits, as one file or table does not."""
     if isinstance(source, str | os.PathLike):
         return str(source).startswith("hf:") or os.path.isdir(source)  # noqa: PTH112
     return source is None or isinstance(source, Mapping)
 
 
 def _ends(pairs: Pairs, longest: int) -> dict[str, dict[str, Any]]:
-    """The first and the last row."""
+    """The first and the last row, with texts of at most `longest` characters."""
+    if not len(pairs):
+        return {}
+    columns = {"text_a": pairs.text_a, "text_b": pairs.text_b, "label": pairs.labels}
     ends: dict[str, dict[str, Any]] = {}
-    for end, row in (("first", 0), ("last", -1)) if len(pairs) else ():
-        cells = {"text_a": pairs.text_a, "text_b": pairs.text_b, "label": pairs.labels}
+    for end, row in (("first", 0), ("last", -1)):
         ends[end] = {"line": int(pairs.lines[row])}
-        for key, column in cells.items():
+        for key, column in columns.items():
             if column is not None:
                 cell = column[row]
                 ends[end][key] = cell and excerpt(cell, longest)

@@ -120,7 +120,7 @@ def refuse_doubtful_labels(splits: Splits, kind: LabelKind) -> None:
 
 
 def doubtful_labels(splits: Splits, kind: LabelKind) -> Problem | None:
-    if splits.released or any(pairs.tags is not None for _, pairs in splits.items()):
+    if splits.is_replay or any(pairs.tags is not None for _, pairs in splits.items()):
         return None
     counts = sum(
         (Counter(filter(None, pairs.labels)) for _, pairs in splits.items()), Counter[str]()

@@ -1,4 +1,4 @@
-"""Which files are which split, going by their names."""
+"""Which files of a folder are data, and which are which split, going by their names."""
 
 import re
 from collections.abc import Callable, Iterable
@@ -8,35 +8,55 @@ from pairtune.utils.errors import PairtuneError
 
 SPLITS = {
     "train": ("train", "training"),
-    "dev": ("dev", "val", "valid", "validation", "development"),
-    "test": ("test", "testing"),
+    "dev": ("dev", "val", "valid", "validation", "development", "testa"),
+    "test": ("test", "testing", "testb"),
 }
+"""The words for each split. CoNLL-2003 calls its dev set testa."""
+LONE = ""
+"""In place of a split, for a file that is all of the data."""
+
+Worth = Callable[[str], int]
+"""How much a file's first rows look like training data; 0 if they cannot be read as pairs."""
+LABELLED = 2
+"""The least worth of a file of labelled pairs."""
+
 _SPLIT_OF = {word: split for split, words in SPLITS.items() for word in words}
 _EVAL = ("eval", "evaluation")
 """Dev, unless another word or another file says so."""
+_SPLIT_FOLDERS = (*_SPLIT_OF, *_EVAL)
+_JUDGEMENT_FOLDERS = ("qrels",)
+"""Where BEIR keeps its splits, below the queries and the corpus."""
+
+_FORMAT = (
+    r"\.(csv|tsv|tab|psv|txt|dat|data|json|jsonl|ndjson|xlsx|xlsm|xls|parquet|pq|arrow|feather"
+    r"|conll(u|x|up)?|iob2?|bio|bioes|bmes|qrels)"
+)
+_PACKED = r"\.(gz|bz2|xz|zst|zip)"
+_SUFFIX = re.compile(rf"({_FORMAT})+({_PACKED})?$|{_PACKED}$")
 _CONLL = re.compile(r"\.(conll|iob|bio|bmes)[^/]*$", re.IGNORECASE)
 """Beside a table of the same split, such a file is an annotation of it."""
-_SUFFIX = re.compile(
-    r"(\.(csv|tsv|tab|psv|txt|dat|data|json|jsonl|ndjson|xlsx|xlsm|xls|parquet|pq|arrow|feather"
-    r"|conll[ux]?|iob2?|bio|bioes|bmes))+"
-    r"(\.(gz|bz2|xz|zst|zip))?$|\.(gz|bz2|xz|zst|zip)$"
-)
 _NOT_DATA = re.compile(
     r"readme|licen[cs]e|requirements|dataset_(infos?|dict)$|state$|(dev|test)_predictions$|^[.~_]"
 )
+_NEVER_DATA = re.compile(
+    r"(~|\.(bak|backup|old|orig|tmp|temp|part|partial|crdownload|download|swp|lock|md5|sha\d*|dvc"
+    r"|sig|log|out|err|py|pyc|ipynb|sh|bat|r|js|c|cpp|java|sql|ya?ml|toml|ini|cfg|conf|md|rst|html?"
+    r"|pdf|docx?|png|jpe?g|svg|pkl|pickle|pt|pth|bin|safetensors|npy|npz|h5|idx|index|cache))$"
+)
+"""The endings of copies, programs and their products."""
 _SHARD = re.compile(r"[-_]\d+-of-(\d+)(-[0-9a-f]+)?$")
+_FIRST_TABLE = re.compile(r"table(a|1|left)|left|ltable|queries|query|topics")
+_SECOND_TABLE = re.compile(
+    r"table(b|2|right)|right|rtable|corpus|collection|docs|documents|passages"
+)
 
 
 def split_named(name: str) -> str | None:
-    """The split that a name such as "validation" or "SICK_train" stands for."""
+    """The split that a name such as "validation", "SICK_train" or "news.dev" stands for."""
     words = _words(name)
     found = {_SPLIT_OF[word] for word in words if word in _SPLIT_OF}
     found = found or {"dev" for word in words if word in _EVAL}
     return found.pop() if len(found) == 1 else None
-
-
-def is_eval(file: str) -> bool:
-    return split_named(file) == "dev" and not _SPLIT_OF.keys() & _words(file)
 
 
 def split_value(cell: str) -> str | None:
@@ -44,12 +64,22 @@ def split_value(cell: str) -> str | None:
     return "dev" if cell.casefold() == "trial" else split_named(cell[:100])
 
 
+def is_only_a_split(file: str) -> bool:
+    """Whether the name says a split and nothing else, as train.csv does."""
+    return set(_words(_stem(file))) <= {*_SPLIT_FOLDERS, "demo"}
+
+
+def name_difference(one: str, other: str) -> set[str]:
+    """The words that only one of two files' names has."""
+    return set(_words(_stem(one))) ^ set(_words(_stem(other)))
+
+
 def table_side(file: str) -> int | None:
-    """0 for a file such as tableA.csv, and 1 for tableB.csv."""
-    name = re.fullmatch(
-        r"(?:table)?(a|left|1|ltable)|(?:table)?(b|right|2|rtable)", "".join(_words(_stem(file)))
-    )
-    return int(name[1] is None) if name and len(name[0]) > 1 else None
+    """0 for a file such as tableA.csv or queries.jsonl, and 1 for tableB.csv or corpus.jsonl."""
+    name = "".join(_words(_stem(file)))
+    if _FIRST_TABLE.fullmatch(name):
+        return 0
+    return 1 if _SECOND_TABLE.fullmatch(name) else None
 
 
 def _words(name: str) -> list[str]:
@@ -58,53 +88,98 @@ def _words(name: str) -> list[str]:
 
 
 def _stem(file: str) -> str:
+    """A file's name without the endings that say its format."""
     name = PurePosixPath(file).name
     return name[: len(_SUFFIX.sub("", name.lower()))]
 
 
+def _is_excluded(name: str) -> bool:
+    is_ours = name in ("run.json", "search.json")
+    return is_ours or bool(_NOT_DATA.match(_stem(name)) or _NEVER_DATA.search(name))
+
+
+def _has_usual_ending(file: str) -> bool:
+    name = PurePosixPath(file).name.lower()
+    return bool(_SUFFIX.search(name)) or name in _SPLIT_OF
+
+
 def is_data(file: str) -> bool:
-    name, stem = PurePosixPath(file).name.lower(), _stem(file).lower()
-    named = _SUFFIX.search(name) or name in _SPLIT_OF
-    return bool(named) and name not in ("run.json", "search.json") and not _NOT_DATA.match(stem)
+    """Whether a file is named like data: pairs.csv, and also news.train or train.txt.small."""
+    name = PurePosixPath(file).name.lower()
+    ends_in_a_split = name.rpartition(".")[2] in _SPLIT_OF
+    has_format_inside = bool(re.search(rf"{_FORMAT}\.", name) and split_named(name))
+    return (_has_usual_ending(name) or ends_in_a_split or has_format_inside) and not _is_excluded(
+        name
+    )
 
 
 def list_folder(folder: Path) -> list[str]:
-    """Its files, and those in subfolders such as train/."""
+    """A folder's files, and those in its subfolders of splits, such as train/ or qrels/."""
+    return [name for name in list_entries(folder) if not name.endswith("/")]
+
+
+def list_entries(folder: Path) -> list[str]:
+    """As `list_folder`, with every other subfolder too, written with a slash at its end."""
+
+    def name_of(entry: Path) -> str:
+        name = entry.relative_to(folder).as_posix()
+        return f"{name}/" if entry.is_dir() else name
+
     try:
-        entries = list(folder.iterdir())
-        for inner in [e for e in entries if e.name.lower() in (*_SPLIT_OF, *_EVAL) and e.is_dir()]:
-            entries += inner.iterdir()
-        return [entry.relative_to(folder).as_posix() for entry in entries if not entry.is_dir()]
+        entries = []
+        for entry in sorted(folder.iterdir()):
+            holds_splits = entry.name.lower() in (*_SPLIT_FOLDERS, *_JUDGEMENT_FOLDERS)
+            entries += sorted(entry.iterdir()) if holds_splits and entry.is_dir() else [entry]
+        return list(map(name_of, entries))
     except OSError as error:
         raise PairtuneError(f"{folder} cannot be listed ({error.strerror}).") from error
 
 
-def assign_files(
-    place: str,
-    files: Iterable[str],
-    demo: bool,
-    notes: list[str],
-    worth: Callable[[str], int] | None = None,
-) -> dict[str, list[str]]:
-    """Each split's files: one, or the shards of one. A lone file of no split has the key "".
+def files_near(file: Path) -> list[Path]:
+    """The other data files in a file's folder and, for one in qrels/ or train/, above that."""
+    folders = [file.parent]
+    if file.absolute().parent.name.lower() in (*_SPLIT_FOLDERS, *_JUDGEMENT_FOLDERS):
+        folders.append(file.parent.parent if file.parent.name else Path(".."))
+    near = [each / name for each in folders for name in list_folder(each) if "/" not in name]
+    return [other for other in near if is_data(other.name) and other != file]
 
-    `worth` settles between rivals: 2 for a file of labelled pairs, 1 for pairs, else 0.
+
+def group_shards(files: Iterable[str]) -> dict[str, list[str]]:
+    """The files that make up one whole: the shards of one name, or all in a folder like train/."""
+    groups: dict[str, list[str]] = {}
+    for file in sorted(files):
+        parent, stem = PurePosixPath(file).parent, _stem(file)
+        in_split_folder = parent.name.lower() in _SPLIT_FOLDERS
+        whole = str(parent) if in_split_folder else file.replace(stem, _SHARD.sub("", stem))
+        groups.setdefault(whole, []).append(file)
+    return groups
+
+
+def assign_files(
+    place: str, files: Iterable[str], demo: bool, notes: list[str], worth: Worth | None = None
+) -> dict[str, list[str]]:
+    """Each split's files: one, or the shards of one. A lone file of no split has the key LONE.
+
+    `place` is the folder's name in messages. `worth` settles between rivals by their content.
     """
-    data = sorted(filter(is_data, files))
+    files = sorted(files)
+    data = list(filter(is_data, files))
     data = [file for file in data if table_side(file) is None] or data
     wanted = [file for file in data if ("demo" in _words(_stem(file))) == demo]
-    found: dict[str, list[str]] = {}
-    for file in wanted:
-        parent, stem = PurePosixPath(file).parent, _stem(file)
-        whole = file.replace(stem, _SHARD.sub("", stem))
-        in_folder = parent.name.lower() in (*_SPLIT_OF, *_EVAL)
-        found.setdefault(str(parent) if in_folder else whole, []).append(file)
-    if chosen := choose_names(place, found, notes, worth and (lambda name: worth(found[name][0]))):
-        return {split: _whole(place, name, found[name]) for split, name in chosen.items()}
+    if worth and not demo:
+        wanted += _splits_by_content(files, wanted, worth)
+    groups = group_shards(wanted)
+    group_worth = (lambda name: worth(groups[name][0])) if worth else None
+    if chosen := choose_names(place, groups, notes, group_worth):
+        return {split: _all_shards(place, name, groups[name]) for split, name in chosen.items()}
+
     if len(wanted) == 1 or (not demo and len(data) == 1):
-        return {"": wanted or data}
-    if worth and len(wanted) < 6 and len(pairs := [f for f in wanted if worth(f) == 2]) == 1:
-        return {"": pairs}
+        return {LONE: wanted or data}
+    if worth and len(wanted) < 6:
+        worths = {file: worth(file) for file in wanted}
+        best = [file for file in wanted if worths[file] == max(LABELLED, *worths.values())]
+        if len(best) == 1:
+            return {LONE: best}
     holds = f"It holds {', '.join(data[:8])}." if data else "It holds no data file."
     if demo:
         raise PairtuneError(f"{place} has no train_demo.csv, which --demo reads. {holds}")
@@ -114,24 +189,27 @@ def assign_files(
     )
 
 
+def _splits_by_content(files: list[str], data: list[str], worth: Worth) -> list[str]:
+    """Files such as train.ner, whose ending is unknown, that fill a gap with labelled rows."""
+    missing = set(SPLITS) - set(map(split_named, data))
+    unknown = [
+        f for f in files if not is_data(f) and not _is_excluded(PurePosixPath(f).name.lower())
+    ]
+    named = [file for file in unknown if split_named(file) in missing]
+    return [file for file in named[:12] if worth(file) >= LABELLED]
+
+
 def choose_names(
-    place: str, names: Iterable[str], notes: list[str], worth: Callable[[str], int] | None = None
+    place: str, names: Iterable[str], notes: list[str], worth: Worth | None = None
 ) -> dict[str, str]:
     """For each split, the one of these names that stands for it."""
-
-    def rank(name: str) -> int:
-        words = _words(_stem(name))
-        others = [word for word in words if word not in (*_SPLIT_OF, "demo")]
-        if is_eval(name):
-            return 3 if len(others) == 1 else 4
-        # MNLI's "matched" is the dev set that papers report first.
-        return 0 if not others else 1 if others == ["matched"] else 2
-
     names, chosen = list(names), {}
     for split in SPLITS:
         found = [name for name in names if split_named(_stem(name)) == split]
         found = [name for name in found if not _CONLL.search(name)] or found
-        best = [name for name in found if rank(name) == min(map(rank, found))]
+        if not found:
+            continue
+        best = [name for name in found if _rank(name) == min(map(_rank, found))]
         rivals = [name for name in found if name in best or re.search("label|gold", name.lower())]
         if worth and len(rivals) > 1:
             worths = {name: worth(name) for name in rivals}
@@ -139,20 +217,31 @@ def choose_names(
             best = [name for name in top if name in best] or top
         if len(best) > 1:
             raise PairtuneError(
-                f"{place} has more than one {split} split: {', '.join(best[:8])}. Choose one "
-                f"with --{split}_file, or move the rest."
+                f"{place} has more than one {split} split: {', '.join(best[:8])}. Choose one with "
+                f"--{split}_file {best[0]}, or join them with --{split}_file {','.join(best[:8])}"
             )
         if len(found) > 1:
             others = ", ".join([name for name in found if name != best[0]][:8])
             notes.append(
                 f"{place}: {split} is {best[0]}, not {others}. To change that: --{split}_file"
             )
-        if best:
-            chosen[split] = best[0]
+        chosen[split] = best[0]
     return chosen
 
 
-def _whole(place: str, name: str, files: list[str]) -> list[str]:
+def _rank(name: str) -> tuple[bool, bool, int]:
+    """How plainly a name says its split. The least is the plainest."""
+    words = _words(_stem(name))
+    others = [word for word in words if word not in (*_SPLIT_FOLDERS, "demo")]
+    says_only_eval = not _SPLIT_OF.keys() & words
+    has_odd_ending = "." in PurePosixPath(name).name and not _has_usual_ending(name)
+    if others == ["matched"]:  # MNLI's "matched" is the dev set that papers report first.
+        return has_odd_ending, says_only_eval, 1
+    return has_odd_ending, says_only_eval, 2 if others else 0
+
+
+def _all_shards(place: str, name: str, files: list[str]) -> list[str]:
+    """The files, unless their names say that there should be more."""
     shard = _SHARD.search(_stem(files[0]))
     if shard and int(shard[1]) != len(files):
         raise PairtuneError(
@@ -163,7 +252,7 @@ def _whole(place: str, name: str, files: list[str]) -> list[str]:
 
 
 def sample_folder() -> Path:
-    """Inside the package once it is built; data/sample in a checkout."""
+    """The sample set's folder: inside the package once it is built, data/sample in a checkout."""
     here = Path(__file__).resolve().parent
     for folder in (here / "sample", here.parent.parent / "data" / "sample"):
         if (folder / "train.csv").is_file():

@@ -1,5 +1,7 @@
 """Cutting a dev and a test split from the training rows."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import xxhash
 
@@ -17,67 +19,94 @@ FEW_ROWS = 300
 _SEED = 20_240_229
 
 
-def hold_out(
-    pairs: Pairs, parts: int, kind: LabelKind, released: bool, notes: list[str]
-) -> list[Pairs]:
-    """What stays in train, then `parts` held-out tenths. Rows keep their order."""
-    labels = [label for label in dict.fromkeys(pairs.labels) if label is not None]
-    strata: dict[str | None, int] = {label: at for at, label in enumerate(labels)}
-    if kind.by_query:
-        # Only queries with a right answer are scored, so every part needs some.
-        right = {label for label in labels if (label_number(label) or 0) > 0}
-        right = right or {positive_label(order_labels(labels), released)}
-        strata = {label: int(label in right) for label in labels}
-    elif kind.per_word or (are_scores(labels) if kind.scale is None else kind.scale):
-        strata = dict.fromkeys(labels, 0)
-    classes = np.fromiter(map((strata | {None: -1}).__getitem__, pairs.labels), np.int32)
-    labelled = classes >= 0
-    ids = None if released else pairs.group_ids
-    what = "groups" if ids else "queries" if kind.by_query else None
+class Holdout:
+    """Holds out `parts` tenths of some rows. Part 0 is train, 1 is dev and 2 is test."""
 
-    def is_cut(part: np.ndarray) -> bool:
-        return int(np.count_nonzero(np.bincount(part[labelled]))) > parts
+    def __init__(self, pairs: Pairs, parts: int, kind: LabelKind) -> None:
+        self.pairs, self.parts, self.kind = pairs, parts, kind
+        self.classes = self._classes()
+        """(rows,) int32: the classes of which every part should get some; -1 for no label."""
+        self.unit = None
+        """What is held out whole, if not single rows."""
+        if pairs.group_ids:
+            self.unit = "groups"
+        elif kind.by_query:
+            self.unit = "queries"
 
-    part = np.zeros(len(pairs), np.int8)
-    if released and what:
-        answered = np.bincount(pairs.groups, classes > 0) > 0
-        queries, of_query = np.unique(pairs.groups[labelled]), np.zeros(len(answered), np.int8)
-        of_query[queries] = _deal(answered[queries], parts)
-        part = of_query[pairs.groups]
-    elif what:
-        names = (key.encode(errors="replace") for key in ids or pairs.queries or pairs.text_a)
-        keys = np.fromiter(map(xxhash.xxh3_64_intdigest, names), np.uint64)
-        part = _by_hash(keys, classes, parts, parts + 1 if kind.by_query else 2 * parts + 1)
-    elif not released:
-        part = _by_hash(split_keys(pairs), classes, parts, 2 * parts + 1) * labelled
-    if not (what or is_cut(part)):
-        part[labelled] = _deal(classes[labelled], parts)
-    if not is_cut(part):
-        raise PairtuneError(
-            f"{pairs.source} has too few {what or 'labelled rows of each class'} to hold some out "
-            f"({labelled.sum():,} labelled rows in all). Add rows, or pass --dev_file."
-        )
-    sizes = [
-        f"{count((part == at).sum(), 'row')} as {name}" for at, name in ((1, "dev"), (2, "test"))
-    ]
-    how = f", by whole {what}" if what else ""
-    notes.append(f"Held out {' and '.join(sizes[:parts])} from {pairs.source}{how}.")
-    if not what and pairs.text_b is not None:
-        # A handful of texts are prompts or classes, which every split should have.
-        distinct = [np.count_nonzero(np.diff(np.sort(keys))) + 1 for keys in text_keys(pairs)]
-        if keyed := [
-            (n, side) for n, side in zip(distinct, "ab", strict=True) if 5 <= n <= len(pairs) / 2
-        ]:
-            texts, side = min(keyed)
-            notes.append(
-                f"text_{side} repeats like a key ({texts:,} texts in {len(pairs):,} rows), so dev "
-                f"shares texts with train. To score on unseen ones: --group_column text_{side}"
+    def _classes(self) -> np.ndarray:
+        kind = self.kind
+        labels = [label for label in dict.fromkeys(self.pairs.labels) if label is not None]
+        numbers: dict[str | None, int]
+        if kind.by_query:
+            # Only queries with a right answer are scored, so every part needs some.
+            right = {label for label in labels if (label_number(label) or 0) > 0}
+            right = right or {self.positive_label(order_labels(labels))}
+            numbers = {label: int(label in right) for label in labels}
+        elif kind.per_word or (are_scores(labels) if kind.scale is None else kind.scale):
+            numbers = dict.fromkeys(labels, 0)
+        else:
+            numbers = {label: at for at, label in enumerate(labels)}
+        numbers[None] = -1
+        return np.fromiter(map(numbers.__getitem__, self.pairs.labels), np.int32)
+
+    def positive_label(self, classes: Sequence[str]) -> str:
+        return positive_label(classes)
+
+    def cut(self, notes: list[str]) -> list[Pairs]:
+        """What stays in train, and then each held-out part. Rows keep their order."""
+        pairs, labelled = self.pairs, self.classes >= 0
+        part = self.assign()
+        if not self.unit and not self._fills_every_part(part):
+            part[labelled] = deal(self.classes[labelled], self.parts)
+        if not self._fills_every_part(part):
+            raise PairtuneError(
+                f"{pairs.source} has too few {self.unit or 'labelled rows of each class'} to hold "
+                f"some out ({labelled.sum():,} labelled rows in all). Add rows, or pass --dev_file."
             )
-    return [take(pairs, np.flatnonzero(part == at)) for at in range(parts + 1)]
+        names = ("dev", "test")[: self.parts]
+        sizes = [
+            f"{count((part == at).sum(), 'row')} as {name}" for at, name in enumerate(names, 1)
+        ]
+        how = f", by whole {self.unit}" if self.unit else ""
+        notes.append(f"Held out {' and '.join(sizes)} from {pairs.source}{how}.")
+        if not self.unit and pairs.text_b is not None:
+            notes += _advice_on_repeats(pairs)
+        return [take(pairs, np.flatnonzero(part == at)) for at in range(self.parts + 1)]
+
+    def _fills_every_part(self, part: np.ndarray) -> bool:
+        return int(np.count_nonzero(np.bincount(part[self.classes >= 0]))) > self.parts
+
+    def assign(self) -> np.ndarray:
+        """(rows,) int8: each row's part, by a hash of its texts, its query or its group."""
+        pairs, parts = self.pairs, self.parts
+        if not self.unit:
+            part = _by_hash(split_keys(pairs), self.classes, parts, 2 * parts + 1)
+            part[self.classes < 0] = 0
+            return part
+        names = pairs.group_ids or pairs.queries or pairs.text_a
+        encoded = (name.encode(errors="replace") for name in names)
+        keys = np.fromiter(map(xxhash.xxh3_64_intdigest, encoded), np.uint64)
+        return _by_hash(
+            keys, self.classes, parts, parts + 1 if self.kind.by_query else 2 * parts + 1
+        )
+
+
+def _advice_on_repeats(pairs: Pairs) -> list[str]:
+    """A note, if one of the texts repeats so much that dev will share it with train."""
+    distinct = [int(np.count_nonzero(np.diff(np.sort(keys)))) + 1 for keys in text_keys(pairs)]
+    # A handful of texts are prompts or classes, which every split should have.
+    keyed = [(n, side) for n, side in zip(distinct, "ab", strict=True) if 5 <= n <= len(pairs) / 2]
+    if not keyed:
+        return []
+    texts, side = min(keyed)
+    return [
+        f"text_{side} repeats like a key ({texts:,} texts in {len(pairs):,} rows), so dev shares "
+        f"texts with train. To score on unseen ones: --group_column text_{side}"
+    ]
 
 
 def _by_hash(keys: np.ndarray, classes: np.ndarray, parts: int, fewest: int) -> np.ndarray:
-    """A part for each row, 0 being train. A row without a label has the class -1.
+    """A part for each row, from its key.
 
     A row's key decides, so no other row can move it. The exception is a class so rare that
     chance gave some part none of it: if it has `fewest` keys, that part gets the nearest.
@@ -88,27 +117,30 @@ def _by_hash(keys: np.ndarray, classes: np.ndarray, parts: int, fewest: int) -> 
         part[keys >= np.uint64((1 - SHARE) * 2**64)] = 2
 
     def supply(members: np.ndarray, wanted: int, least: int) -> None:
-        if wanted in (has := part[members]):
+        """Move one key to the `wanted` part, if it has none of these rows and they have enough."""
+        has = part[members]
+        if wanted in has or len(np.unique(keys[members])) < least:
             return
-        own = keys[members]
-        if len(np.unique(own)) >= least:
-            own = np.sort(own[has == np.bincount(has).argmax()])
-            part[keys == own[(len(own) // 2, 0, -1)[wanted]]] = wanted
+        spare = np.sort(keys[members][has == np.bincount(has).argmax()])
+        # Train has the middle of the keys' range, dev its low end and test its high end.
+        nearest = (spare[len(spare) // 2], spare[0], spare[-1])[wanted]
+        part[keys == nearest] = wanted
 
     sizes = np.bincount(classes[classes >= 0])
-    # The rarest class comes first, and there are no classes to speak of past the limit.
-    kinds = np.argsort(sizes, kind="stable").tolist() if len(sizes) <= MAX_CLASSES else []
-    for kind in (*kinds, None):
-        members = classes >= 0 if kind is None else classes == kind
+    # Past the limit, there are no classes to speak of.
+    rarest_first = np.argsort(sizes, kind="stable").tolist() if len(sizes) <= MAX_CLASSES else []
+    for each in rarest_first:
         for wanted in range(1, parts + 1):
-            supply(members, wanted, parts + 1 if kind is None else fewest)
-    for kind in kinds:
-        supply(classes == kind, 0, 1)
+            supply(classes == each, wanted, fewest)
+    for wanted in range(1, parts + 1):
+        supply(classes >= 0, wanted, parts + 1)
+    for each in rarest_first:
+        supply(classes == each, 0, 1)
     return part
 
 
-def _deal(strata: np.ndarray, parts: int) -> np.ndarray:
-    """A part for each item, as 0.1.0 drew them. It also serves where nearly all pairs are equal."""
+def deal(strata: np.ndarray, parts: int) -> np.ndarray:
+    """A part for each item, drawn within its stratum. It serves where nearly all keys are equal."""
     # RandomState's stream is frozen across numpy versions; a Generator's is not.
     order = np.random.RandomState(_SEED).permutation(len(strata))
     order = order[np.argsort(strata[order], kind="stable")]

@@ -8,22 +8,22 @@ from decimal import Decimal
 
 # Stricter than float(), which also takes "nan", "infinity" and "1_000".
 _NUMBER = re.compile(r"[+-]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][+-]?[0-9]{1,3})?")
-_POSITIVE = re.compile(
+POSITIVE = re.compile(
     r"yes|y|true|t|pos(itive)?|(is )?dup(licate)?s?|entail(s|ed|ment)?|paraphrases?|equivalent"
     r"|match(es|ed|ing)?|same|similar|relevant|related|correct|是|相似|匹配|はい|да|oui|ja|s[ií]"
 )
-_NEGATIVE = re.compile(
+NEGATIVE = re.compile(
     r"no|n|false|f|neg(ative)?|diff(erent)?|distinct|contradiction|neutral|wrong|nein|нет|いいえ|否"
     r"|contradictory"
 )
-_NEGATION = re.compile(r"(not|non|no|un|dis|ir|in|mis|не|不|非) ?")
+NEGATION = re.compile(r"(not|non|no|un|dis|ir|in|mis|не|不|非) ?")
 _GOOD = re.compile(
-    rf"{_POSITIVE.pattern}|1|accept(ed|able)?|approved?|click(ed)?|helpful|useful|good|right|valid"
+    rf"{POSITIVE.pattern}|1|accept(ed|able)?|approved?|click(ed)?|helpful|useful|good|right|valid"
     r"|chosen|selected|preferred|liked?|pass(ed)?|hit|keep|kept|win(ner)?|won|purchased|bought"
     r"|support(s|ed)?|agrees?|exact|identical|upvoted?|rel|success|相关|正确"
 )
 _BAD = re.compile(
-    rf"{_NEGATIVE.pattern}|0|reject(ed)?|declined|denied|skip(ped)?|ignored|useless|bad|fail(ed|ure)?"
+    rf"{NEGATIVE.pattern}|0|reject(ed)?|declined|denied|skip(ped)?|ignored|useless|bad|fail(ed|ure)?"
     r"|miss(ed)?|drop(ped)?|discard(ed)?|los(s|t|e|er)|refute[sd]|unique|random|other|none|non"
     r"|downvoted?|off topic|无关|错误"
 )
@@ -43,14 +43,16 @@ class LabelKind:
 
 
 GUESSED = LabelKind()
+BY_QUERY = LabelKind(scale=False, by_query=True)
 PER_WORD = LabelKind(scale=False, per_word=True)
 
 
 def label_number(label: str) -> float | None:
     """The label's value, if it is a finite number."""
-    if not _NUMBER.fullmatch(label := label.strip()):
+    if not _NUMBER.fullmatch(label.strip()):
         return None
-    return value if math.isfinite(value := float(label)) else None
+    value = float(label)
+    return value if math.isfinite(value) else None
 
 
 def label_key(label: str) -> str:
@@ -62,7 +64,8 @@ def class_of(label: str, classes: Sequence[str]) -> int | None:
     """The label's place among a model's classes. 007 is the class 7 if there is no class 007."""
     for key in (label_key, value_key):
         wanted = key(label)
-        if len(found := [at for at, name in enumerate(classes) if key(name) == wanted]) == 1:
+        found = [at for at, name in enumerate(classes) if key(name) == wanted]
+        if len(found) == 1:
             return found[0]
     return None
 
@@ -105,26 +108,30 @@ def are_scores(labels: Iterable[str | None]) -> bool:
     return numeric and fractions
 
 
-def _words(label: str) -> str:
+def label_words(label: str) -> str:
+    """The label as lower-case words: "not entailment" for "Not_Entailment"."""
     return re.sub(r"[\s_-]+", " ", label_key(label))
 
 
 def is_label_word(label: str) -> bool:
     """Whether it is one of the usual answers about a pair, such as yes or not_entailment."""
-    words = _words(label)
-    negation = _NEGATION.match(words)
+    words = label_words(label)
+    negation = NEGATION.match(words)
     stem = words[negation.end() :] if negation else words
-    return bool(_NEGATIVE.fullmatch(words) or _POSITIVE.fullmatch(stem))
+    return bool(NEGATIVE.fullmatch(words) or POSITIVE.fullmatch(stem))
 
 
 def _lean(label: str) -> int:
-    """1 for a word that says yes, -1 for one that says no, else 0."""
-    words = _words(label)
-    negation = _NEGATION.match(words)
-    for sign, stem in ((1, words), (-1, words[negation.end() :] if negation else "")):
-        if lean := bool(_GOOD.fullmatch(stem)) - bool(_BAD.fullmatch(stem)):
-            return sign * lean
-    return 0
+    """1 for a label that says yes, -1 for one that says no, else 0."""
+
+    def of(words: str) -> int:
+        return int(bool(_GOOD.fullmatch(words))) - int(bool(_BAD.fullmatch(words)))
+
+    words = label_words(label)
+    negation = NEGATION.match(words)
+    if of(words) or not negation:
+        return of(words)
+    return -of(words[negation.end() :])
 
 
 def known_positive(labels: Sequence[str]) -> str | None:
@@ -136,26 +143,23 @@ def known_positive(labels: Sequence[str]) -> str | None:
         if high is not None and low is not None:
             if high > low:
                 return yes
-        elif (_lean(yes), _lean(no)) == (1, -1) or (
-            _lean(yes) == 0 and re.fullmatch(_NEGATION.pattern + re.escape(_words(yes)), _words(no))
-        ):
+            continue
+        is_negated = re.fullmatch(NEGATION.pattern + re.escape(label_words(yes)), label_words(no))
+        if (_lean(yes), _lean(no)) == (1, -1) or (_lean(yes) == 0 and is_negated):
             return yes
     return None
 
 
 def positive_label(labels: Sequence[str], released: bool = False) -> str:
-    """Of two classes, a guess at the one that F1 and a threshold are about.
+    """Of two classes, a guess at the one that F1 and a threshold are about."""
+    if released:  # TEMPORARY, with the parameter
+        from pairtune.data.legacy import first_positive_label
 
-    `released` gives the guess of 0.1.0, on which its thresholds and held-out queries rest.
-    """
+        return first_positive_label(labels)
 
-    def lean(label: str) -> tuple[int, bool, float]:
-        words, value = _words(label), label_number(label)
-        size = -math.inf if value is None else value
-        if released:
-            says_no = _NEGATIVE.fullmatch(words) or _NEGATION.match(words)
-            return bool(_POSITIVE.fullmatch(words)), not says_no, size
-        return _lean(label), not re.match("(not?|non|не) |[不非]", words), size
+    def likelihood(label: str) -> tuple[int, bool, float]:
+        value = label_number(label)
+        is_negated = re.match("(not?|non|не) |[不非]", label_words(label))
+        return _lean(label), not is_negated, -math.inf if value is None else value
 
-    guess = max(reversed(labels), key=lean)
-    return guess if released else known_positive(labels) or guess
+    return known_positive(labels) or max(reversed(labels), key=likelihood)

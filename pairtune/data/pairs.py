@@ -3,23 +3,36 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import chain, islice
+from itertools import accumulate, chain, islice
 from typing import Any
 
 import numpy as np
 import xxhash
 
 from pairtune.data.labels import LabelKind
-from pairtune.data.read.settings import Remembered
+from pairtune.data.ledger import Unused
+from pairtune.data.schema import Schema
+from pairtune.utils.wording import count
 
 PER_ROW = (
-    *("text_a", "text_b", "labels", "queries", "group_ids", "split_names", "row_keys"),
-    *("words", "tags", "weights"),
+    "text_a",
+    "text_b",
+    "labels",
+    "queries",
+    "group_ids",
+    "split_names",
+    "row_keys",
+    "words",
+    "tags",
+    "weights",
 )
+"""The fields of `Pairs` that are lists with an item for each row."""
 
 
 @dataclass(frozen=True, eq=False)
 class Pairs:
+    """Rows of texts and labels, stored a column at a time."""
+
     source: str
     """The file's name, as messages give it."""
     text_a: list[str]
@@ -33,7 +46,7 @@ class Pairs:
     """Query ids, where the file has them."""
     unit: str = "line"
     """What `lines` counts: "line" in a text file, "row" in a sheet or a table."""
-    reading: Remembered | None = None
+    schema: Schema | None = None
     """Which columns they came from, and how their labels were read."""
     group_ids: list[str] | None = None
     """From --group_column: rows with the same id belong in the same split or fold."""
@@ -53,20 +66,31 @@ class Pairs:
     """One for each word, or none. The row's label is these, joined by spaces."""
     weights: list[float] | None = None
     """How much each row counts in training."""
+    files: tuple[tuple[str, int], ...] = ()
+    """If several files were joined: each one's name, and what was added to its `lines`."""
+
+    @property
+    def reading(self) -> Schema | None:  # TEMPORARY
+        return self.schema
 
     @staticmethod
     def of(text_a: list[str], text_b: list[str] | None, source: str = "the input") -> "Pairs":
         """Rows with no labels."""
-        count = len(text_a)
-        return Pairs(source, text_a, text_b, [None] * count, np.arange(count) + 1, unit="row")
+        rows = len(text_a)
+        return Pairs(source, text_a, text_b, [None] * rows, np.arange(rows) + 1, unit="row")
 
     def __len__(self) -> int:
         return len(self.text_a)
 
     def where(self, row: int) -> str:
-        return f"{self.source}, {self.unit} {self.lines[row]}"
+        """A row's file and line, for a message."""
+        line = self.lines[row]
+        earlier = [file for file in self.files if file[1] < line]
+        source, offset = earlier[-1] if earlier else (self.source, 0)
+        return f"{source}, {self.unit} {line - offset}"
 
     def take(self, rows: Sequence[int] | np.ndarray) -> "Pairs":
+        """These rows, in this order."""
         picked = np.ascontiguousarray(rows, dtype=np.int64)
         columns: dict[str, Any] = {
             name: [cells[row] for row in picked.data]
@@ -76,8 +100,8 @@ class Pairs:
         places = None if self.places is None else self.places[picked]
         return replace(self, lines=self.lines[picked], places=places, **columns)
 
-    def first(self, count: int | None) -> "Pairs":
-        return self if count is None or len(self) <= count else self.take(range(count))
+    def first(self, rows: int | None) -> "Pairs":
+        return self if rows is None or len(self) <= rows else self.take(range(rows))
 
     def texts(self, row: int) -> tuple[str, str | None]:
         return self.text_a[row], None if self.text_b is None else self.text_b[row]
@@ -119,17 +143,27 @@ class Splits:
     test: Pairs | None
     notes: list[str] = field(default_factory=list)
     """The guesses made in reading it, a line each."""
+    warnings: list[str] = field(default_factory=list)
+    unused: list[Unused] = field(default_factory=list)
+    """Every file, column, row and flag of the input that the pairs do not come from."""
+    schema: Schema = field(default_factory=Schema)
+    """How it was read: what a run stores to find these rows again."""
     whole: bool = False
     """Whether it came as one file or table, and not as splits."""
-    released: bool = False
-    """Whether it was read as 0.1.0 read it."""
+    is_replay: bool = False
+    """Whether it was read with a stored run's schema, and so has been accepted before."""
+    pool: list[str] | None = None
+    """Every text of the table in which the second texts were looked up, such as a corpus."""
 
     def items(self) -> list[tuple[str, Pairs]]:
+        """The splits that there are, with their names."""
         named = {"train": self.train, "dev": self.dev, "test": self.test}
         return [(name, pairs) for name, pairs in named.items() if pairs is not None]
 
 
 def join(parts: Sequence[Pairs]) -> Pairs:
+    """The rows of all parts, one after another."""
+
     def column(name: str) -> Any:
         cells = [getattr(part, name) for part in parts]
         return None if None in cells else list(chain.from_iterable(cells))
@@ -139,7 +173,26 @@ def join(parts: Sequence[Pairs]) -> Pairs:
     return replace(parts[0], lines=lines, origin=(), places=None, **columns)
 
 
+def join_files(files: Sequence[Pairs]) -> Pairs:
+    """The rows of several files as one split. Lines are counted on from one file to the next."""
+    if len(files) == 1:
+        return files[0]
+    offsets = [0, *accumulate(int(file.lines[-1]) for file in files[:-1])]
+    shifted = [
+        replace(file, lines=file.lines + at) for file, at in zip(files, offsets, strict=True)
+    ]
+    pairs = join(shifted)
+    return replace(
+        pairs,
+        source=f"{files[0].source} and {count(len(files) - 1, 'more part')}",
+        files=tuple((file.source, at) for file, at in zip(files, offsets, strict=True)),
+        origin=tuple(file.origin[0] for file in files),
+        places=np.arange(len(pairs)),
+    )
+
+
 def _digest(*columns: Sequence[str | None]) -> str:
+    """A hash of the cells, in which their lengths mark where each ends."""
     digest = xxhash.xxh3_128()
     for column in columns:
         digest.update(f"{len(column)}:".encode())

@@ -1,28 +1,29 @@
-"""A data set's train, dev and test splits, all read the same way."""
+"""A data set's train, dev and test splits, all read with one schema."""
 
 import os
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import asdict, replace
-from functools import partial
-from pathlib import Path
+from collections.abc import Collection
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from pairtune.data import folder, hub, mining
-from pairtune.data.folder import SPLITS, split_named, split_value
-from pairtune.data.holdout import hold_out as cut
+from pairtune.data import legacy, mining
+from pairtune.data.folder import SPLITS, split_value
 from pairtune.data.labels import GUESSED, LabelKind
-from pairtune.data.pairs import Pairs, Splits, join
-from pairtune.data.read.reader import Reader, Source, describe, tell
-from pairtune.data.read.settings import Reading, Remembered
-from pairtune.data.read.table import counted, shown
+from pairtune.data.ledger import PAST_MAX_ROWS, Ledger, Unused, tell
+from pairtune.data.locate import Part, locate
+from pairtune.data.pairs import Pairs, Splits, join_files
+from pairtune.data.read.columns import Request
+from pairtune.data.read.links import OpenTables
+from pairtune.data.read.reader import Reader, describe
+from pairtune.data.read.settings import Reading
+from pairtune.data.read.table import Source, shown
+from pairtune.data.schema import Schema
 from pairtune.data.spellings import settle_labels
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.settings import narrow
 
-_Found = dict[str, list[tuple[Source, str | None]]]
-"""The files or tables of each split, with their names for messages. A lone one has the key ""."""
+_TRIAL_ROWS = 500
 
 
 def read_splits(
@@ -32,227 +33,249 @@ def read_splits(
     kind: LabelKind = GUESSED,
     hold_out: bool = True,
     only: Collection[str] | None = None,
-    remembered: Remembered | None = None,
-    released: bool = False,
+    schema: Schema | None = None,
+    replay: Schema | None = None,
     few_rows: int = 0,
 ) -> Splits:
     """Read a folder, one file or table, "hf:...", a mapping of splits, or (None) the sample.
 
-    With `hold_out`, the splits that training needs are cut from train if they are missing,
-    unless train has at most `few_rows` labelled rows: then it stays whole, and there is no dev.
-    `only` names the splits to give back; their rows are the same as without it. `released` reads
-    and cuts as 0.1.0 did, so that its runs find their rows again.
+    hold_out: make the splits ready for training, as `for_training` does with `few_rows`
+    only:     the splits to give back; their rows are the same as without it
+    schema:   that of a model, which is to read this data as it read its own
+    replay:   that of a stored run on this very data, which is to find its rows again
     """
-    notes: list[str] = []
-    options = narrow(Reading, asdict(options))
-    opener = partial(Reader, kind=kind, remembered=remembered, released=released)
-    found, spare = _locate(source, options, opener, released, notes)
-    whole = list(found) == [""]
-    found = {"train" if split == "" else split: parts for split, parts in found.items()}
-
-    def read(whole_train: bool) -> tuple[dict[str, Pairs], list[Reader], list[str]]:
-        said: list[str] = []
-        readers: list[Reader] = []
-        ready = {
-            split: parts[0][0] for split, parts in found.items() if isinstance(parts[0][0], Pairs)
-        }
-        raw: dict[str, Pairs] = {}
-        for split in (split for split in SPLITS if split in found and split not in ready):
-            limit = None if whole_train and split == "train" else options.max_rows
-            shards: list[Pairs] = []
-            for part, name in found[split]:
-                if limit is None or sum(map(len, shards)) < limit:
-                    like = readers[0].like if readers else None
-                    readers.append(
-                        opener(part, replace(options, max_rows=limit), said, name=name, like=like)
-                    )
-                    shards.append(readers[-1].read())
-            raw[split] = _join_shards(shards)
-        if "train" in raw and raw["train"].split_names:
-            if options.max_rows and not whole_train:
-                return read(whole_train=True)
-            raw = _by_column(raw, options.split_column is not None, said)
-        settled = settle_labels(
-            [*raw.values()], options.minus_one, said, kind, remembered, released
-        )
-        return ready | dict(zip(raw, settled, strict=True)), readers, said
-
-    # Held-out rows are drawn from the whole file, so that no --max_rows moves one into train.
-    named, readers, said = read(whole_train=hold_out and "dev" not in found)
-    if hold_out and options.max_rows and "dev" in found and not any(named["dev"].labels):
-        named, readers, said = read(whole_train=True)
-    tables = {records.source for reader in readers for records in reader.records.values()}
-    if unread := [file.name for file in spare if str(file) not in tables]:
-        more = f" and {len(unread) - 8:,} more" * (len(unread) > 8)
-        notes.append(
-            f"Not read: {', '.join(unread[:8])}{more}. To use a file: --train_file, --dev_file or "
-            "--test_file"
-        )
-    notes = list(dict.fromkeys([*notes, *describe(readers), *said]))
-    negatives = options.mine_negatives
-    if negatives and not any(label for pairs in named.values() for label in pairs.labels):
-        named = {split: mining.as_matches(pairs) for split, pairs in named.items()}
-    elif negatives is None and hold_out and not (kind.scale or options.max_rows):
-        negatives = mining.USUAL_NEGATIVES * mining.only_matches([*named.values()])
-    train, dev, test = map(named.get, SPLITS)
-    splits = Splits(train, dev, test, notes, whole and len(named) == 1, released)
-    if hold_out and (train or only is None or "train" in only):
+    splits = load_splits(
+        source, options, kind=kind, hold_out=hold_out, schema=schema, replay=replay
+    )
+    needs_train = only is None or "train" in only
+    if hold_out and (splits.train or needs_train):
         place = str(source) if isinstance(source, str | os.PathLike) else "The data"
-        need_labels = only is None or "train" in only
-        splits = complete(splits, kind, place, need_labels, few_rows)
-    first: dict[str, Any] = {name: pairs.first(options.max_rows) for name, pairs in splits.items()}
-    splits = replace(splits, **first)
-    splits = mining.with_negatives(splits, negatives) if negatives else splits
-    tell(splits.notes)
-    kept = {name: pairs for name, pairs in splits.items() if only is None or name in only}
-    return replace(splits, train=kept.get("train"), dev=kept.get("dev"), test=kept.get("test"))
+        splits = for_training(splits, options, kind, few_rows, place, needs_train)
+    else:
+        splits = with_negatives(first_rows(splits, options.max_rows), options.mine_negatives, kind)
+    tell(splits.notes, splits.warnings, splits.unused)
+    dropped: dict[str, Any] = {name: None for name in SPLITS if only and name not in only}
+    return replace(splits, **dropped)
 
 
-def complete(
-    splits: Splits,
-    kind: LabelKind,
-    place: str = "The data",
-    need_labels: bool = True,
-    few_rows: int = 0,
+def load_splits(
+    source: Source,
+    options: Reading,
+    *,
+    kind: LabelKind = GUESSED,
+    hold_out: bool = False,
+    schema: Schema | None = None,
+    replay: Schema | None = None,
 ) -> Splits:
-    """The splits that training needs: what is missing is held out from train."""
-    train, dev, notes = splits.train, splits.dev, list(splits.notes)
-    if train is None:
+    """The splits as the data has them, before any row is held out or added. Nothing is logged.
+
+    With `hold_out`, a file from which rows will be held out is read whole, whatever --max_rows.
+    """
+    options = narrow(Reading, vars(options))
+    request = Request(options, kind, replay or schema or Schema(), "run" if replay else "model")
+    tables = OpenTables()
+    loader = _Loader(source, request, tables)
+    # Held-out rows are drawn from the whole file, so that no --max_rows moves one into train.
+    whole_train = hold_out and "dev" not in loader.located.parts
+    splits = loader.load(whole_train)
+    if options.max_rows and not whole_train:
+        has_idle_dev = hold_out and splits.dev is not None and not any(splits.dev.labels)
+        if has_idle_dev or loader.has_split_column:
+            splits = _Loader(source, request, tables).load(whole_train=True)
+    return splits
+
+
+class _Loader:
+    """Reads each split once. The first file's schema steers the reading of the others."""
+
+    def __init__(self, source: Source, request: Request, tables: OpenTables) -> None:
+        self.request, self.options, self.tables = request, request.options, tables
+        self.ledger = Ledger(self.options)
+        self.located = locate(source, request, self.ledger, tables)
+        self.readers: list[Reader] = []
+        self.has_split_column = False
+
+    def load(self, whole_train: bool) -> Splits:
+        ledger, parts, first_notes = self.ledger, self.located.parts, len(self.ledger.notes)
+        ready: dict[str, Pairs] = {}
+        raw: dict[str, Pairs] = {}
+        for split in filter(parts.__contains__, SPLITS):
+            if isinstance(parts[split][0].source, Pairs):
+                ready[split] = parts[split][0].source
+            else:
+                is_whole = whole_train and split == "train"
+                raw[split] = self._read(parts[split], None if is_whole else self.options.max_rows)
+        if "train" in raw and raw["train"].split_names:
+            self.has_split_column = True
+            raw = self._split_by_column(raw)
+        settled = settle_labels(
+            list(raw.values()),
+            self.options.minus_one,
+            ledger,
+            self.request.kind,
+            self.request.schema,
+        )
+        named = ready | dict(zip(raw, settled, strict=True))
+
+        ledger.use_flags("mine_negatives", "max_rows")
+        is_replay = self.request.schema_of == "run"
+        if self.readers and not is_replay:
+            ledger.refuse_idle_flags()
+        ledger.notes[first_notes:first_notes] = describe(self.readers)
+        schema = next((pairs.schema for pairs in [*settled, *ready.values()] if pairs.schema), None)
+        corpus = self.readers[0].layout.lookups.get("text_b") if self.readers else None
+        return Splits(
+            named.get("train"),
+            named.get("dev"),
+            named.get("test"),
+            notes=list(dict.fromkeys(ledger.notes)),
+            warnings=list(dict.fromkeys(ledger.warnings)),
+            unused=ledger.unused(),
+            schema=(schema or self.request.schema).but(files=self.located.files),
+            whole=self.located.is_lone and len(named) == 1,
+            is_replay=is_replay,
+            pool=list(corpus.by_id.values()) if corpus else None,
+        )
+
+    def _read(self, parts: list[Part], max_rows: int | None) -> Pairs:
+        """One split, from its files in turn until there are enough rows."""
+        read: list[Pairs] = []
+        for part in parts:
+            rows_left = max_rows and max_rows - sum(map(len, read))
+            if rows_left == 0:
+                self.ledger.skip("file", part.name or str(part.source), PAST_MAX_ROWS)
+                continue
+            request = replace(self.request, options=replace(self.options, max_rows=rows_left))
+            if self.readers:
+                request = replace(request, schema=self.readers[0].schema, schema_of="train")
+            reader = Reader(part.source, request, self.ledger, name=part.name, tables=self.tables)
+            self.readers.append(reader)
+            read.append(reader.read())
+        return join_files(read)
+
+    def _split_by_column(self, read: dict[str, Pairs]) -> dict[str, Pairs]:
+        """Deal the training file's rows to the splits that its split column names."""
+        pairs, is_flagged = read["train"], self.options.split_column is not None
+        cells = pairs.split_names or []
+        meaning = {cell: split_value(cell) for cell in dict.fromkeys(cells)}
+        named = [split for split in SPLITS if split in meaning.values()]
+        if len(named) < 2 and not is_flagged:
+            return read
+        clash = next((split for split in named if split != "train" and split in read), None)
+        if clash and is_flagged:
+            raise PairtuneError(
+                f"Both the split column of {pairs.source} and {read[clash].source} give {clash} "
+                f"rows. Give {pairs.source} alone, or leave out --split_column."
+            )
+        if clash:
+            self.ledger.warnings.append(
+                f"the split column of {pairs.source} is not used, since there is a {clash} file, "
+                "so all its rows are trained on. For --split_column, give it alone."
+            )
+            return read
+        for cell, split in meaning.items():
+            if split is None:
+                raise PairtuneError(
+                    f"{pairs.where(cells.index(cell))}: the split {shown(cell)} is not train, dev "
+                    "or test. Mend it, or pass --split_column none."
+                )
+        for reader in self.readers[: len(self.located.parts["train"])]:
+            reader.used_columns.update(reader.columns.roles["split"])
+        self.ledger.notes.append(
+            f"{pairs.source} is split by its column. To ignore that: --split_column none"
+        )
+        splits = np.array([meaning[cell] for cell in cells])
+        others = {split: part for split, part in read.items() if split != "train"}
+        return {split: pairs.take(np.flatnonzero(splits == split)) for split in named} | others
+
+
+def for_training(
+    splits: Splits,
+    options: Reading,
+    kind: LabelKind,
+    few_rows: int = 0,
+    place: str = "The data",
+    needs_labels: bool = True,
+    is_trial: bool = False,
+) -> Splits:
+    """The splits as training takes them: with a dev split, and with negatives if all rows match.
+
+    What is missing is held out from train, unless that has at most `few_rows` labelled rows. Then
+    it stays whole, and there is no dev. `place` is the data's name in messages. A trial, which
+    only asks whether training would accept the data, mines negatives for just the first rows.
+    """
+    negatives = options.mine_negatives
+    if negatives:
+        splits = _as_matches(splits)
+    may_mine = negatives is None and not (kind.scale or options.max_rows)
+    if may_mine and mining.only_matches([pairs for _, pairs in splits.items()]):
+        negatives = mining.USUAL_NEGATIVES
+    _require_train(splits, place, needs_labels)
+    splits = _hold_out(splits, kind, few_rows)
+    if is_trial and negatives:
+        splits = replace(first_rows(splits, _TRIAL_ROWS), pool=(splits.pool or [])[:_TRIAL_ROWS])
+    return with_negatives(first_rows(splits, options.max_rows), negatives, kind)
+
+
+def _require_train(splits: Splits, place: str, needs_labels: bool) -> None:
+    if splits.train is None:
         raise PairtuneError(
             f"{place} has no train split, only {' and '.join(dict(splits.items()))}. Add "
             "train.csv (train_demo.csv for --demo), pass --train_file, or give a single file."
         )
-    has_dev = dev is not None and any(dev.labels)
-    if not any(train.labels) and (need_labels or not has_dev):
+    has_dev = splits.dev is not None and any(splits.dev.labels)
+    if not any(splits.train.labels) and (needs_labels or not has_dev):
         raise PairtuneError(
-            f"{train.source} has no labels to train on. Add a column named label, or name the "
-            "one that holds them with --label_column. If all its pairs match: --mine_negatives 3"
+            f"{splits.train.source} has no labels to train on. Add a column named label, or name "
+            "the one that holds them with --label_column. If all its pairs match: "
+            "--mine_negatives 3"
         )
-    if has_dev:
+
+
+def _hold_out(splits: Splits, kind: LabelKind, few_rows: int) -> Splits:
+    """Cut a dev split from train if there is none, and a test split too from a lone file."""
+    train, notes = splits.train, list(splits.notes)
+    if train is None or (splits.dev is not None and any(splits.dev.labels)):
         return splits
-    if dev is not None:
-        notes.append(f"{dev.source} has no labels, so it cannot serve as dev.")
-    kind = train.implied if kind == GUESSED and train.implied else kind
-    if not kind.per_word and len(train.labelled()) <= few_rows:
+    if splits.dev is not None:
+        notes.append(f"{splits.dev.source} has no labels, so it cannot serve as dev.")
+    kind = _implied_kind(splits, kind)
+    if not kind.per_word and len(train) - train.labels.count(None) <= few_rows:
         return replace(splits, dev=None, notes=notes)
-    train, dev, *test = cut(train, 2 if splits.whole else 1, kind, splits.released, notes)
-    return replace(splits, train=train, dev=dev, test=next(iter(test), splits.test), notes=notes)
+    holdout = legacy.rules_of(splits.schema).holdout(train, 2 if splits.whole else 1, kind)
+    train, dev, *test = holdout.cut(notes)
+    return replace(splits, train=train, dev=dev, test=test[0] if test else splits.test, notes=notes)
 
 
-def _locate(
-    source: Source,
-    options: Reading,
-    opener: Callable[..., Reader],
-    released: bool,
-    notes: list[str],
-) -> tuple[_Found, list[Path]]:
-    """Also gives the folder's other data files."""
-    given = {split: file for split in SPLITS if (file := getattr(options, f"{split}_file"))}
-    flagged: _Found = {split: [(file, None)] for split, file in given.items()}
-    if source is None and given:
-        return flagged, []
-    source = folder.sample_folder() if source is None else source
-    if hub.is_hub(source):
-        fetched = hub.fetch(str(source), options.demo, notes)
-        return _with(flagged, {split: [*parts] for split, parts in fetched.items()}), []
-    if isinstance(source, Mapping):
-        parts = {str(key): part for key, part in source.items() if part is not None}
-        if not (chosen := folder.choose_names("The data", parts, notes)):
-            raise PairtuneError(
-                f"The data has the keys {', '.join(parts) or '(none)'}, but a dict must map train, "
-                "dev and test to files or DataFrames. For columns, make a DataFrame of them."
-            )
-        if unused := [key for key in parts if key not in chosen.values()]:
-            notes.append(f"Not read, since it is not train, dev or test: {', '.join(unused)}.")
-        return {
-            split: [(parts[k], _name(parts[k], k))] for split, k in chosen.items()
-        } | flagged, []
-    # Path's own methods raise on "~$book.xlsx", and on a name that is too long.
-    home = Path(os.path.expanduser(source)) if isinstance(source, str | os.PathLike) else None  # noqa: PTH111
-    if home is None or not os.path.isdir(home):  # noqa: PTH112
-        if options.demo:
-            raise PairtuneError(
-                "--demo reads train_demo.csv and its siblings, so it needs a folder."
-            )
-        return _with(flagged, {"": [(source, None)]}), []
-
-    def worth(file: str) -> int:
-        try:
-            return 1 + any(opener(home / file, replace(options, max_rows=100), []).read().labels)
-        except PairtuneError:
-            return 0
-
-    flagged = {s: [(home / f if os.path.isfile(home / f) else f, None)] for s, f in given.items()}  # noqa: PTH113
-    taken = [parts[0][0] for parts in flagged.values()] + [options.table_a, options.table_b]
-    real = {os.path.realpath(os.path.expanduser(file)) for file in taken if file}  # noqa: PTH111
-    data = [
-        f
-        for f in folder.list_folder(home)
-        if folder.is_data(f) and os.path.realpath(home / f) not in real
-    ]
-    left = [file for file in data if split_named(file) not in given]
-    if released:
-        left = [file for file in left if not folder.is_eval(file)] or left
-    if "train" in given:
-        left = [file for file in left if split_named(file)]
-    files: dict[str, list[str]] = {}
-    if left or not given:
-        files = folder.assign_files(
-            str(source), left, options.demo, notes, None if released else worth
-        )
-    used = {file for names in files.values() for file in names}
-    others = [f for f in sorted(data) if f not in used and ("demo" in f.lower()) == options.demo]
-    spare = [home / file for file in others if not any(file in line for line in notes)]
-    return _with(flagged, {s: [(home / file, None) for file in files[s]] for s in files}), spare
+def _implied_kind(splits: Splits, kind: LabelKind) -> LabelKind:
+    """What --task asks for, or else what the shape of the data says."""
+    implied = splits.items()[0][1].implied
+    return implied if kind == GUESSED and implied else kind
 
 
-def _with(flagged: _Found, found: _Found) -> _Found:
-    """Beside files that flags name, a lone file is the training split."""
-    if "" in found and "train" in flagged:
-        raise PairtuneError("Give the training file once: as the data, or with --train_file.")
-    return {(split or "train") if flagged else split: found[split] for split in found} | flagged
+def first_rows(splits: Splits, max_rows: int | None) -> Splits:
+    """The first rows of each split, as --max_rows asks."""
+    kept: dict[str, Any] = {}
+    unused = list(splits.unused)
+    for name, pairs in splits.items():
+        kept[name] = pairs.first(max_rows)
+        if len(kept[name]) < len(pairs):
+            last = len(kept[name]) - 1
+            unused.append(Unused("rows", f"{name}, after {pairs.where(last)}", PAST_MAX_ROWS))
+    return replace(splits, unused=unused, **kept)
 
 
-def _name(part: Source, key: str) -> str | None:
-    return None if isinstance(part, str | os.PathLike) else f"the {key} {type(part).__name__}"
+def with_negatives(splits: Splits, count: int | None, kind: LabelKind) -> Splits:
+    """The splits with up to `count` mined negatives for each match."""
+    if not count:
+        return splits
+    splits = _as_matches(splits)
+    return legacy.rules_of(splits.schema).mine(splits, count, _implied_kind(splits, kind).by_query)
 
 
-def _join_shards(shards: list[Pairs]) -> Pairs:
-    """Rows are counted on from one shard to the next."""
-    if len(shards) == 1:
-        return shards[0]
-    for at in range(1, len(shards)):
-        shards[at] = replace(shards[at], lines=shards[at].lines + shards[at - 1].lines[-1])
-    pairs, origin = join(shards), tuple(shard.origin[0] for shard in shards)
-    source = f"{shards[0].source} and {counted(len(shards) - 1, 'more part')}"
-    return replace(pairs, source=source, origin=origin, places=np.arange(len(pairs)))
-
-
-def _by_column(read: dict[str, Pairs], asked: bool, notes: list[str]) -> dict[str, Pairs]:
-    """Deal the training file's rows to the splits that its split column names."""
-    pairs = read["train"]
-    cells = pairs.split_names or []
-    meaning = {cell: split_value(cell) for cell in dict.fromkeys(cells)}
-    named = [split for split in SPLITS if split in meaning.values()]
-    if len(named) < 2 and not asked:
-        return read
-    if clash := [split for split in named if split != "train" and split in read]:
-        if asked:
-            raise PairtuneError(
-                f"Both the split column of {pairs.source} and {read[clash[0]].source} give "
-                f"{clash[0]} rows. Give {pairs.source} alone, or leave out --split_column."
-            )
-        notes.append(
-            f"Warning: the split column of {pairs.source} is not used, since there is a "
-            f"{clash[0]} file, so all its rows are trained on. For --split_column, give it alone."
-        )
-        return read
-    for cell in (cell for cell, split in meaning.items() if split is None):
-        raise PairtuneError(
-            f"{pairs.where(cells.index(cell))}: the split {shown(cell)} is not train, dev or test. "
-            "Mend it, or pass --split_column none."
-        )
-    splits = np.array([meaning[cell] for cell in cells])
-    notes.append(f"{pairs.source} is split by its column. To ignore that: --split_column none")
-    others = {split: part for split, part in read.items() if split != "train"}
-    return {split: pairs.take(np.flatnonzero(splits == split)) for split in named} | others
+def _as_matches(splits: Splits) -> Splits:
+    """If no row has a label, every pair is a match."""
+    if any(any(pairs.labels) for _, pairs in splits.items()):
+        return splits
+    matches: dict[str, Any] = {name: mining.as_matches(pairs) for name, pairs in splits.items()}
+    return replace(splits, **matches)

@@ -5,9 +5,12 @@ from dataclasses import replace
 from os import PathLike
 from typing import Any
 
+from pairtune.data.ledger import Ledger, Unused, tell
 from pairtune.data.pairs import Pairs
-from pairtune.data.read.reader import Reader, describe, tell
-from pairtune.data.read.settings import Reading, Remembered
+from pairtune.data.read.columns import Request
+from pairtune.data.read.reader import Reader, describe
+from pairtune.data.read.settings import Reading
+from pairtune.data.schema import Schema
 from pairtune.models.spec import Spec
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.settings import narrow
@@ -18,7 +21,7 @@ class InputReader:
 
     def __init__(self, spec: Spec, options: Reading) -> None:
         self._spec, self._options = spec, narrow(Reading, vars(options))
-        self._told: list[str] = []
+        self._last_told: tuple[list[str], list[str], list[Unused]] | None = None
 
     def read(self, given: Any) -> Pairs:
         """A row for each item of a list, or for each row of a table."""
@@ -30,11 +33,23 @@ class InputReader:
             return read(given, spec.single_text)
         if not len(given):
             return listed_pairs([], spec.single_text)
-        pairs, how = table_pairs(given, self._options, spec.reading)
-        if how != self._told:
-            tell(how)
-            self._told = how
-        return pairs
+        return self._read_table(given)
+
+    def _read_table(self, table: Any) -> Pairs:
+        """A pair for every row of a DataFrame or Dataset, even a blank one."""
+        options, ledger = replace(self._options, max_rows=None), Ledger()
+        request = Request(options, schema=self._spec.reading or Schema(), needs_labels=False)
+        reader = Reader(table, request, ledger)
+        if not reader.layout.keeps_rows:
+            what = "one word" if reader.layout.per_word else "triples, which are several pairs"
+            raise PairtuneError(f"Each row holds {what}. Score the table with pairtune.predict.")
+        read = reader.read()
+        # A program may score many tables of one shape, and need hear of it only once.
+        account = (describe([reader]), ledger.warnings, ledger.unused())
+        if account != self._last_told:
+            tell(*account)
+            self._last_told = account
+        return replace(Pairs.of(read.text_a, read.text_b, read.source), words=read.words)
 
 
 def _as_table(items: list) -> Any:
@@ -50,32 +65,16 @@ def _as_table(items: list) -> Any:
 
 
 def is_table(given: Any) -> bool:
+    """Whether it is a DataFrame or a Dataset, found out without importing their libraries."""
     return hasattr(given, "itertuples") or hasattr(given, "column_names")
-
-
-def table_pairs(
-    table: Any, options: Reading, remembered: Remembered | None
-) -> tuple[Pairs, list[str]]:
-    """A pair for every row of a DataFrame or Dataset, even a blank one; and how it was read."""
-    reader = Reader(
-        table, replace(options, max_rows=None), [], labels_matter=False, remembered=remembered
-    )
-    read, count = reader.read(), len(table)
-    if read.implied:
-        raise PairtuneError("A row of triples holds several pairs. Score it with pairtune.predict.")
-
-    def spread(texts: list[str]) -> list[str]:
-        by_row = dict(zip(read.lines.tolist(), texts, strict=True))
-        return [by_row.get(row + 1, "") for row in range(count)]
-
-    text_b = None if read.text_b is None else spread(read.text_b)
-    return Pairs.of(spread(read.text_a), text_b, read.source), describe([reader])
 
 
 def listed_pairs(given: Any, single: bool) -> Pairs:
     """Texts as the file readers would give them: trimmed, and with no half of an emoji."""
-    width, example = (1, '["text", ...]') if single else (2, '[("first", "second"), ...]')
-    advice = f"This model takes {'single texts' if single else 'pairs'}, as in {example}."
+    if single:
+        width, advice = 1, 'This model takes single texts, as in ["text", ...].'
+    else:
+        width, advice = 2, 'This model takes pairs, as in [("first", "second"), ...].'
     if not _is_sequence(given):
         files = " For a file, call pairtune.predict." if isinstance(given, str | PathLike) else ""
         raise PairtuneError(f"Got one {type(given).__name__}, not a list. {advice}{files}")
@@ -98,12 +97,14 @@ def listed_words(given: Any, single: bool) -> Pairs:
     """As `listed_pairs`, but the last text of each item may be a list of words."""
     if not _is_sequence(given):
         return listed_pairs(given, single)
-    items = [list(item) if _is_sequence(item) and not single else [item] for item in given]
-    lasts = [item[-1] if item else "" for item in items]
-    lists = [each.split() if isinstance(each, str) else each for each in lasts]
-    words = [listed_pairs(each, single=True).text_a for each in lists]
-    joined = [[*item[:-1], " ".join(each)] for item, each in zip(items, words, strict=True)]
-    return replace(listed_pairs(joined, single), words=words)
+    rows, sentences = [], []
+    for item in given:
+        texts = list(item) if _is_sequence(item) and not single else [item]
+        last = texts.pop() if texts else ""
+        words = listed_pairs(last.split() if isinstance(last, str) else last, single=True).text_a
+        rows.append([*texts, " ".join(words)])
+        sentences.append(words)
+    return replace(listed_pairs(rows, single), words=sentences)
 
 
 def _is_sequence(value: Any) -> bool:

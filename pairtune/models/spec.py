@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from pairtune.data.fingerprints import Fingerprints
 from pairtune.data.labels import label_key
-from pairtune.data.read.settings import Remembered
+from pairtune.data.schema import Schema
 from pairtune.data.tokens.sequences import Limits
 from pairtune.tasks import restore_task
 from pairtune.tasks.base import Calibration, Task
@@ -38,7 +38,7 @@ class Spec(BaseModel, frozen=True):
     """The user's own threshold, which always applies."""
     symmetric: bool = False
     positive: str | None = None
-    reading: Remembered | None = None
+    reading: Schema | None = None
     """Which columns the training file's texts and labels were in."""
     label_range: tuple[float, float] | None = None
     """For regression, the lowest and the highest training label."""

@@ -28,7 +28,7 @@ def written_files(folder: Path) -> list[Path]:
         paths.append(folder / layout.TEACHER_OUTPUTS)
     paths += (folder / layout.TENSORBOARD).glob(f"*{layout.EVENTS}")
     results = result_files(folder)
-    if record and not (folder / layout.KEYS).exists() and record.released:
+    if record and not (folder / layout.KEYS).exists() and record.reader == 1:
         # The first release kept one file of events, and predictions only for an unlabelled test.
         if record.config.report_to == "tensorboard":
             paths += sorted((folder / layout.TENSORBOARD).glob("events.out.tfevents.*"))[:1]

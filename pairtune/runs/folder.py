@@ -123,7 +123,7 @@ def _refuse_to_destroy_inputs(folder: Path, config: Config, earlier_files: list[
             raise PairtuneError(
                 f"--overwrite would delete {flag} {name}. Choose another --output_dir."
             )
-    for file in filter(None, [config.data_dir, config.unlabelled, *config.files().values()]):
+    for file in filter(None, [config.data_dir, config.unlabelled, *config.paths()]):
         if expand(file).resolve() in doomed:
             raise PairtuneError(
                 f"--overwrite would delete {file}, which this run reads. Copy it elsewhere first."

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, PlainSerializer, PlainValidator
 
 from pairtune.config import Plan
+from pairtune.data.schema import Schema
 from pairtune.migrations import migrate_record
 from pairtune.models.format import FORMAT_VERSION, too_new
 from pairtune.runs.layout import BEST, RECORD
@@ -138,8 +139,10 @@ class Record(BaseModel, extra="allow"):
     data_dir: str | None
     """Where the data can be found again: None for data in memory, "sample" for the sample."""
     data: dict[str, SplitFacts]
+    data_schema: Schema | None = None
+    """How the data was read, so that it can be read alike again. Format 1 stored none."""
     reader: int = 1
-    """Which rules read and cut the data. 1 is those of 0.1.0."""
+    """The version of the rules that read and cut the data."""
     versions: dict[str, str]
     engine: dict[str, Any]
     parameters: dict[str, int]
@@ -170,10 +173,6 @@ class Record(BaseModel, extra="allow"):
     mean: dict[str, Scores] | None = None
     spread: dict[str, Scores] | None = None
     ensemble: Ensemble | None = None
-
-    @property
-    def released(self) -> bool:
-        return self.reader == 1
 
     @property
     def source(self) -> str | None:

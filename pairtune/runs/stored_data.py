@@ -1,7 +1,7 @@
 """The rows that a checkpoint is scored on, and the rows that it learnt from."""
 
 import sys
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +9,12 @@ import numpy as np
 
 from pairtune.data.pairs import Pairs, Splits, join
 from pairtune.data.read.reader import read_pairs
-from pairtune.data.read.settings import Reading
+from pairtune.data.read.settings import SPLIT_FLAGS, Reading
 from pairtune.data.repeats import pair_keys
 from pairtune.data.splits import read_splits
 from pairtune.models.spec import Spec
 from pairtune.runs.checkpoint import Checkpoint
+from pairtune.runs.migrations import run_schema
 from pairtune.runs.record import Record
 from pairtune.tasks import kind_of
 from pairtune.utils.errors import PairtuneError
@@ -26,6 +27,8 @@ _NAME_THE_PAIRS = "Name the pairs to score with --data_dir DIR or --file FILE."
 
 @dataclass(frozen=True)
 class Inputs:
+    """The rows for an evaluation."""
+
     scored: dict[str, Pairs]
     """Labelled rows: dev and test, or "file"."""
     train: Pairs | None
@@ -35,15 +38,17 @@ class Inputs:
 def read_inputs(
     data: Any, file: Any, options: Reading, spec: Spec, record: Record | None
 ) -> Inputs:
+    """The rows to score a model on: a `file`, a data set's dev and test, or else its run's own."""
     if data is not None and file is not None:
         raise PairtuneError("Give --data_dir or --file, not both.")
     if file is not None:
         if isinstance(file, str | Path) and expand(file).is_dir():
             raise PairtuneError(f"{file} is a folder. Pass it as --data_dir, or name a file in it.")
-        pairs = read_pairs(file, options, remembered=spec.reading)
+        pairs = read_pairs(file, options, schema=spec.reading)
         return Inputs(_labelled({"file": pairs}), training_rows(record))
-    if record and (splits := _own_splits(data, options, record)):
-        train = training_rows(record) if _given(options) else splits.train
+    splits = _splits_of_run(data, options, record) if record else None
+    if splits:
+        train = training_rows(record) if options.given() else splits.train
         held = {"dev": splits.dev, "test": splits.test}
         return Inputs(_labelled(held), train and train.labelled())
     if data is None and not (options.dev_file or options.test_file or options.train_file):
@@ -64,23 +69,39 @@ def same_rows(
 ) -> Pairs:
     """`pairs`, which `read_inputs` gave for `record`'s run, as the model of `spec` reads them."""
     if file is not None:
-        found = [read_pairs(file, options, remembered=spec.reading)]
+        found = [read_pairs(file, options, schema=spec.reading)]
     else:
-        given = _given(options)
+        given = options.given()
         if record and (data is None or _is_home(data, record) or _holds_data_of(data, record)):
             # How the files are found and parsed is the run's, but not the choice of columns.
-            theirs = _given(record.config)
+            theirs = record.config.given()
             given = {k: v for k, v in theirs.items() if not _chooses_cells(k)} | given
             data = record.source if data is None else data
         splits = _read_uncut(data, narrow(Reading, given | {"max_rows": None}), spec)
         found = [each for _, each in splits.items() if each.source == pairs.source]
     parts = [part for each in found if (part := _on_lines(each, pairs.lines))]
-    if not parts or not np.array_equal((theirs_too := join(parts)).lines, pairs.lines):
+    if not parts or not np.array_equal(join(parts).lines, pairs.lines):
         raise PairtuneError(
             f"The checkpoints read different rows from {pairs.source}. Name the same columns for "
             "all with --text_a_column and --text_b_column, or give a --file of plain pairs."
         )
-    return theirs_too
+    return join(parts)
+
+
+def own_splits(record: Record, data: Any = None, *, or_home: bool = True) -> Splits | None:
+    """The run's splits, read and cut as the run did; None unless they are all unchanged.
+
+    They are looked for in `data`. If that is None, or with `or_home` if it is other data, they are
+    looked for where the run found them.
+    """
+    places = [] if data is None else [data]
+    if record.data_dir and (data is None or or_home):
+        places.append(record.source)
+    for place in places:
+        splits = _try_reading(place, record)
+        if splits and not _changed(splits, record):
+            return splits
+    return None
 
 
 def training_rows(record: Record | None) -> Pairs | None:
@@ -105,7 +126,8 @@ def known_keys(located: Checkpoint) -> np.ndarray | None:
     """The `pair_keys` of every split of a run's data, as it was then and as it is now."""
     stored = located.row_keys()
     keys = [stored.trained, stored.held_out] if stored else []
-    if (record := located.record) and record.data_dir:
+    record = located.record
+    if record and record.data_dir:
         splits = _try_reading(record.source, record)
         named = splits.items() if splits else []
         keys += [pair_keys(pairs.labelled(), either_order=True) for _, pairs in named]
@@ -113,6 +135,7 @@ def known_keys(located: Checkpoint) -> np.ndarray | None:
 
 
 def count_seen(keys: np.ndarray, pairs: Pairs) -> int:
+    """How many of the pairs have one of these `pair_keys`."""
     return int(np.isin(pair_keys(pairs, either_order=True), keys).sum())
 
 
@@ -121,16 +144,17 @@ def _on_lines(pairs: Pairs, lines: np.ndarray) -> Pairs:
 
 
 def _chooses_cells(flag: str) -> bool:
+    """Whether a flag says what is taken from each row, and not which rows there are."""
     column = flag.endswith("_column") and flag != "split_column"
     return column or flag in ("single_text", "pair_separator", "minus_one")
 
 
 def _read_uncut(data: Any, options: Reading, spec: Spec) -> Splits:
     kind = spec.as_task.kind
-    return read_splits(data, options, kind=kind, hold_out=False, remembered=spec.reading)
+    return read_splits(data, options, kind=kind, hold_out=False, schema=spec.reading)
 
 
-def _own_splits(data: Any, options: Reading, record: Record) -> Splits | None:
+def _splits_of_run(data: Any, options: Reading, record: Record) -> Splits | None:
     """The run's splits, read and cut as the run did; None if `data` is some other data."""
     if data is None and (home := record.data_dir):
         if home != "sample" and not home.startswith("hf:") and not Path(home).exists():
@@ -140,11 +164,16 @@ def _own_splits(data: Any, options: Reading, record: Record) -> Splits | None:
         data = record.source
     elif data is None or not (_is_home(data, record) or _holds_data_of(data, record)):
         return None
-    if kept := {k: v for k, v in _given(record.config).items() if k not in _given(options)}:
-        flags = (f"--{name}" + f" {value}" * (value is not True) for name, value in kept.items())
+    flags = [
+        f"--{name}" if value is True else f"--{name} {value}"
+        for name, value in record.config.given().items()
+        if name not in options.given()
+    ]
+    if flags:
         logger.info(f"Reading the data as the run did: {' '.join(flags)}.")
-    splits = _read_as_run(data, options, record)
-    if not _given(options) and (changed := _changed(splits, record)):
+    splits = read_as_run(data, options, record)
+    changed = _changed(splits, record)
+    if changed and not options.given():
         logger.warning(
             f"The data has changed since the run ({', '.join(changed)}), so scores may differ."
         )
@@ -152,47 +181,48 @@ def _own_splits(data: Any, options: Reading, record: Record) -> Splits | None:
 
 
 def _is_home(data: Any, record: Record) -> bool:
+    """Whether `data` names the place from which the run read."""
     return isinstance(data, str | Path) and record.data_dir in (data, str(expand(data).resolve()))
 
 
 def _holds_data_of(data: Any, record: Record) -> bool:
-    """The data may have been moved or copied, or be a DataFrame."""
-    if any(
-        Path(file).is_absolute() for flag, file in record.config.files().items() if "file" in flag
-    ):
+    """Whether `data` has the run's very rows: moved, copied, or as a DataFrame."""
+    files = [file for flag in SPLIT_FLAGS for file in record.config.file_list(flag)]
+    if any(Path(file).is_absolute() for file in files):
         return False  # Those files would be found beside any data.
     found = _try_reading(data, record)
     return found is not None and not _changed(found, record)
 
 
-def _given(options: Reading) -> dict[str, Any]:
-    """The reading settings that are not at their defaults."""
-    values = {name: (getattr(options, name), usual) for name, usual in asdict(Reading()).items()}
-    return {name: value for name, (value, usual) in values.items() if value != usual}
-
-
-def _read_as_run(source: Any, options: Reading, record: Record) -> Splits:
-    as_run = narrow(Reading, _given(record.config) | _given(options))
+def read_as_run(source: Any, options: Reading, record: Record) -> Splits:
+    """`source` as the run read and cut its data. Flags in `options` override the run's."""
+    flags = narrow(Reading, record.config.given() | options.given())
     kind = kind_of(record.given.get("task", "auto"))
     # A run without a dev split was cross-validated, and trained on all its rows.
     few_rows = 0 if "dev" in record.data else sys.maxsize
-    return read_splits(source, as_run, kind=kind, released=record.released, few_rows=few_rows)
+    schema = run_schema(record)
+    if flags.demo != record.config.demo:
+        schema = schema.but(files={})
+    return read_splits(source, flags, kind=kind, replay=schema, few_rows=few_rows)
 
 
 def _try_reading(source: Any, record: Record) -> Splits | None:
+    """Quietly read `source` as the run did; None if that fails."""
     try:
         with quiet():
-            return _read_as_run(source, Reading(), record)
+            return read_as_run(source, Reading(), record)
     except PairtuneError:
         return None
 
 
 def _changed(splits: Splits, record: Record) -> list[str]:
+    """The run's splits whose rows are not these."""
     now = {name: pairs.digest for name, pairs in splits.items()}
     return [name for name, then in record.data.items() if now.get(name) != then.digest]
 
 
 def _labelled(named: dict[str, Pairs | None]) -> dict[str, Pairs]:
+    """The labelled rows of each split that has any."""
     present = {name: pairs for name, pairs in named.items() if pairs is not None}
     scored = {name: kept for name, pairs in present.items() if (kept := pairs.labelled())}
     if not scored:

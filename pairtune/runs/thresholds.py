@@ -15,10 +15,10 @@ from pairtune.models.spec import update_spec
 from pairtune.runs.checkpoint import Checkpoint
 from pairtune.runs.folder import claim
 from pairtune.runs.layout import PREDICTIONS, seed_folder
-from pairtune.runs.own_data import own_splits
 from pairtune.runs.record import DamagedRecord
 from pairtune.runs.report.card import restate_threshold
 from pairtune.runs.run import Run
+from pairtune.runs.stored_data import own_splits
 from pairtune.tasks.decisions import Decision
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.log import logger, quiet
@@ -100,7 +100,7 @@ def _read_prediction_files(run: Run) -> Splits:
         for name, file in PREDICTIONS.items():
             if name == "dev" or name in run.record.data:
                 with quiet():
-                    pairs = read_pairs(run.output_dir / file, Reading(), remembered=reading)
+                    pairs = read_pairs(run.output_dir / file, Reading(), schema=reading)
                 # With no dev, that file has the training rows.
                 split = name if name in run.record.data else "train"
                 if len(pairs) != run.record.data[split].rows:

@@ -11,8 +11,9 @@ import numpy as np
 from pairtune.config import Config, Running, Scoring
 from pairtune.data.pairs import Pairs, Splits, join
 from pairtune.data.read.reader import read_pairs
-from pairtune.data.read.settings import Reading, Role
+from pairtune.data.read.settings import Reading
 from pairtune.data.repeats import pair_keys
+from pairtune.data.schema import Role
 from pairtune.inference.predictor import Predictor
 from pairtune.runs.checkpoint import Checkpoint
 from pairtune.runs.layout import TEACHER_OUTPUTS
@@ -106,7 +107,7 @@ def _ask_teacher(
 
 def _require_fit(predictor: Predictor, task: Task, train: Pairs) -> None:
     """Refuse a teacher of another task or of other columns, which would teach nonsense."""
-    teacher, theirs, ours = f"--teacher {predictor.name}", predictor.spec.reading, train.reading
+    teacher, theirs, ours = f"--teacher {predictor.name}", predictor.spec.reading, train.schema
     if predictor.task.kind.scale != task.kind.scale:
         raise PairtuneError(
             f"{teacher} is a {predictor.task.name} model, and cannot teach {task.name}. Train the "
@@ -124,7 +125,7 @@ def _require_fit(predictor: Predictor, task: Task, train: Pairs) -> None:
     if not (theirs and ours):
         return
     for side in ("text_a", "text_b"):
-        then, now = (_names(getattr(reading, side)) for reading in (theirs, ours))
+        then, now = (_names(getattr(schema, side)) for schema in (theirs, ours))
         if then and then != now and {*then} <= {*ours.names(), *ours.passed_over}:
             raise PairtuneError(
                 f"{teacher} reads {side} from {','.join(then)}, and this run from "
@@ -133,14 +134,14 @@ def _require_fit(predictor: Predictor, task: Task, train: Pairs) -> None:
 
 
 def _names(role: Role | None) -> list[str]:
-    return [column.name for column in role.columns if column.name] if role else []
+    return role.names if role else []
 
 
 def read_unlabelled(config: Config, train: Pairs) -> Pairs:
     """The pairs of --unlabelled, read with the columns of train."""
     flags = ("encoding", "separator", "quotes", "header", "table_a", "table_b")
     reading = Reading(label_column="none", **{flag: getattr(config, flag) for flag in flags})
-    return read_pairs(config.unlabelled, reading, remembered=train.reading)
+    return read_pairs(config.unlabelled, reading, schema=train.schema)
 
 
 def _with_unlabelled(config: Config, task: Task, splits: Splits, train: Pairs) -> Pairs:

@@ -24,6 +24,7 @@ from pairtune.models.weights import is_whole
 from pairtune.runs import cleanup
 from pairtune.runs.folder import claim, name_folder, record_to_resume, require_free_names
 from pairtune.runs.layout import BEST
+from pairtune.runs.migrations import run_schema
 from pairtune.runs.record import Record, Search
 from pairtune.runs.run import Run
 from pairtune.tasks import choose_task, kind_of, restore_task, tell_positive
@@ -44,7 +45,6 @@ from pairtune.utils.files import expand
 from pairtune.utils.log import collect_warnings, logger
 from pairtune.utils.settings import in_force
 
-_READER = 2
 _FEWEST_DEV_ROWS = 20
 
 
@@ -111,7 +111,8 @@ def train_run(
             data_dir=_source(config, data),
             data=resuming.describe_data(splits),
             findings=findings.lines(),
-            reader=earlier.reader if earlier else _READER,
+            data_schema=splits.schema,
+            reader=splits.schema.version,
             search=_search_so_far(config, earlier),
             teacher=distillation.teacher if distillation else None,
         )
@@ -153,7 +154,7 @@ def _read_data(config: Config, data: Any, given: dict[str, Any], earlier: Record
         config.data_dir if data is None else data,
         config,
         kind=kind_of(given.get("task", "auto")),
-        released=bool(earlier and earlier.released),
+        replay=run_schema(earlier) if earlier else None,
         few_rows=FEW_ROWS if keeps_few_whole else 0,
     )
 
@@ -246,7 +247,7 @@ def _source(config: Config, data: Any) -> str | None:
     if data is not None:
         return None
     if config.data_dir is None and config.train_file:
-        return str(expand(config.train_file).resolve())
+        return str(expand(config.file_list("train_file")[0]).resolve())
     if config.data_dir is None or str(config.data_dir).startswith("hf:"):
         return str(config.data_dir or "sample")
     return str(expand(config.data_dir).resolve())
@@ -254,10 +255,4 @@ def _source(config: Config, data: Any) -> str | None:
 
 def _absolute_files(config: Config) -> dict[str, Any]:
     """Files outside the data folder as absolute paths, which hold in any working directory."""
-    home, absolute = expand(config.data_dir) if config.data_dir else None, {}
-    for flag, file in config.files().items():
-        path = expand(file)
-        in_data_folder = flag.endswith("_file") and home and (home / path).is_file()
-        if path.is_file() and not in_data_folder:
-            absolute[flag] = str(path.resolve())
-    return absolute
+    return config.with_absolute_files(expand(config.data_dir) if config.data_dir else None)

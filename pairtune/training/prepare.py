@@ -129,7 +129,7 @@ def _make_spec(config: Config, task: Task, model: Model, labelled: dict[str, Pai
         task,
         replace(limits, symmetric=config.symmetric),
         single_text=train.text_b is None,
-        reading=train.reading,
+        reading=train.schema,
         label_range=label_range,
         dev_fingerprints=fingerprints,
     )
@@ -158,7 +158,7 @@ def _order_is_open(config: Config, model: Model, train: Pairs) -> bool:
     """Whether to try the texts in the other order too."""
     if train.text_b is None or config.symmetric or model.spec.as_task.kind.by_query:
         return False
-    if train.reading and getattr(train.reading, "order_is_known", False):
+    if train.schema and train.schema.order_is_known:
         return False
     return config.preset == "auto" and _was_trained_on_pairs(model) and model.tokenizer.is_fast
 

@@ -120,7 +120,7 @@ def test_the_sample_set_is_clean_and_balanced(demo, sizes):
 
 @pytest.mark.parametrize(
     ("labels", "kind"),
-    [("01", "refused"), (["", "", ""], "refused"), ([*"01" * 10, "3.8"], "stray_score")],
+    [("00", "refused"), (["", "", ""], "refused"), ([*"01" * 10, "3.8"], "stray_score")],
 )
 def test_what_training_would_refuse_is_a_problem(tmp_path, labels, kind):
     rows = "".join(f"First {n}.,Second {n}.,{label}\n" for n, label in enumerate(labels))

@@ -148,7 +148,7 @@ def test_doubtful_labels_are_refused(odd, usual, words):
     splits = Splits(labelled(usual * 10), labelled([*usual, odd]), None)
     with pytest.raises(PairtuneError, match=f"line 4: .*{words}"):
         refuse_doubtful_labels(splits, kind_of("auto"))
-    assert doubtful_labels(replace(splits, released=True), kind_of("auto")) is None
+    assert doubtful_labels(replace(splits, is_replay=True), kind_of("auto")) is None
     assert (doubtful_labels(splits, kind_of("regression")) is None) == ("[" not in odd)
 
 

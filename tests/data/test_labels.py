@@ -60,7 +60,7 @@ def test_the_reading_of_minus_one_is_said_and_can_be_changed(read, capsys):
 
 def test_rows_without_a_label_are_counted(read, capsys):
     read(headed(labelled(["", "1", "-", "0"])))
-    assert "no label in 2 of 4 rows, first on line 2" in capsys.readouterr().err
+    assert "lines 2, 4 (no label in 2 of 4 rows" in capsys.readouterr().err
 
 
 def test_keys_and_order():

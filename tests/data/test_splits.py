@@ -245,7 +245,7 @@ def test_flags_name_the_files_and_unused_ones_are_named(splits, tmp_path):
     files = {name: headed(ROWS * count) for count, name in enumerate(names, 1)}
     found = splits(files, dev_file="hard.csv")
     assert sizes(found) == {"train": 4, "dev": 12}
-    assert any("Not read: dev.csv, extra.csv" in line for line in found.notes)
+    assert [each.name for each in found.unused] == ["dev.csv", "extra.csv"]
     flags = {
         f"{split}_file": tmp_path / name
         for split, name in zip(("test", "dev", "train"), names, strict=False)

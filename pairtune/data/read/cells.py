@@ -1,50 +1,68 @@
-"""Taking texts out of a table's rows."""
+"""Taking texts and labels out of a table's rows."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
+from typing import Any
 
 from pairtune.data.limits import MAX_CELL_CHARS, too_long
 from pairtune.data.read.columns import Columns
 from pairtune.data.read.names import field_names
-from pairtune.data.read.table import ABSENT, Row, Table, cell_text, is_nested
+from pairtune.data.read.numbers import MISSING, respelling
+from pairtune.data.read.table import ABSENT, Row, as_list, cell_text, is_nested, leaves
 from pairtune.utils.errors import PairtuneError
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_UNNAMED = re.compile(r"Unnamed: \d+")
+"""What pandas calls a column whose name is empty."""
 
 
-@dataclass(frozen=True)
 class Cells:
-    table: Table
-    columns: Columns
+    """Reads a table's cells as text, a column and a chunk of rows at a time."""
 
-    def joined(self, rows: list[Row], columns: list[int]) -> list[str]:
-        """Several columns give "name: Lamp; price: 12", without the fields that are empty."""
-        if len(columns) == 1:
-            return self.texts(rows, columns[0])
-        names = [
-            name and f"{name}: "
-            for name in field_names([self.columns.titles[at] for at in columns])
-        ]
-        fields = zip(*(self.texts(rows, at, required=False) for at in columns), strict=True)
-        return [
-            "; ".join(n + cell for n, cell in zip(names, row, strict=True) if cell)
-            for row in fields
-        ]
+    def __init__(self, columns: Columns) -> None:
+        self.columns, self.table = columns, columns.table
+        self._as_written = columns.known.cells_as_written
+        self._respelling = cache(self._find_respelling)
 
-    def texts(self, rows: list[Row], at: int, required: bool = True) -> list[str]:
+    def _find_respelling(self, at: int) -> Callable[[str], str] | None:
+        return None if self._as_written else respelling(self.columns.holds[at].texts)
+
+    def text(self, rows: list[Row], columns: list[int]) -> list[str]:
+        """One text for each row, from one column or from the fields of a record."""
+        if len(columns) > 1:
+            names = [self.columns.titles[at] for at in columns]
+            return join_fields(names, [self._field(rows, at) for at in columns])
+        at = columns[0]
+        holds = self.columns.holds[at]
+        if holds.listed_texts and (holds.nested or not self._as_written):
+            rows = [(line, [*cells[:at], _as_one_text(cells[at])]) for line, cells in rows]
+        texts = self.values(rows, at)
+        if respell := self._respelling(at):
+            # Alone in its column, NA is a text like any other.
+            texts = [respell(text) or text for text in texts]
+        return texts
+
+    def _field(self, rows: list[Row], at: int) -> list[str]:
+        if self.columns.holds[at].nested:
+            return [field_text(cells[at]) for _, cells in rows]
+        texts = self.values(rows, at, required=False)
+        return texts if self._as_written else as_field(texts, self._respelling(at))
+
+    def values(self, rows: list[Row], at: int, required: bool = True) -> list[str]:
+        """A column's cells as they are written. Unless `required`, a record may lack the key."""
         try:
             texts = [str.strip(cells[at]) for _, cells in rows]
         except TypeError:
-            texts = [self._text(line, cells[at], at, required) for line, cells in rows]
+            texts = [self._value(line, cells[at], at, required) for line, cells in rows]
         if max(map(len, texts)) > MAX_CELL_CHARS:
-            line = rows[max(range(len(rows)), key=lambda row: len(texts[row]))][0]
-            raise too_long(self.table.where(line), "a cell")
-        # JSON can hold half an emoji, which no tokenizer takes.
+            longest = max(range(len(rows)), key=lambda row: len(texts[row]))
+            raise too_long(self.table.where(rows[longest][0]), "a cell")
         if self.table.separator is None:
-            texts = [text if text.isascii() else _SURROGATE.sub("\ufffd", text) for text in texts]
+            texts = [text if text.isascii() else _whole_characters(text) for text in texts]
         return texts
 
-    def _text(self, line: int, cell: object, at: int, required: bool) -> str:
+    def _value(self, line: int, cell: object, at: int, required: bool) -> str:
         if cell is ABSENT and required:
             raise PairtuneError(
                 f"{self.table.where(line)}: the record has no {self.columns.listed([at])}. Add it, "
@@ -57,3 +75,68 @@ class Cells:
                 "other columns with --text_a_column and --text_b_column."
             )
         return cell_text(cell)
+
+    def labels(self, rows: list[Row], at: int) -> list[str]:
+        """The label cells. Classes that are stored as numbers get their names."""
+        if self.columns.request.needs_labels and not self.columns.holds[at].lists:
+            labels = self.values(rows, at, required=False)
+        else:
+            labels = [cell_text(_label_of(cells[at])) for _, cells in rows]
+        if classes := self.table.class_names.get(self.columns.titles[at]):
+            named = {"-1": ""} | {str(number): name for number, name in enumerate(classes)}
+            labels = [named.get(label, label) for label in labels]
+        return shared(labels)
+
+
+def join_fields(names: Sequence[str], fields: Sequence[list[str]]) -> list[str]:
+    """A text for each record: "name: Lamp; price: 12", without the fields that are empty."""
+    if len(fields) == 1:
+        return fields[0]
+    own_names = ["" if _UNNAMED.fullmatch(name) else name for name in names]
+    prefixes = [f"{name}: " if name else "" for name in field_names(own_names)]
+    return [
+        "; ".join(prefix + cell for prefix, cell in zip(prefixes, record, strict=True) if cell)
+        for record in zip(*fields, strict=True)
+    ]
+
+
+def as_field(texts: list[str], respell: Callable[[str], str] | None) -> list[str]:
+    """A record's field, spelled alike whether it came from a CSV or through pandas."""
+    if respell:
+        return list(map(respell, texts))
+    return ["" if text in MISSING else text for text in texts]
+
+
+def field_text(cell: Any) -> str:
+    """Any cell as a record's field. A list or an object is written out plainly."""
+    if isinstance(cell, dict):
+        texts = {key: field_text(value) for key, value in cell.items()}
+        return ", ".join(f"{key}: {text}" for key, text in texts.items() if text)
+    if is_nested(cell):
+        return ", ".join(filter(None, map(field_text, cell)))
+    return _whole_characters(cell_text(cell))
+
+
+def shared(texts: Iterable[str]) -> list[str]:
+    """The texts, with one string for all that are equal, to save memory."""
+    seen: dict[str, str] = {}
+    return [seen.setdefault(text, text) for text in texts]
+
+
+def _as_one_text(cell: Any) -> Any:
+    """A list of sentences, joined by spaces. Any other cell is left as it is."""
+    items = as_list(cell)
+    return cell if items is None else " ".join(filter(None, map(field_text, leaves(items))))
+
+
+def _whole_characters(text: str) -> str:
+    """JSON can hold half an emoji, which no tokenizer takes."""
+    return _SURROGATE.sub("\ufffd", text)
+
+
+def _label_of(cell: Any) -> Any:
+    """A list of one label is that label. A longer one is kept whole, to be reported."""
+    items = cell.tolist() if hasattr(cell, "tolist") else cell
+    if isinstance(items, list) and len(items) < 2:
+        return items[0] if items else None
+    return items

@@ -10,28 +10,31 @@ from pairtune.data.limits import check_columns, check_expansion
 from pairtune.data.read.table import Row, Table
 from pairtune.data.read.text import File
 
-_BATCH_ROWS = 1024
+_BATCH_ROWS, _FRAME_ROWS = 1024, 8192
 
 
 def frame_table(frame: Any, source: str) -> Table:
+    """A pandas DataFrame as a table."""
     # set_index("query") must not hide the queries.
     if any(name is not None and name not in frame.columns for name in frame.index.names):
         frame = frame.reset_index(allow_duplicates=True)
     check_columns(source, frame.shape[1])
 
     def cells(column: Any) -> list[Any]:
+        """A column's values, with None for each kind of missing one."""
         values = column.tolist()
         if str(column.dtype).lower() == "float32":
             values = [_shortest(value) for value in values]
         return [None if gone else v for v, gone in zip(values, column.isna().tolist(), strict=True)]
 
-    parts = (frame.iloc[at : at + 8 * _BATCH_ROWS] for at in range(0, len(frame), 8 * _BATCH_ROWS))
+    parts = (frame.iloc[at : at + _FRAME_ROWS] for at in range(0, len(frame), _FRAME_ROWS))
     batches = ([cells(column) for _, column in part.items()] for part in parts)
     names = [str(name[-1] if isinstance(name, tuple) else name) for name in frame.columns]
     return Table(source, "DataFrame", _rows(batches), names)
 
 
 def dataset_table(dataset: Any, source: str) -> Table:
+    """A `datasets` Dataset as a table, with the names of its ClassLabel columns' classes."""
     features = dataset.features or {}
     names = list(features or next(iter(dataset), {}))
     batches = dataset.with_format("arrow").iter(batch_size=_BATCH_ROWS)
@@ -42,6 +45,7 @@ def dataset_table(dataset: Any, source: str) -> Table:
 
 
 def arrow_table(file: File) -> Table | None:
+    """A Parquet or Arrow file as a table, or None if the file is neither."""
     if not re.match(rb"PAR1[\x00-\x1f]|ARROW1\0|\xff{4}", file.magic):
         return None
     form = "Parquet" if file.magic.startswith(b"PAR1") else "Arrow"
@@ -52,7 +56,8 @@ def arrow_table(file: File) -> Table | None:
         size = 0
         with _arrow_file(file, form) as (_, found):
             for batch in found:
-                check_expansion(file.source, file.size, size := size + batch.nbytes)
+                size += batch.nbytes
+                check_expansion(file.source, file.size, size)
                 yield [_arrow_cells(column) for column in batch.columns]
 
     return Table(file.source, form, _rows(batches()), schema.names, class_names=_classes(schema))
@@ -60,6 +65,7 @@ def arrow_table(file: File) -> Table | None:
 
 @contextmanager
 def _arrow_file(file: File, form: str) -> Iterator[tuple[Any, Iterable[Any]]]:
+    """Yield the file's Arrow schema and its record batches."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 
@@ -99,11 +105,11 @@ def _arrow_cells(column: Any) -> list[Any]:
 
 
 def _shortest(cell: Any) -> Any:
-    """A 32-bit 3.8 is 3.799999952316284 in Python."""
+    """A 32-bit float as it was written: 3.8, which Python would show as 3.799999952316284."""
     return float(f"{cell:.7g}") if isinstance(cell, float) else cell
 
 
 def _rows(batches: Iterable[list[list[Any]]]) -> Generator[Row, None, None]:
-    """`batches` holds lists of columns."""
+    """Numbered rows, from batches that are each a list of columns."""
     rows = (list(cells) for columns in batches for cells in zip(*columns, strict=True))
     yield from enumerate(rows, 1)

@@ -1,9 +1,18 @@
-"""The names that people give to columns. All are compared by `name_key`."""
+"""The names that people give to columns, and what each suggests.
+
+The lists hold names as `name_key` spells them. The patterns match `name_words`.
+"""
 
 import re
 import unicodedata
+from typing import NamedTuple
 
-_STEMS = (
+
+def _listed(names: str) -> list[str]:
+    return names.split()
+
+
+_STEMS = _listed(
     "text sentence sent question string s q t query sequence seq utterance phrase title document "
     "doc input word satz texte frase texto 句子 文本 问题 問題 问句 语句 文 テキスト 質問 문장 "
     "текст предложение вопрос"
@@ -12,8 +21,8 @@ _ENDINGS = [("a", "b"), ("1", "2"), ("0", "1"), ("left", "right"), ("one", "two"
 _BEGINNINGS = [("1", "2"), ("first", "second"), ("left", "right")]
 
 PAIRS = [
-    *((stem + a, stem + b) for stem in _STEMS.split() for a, b in _ENDINGS),
-    *((a + stem, b + stem) for stem in _STEMS.split() for a, b in _BEGINNINGS),
+    *((stem + a, stem + b) for stem in _STEMS for a, b in _ENDINGS),
+    *((a + stem, b + stem) for stem in _STEMS for a, b in _BEGINNINGS),
     ("premise", "hypothesis"),
     ("text", "textpair"),
     ("qtext", "atext"),
@@ -22,68 +31,91 @@ PAIRS = [
 ]
 """Names that mean the two texts whatever the columns hold, best first."""
 HALVES = {name for pair in PAIRS for name in pair} - {"text"}
+"""Names that are one half of a pair."""
 
-
-_words = str.split
-FIRST = _words(
+FIRST = _listed(
     "premise query querytext question questiontext anchor claim prompt original source headline "
     "context text sentence 问题 質問 вопрос"
 )
-SECOND = _words(
+SECOND = _listed(
     "hypothesis passage passagetext document doc sentence answer answertext response reply "
     "candidate evidence paraphrase positive target paragraph context body text 答案 回答 ответ"
 )
 """Names that mean a text only if the column holds text: "answer" may as well be a label."""
-SINGLE = _words(
+PARTNERS = {
+    "evidence": "claim",
+    "response": "prompt",
+    "body": "headline",
+    "positive": "anchor",
+    "paraphrase": "original",
+    "answer": "question",
+}
+"""The name in FIRST that goes with a name in SECOND, where several could."""
+SINGLE = _listed(
     "text sentence review reviewtext tweet comment commenttext message content utterance document "
     "sms 文本 句子 评论 テキスト текст"
 )
-CLASSES = _words(
+"""Names of a text that may stand alone."""
+CLASSES = _listed(
     "label labels goldlabel gold isduplicate duplicate isparaphrase entailmentjudgment "
     "entailmentlabel judgment judgement class quality relevance relevant isrelevant ismatch match "
     "issimilar similar sentiment target y relation 标签 標籤 类别 ラベル 레이블 метка класс "
     "etikett étiquette etiqueta"
 )
-SCORES = _words(
+SCORES = _listed(
     "score scores similarity similarityscore relatednessscore relatedness sim rating grade 分数 "
     "相似度 スコア оценка"
 )
+LABELS = {*CLASSES, *SCORES}
+QUERY_IDS = {"queryid", "qid", "questionid", "groupid", "topicid", "queryno"}
+ROW_IDS = {"id", "idx", "index", "pairid", "rowid", "guid", "uid", "unnamed0", "no", "row"}
+"""Ids of the row itself, which point into no other table."""
 
-PARTNERS = {
-    "evidence": "claim", "response": "prompt", "body": "headline", "positive": "anchor",
-    "paraphrase": "original", "answer": "question",
-}  # fmt: skip
-"""The first text that goes with a second, where several names could."""
+WORDS = re.compile(r".*(token|word)s?")
+TAGS = [re.compile(each) for each in (r"(tag|label)s?", r"ner.*|upos", r".*(tag|label|slot)s")]
+"""Keys of a column of tags, from the surest down."""
+
+_KNOWN = {*HALVES, *FIRST, *SECOND, *SINGLE, *LABELS}
+_KNOWN.update(_listed("id idx index stance tokens words tags nertags postags upos slots"))
+_KNOWN.update(_listed("token word tag"))
 
 _SIDES = [("left", "right"), ("ltable", "rtable"), ("l", "r"), ("1", "2"), ("a", "b")]
+_ID = re.compile(
+    r"(.* )?(id|ids|idx|index|uid|guid|uuid|key)( ?\d+| [ablr]| left| right)?|id .*|[qpds]id ?\d*"
+    r"|(pair|prompt|query|question|doc|sentence|caption|row|user|test)id ?\d*|no|nr|row|number"
+    r"|unnamed 0.*|index level \d+|序号|编号|番号"
+)
+_SPLIT = re.compile(r"(.* )?(split|set|subset|dataset|partition|fold|usage)")
 _TRAIT = re.compile(
     r"(.* )?(topic|category|subject|section|country|region|city|gender|age|price|brand|page|rank"
     r"|position|version|batch|group|month|day|size|words|tokens|chars|views|votes|round|turn)"
     r"|(n|num) .*"
 )
-WORDS = re.compile(r".*(token|word)s?")
-TAGS = [re.compile(each) for each in (r"(tag|label)s?", r"ner.*|upos", r".*(tag|label|slot)s")]
-"""From the surest down."""
-QUERY_IDS = {"queryid", "qid", "questionid", "groupid", "topicid", "queryno"}
-_ID = re.compile(
-    r"(.* )?(id|ids|idx|index|uid|guid|uuid|key)( ?\d+| [ab])?|id .*|[qpds]id ?\d*|unnamed 0.*"
-    r"|(pair|prompt|query|question|doc|sentence|caption|row|user|test)id ?\d*|no|nr|row|number"
-    r"|index level \d+|序号|编号|番号"
-)
 _ASIDE = re.compile(
     r"(.* )?(genre|source\d?|domain|year|date|time|timestamp|created|updated|at|lang|language|split"
-    r"|set|fold|file|filename|url|author|user|username|annotator|notes?|comments?|remarks?|length|len|count"
-    r"|weight|parse|prediction|predicted)|(p|prob|probability) .*"
+    r"|set|fold|file|filename|url|author|user|username|annotator|notes?|comments?|remarks?|length"
+    r"|len|count|weight|parse|prediction|predicted)|(p|prob|probability) .*"
 )
+_LANGUAGE = re.compile(r"\b(lang|langs|language|locale|lng|sprache|langue|idioma)\b")
+_ANNOTATOR = re.compile(r"\b(annotat|rater|worker|coder|judge\b|label+er|reviewer|turker|voter)")
+_PREMISE = re.compile(r"\b(premises?|evidences?|前提)\b")
+_BACKGROUND = re.compile(r"\b(passage|context)s?\b")
+_HYPOTHESIS = re.compile(r"\b(hypothesis|claim|statement|assertion|假设|仮説)\b")
+_QUERY = re.compile(r"\b(query|queries|question|topic|qid|search)")
+_CANDIDATES = re.compile(
+    r"\b(answers|candidates?|options|choices|endings|responses|pos|neg|positives?|negatives?"
+    r"|keywords|tags|labels|references|paraphrases|hypotheses)\b"
+)
+_ABOUT_A_TEXT = re.compile(r"\b(parse|token|lemma|len\b|length|count\b|annot|rater|source|url)")
 
 
 def name_key(name: str) -> str:
-    """Equal for "Text_A ", "text a" and "textA"."""
+    """A name in the form in which names are compared: "Text_A ", "text a" and "textA" are one."""
     return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", name[:200]).casefold())
 
 
 def name_words(name: str) -> str:
-    """As in "pair id" for "pairID"."""
+    """A name as lower-case words: "pair id" for "pairID"."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name[:200])
     return re.sub(r"[\W_]+", " ", spaced).strip().casefold()
 
@@ -93,9 +125,7 @@ def names_id(name: str) -> bool:
 
 
 def names_split(name: str) -> bool:
-    return bool(
-        re.fullmatch(r"(.* )?(split|set|subset|dataset|partition|fold|usage)", name_words(name))
-    )
+    return bool(_SPLIT.fullmatch(name_words(name)))
 
 
 def names_trait(name: str) -> bool:
@@ -103,50 +133,89 @@ def names_trait(name: str) -> bool:
     return bool(_TRAIT.fullmatch(name_words(name)))
 
 
-def side_of(name: str) -> tuple[str, str, int] | None:
-    """For "right_name", the field "name", the pair's first mark "left", and the side 1."""
+def names_aside(name: str) -> bool:
+    """Whether the column is about the pair, such as its genre, and so neither text nor label."""
+    return bool(_ASIDE.fullmatch(name_words(name)))
+
+
+def names_language(name: str) -> bool:
+    return bool(_LANGUAGE.search(name_words(name)))
+
+
+def names_annotator(name: str) -> bool:
+    return bool(_ANNOTATOR.search(name_words(name)))
+
+
+def names_query(name: str) -> bool:
+    return bool(_QUERY.search(name_words(name)))
+
+
+def names_premise(name: str) -> bool:
+    """Whether the text is what another is judged against. An NLI model reads it first."""
+    return bool(_PREMISE.search(name_words(name)))
+
+
+def names_background(name: str) -> bool:
+    """Whether the text is a passage or a context: a premise, unless a query searches for it."""
+    return bool(_BACKGROUND.search(name_words(name)))
+
+
+def names_hypothesis(name: str) -> bool:
+    """Whether the text is what is judged. An NLI model reads it second."""
+    return bool(_HYPOTHESIS.search(name_words(name)))
+
+
+def names_candidates(name: str) -> bool:
+    """Whether a list under this name holds alternatives, and not the parts of one text."""
+    return bool(_CANDIDATES.search(name_words(name)))
+
+
+class Side(NamedTuple):
+    """What a name such as "right_name" says."""
+
+    field: str
+    """"name"."""
+    marks: str
+    """Which two marks tell the sides apart, by the first of them: "left"."""
+    side: int
+    """0 for the first text, 1 for the second."""
+
+
+def side_of(name: str) -> Side | None:
+    """The field and the side, for a name with a mark such as left, 2 or b."""
     words = re.findall(r"\d+|[^\d ]+", name_words(name))
-    for marks in _SIDES if len(words) > 1 else ():
+    if len(words) < 2:
+        return None
+    for marks in _SIDES:
         for at in reversed(range(len(words))):
             if words[at] in marks:
-                return " ".join(words[:at] + words[at + 1 :]), marks[0], marks.index(words[at])
+                field = " ".join(words[:at] + words[at + 1 :])
+                return Side(field, marks[0], marks.index(words[at]))
     return None
 
 
 def is_no_field(field: str) -> bool:
     """Whether twin columns such as label1 and label2 are about the texts, and no part of them."""
-    about = re.search(r"\b(parse|token|lemma|len\b|length|count\b|annot|rater|source|url)", field)
-    return bool(about) or names_id(field) or name_key(field) in {*CLASSES, *SCORES}
+    return bool(_ABOUT_A_TEXT.search(field)) or names_id(field) or name_key(field) in LABELS
 
 
 def field_names(names: list[str]) -> list[str]:
     """The columns' names without the side that they share, so that both texts read alike."""
     if len({name.rpartition(".")[0] for name in names}) == 1:
         names = [name.rpartition(".")[2] for name in names]
-    sides = [side_of(name) for name in names]
-    shared = len({side and side[1:] for side in sides}) == 1
-    return [
-        side[0] if side and shared else name_words(name)
-        for name, side in zip(names, sides, strict=True)
-    ]
-
-
-def names_aside(name: str) -> bool:
-    """Whether the column is about the pair, such as its genre, and so neither text nor label."""
-    return bool(_ASIDE.fullmatch(name_words(name)))
-
-
-_KNOWN = {*HALVES, *FIRST, *SECOND, *SINGLE, *CLASSES, *SCORES, "id", "idx", "index", "stance"}
-_KNOWN |= {"tokens", "words", "tags", "nertags", "postags", "upos", "slots"}
+    sides = [side for side in map(side_of, names) if side]
+    if len(sides) == len(names) and len({(side.marks, side.side) for side in sides}) == 1:
+        return [side.field for side in sides]
+    return [name_words(name) for name in names]
 
 
 def is_known(name: str) -> bool:
+    """Whether a cell is one of the usual names of columns."""
     # "Question?" and "Answer." are texts, although their keys are names.
     if name.rstrip().endswith((".", "?", "!")):
         return False
-    return name_key(name) in _KNOWN or bool(
-        re.fullmatch(r"\w{1,20}([_-]id| ?ID)|q?id_?[12]|id[A-Z]\w+", name.strip())
-    )
+    is_id = re.fullmatch(r"\w{1,20}([_-]id| ?ID)|q?id_?[12]|id[A-Z]\w+", name.strip())
+    return name_key(name) in _KNOWN or bool(is_id)
 
 
 def is_header(cells: list[str]) -> bool:

@@ -3,17 +3,20 @@
 import os
 import re
 from pathlib import Path
-from typing import Any
 
+from pairtune.data import hub
+from pairtune.data.ledger import Ledger
 from pairtune.data.read.conll import conll_table
 from pairtune.data.read.csv import delimited_table
 from pairtune.data.read.frames import arrow_table, dataset_table, frame_table
 from pairtune.data.read.json import json_table
 from pairtune.data.read.settings import Reading
 from pairtune.data.read.sheets import sheet_table
-from pairtune.data.read.table import Habits, Table
+from pairtune.data.read.table import Source, Table
 from pairtune.data.read.text import File
+from pairtune.data.schema import Schema
 from pairtune.utils.errors import PairtuneError
+from pairtune.utils.files import expand
 
 _NOT_TABLES = {
     rb"\xd0\xcf\x11\xe0": "an old Excel file (xls), or has a password. Save it as xlsx or CSV",
@@ -33,13 +36,27 @@ _NOT_DATA = {
 
 
 def open_table(
-    source: Any, name: str | None, options: Reading, sibling: Habits, notes: list[str]
+    source: Source,
+    name: str | None,
+    options: Reading,
+    hints: Schema,
+    ledger: Ledger,
+    *,
+    may_be_a_list: bool = False,
 ) -> Table:
-    """`name` is what messages call the source. By default that is its path or its type."""
+    """Open a file, a Hub file or a frame, whatever its format.
+
+    `name` is what messages call the source: by default, its path or its type. `hints` is the
+    schema of another file of the same data. `may_be_a_list` says that one column would do.
+    """
+    if hub.is_hub(source):
+        source, name = hub.fetch_file(str(source), ledger.notes)
     if isinstance(source, str | os.PathLike):
         name = name or str(source)
-        file = File(_existing(Path(source), name), name, options, sibling, notes)
-        return next(table for read in _FORMATS if (table := read(file)))
+        path = _existing(expand(source), name)
+        ledger.use_file(path)
+        is_list = may_be_a_list or options.single_text
+        return _open_file(File(path, name, options, hints, ledger, is_list))
     # By what it can do, so that neither pandas nor datasets is imported to find out.
     if hasattr(source, "iloc") and hasattr(source, "columns"):
         return frame_table(source, name or "the DataFrame")
@@ -51,8 +68,16 @@ def open_table(
     )
 
 
+def _open_file(file: File) -> Table:
+    """The content decides the format. Each reader gives None for a file of another one."""
+    if table := sheet_table(file) or arrow_table(file):
+        return table
+    _refuse_others(file)
+    return json_table(file) or conll_table(file) or delimited_table(file)
+
+
 def _existing(path: Path, name: str) -> Path:
-    path = Path(os.path.expanduser(path))  # noqa: PTH111 (Path.expanduser raises on "~$book.xlsx")
+    """The path, if it is a file; otherwise an error that says what it is."""
     if os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises on a name that is too long)
         return path
     if os.path.isdir(path):  # noqa: PTH112
@@ -64,13 +89,12 @@ def _existing(path: Path, name: str) -> Path:
 
 
 def _refuse_others(file: File) -> None:
+    """Stop at the files that people take for their data, and say what each is."""
     for magic, what in _NOT_TABLES.items():
         if re.match(magic, file.magic, re.DOTALL):
             raise PairtuneError(f"{file.source} is {what}.")
-    for words, what in _NOT_DATA.items() if file.options.separator is None else ():
+    if file.options.separator is not None:
+        return
+    for words, what in _NOT_DATA.items():
         if re.match(words, file.head.lstrip()[:4000], re.DOTALL | re.IGNORECASE):
             raise PairtuneError(f"{file.source} is {what}.")
-
-
-_FORMATS = (sheet_table, arrow_table, _refuse_others, json_table, conll_table, delimited_table)
-"""Tried in turn. Each gives None for a file of another format."""

@@ -1,11 +1,17 @@
-"""The flags that say how files are read, and the record of how one was read."""
+"""The flags that say how files are read."""
 
-from collections.abc import Mapping
+import os
+from dataclasses import fields
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import Field, field_validator
 
+from pairtune.utils.files import expand
 from pairtune.utils.settings import Count, settings
+
+SPLIT_FLAGS = ("train_file", "dev_file", "test_file")
+TABLE_FLAGS = ("table_a", "table_b")
 
 
 @settings
@@ -24,8 +30,10 @@ class Reading:
     """Rows with the same value in this column are held out together."""
     split_column: str | None = None
     """The column that says train, dev or test for each row; `none` to ignore it."""
+    id_column: str | None = None
+    """The id column of a table of records: NAME, or A,B for two tables. `none`: row numbers."""
     train_file: str | None = None
-    """The training split's file, in place of the one that the folder would give."""
+    """The training split's file, in place of the folder's. a.csv,b.csv joins two files."""
     dev_file: str | None = None
     """The dev split's file."""
     test_file: str | None = None
@@ -57,64 +65,60 @@ class Reading:
     demo: bool = False
     """Read train_demo.csv and its siblings."""
 
-    def files(self) -> dict[str, str]:
-        """The files that flags name, by flag."""
-        names = ("train_file", "dev_file", "test_file", "table_a", "table_b")
-        return {name: file for name in names if (file := getattr(self, name))}
-
-
-class Column(BaseModel, frozen=True):
-    name: str | None = None
-    """None in a file without a header. A nested field is "outer.inner"."""
-    position: int | None = None
-    """Counted from 1."""
-
-
-class Role(BaseModel, frozen=True):
-    columns: tuple[Column, ...] = ()
-    """Several are joined into one text."""
-    by: str = "flag"
-    """What chose them: "flag", "name" or "content"."""
-    key: Column | None = None
-    """The column of ids, if `columns` are those of another table."""
-
-
-class Remembered(BaseModel, frozen=True):
-    """How a training split was read. It travels with a model, so it holds no paths or texts."""
-
-    text_a: Role | None = None
-    text_b: Role | None = None
-    label: Role | None = None
-    query: Role | None = None
-    group: Role | None = None
-    width: int | None = None
-    passed_over: tuple[str, ...] = ()
-    """The names of the other columns."""
-    single_text: bool = False
-    per_word: bool = False
-    """Whether the last text was a list of words."""
-    pair_separator: str | None = None
-    minus_one: str = "auto"
-    """"class" or "unlabelled"; "auto" if the question never came up."""
-    codes: bool = False
-    """Whether labels such as 007 and 1.10 were kept as written."""
-    comma: str | None = None
-    """In a label, "decimal" or "thousands"."""
-    released: bool = False
-    """Whether 0.1.0 trained the model, so that its choice among the columns must be repeated."""
-
-    def names(self) -> list[str]:
-        """Those of the columns that were read."""
-        roles = (role for _, role in self if isinstance(role, Role))
-        return [column.name for role in roles for column in role.columns if column.name]
-
+    @field_validator(*SPLIT_FLAGS, mode="before")
     @classmethod
-    def from_flags(cls, config: Mapping[str, Any]) -> "Remembered":
-        """What the "config" of a 0.1.0 run.json tells: only the flags that were given."""
-        roles: dict[str, Any] = {}
-        for role in ("text_a", "text_b", "label", "query"):
-            if flag := config.get(f"{role}_column"):
-                column = Column(position=int(flag)) if flag.isdecimal() else Column(name=flag)
-                roles[role] = Role(columns=(column,))
-        single, minus_one = bool(config.get("single_text")), config.get("minus_one") or "auto"
-        return cls(**roles, single_text=single, minus_one=minus_one)
+    def _join_files(cls, files: Any) -> Any:
+        """From Python or TOML, several files may come as a list."""
+        return ",".join(map(str, files)) if isinstance(files, list | tuple) else files
+
+    def given(self) -> dict[str, Any]:
+        """The reading flags that are not at their defaults."""
+        usual = Reading()
+        values = {each.name: getattr(self, each.name) for each in fields(Reading)}
+        return {name: value for name, value in values.items() if value != getattr(usual, name)}
+
+    def files(self) -> dict[str, str]:
+        """The flags that name files, each with its text."""
+        flags = (*SPLIT_FLAGS, *TABLE_FLAGS)
+        return {flag: getattr(self, flag) for flag in flags if getattr(self, flag)}
+
+    def file_list(self, flag: str, folder: Path | None = None) -> list[str]:
+        """The files that one flag names. A comma parts them, unless it is in a file's own name.
+
+        A name is looked for in the data `folder`, and then from the working directory.
+        """
+        text = getattr(self, flag)
+        if not text or flag in TABLE_FLAGS:
+            return [text] if text else []
+        pieces, files = text.split(","), []
+        while pieces:
+            joined = [",".join(pieces[:end]) for end in range(len(pieces), 0, -1)]
+            name = next((each for each in joined if find_file(each.strip(), folder)), pieces[0])
+            pieces = pieces[name.count(",") + 1 :]
+            if name.strip():
+                files.append(name.strip())
+        return files
+
+    def paths(self) -> list[str]:
+        """Every file that a flag names."""
+        return [file for flag in self.files() for file in self.file_list(flag)]
+
+    def with_absolute_files(self, folder: Path | None = None) -> dict[str, str]:
+        """The flags that name files, with absolute paths for those outside the data `folder`."""
+
+        def anchored(flag: str, file: str) -> str:
+            found = find_file(file, folder if flag in SPLIT_FLAGS else None)
+            is_in_folder = folder is not None and flag in SPLIT_FLAGS and found == folder / file
+            return file if found is None or is_in_folder else str(found.resolve())
+
+        return {
+            flag: ",".join(anchored(flag, file) for file in self.file_list(flag, folder))
+            for flag in self.files()
+        }
+
+
+def find_file(name: str, folder: Path | None = None) -> Path | None:
+    """The file of this name in the data `folder`, or else from the working directory."""
+    places = [expand(name)] if folder is None else [folder / name, expand(name)]
+    # Path.is_file raises on a name that is too long.
+    return next(filter(os.path.isfile, places), None)

@@ -17,7 +17,11 @@ from pairtune.utils.errors import PairtuneError
 
 
 def sheet_table(file: File) -> Table | None:
-    return Table(file.source, "xlsx", _rows(file)) if file.magic.startswith(ZIP) else None
+    """One sheet of a workbook, or None if the file is not a workbook."""
+    if not file.magic.startswith(ZIP):
+        return None
+    file.ledger.use_flags("sheet")
+    return Table(file.source, "xlsx", _rows(file))
 
 
 def _rows(file: File) -> Generator[Row, None, None]:
@@ -35,7 +39,12 @@ def _rows(file: File) -> Generator[Row, None, None]:
             with warnings.catch_warnings(action="ignore"):
                 book = load_workbook(stream, read_only=True, data_only=values, keep_links=False)
             with closing(book):
-                yield from enumerate(_cells(_choose_sheet(file, book)), 1)
+                chosen = _choose_sheet(file, book)
+                for other in book.worksheets:
+                    if other is not chosen:
+                        name = f"{file.source}, sheet {shown(other.title)}"
+                        file.ledger.skip("file", name, "another sheet; to read it: --sheet")
+                yield from enumerate(_cells(chosen), 1)
         except PairtuneError:
             raise
         except Exception as error:  # openpyxl has no one error for a damaged workbook
@@ -43,12 +52,14 @@ def _rows(file: File) -> Generator[Row, None, None]:
 
 
 def _has_results(archive: zipfile.ZipFile) -> bool:
+    """Whether any formula has a stored result."""
     sheets = (archive.open(name) for name in archive.namelist() if "worksheets/" in name)
     blocks = (block for sheet in sheets for block in iter(partial(sheet.read, 2**20), b""))
     return any(re.search(rb"</f><v>(?!0?<)", block) for block in blocks)
 
 
 def _cells(sheet: Any) -> Iterator[list[Any]]:
+    """The cells of each row of a sheet."""
     from openpyxl.utils.escape import unescape
 
     # Some programs state a wrong size, which would hide the rows beyond it.
@@ -64,6 +75,7 @@ def _cells(sheet: Any) -> Iterator[list[Any]]:
 
 
 def _choose_sheet(file: File, book: Any) -> Any:
+    """The sheet that --sheet names, or else the first that looks most like the data."""
     sheets, options = book.worksheets, file.options
     titles = ", ".join(shown(sheet.title) for sheet in sheets)
     if options.sheet is not None:
@@ -83,7 +95,7 @@ def _choose_sheet(file: File, book: Any) -> Any:
         return bool(wide) and sheet.sheet_state == "visible", named, len(wide) > 2
 
     sheet = max(sheets, key=promise)
-    file.notes.append(
+    file.ledger.notes.append(
         f"{file.source}: read the sheet {shown(sheet.title)}, of {titles}. To change that: --sheet"
     )
     return sheet

@@ -2,191 +2,283 @@
 
 import ast
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import cached_property
 from itertools import chain
 from typing import Any
 
 from pairtune.data.labels import GUESSED
 from pairtune.data.read import names as known
-from pairtune.data.read.columns import Aim, Columns
-from pairtune.data.read.header import Body
+from pairtune.data.read.columns import Columns
 from pairtune.data.read.names import names_aside, names_id
-from pairtune.data.read.table import Row, Table, cell_text, counted, is_nested
+from pairtune.data.read.table import Row, cell_text, is_nested
+from pairtune.data.read.tags import SPAN_TAG, are_span_tags, inner_layers
 from pairtune.utils.errors import PairtuneError
+from pairtune.utils.wording import count
 
-SPAN_TAG = re.compile(r"O|[BIESLUM]([-_].+)?", re.IGNORECASE)
 _QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|[^\s,]++""", re.DOTALL)
 _BRACKETED = re.compile(r"""\[\s*(['"].*['"]|[-\d\s,]*)\s*\]""", re.DOTALL)
-_SAMPLE = 200
+_SAMPLE_ROWS = 200
+_HIDDEN = {"", "_", "-1"}
+"""What a test set has in place of its tags."""
+_BY_SPANS, _BY_NOTHING = len(known.TAGS), len(known.TAGS) + 1
+"""The ranks of a column of tags whose name says nothing: with span tags, and without."""
 
 
 def items_of(cell: Any) -> list[str]:
     """A list as it is, or as Python, JSON or NumPy print it; any other text, cut at its spaces."""
     if is_nested(cell) and not isinstance(cell, dict):
         return [cell_text(item) for item in cell]
-    if not _BRACKETED.fullmatch(text := cell_text(cell)):
+    text = cell_text(cell)
+    if not _BRACKETED.fullmatch(text):
         return text.split()
     return [_unquoted(item) for item in _QUOTED.findall(text[1:-1])]
+
+
+def _is_list(cell: Any) -> bool:
+    return is_nested(cell) or bool(_BRACKETED.fullmatch(cell_text(cell)))
 
 
 def _unquoted(item: str) -> str:
     if len(item) < 2 or item[0] not in "'\"":
         return item
-    with suppress(ValueError, SyntaxError):
-        if "\\" in item:  # JSON may escape a slash, and writes an emoji in two halves.
+    if "\\" in item:
+        # JSON may escape a slash, and writes an emoji in two halves.
+        with suppress(ValueError, SyntaxError):
             text = ast.literal_eval(re.sub(r"(?<!\\)((?:\\\\)*)\\/", r"\1/", item))
             return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace").strip()
     return item[1:-1].strip()
 
 
-class _Lists:
-    """One column of the sample, read as lists."""
+class Lists:
+    """One column of the sample, with each cell read as a list."""
 
     def __init__(self, cells: Sequence[Any]) -> None:
         cells = [None if isinstance(cell, dict) else cell for cell in cells]
         self.rows = [items_of(cell) for cell in cells]
         self.items = list(chain.from_iterable(self.rows))
-        written = sum(is_nested(c) or bool(_BRACKETED.fullmatch(cell_text(c))) for c in cells)
-        self.are_lists = 2 * written > sum(map(bool, self.rows))
+        self.are_lists = 2 * sum(map(_is_list, cells)) > sum(map(bool, self.rows))
+        """Whether most cells are written as lists, and not just cut at their spaces."""
 
-    def share(self, test: Any) -> float:
+    def share(self, test: Callable[[str], object]) -> float:
         return sum(bool(test(item)) for item in self.items) / max(len(self.items), 1)
 
-    @property
+    @cached_property
+    def fit_spans(self) -> bool:
+        return self.share(SPAN_TAG.fullmatch) > 0.95
+
+    @cached_property
     def are_words(self) -> bool:
         spaced, numbers = self.share(lambda item: " " in item), self.share(str.isdecimal)
         return bool(self.items) and spaced < 0.1 and numbers < 0.9
 
-    def fits(self, other: "_Lists", share: float) -> bool:
+    def match(self, other: "Lists", share: float) -> bool:
+        """Whether this share of the rows is as long here as in the other column."""
         sizes = [(len(a), len(b)) for a, b in zip(self.rows, other.rows, strict=True) if a]
         equal = [a for a, b in sizes if a == b]
         return len(equal) >= share * len(sizes) and max(equal, default=0) > 1
 
 
-def tagged_columns(source: str, body: Body, aim: Aim) -> Columns | None:
-    """The table's columns, if its last text is a list of words."""
-    if aim.released or (aim.memory and aim.memory.text_a and not aim.memory.per_word):
-        return None
-    columns = Columns(source, body, aim)
-    options, memory, keys = columns.options, columns.memory, columns.keys
-    rows = [cells for _, cells in body.sample[:_SAMPLE] if len(cells) >= body.width]
-    lists = [_Lists([row[at] for row in rows]) for at in range(body.width)]
-    wanted = aim.kind.per_word or memory.per_word
+class TagFinder:
+    """Finds a table's column of words and its column of tags, if it has them."""
 
-    def told(*roles: str) -> dict[str, int]:
-        """The columns that flags name, or else that training read."""
-        found = {}
-        for role in roles:
-            flag, then = getattr(options, f"{role}_column"), getattr(memory, role)
-            name = flag or (then and then.columns and then.columns[0].name)
-            if name and len(ats := columns.find(name, f"--{role}_column")) == 1:
-                found[role] = ats[0]
-        return found
+    def __init__(self, columns: Columns, words_column: int | None = None) -> None:
+        """`words_column` is set where the format says which column has the words."""
+        self.columns, self.options, self.keys = columns, columns.options, columns.keys
+        self.words_column = words_column
+        self.lists = [Lists(holds.cells[:_SAMPLE_ROWS]) for holds in columns.holds]
+        self.is_wanted = columns.request.kind.per_word or columns.known.per_word
+        self.told = {role: self._told(role) for role in ("text_a", "text_b", "label")}
 
-    def tag_rank(at: int) -> int:
-        named = [rank for rank, name in enumerate(known.TAGS) if name.fullmatch(keys[at])]
-        spans = lists[at].share(SPAN_TAG.fullmatch) > 0.95
-        return min(named, default=len(known.TAGS) + (not spans))
-
-    def tags_of(words: int) -> list[int]:
-        def could_be(at: int) -> bool:
-            tags, named = lists[at], tag_rank(at) <= len(known.TAGS)
-            varied = len({len(row) for row in tags.rows if row}) > 1
-            if not (named or at == given.get("label")):
-                few = 2 * len({*tags.items}) < len({*lists[words].items})
-                return few and (tags.are_lists or wanted) and tags.fits(lists[words], 0.9)
-            plain = tags.share(SPAN_TAG.fullmatch) > 0.95 or tags.are_lists or wanted
-            return (
-                tags.fits(lists[words], 0.5) if plain else varied and tags.fits(lists[words], 0.9)
+    def _told(self, role: str) -> int | None:
+        """The column that a flag names for a role, or else the one that training read."""
+        columns, flag = self.columns, getattr(self.options, f"{role}_column")
+        recorded = getattr(columns.known, role)
+        if not flag and recorded and recorded.columns:
+            column = recorded.columns[0]
+            # A CoNLL file's names are made up from its content, and its positions are not.
+            is_alike = (
+                columns.table.words_column is not None and columns.known.width == columns.width
             )
+            is_conll_name = re.fullmatch(r"tags|column_\d+", column.name or "")
+            flag = str(column.position) if is_alike and is_conll_name else column.name
+        found = columns.find(flag, f"--{role}_column") if flag else []
+        return found[0] if len(found) == 1 else None
 
-        free = [at for at in range(body.width)[::-1] if at != words and keys[at] != "id"]
-        return sorted(
-            filter(could_be, free), key=lambda at: (at != given.get("label"), tag_rank(at))
+    def give_roles(self) -> bool:
+        """Give the texts and the label their columns, if the last text is a list of words."""
+        words = self._find_words()
+        if words is None:
+            return False
+        tags = self._tags_of(words)
+        if self.options.label_column and self.told["label"] not in tags:
+            if not self.is_wanted and self.words_column is None:
+                return False
+            tags = []
+        elif self.columns.request.is_other_split and self.told["label"] is None:
+            passed_over = self.columns.known.passed_over
+            tags = [at for at in tags if self.columns.titles[at] not in passed_over]
+        others = [at for at in range(self.columns.width) if at not in (words, *tags)]
+        if not self.is_wanted and self._has_label_for_the_row(tags, others):
+            return False
+        if not self.is_wanted and self.columns.request.kind != GUESSED:
+            raise PairtuneError(
+                f"{self.columns.source} has a tag for each word, which only --task tagging learns. "
+                "Leave out --task, or name a label for the whole row with --label_column."
+            )
+        self.refuse_missing_columns()
+        self._give(words, tags, others)
+        return True
+
+    def refuse_missing_columns(self) -> None:
+        for role in ("text_a", "text_b"):
+            wanted = getattr(self.options, f"{role}_column")
+            if wanted and self.told[role] is None and not self.columns.request.is_other_split:
+                raise self.columns.no_such_column(wanted, f"--{role}_column")
+
+    def _give(self, words: int, tags: list[int], others: list[int]) -> None:
+        columns, first = self.columns, self.told["text_a"]
+        if first is None:
+            first = next((at for at in others if self._is_first_text(at, words)), words)
+        if self.options.single_text or first == words:
+            columns.give("text_a", [words], "name")
+            columns.give("text_b", [], "name")
+        else:
+            columns.give("text_a", [first], "name")
+            columns.give("text_b", [words], "name")
+        # A label flag that names no column is left open, to be refused like any other.
+        if tags or not self.options.label_column:
+            columns.give("label", tags[:1], "name")
+        for at in tags[1:]:
+            columns.reasons[at] = "other tags; to learn them: --label_column"
+
+    def _has_label_for_the_row(self, tags: list[int], others: list[int]) -> bool:
+        """Whether the tags are an aside, as parts of speech are beside a sentiment."""
+        if self.options.label_column or not any(self.keys[at] in known.LABELS for at in others):
+            return False
+        return not tags or self.name_rank(tags[0]) > 0 or self.columns.request.kind != GUESSED
+
+    def _find_words(self) -> int | None:
+        lists, told = self.lists, self.told
+        choices = [at for at in range(self.columns.width) if self._could_be_words(at)]
+        choices.sort(
+            key=lambda at: (not lists[at].are_lists, not known.WORDS.fullmatch(self.keys[at]))
         )
+        first_is_last = self.options.single_text or self.words_column is not None
+        if told["text_b"] is not None:
+            choices = [told["text_b"]]
+        elif told["text_a"] is not None and first_is_last:
+            choices = [told["text_a"]]
+        elif self.words_column is not None:
+            choices = [self.words_column]
+        with_tags = next(filter(self._tags_of, choices), None)
+        if with_tags is not None:
+            return with_tags
+        # A file to predict has no tags.
+        needs_none = self.is_wanted or self.words_column is not None
+        return next((at for at in choices if needs_none and lists[at].are_lists), None)
 
-    given = told("text_a", "text_b", "label")
-    choices = [at for at in range(body.width) if lists[at].are_words and tag_rank(at) > 3]
-    choices.sort(key=lambda at: (not lists[at].are_lists, not known.WORDS.fullmatch(keys[at])))
-    if (
-        last := given.get("text_b", given.get("text_a") if options.single_text else None)
-    ) is not None:
-        choices = [last]
-    words = next(filter(tags_of, choices), None)
-    if words is None:  # A file to predict has no tags.
-        words = next((at for at in choices if wanted and lists[at].are_lists), None)
-    if words is None:
-        return None
-    tags = tags_of(words)
-    if options.label_column and given.get("label") not in tags:
-        if not wanted:
-            return None
-        tags = []
-    elif memory.label and "label" not in given and aim.sibling:
-        tags = [at for at in tags if columns.titles[at] not in memory.passed_over]
-    others = [at for at in range(body.width) if at not in (words, *tags)]
-    if not (wanted or options.label_column):
-        labelled = any(keys[at] in known.CLASSES + known.SCORES for at in others)
-        if (labelled and tag_rank(tags[0]) > 0) or (labelled and aim.kind != GUESSED):
-            return None
-    if not wanted and aim.kind != GUESSED:
-        raise PairtuneError(
-            f"{source} has a tag for each word, which only --task tagging learns. Leave out "
-            "--task, or name a label for the whole row with --label_column."
-        )
+    def _could_be_words(self, at: int) -> bool:
+        are_words = self.lists[at].are_words or self.is_named_as_words(at)
+        return are_words and self.name_rank(at) == _BY_NOTHING
 
-    def is_other_text(at: int) -> bool:
-        same = sum(
+    def is_named_as_words(self, at: int) -> bool:
+        """Whether lists are words by their name, though the items hold spaces as in Vietnamese."""
+        lists = self.lists[at]
+        has_texts = lists.are_lists and bool(lists.items) and lists.share(str.isdecimal) < 0.9
+        return has_texts and bool(known.WORDS.fullmatch(self.keys[at]))
+
+    def name_rank(self, at: int) -> int:
+        """How surely a column's name, or else its content, says tags. 0 is the surest."""
+        for rank, pattern in enumerate(known.TAGS):
+            if pattern.fullmatch(self.keys[at]):
+                return rank
+        return _BY_SPANS if self.lists[at].fit_spans else _BY_NOTHING
+
+    def _tags_of(self, words: int) -> list[int]:
+        """The columns that could be these words' tags, likeliest first."""
+        others = [at for at in range(self.columns.width) if at != words and self.keys[at] != "id"]
+        found = [at for at in reversed(others) if self._could_be_tags(at, words)]
+        return sorted(self.order_tags(found), key=lambda at: at != self.told["label"])
+
+    def order_tags(self, found: list[int]) -> list[int]:
+        """Span tags first, and their outer layer before an inner one. Then names decide."""
+        class_names = self.columns.table.class_names
+        spans = {at: self.lists[at].items for at in found if self.lists[at].fit_spans}
+        inner = inner_layers(spans)
+
+        def unlikeliness(at: int) -> tuple[bool, bool, int]:
+            tags = class_names.get(self.columns.titles[at]) or self.lists[at].items
+            # Numbers under a name such as ner_tags stand for span tags.
+            are_coded = self.lists[at].share(str.isdecimal) == 1 and self.name_rank(at) < 2
+            return not (are_span_tags(tags) or are_coded), at in inner, self.name_rank(at)
+
+        return sorted(found, key=unlikeliness)
+
+    def _could_be_tags(self, at: int, words: int) -> bool:
+        tags, sentences = self.lists[at], self.lists[words]
+        is_list = tags.are_lists or self.is_wanted
+        if self.name_rank(at) == _BY_NOTHING and at != self.told["label"]:
+            are_few = 2 * len(set(tags.items)) < len(set(sentences.items))
+            return are_few and is_list and tags.match(sentences, 0.9)
+        if is_list or tags.fit_spans:
+            return tags.match(sentences, 0.5)
+        has_varied_lengths = len({len(row) for row in tags.rows if row}) > 1
+        return has_varied_lengths and tags.match(sentences, 0.9)
+
+    def _is_first_text(self, at: int, words: int) -> bool:
+        """Whether a column is another text, such as a translation's source."""
+        own, sentences, title = self.lists[at], self.lists[words], self.columns.titles[at]
+        if (
+            names_id(title)
+            or names_aside(title)
+            or not own.are_words
+            or at in self.columns.consumed
+        ):
+            return False
+        if own.are_lists:
+            is_text = not own.match(sentences, 0.9) and self.words_column is None
+        else:
+            is_text = self.columns.holds[at].prose or self.keys[at] == "texta"
+        copies = sum(
             "".join(a).casefold() == "".join(b).casefold()
-            for a, b in zip(lists[at].rows, lists[words].rows, strict=True)
+            for a, b in zip(own.rows, sentences.rows, strict=False)
         )
-        aside = names_id(columns.titles[at]) or names_aside(columns.titles[at])
-        listed = lists[at].are_lists and not lists[at].fits(lists[words], 0.9)
-        text = listed if lists[at].are_lists else columns.holds[at].prose or keys[at] == "texta"
-        return text and lists[at].are_words and not aside and 2 * same < len(rows)
-
-    first = given.get("text_a", next(filter(is_other_text, others), words))
-    single = options.single_text or first == words
-    columns.give("text_a", [words if single else first], "name")
-    columns.give("text_b", [] if single else [words], "name")
-    # A flag that names no column is refused by `choose`.
-    if tags or not options.label_column:
-        columns.give("label", tags[:1], "name")
-    if tags[1:] and aim.labels_matter:
-        columns.notes.append(
-            f"Tags that are not used: {columns.listed(tags[1:])}. To use them: --label_column"
-        )
-    return columns.choose()
+        return is_text and 2 * copies < len(own.rows)
 
 
-def read_tagged(table: Table, columns: Columns, rows: list[Row]) -> dict[str, Any]:
+def read_tagged(columns: Columns, rows: list[Row]) -> dict[str, Any]:
     """These rows' texts, words, tags and labels, as `Pairs` names them."""
-    first, second, label = map(columns.at, ("text_a", "text_b", "label"))
-    assert first is not None
+    first, second = columns.roles["text_a"][0], columns.at("text_b")
     words = [items_of(cells[first if second is None else second]) for _, cells in rows]
-    tags: list[list[str]] = [[] for _ in rows]
-    if label is not None and columns.aim.labels_matter:
-        classes = table.class_names.get(columns.titles[label], [])
-        spelling = {str(number): name for number, name in enumerate(classes)}
-        for (line, cells), sentence, found in zip(rows, words, tags, strict=True):
-            found += (spelling.setdefault(tag, tag) for tag in items_of(cells[label]))
-            if not {*found} - {"", "_", "-1"}:  # A test set's tags are hidden so.
-                found.clear()
-            if found and (len(found) != len(sentence) or "" in found):
-                raise PairtuneError(
-                    f"{table.where(line)}: it has {counted(len(sentence), 'word')} and "
-                    f"{counted(sum(map(bool, found)), 'tag')}. Give each word one tag."
-                )
+    tags = _read_tags(columns, rows, words)
     texts = [" ".join(sentence) for sentence in words]
     read: dict[str, Any] = {"text_a": texts, "text_b": None}
     if second is not None:
-        column = (row[first] for _, row in rows)
-        firsts = [
-            " ".join(items_of(c))
-            if is_nested(c) or _BRACKETED.fullmatch(cell_text(c))
-            else cell_text(c)
-            for c in column
-        ]
+        cells = [row[first] for _, row in rows]
+        firsts = [" ".join(items_of(c)) if _is_list(c) else cell_text(c) for c in cells]
         read = {"text_a": firsts, "text_b": texts}
     return read | {"words": words, "tags": tags, "labels": [" ".join(row) or None for row in tags]}
+
+
+def _read_tags(columns: Columns, rows: list[Row], words: list[list[str]]) -> list[list[str]]:
+    """A tag for each word of each row; [] for a row without tags."""
+    at = columns.at("label")
+    if at is None or not columns.request.needs_labels:
+        return [[] for _ in rows]
+    classes = columns.table.class_names.get(columns.titles[at], [])
+    spelling = {str(number): name for number, name in enumerate(classes)}
+    found = []
+    for (line, cells), sentence in zip(rows, words, strict=True):
+        # setdefault also makes equal tags one string, which saves memory.
+        tags = [spelling.setdefault(tag, tag) for tag in items_of(cells[at])]
+        if _HIDDEN.issuperset(tags):
+            tags = []
+        elif len(tags) != len(sentence) or "" in tags:
+            raise PairtuneError(
+                f"{columns.table.where(line)}: it has {count(len(sentence), 'word')} and "
+                f"{count(sum(map(bool, tags)), 'tag')}. Give each word one tag."
+            )
+        found.append(tags)
+    return found

@@ -7,7 +7,7 @@ import shutil
 import tempfile
 import zipfile
 from collections.abc import Generator, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import filterfalse
@@ -16,15 +16,18 @@ from typing import IO, Any, TextIO
 
 from xopen import xopen
 
+from pairtune.data.ledger import Ledger
 from pairtune.data.limits import MAX_CELL_CHARS, check_expansion, too_long
 from pairtune.data.read.settings import Reading
-from pairtune.data.read.table import Habits, Lines, shown
+from pairtune.data.read.table import Lines, shown
+from pairtune.data.schema import Schema
 from pairtune.utils.errors import PairtuneError
 
 ZIP = b"PK\x03\x04"
-_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-_UNICODE = ["utf-8", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
+HEAD_CHARS = 2**16
+_SAMPLE_BYTES = 2**18
 _CLIPPED_QUOTE = re.compile(rb"\xe2\x80(?![\x80-\xbf])")
+"""A curly quote that has lost its last byte, as in the Quora question pairs."""
 
 
 @dataclass
@@ -34,22 +37,28 @@ class File:
     path: Path
     source: str
     options: Reading
-    sibling: Habits
-    notes: list[str]
+    hints: Schema
+    """How another file of the same data was written, which settles what this one leaves open."""
+    ledger: Ledger
+    may_be_a_list: bool
+    """Whether one column would do, so that a comma is more likely part of a text."""
 
     @contextmanager
     def open(self, seekable: bool = False) -> Iterator[IO[bytes]]:
+        """The file's bytes, unpacked."""
         with ExitStack() as stack:
-            enter = stack.enter_context
             try:
-                # Given a name, xopen would trust its ending over the content.
-                raw = enter(open(enter(self.path.open("rb")).fileno(), "rb", closefd=False))  # noqa: SIM115
-                stream = enter(self._zipped(raw) or xopen(raw, "rb", threads=0))
+                # Given a stream with a name, xopen would trust its ending over the content.
+                named = stack.enter_context(self.path.open("rb"))
+                raw = stack.enter_context(open(named.fileno(), "rb", closefd=False))
+                stream = stack.enter_context(self._zipped(raw) or xopen(raw, "rb", threads=0))
                 if stream is not raw:
                     stream = io.BufferedReader(_Bounded(stream, self), 2**16)
                 if seekable and stream is not raw:
-                    shutil.copyfileobj(stream, stream := enter(tempfile.TemporaryFile()))  # noqa: SIM115
-                    stream.seek(0)
+                    unpacked = stack.enter_context(tempfile.TemporaryFile())
+                    shutil.copyfileobj(stream, unpacked)
+                    unpacked.seek(0)
+                    stream = unpacked
                 yield stream
             except PermissionError as error:
                 raise PairtuneError(
@@ -67,7 +76,8 @@ class File:
             names = [n for n in archive.namelist() if not re.search(r"/$|(^|/)(\.|__MACOSX)", n)]
             if "[Content_Types].xml" in names or "mimetype" in names:
                 return None
-            if len(names) == 1 and not archive.getinfo(names[0]).flag_bits & 1:
+            has_password = any(archive.getinfo(name).flag_bits & 1 for name in names)
+            if len(names) == 1 and not has_password:
                 return archive.open(names[0])
         raise PairtuneError(
             f"{self.source} is a zip archive that holds several files or has a password. Unpack "
@@ -80,6 +90,7 @@ class File:
 
     @cached_property
     def magic(self) -> bytes:
+        """The first bytes, which tell the binary formats apart."""
         with self.open() as stream:
             return stream.read(4096)
 
@@ -91,20 +102,21 @@ class File:
 
     @contextmanager
     def text(self, newline: str | None = "") -> Iterator[TextIO]:
+        """The file's text. A byte that its encoding lacks becomes U+FFFD."""
         with self.open() as stream:
             yield io.TextIOWrapper(stream, self.encoding, "replace", newline)
 
     @cached_property
     def head(self) -> str:
+        """The start of the text, which tells the text formats apart."""
         with self.text() as stream:
-            return stream.read(2**16).lstrip("\ufeff")
+            return stream.read(HEAD_CHARS).lstrip("\ufeff")
 
     def lines(self) -> Generator[str, None, None]:
-        """With their ends. A lone carriage return ends a line only in a file that has no others."""
+        """The lines, with their ends. A lone carriage return ends one only if most end so."""
         ends = re.findall(r"\r{0,2}\n|\r", self.head)
-        with self.text(
-            "" if 2 * ends.count("\r") >= len(ends) or ends[0] == "\r" else "\n"
-        ) as text:
+        returns_end_lines = 2 * ends.count("\r") >= len(ends) or ends[0] == "\r"
+        with self.text("" if returns_end_lines else "\n") as text:
             for number, line in enumerate(_pieces(text, MAX_CELL_CHARS), 1):
                 if len(line) == MAX_CELL_CHARS:
                     raise too_long(f"{self.source}, line {number}", "the line")
@@ -113,23 +125,82 @@ class File:
 
     @cached_property
     def encoding(self) -> str:
-        name = self.options.encoding
-        try:
-            b"a\xff".decode(name := name and codecs.lookup(name).name or "utf-16", "replace")
-        except (LookupError, ValueError):
-            raise PairtuneError(
-                f"--encoding {self.options.encoding!r} is not a text encoding. Try utf-8, utf-16, "
-                "cp1252, cp1251, gbk, big5 or cp932."
-            ) from None
-        # These two names leave the byte order open.
-        if name in ("utf-16", "utf-32") or self.magic.startswith(_MARKS):
-            name = _detect(self)
-        _check_damage(self, name)
+        """The codec that --encoding names, or else the one that chardet finds."""
+        self.ledger.use_flags("encoding")
+        name = _codec(self.options.encoding) if self.options.encoding else None
+        # These two names leave the byte order open, and a byte order mark is never wrong.
+        marks = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+        if name is None or name in ("utf-16", "utf-32") or self.magic.startswith(marks):
+            name = self._detected()
+        self._report_broken_bytes(name)
         return name
+
+    def _detected(self) -> str:
+        sample = self._telling_bytes()
+        # chardet rules UTF-8 out for one broken byte, which would garble every other line.
+        if b"\0" not in sample and _is_mostly_utf8(sample):
+            return "utf-8"
+        import chardet
+
+        # A short split has too little text to go by, so it is offered only train's code page.
+        hint = self.hints.encoding
+        among = [hint, "utf-8", "utf-16"] if hint and not hint.startswith("utf") else None
+        found = chardet.detect(
+            sample, max_bytes=len(sample), prefer_superset=True, include_encodings=among
+        )["encoding"]
+        if found is None:
+            raise PairtuneError(
+                f"{self.source} is not text, nor an xlsx or Parquet file. Save it as CSV, or pass "
+                "--encoding if it is text."
+            )
+        name = codecs.lookup(found).name
+        word = re.search(r"\w{0,8}[^\x00-\x7f]+\w*", sample.decode(name, "replace"))
+        if word and not name.startswith("utf"):
+            self.ledger.notes.append(
+                f"{self.source} is not UTF-8, and is read as {name}, as in {shown(word[0], 20)}. "
+                "If that looks wrong: --encoding"
+            )
+        return name
+
+    def _telling_bytes(self) -> bytes:
+        """The first lines outside ASCII, which alone tell encodings apart, however far down."""
+        # UTF-16 and UTF-32 have a NUL beside each line feed, and cannot be cut into lines as bytes.
+        if 2 * self.magic.count(0) > self.magic.count(b"\n"):
+            return self.magic
+        sample = bytearray()
+        with self.open() as stream:
+            for line in filterfalse(bytes.isascii, _pieces(stream)):
+                sample += line.replace(b"\0", b"")
+                if len(sample) > _SAMPLE_BYTES:
+                    break
+        return bytes(sample)
+
+    def _report_broken_bytes(self, encoding: str) -> None:
+        """Warn of a few lines that the encoding does not fit, and refuse a file with many."""
+        try:
+            with self.open() as stream:
+                for _ in codecs.iterdecode(iter(partial(stream.read, 2**20), b""), encoding):
+                    pass
+            return
+        except UnicodeError:
+            broken, total = Lines(), 0
+        with self.open() as stream:
+            for total, line in enumerate(_pieces(io.TextIOWrapper(stream, encoding, "replace")), 1):
+                if "\ufffd" in line:
+                    broken.add(total)
+        if broken.count > max(10, total * (0.6 if self.options.encoding else 0.1)):
+            raise PairtuneError(
+                f"{self.source} is not valid {encoding} on {broken.listed()}: it may mix two "
+                "encodings. Save it as UTF-8, or name its encoding with --encoding."
+            )
+        self.ledger.warnings.append(
+            f"{self.source}: bytes that are not {encoding} became \ufffd on {broken.listed()}. If "
+            "the file has another encoding: --encoding"
+        )
 
 
 class _Bounded(io.RawIOBase):
-    """Stops a small file from expanding without end."""
+    """A stream of unpacked bytes that stops a small file from expanding without end."""
 
     def __init__(self, stream: Any, file: File) -> None:
         self.stream, self.file, self.unpacked = stream, file, 0
@@ -139,9 +210,10 @@ class _Bounded(io.RawIOBase):
 
     def readinto(self, buffer: Any) -> int:
         try:
-            self.unpacked += (size := self.stream.readinto(buffer))
+            size = self.stream.readinto(buffer)
         except Exception as error:  # each codec has errors of its own
             raise self.file.damaged(error) from error
+        self.unpacked += size
         check_expansion(self.file.source, self.file.size, self.unpacked)
         return size
 
@@ -151,64 +223,20 @@ def _pieces(stream: IO[Any], size: int = 2**20) -> Iterator[Any]:
     return iter(partial(stream.readline, size), stream.read(0))
 
 
-def _detect(file: File) -> str:
-    data = file.magic
-    if data.startswith(codecs.BOM_UTF8):
-        return "utf-8"
-    # UTF-16 and UTF-32 have a NUL beside each line feed, and cannot be cut into lines as bytes.
-    if 2 * data.count(0) <= data.count(b"\n") and not data.startswith(_MARKS):
-        # Only lines outside ASCII tell encodings apart, and the first may be far down.
-        lines, size = [], 0
-        with file.open() as stream:
-            for line in filterfalse(bytes.isascii, _pieces(stream)):
-                lines.append(line)
-                if (size := size + len(line)) > 2**18:
-                    break
-        # chardet rules UTF-8 out for one broken byte, which would garble every other line.
-        mended = (_CLIPPED_QUOTE.sub(b"", line) for line in lines)
-        texts = (codecs.utf_8_decode(line, "surrogateescape")[0] for line in mended)
-        if 6 * sum(not re.search("[\udc80-\udcff]", text) for text in texts) >= len(lines):
-            return "utf-8"
-        data = b"".join([b"\n", *lines])
+def _is_mostly_utf8(sample: bytes) -> bool:
+    """Whether a fair part of the lines is valid UTF-8, as a code page's hardly ever are."""
+    mended = _CLIPPED_QUOTE.sub(b"", sample).splitlines(keepends=True)
+    lines = [codecs.utf_8_decode(line, "surrogateescape")[0] for line in mended]
+    return 6 * sum(not re.search("[\udc80-\udcff]", line) for line in lines) >= len(lines)
 
-    import chardet
 
-    sibling = None if file.options.encoding else file.sibling.encoding
-    among = [sibling, *_UNICODE] if sibling and not sibling.startswith("utf") else None
-    found = chardet.detect(data, max_bytes=len(data), prefer_superset=True, include_encodings=among)
-    if found["encoding"] is None:
+def _codec(name: str) -> str:
+    """Python's name for the encoding that --encoding names."""
+    try:
+        b"a\xff".decode(name, "replace")
+        return codecs.lookup(name).name
+    except (LookupError, ValueError):
         raise PairtuneError(
-            f"{file.source} is not text, nor an xlsx or Parquet file. Save it as CSV, or pass "
-            "--encoding if it is text."
-        )
-    name = codecs.lookup(found["encoding"]).name
-    if not name.startswith("utf"):
-        word = re.search(r"\w{0,8}[^\x00-\x7f]+\w*", data.decode(name, "replace"))
-        if word is None:
-            return "utf-8"
-        file.notes.append(
-            f"{file.source} is not UTF-8, and is read as {name}, as in {shown(word[0], 20)}. If "
-            "that looks wrong: --encoding"
-        )
-    return name
-
-
-def _check_damage(file: File, encoding: str) -> None:
-    with file.open() as stream, suppress(UnicodeError):
-        for _ in codecs.iterdecode(iter(partial(stream.read, 2**20), b""), encoding):
-            pass
-        return
-    damaged, total = Lines(), 0
-    with file.open() as stream:
-        for total, piece in enumerate(_pieces(io.TextIOWrapper(stream, encoding, "replace")), 1):
-            if "\ufffd" in piece:
-                damaged.add(total)
-    if damaged.count > max(10, total * (0.6 if file.options.encoding else 0.1)):
-        raise PairtuneError(
-            f"{file.source} is not valid {encoding} on {damaged.listed()}: it may mix two "
-            "encodings. Save it as UTF-8, or name its encoding with --encoding."
-        )
-    file.notes.append(
-        f"Warning: {file.source}: bytes that are not {encoding} became \ufffd on "
-        f"{damaged.listed()}. If the file has another encoding: --encoding"
-    )
+            f"--encoding {name!r} is not a text encoding. Try utf-8, utf-16, cp1252, cp1251, gbk, "
+            "big5 or cp932."
+        ) from None

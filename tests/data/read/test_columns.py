@@ -48,7 +48,7 @@ def laid_out(names, layout, repeat=1):
         ("What they asked|What we found|Is it the same?", "{a}|{b}|{y}"),
         ("|left one|other one|ok", "{n}|{a}|{b}|{y}"),
         ("0|1|2", "{a}|{b}|{y}"),
-        ("question|evidence|claim|label", "Who asks {n}?|{b}|{a}|{y}"),
+        ("question|evidence|claim|label", "Who asks {n}?|{a}|{b}|{y}"),
         ("text_a|text_b|clean_text_a|clean_text_b|label", "{a}|{b}|{b}|{a}|{y}"),
         ("sentence1|sentence2|start1|start2|label", "{a}|{b}|{n}|{n}|{y}"),
         ("text_a|text_b|1", "{a}|{b}|{y}"),
@@ -197,7 +197,7 @@ def test_query_ids(write):
 
 def test_unused_text_is_named(read, capsys):
     read(laid_out("query|title|body|label", "{a}|A title {n}|{b}|{y}"))
-    assert "not used: 'title'. To use it: --text_a_column" in capsys.readouterr().err
+    assert "Unused columns: 'title' (text; to read it: --text_a_column" in capsys.readouterr().err
 
 
 def test_numbered_columns_with_word_labels(read):
@@ -208,4 +208,4 @@ def test_numbered_columns_with_word_labels(read):
 def test_a_column_of_splits_is_named_and_is_no_label(read, capsys):
     rows = [(a, b, split) for (a, b, _), split in zip(ROWS, ["train", "test"] * 2, strict=True)]
     assert read(headed(rows, names=("text_a", "text_b", "part"))) == UNLABELLED
-    assert "'part' is not used to split the rows" in capsys.readouterr().err
+    assert "'part' (not used to split the rows" in capsys.readouterr().err

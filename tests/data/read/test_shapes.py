@@ -53,8 +53,8 @@ def test_ids_are_looked_up_in_the_tables_beside_them(read, refusal, write, table
 def test_the_chosen_columns_of_a_table_are_remembered(tables):
     flags = Reading(text_a_column="name", text_b_column="name")
     found = read_splits(tables.parent, flags, hold_out=False)
-    assert not any("Not read" in line for line in found.notes)
-    again = read_pairs(tables, Reading(), remembered=found.train.reading)
+    assert {each.name for each in found.unused} == {"_id", "price"}
+    again = read_pairs(tables, Reading(), schema=found.train.schema)
     assert again.text_b == found.train.text_b == ["table lamp", "oak chair"]
 
 
@@ -97,9 +97,9 @@ def test_both_texts_in_one_cell(read, refusal, write, capsys):
     content = text([("text", "label"), *((f"{a} [SEP] {b}", y) for a, b, y in ROWS)])
     assert read(content)[0][1] is None and "--pair_separator" in capsys.readouterr().err
     assert read(content, pair_separator="[SEP]") == ROWS
-    known = read_pairs(write(content), Reading(pair_separator="[SEP]")).reading
+    known = read_pairs(write(content), Reading(pair_separator="[SEP]")).schema
     for other in (content, headed()):
-        assert read_pairs(write(other), Reading(), remembered=known).texts(0) == ROWS[0][:2]
+        assert read_pairs(write(other), Reading(), schema=known).texts(0) == ROWS[0][:2]
     assert "line 6" in refusal(content + "Only one.,1\n", pair_separator="[SEP]")
     frame = pd.DataFrame({"text": ["One.\r\nTwo."], "label": [1]})
     assert read(frame, pair_separator="newline") == [("One.", "Two.", "1")]

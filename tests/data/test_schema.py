@@ -1,8 +1,10 @@
 import pytest
 from pair_rows import ROWS, headed, labelled, text
 
+from pairtune.data.legacy import schema_of_flags
 from pairtune.data.read.reader import read_pairs, stream_rows
-from pairtune.data.read.settings import Reading, Remembered
+from pairtune.data.read.settings import Reading
+from pairtune.data.schema import Schema
 from pairtune.data.splits import read_splits
 from pairtune.tasks import kind_of
 
@@ -24,11 +26,11 @@ def again(write):
         if isinstance(train, str):
             options = Reading(**flags or {})
             found = read_splits(write(train), options, hold_out=False, kind=kind_of(task))
-            known = Remembered.model_validate_json(found.train.take([0]).reading.model_dump_json())
+            known = Schema.model_validate_json(found.train.take([0]).schema.model_dump_json())
         path, options = write(other, "other.csv"), Reading(**settings)
-        whole = read_pairs(path, options, remembered=known)
-        split = read_splits(path, options, hold_out=False, remembered=known).train
-        chunk = next(stream_rows(path, options, remembered=known)).pairs
+        whole = read_pairs(path, options, schema=known)
+        split = read_splits(path, options, hold_out=False, schema=known).train
+        chunk = next(stream_rows(path, options, schema=known)).pairs
         assert whole.digest == split.digest and whole.text_digest == chunk.text_digest
         return whole.text_a, whole.text_b, whole.labels
 
@@ -49,13 +51,13 @@ def test_the_same_column_is_read_again_unless_a_flag_says_otherwise(again, capsy
 @pytest.mark.parametrize("content", [headed(), text(ROWS)])
 def test_swapped_positions_stay_swapped(again, content):
     assert again(content, content, SWAP) == (B, A, Y)
-    assert again(Remembered.from_flags(SWAP), content) == (B, A, Y)
+    assert again(schema_of_flags(SWAP, 1), content) == (B, A, Y)
     assert again(content, text(list(zip(A, B, strict=True))), SWAP)[:2] == (B, A)
 
 
 def test_positions_give_way_to_the_names_of_another_layout(again):
     wide = table(remark=BODIES, text_a=A, text_b=B, label=Y)
-    assert again(Remembered.from_flags(SWAP), wide) == (A, B, Y)
+    assert again(schema_of_flags(SWAP, 1), wide) == (A, B, Y)
 
 
 def test_single_texts_minus_one_and_codes_are_remembered(again):
@@ -66,4 +68,4 @@ def test_single_texts_minus_one_and_codes_are_remembered(again):
 
 
 def test_keys_of_later_versions_are_ignored():
-    assert Remembered.model_validate({"new": 1}) == Remembered()
+    assert Schema.model_validate({"new": 1}) == Schema()

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from pairtune.data.legacy import empty_schema
 from pairtune.data.read.settings import Reading
 from pairtune.data.splits import read_splits
 from pairtune.tasks import kind_of
@@ -17,6 +18,6 @@ KEPT = Path(__file__).parent.parent / "format_1"
 def test_a_released_run_finds_the_rows_that_it_held_out(run):
     record = json.loads((KEPT / run / "run.json").read_text(encoding="utf-8"))
     options, kind = narrow(Reading, record["config"]), kind_of(record["task"])
-    splits = read_splits(KEPT / record["data_dir"], options, kind=kind, released=True)
+    splits = read_splits(KEPT / record["data_dir"], options, kind=kind, replay=empty_schema(1))
     then = {name: split["digest"] for name, split in record["data"].items()}
     assert {name: pairs.digest for name, pairs in splits.items()} == then

@@ -1,0 +1,130 @@
+"""The schema: which file is which split, which column has which role, and how cells are read.
+
+Reading a training split gives a schema. The other splits are read with it, a run stores it to
+find its rows again, and a model carries it to read new files as it was trained to.
+"""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, model_validator
+
+from pairtune.data.read.names import names_hypothesis, names_premise
+
+VERSION = 3
+"""The version of today's reading rules. `pairtune.data.legacy` has versions 1 and 2."""
+
+TEXTS = ("text_a", "text_b")
+KEYS = ("query", "group", "split")
+"""The roles that sort rows. A key may share its column with another role."""
+ROLES = (*TEXTS, "label", *KEYS)
+
+
+class Column(BaseModel, frozen=True):
+    """A column of a table, by name and by position."""
+
+    name: str | None = None
+    """None in a file without a header. A nested field is "outer.inner"."""
+    position: int | None = None
+    """Counted from 1."""
+
+
+class Role(BaseModel, frozen=True):
+    """The columns that give one thing, such as the first text or the label."""
+
+    columns: tuple[Column, ...] = ()
+    """Several are joined into one text."""
+    by: str = "flag"
+    """What chose them: "flag", "name" or "content"."""
+    key: Column | None = None
+    """The column of ids, if `columns` are those of another table."""
+    table: str | None = None
+    """That table's file name."""
+    table_id: str | None = None
+    """That table's id column."""
+
+    @property
+    def names(self) -> list[str]:
+        return [column.name for column in self.columns if column.name]
+
+
+class Schema(BaseModel, frozen=True):
+    """How a data set is read. It travels with a model, so it holds no folder's path and no row.
+
+    A new field needs a default that describes the stored schemas which lack it.
+    """
+
+    version: int = VERSION
+    """Which rules made the guesses, and must make any that are still open."""
+
+    files: dict[str, tuple[str, ...]] = {}
+    """Each split's files within the data folder. () says that the split had none."""
+    encoding: str | None = None
+    quoting: bool | None = None
+    """Whether double quotes wrap cells; None if the file did not show."""
+    header: tuple[str, ...] | None = None
+
+    text_a: Role | None = None
+    text_b: Role | None = None
+    label: Role | None = None
+    query: Role | None = None
+    group: Role | None = None
+    split: Role | None = None
+    width: int | None = None
+    passed_over: tuple[str, ...] = ()
+    """The names of the other columns."""
+    hashed: tuple[int, ...] | None = None
+    """The positions of the columns whose hash holds a row out; () for just the two texts."""
+
+    single_text: bool = False
+    per_word: bool = False
+    """Whether the last text is a list of words."""
+    ranking: bool = False
+    """Whether the first text is a query, for which the second texts compete."""
+    pair_separator: str | None = None
+    cells_as_written: bool = False
+    """Whether texts keep the file's spelling of numbers and lists, such as 399.0 for 399."""
+
+    minus_one: str = "auto"
+    """"class" or "unlabelled"; "auto" if the question never came up."""
+    codes: bool = False
+    """Whether labels such as 007 and 1.10 are kept as written."""
+    comma: Literal["decimal", "thousands"] | None = None
+    """What a comma in a numeric label means."""
+    labels_by_value: bool = False
+    """Whether every numeric label is read as its value, a comma being the decimal point."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _open_stored(cls, stored: Any) -> Any:
+        """Before schemas had a version, they stored `released`: True for the first rules."""
+        if isinstance(stored, dict) and "released" in stored and "version" not in stored:
+            return stored | {"version": 1 if stored["released"] else 2, "cells_as_written": True}
+        return stored
+
+    def but(self, **changes: Any) -> "Schema":
+        """A copy with these fields changed."""
+        return self.model_copy(update=changes)
+
+    def roles(self) -> dict[str, Role]:
+        """The roles that have columns."""
+        return {name: getattr(self, name) for name in ROLES if getattr(self, name) is not None}
+
+    def names(self) -> list[str]:
+        """The names of the columns that are read."""
+        return [name for role in self.roles().values() for name in role.names]
+
+    @property
+    def order_is_known(self) -> bool:
+        """Whether the task or the columns' names say which text goes first.
+
+        They do for ranking and tagging, and for names such as premise and hypothesis. Names such
+        as text_a or sentence1 leave it open, whether a flag or a guess chose them.
+        """
+        if self.ranking or self.per_word or self.single_text:
+            return True
+        first = self.text_a.names if self.text_a else []
+        second = self.text_b.names if self.text_b else []
+        for has_meaning in (names_premise, names_hypothesis):
+            if any(map(has_meaning, first)) != any(map(has_meaning, second)):
+                return True
+        return False
