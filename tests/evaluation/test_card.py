@@ -85,7 +85,9 @@ def test_the_card_names_the_starts_terms_also_through_an_earlier_run(
     rewritten = card_in(tmp_path / "second/best", tmp_path / "first")
     for text in (first, second, rewritten):
         assert f"`{model}`, whose licence is {licence}." in text
-        assert (f"It was trained on {data}" in text) if data else ("commercial" not in text)
+        assert (
+            (f"Its training data includes {data}" in text) if data else ("commercial" not in text)
+        )
         assert tmp_path.name not in text
 
 
@@ -93,7 +95,7 @@ def test_the_card_names_the_starts_terms_also_through_an_earlier_run(
     ("front_matter", "said"),
     [
         ("license: cc-by-nc-4.0", "cc-by-nc-4.0. That licence does not allow commercial use"),
-        ("license: mit\ndatasets: [facebook/anli]", "mit. It was trained on ANLI"),
+        ("license: mit\ndatasets: [facebook/anli]", "mit. Its training data includes ANLI"),
         ("license: [broken", "Look up its licence"),
         (None, "Look up its licence"),
     ],

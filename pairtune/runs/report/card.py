@@ -222,10 +222,10 @@ def _licence(record: Record, terms: Terms) -> list[str]:
         lines = [f"These weights derive from {start}. Look up its licence before you share them."]
     if terms.non_commercial_data:
         data = " and ".join(map(_plain, terms.non_commercial_data))
-        lines.append(f"It was trained on {data}: check those terms before any commercial use.")
+        lines.append(f"Its training data includes {data}: check that before commercial use.")
     elif terms.licence and "-nc" in terms.licence.lower():
         lines.append("That licence does not allow commercial use.")
-    lines.append("The terms of the data that it was fine-tuned on here also apply.")
+    lines.append("The terms of the data that pairtune fine-tuned it on also apply.")
     return ["## Licence", " ".join(lines)]
 
 

@@ -65,7 +65,7 @@ def how_trained(record: Record) -> list[str]:
             "unchanged."
         )
     elif record.start.cross_validation:
-        lines.append("Fine-tuning beat the frozen start in cross-validation.")
+        lines.append("Fine-tuning was kept, since it led the frozen start in cross-validation.")
     return lines
 
 

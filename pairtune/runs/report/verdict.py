@@ -106,8 +106,8 @@ def _worth(record: Record, split: Scored, metric: str) -> list[str]:
         lines.append(f"Training clearly improved on the starting model ({against(START)}).")
     elif place == "within noise of":
         lines.append(
-            "Training gained nothing that these rows can show: the starting model does about as "
-            f"well ({against(START)})."
+            "Training gained nothing that these rows can show: the gap to the starting model could "
+            f"be luck ({against(START)})."
         )
     elif place == "clearly below":
         lines.append(f"Training made the starting model worse ({against(START)}).")
@@ -160,8 +160,9 @@ def _next_steps(record: Record, split: Scored, weak: bool, run_folder: Path) -> 
         elif gap < -_LOPSIDED:
             why = "It wrongly flags more than it misses. For fewer false alarms, and fewer finds:"
             steps.append(Step(why, f"pairtune evaluate --checkpoint {run} --min_precision 0.9"))
-    command = f"pairtune predict --checkpoint {run} --file NEW.csv --output predictions.csv"
-    steps.append(Step("Use it on new rows:", command))
+    if not steps or not needs_better:
+        command = f"pairtune predict --checkpoint {run} --file NEW.csv --output predictions.csv"
+        steps.append(Step("Use it on new rows:", command))
     return steps[:_MOST_STEPS]
 
 
