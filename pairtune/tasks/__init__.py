@@ -12,6 +12,7 @@ from pairtune.data.labels import (
     order_labels,
     positive_label,
 )
+from pairtune.data.legacy import first_positive_label
 from pairtune.data.pairs import Pairs, Splits
 from pairtune.tasks.base import Task
 from pairtune.tasks.checks import require_row_labels
@@ -83,7 +84,7 @@ def restore_task(name: str, labels: tuple[str, ...], positive: str | None) -> Ta
         raise PairtuneError(f"This pairtune has no task {name!r}. Upgrade it to open this model.")
     # 0.1.0 stored no positive class, and its thresholds rest on the guess that it made.
     if positive is None and name == Classification.name and len(labels) == 2:
-        positive = positive_label(labels, released=True)
+        positive = first_positive_label(labels)
     return TASKS[name](labels, positive)
 
 
