@@ -10,7 +10,6 @@ from pairtune.data.labels import (
     are_scores,
     known_positive,
     order_labels,
-    positive_label,
 )
 from pairtune.data.legacy import first_positive_label
 from pairtune.data.pairs import Pairs, Splits
