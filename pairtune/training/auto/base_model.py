@@ -59,7 +59,7 @@ _TRAINED_ON_PAIRS = (_NLI_SMALL, _NLI, _ANY_NLI, *_RERANKERS)
 
 _PRESETS = {
     "english": {"fast": _MINILM, "base": _BERT, "best": _NLI},
-    "chinese": {"fast": _ANY_MINILM, "base": _CHINESE, "best": _CHINESE},
+    "chinese": {"fast": _ANY_MINILM, "base": _CHINESE, "best": _ANY_NLI},
     "other": {"fast": _ANY_MINILM, "base": _ANY_BERT, "best": _ANY_ROBERTA},
 }
 _LANGUAGES = {"english": "English", "chinese": "Chinese", "other": "not English"}
