@@ -10,7 +10,7 @@ from pairtune.data.tokens.sequences import Tokens
 
 
 class Shape(NamedTuple):
-    """All that a CUDA graph depends on."""
+    """The sizes of a packed batch, which are all that a CUDA graph depends on."""
 
     sequences: int
     tokens: int
@@ -26,6 +26,8 @@ class Shape(NamedTuple):
 
 @dataclass(frozen=True)
 class Batch:
+    """Sequences laid end to end, ready to be copied to a device."""
+
     shape: Shape
     values: np.ndarray
     """int32, so that one copy moves it all: ids, segments and positions, then span offsets."""
@@ -48,6 +50,7 @@ def plan_scoring(lengths: np.ndarray, most_tokens: int, most_rows: int) -> Itera
 
 
 def sequences_of(tokens: Tokens, rows: np.ndarray) -> np.ndarray:
+    """The numbers of these rows' sequences. A bi-encoder's row has two."""
     return (rows[:, None] * tokens.per_row + np.arange(tokens.per_row)).ravel()
 
 
@@ -59,6 +62,7 @@ def tokens_of(tokens: Tokens, sequences: np.ndarray) -> np.ndarray:
 
 
 def exact_shape(lengths: np.ndarray) -> Shape:
+    """The shape of sequences of these lengths, with no filler."""
     return Shape(len(lengths), int(lengths.sum()), int(lengths.max()))
 
 
@@ -91,4 +95,5 @@ def pack(tokens: Tokens, sequences: np.ndarray, shape: Shape) -> Batch:
 
 
 def _granule(count: int) -> int:
+    """The step to which a count of tokens is rounded: about an eighth of it, and at least 64."""
     return max(64, 1 << max(0, (count - 1).bit_length() - 4))

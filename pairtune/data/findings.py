@@ -1,6 +1,5 @@
 """What is in a data set, and what is wrong with it."""
 
-import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
@@ -9,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from pairtune.data.doubts import find_doubt, refuse_doubtful_labels  # noqa: F401 TEMPORARY
 from pairtune.data.labels import (
     GUESSED,
     PER_WORD,
@@ -20,7 +20,6 @@ from pairtune.data.labels import (
 from pairtune.data.pairs import Pairs, Splits
 from pairtune.data.repeats import EMPTY, first_rows, matching_rows, pair_keys, text_keys
 from pairtune.data.tokens.sequences import Limits, Tokens
-from pairtune.utils.errors import PairtuneError
 from pairtune.utils.settings import advise
 from pairtune.utils.wording import count, excerpt, printable, share
 
@@ -35,11 +34,12 @@ _IMBALANCE = 4
 _FEW_CLASSES = 12
 _MUCH_SHARED = 0.1
 _MILD = ("duplicate", "unlabelled", "shared_text")
-_LIST = re.compile(r"""[\[({]\s*(-?[\d.]+|'[^']*'|"[^"]*")[\s,]+[^\s,].*[\])}]|\[[^,]+,.+\]""")
 
 
 @dataclass(frozen=True)
 class Problem:
+    """One thing that is wrong with a split."""
+
     kind: str
     split: str
     count: int
@@ -52,6 +52,8 @@ class Problem:
 
 @dataclass(frozen=True)
 class Findings:
+    """A summary of each split, and the problems, the worst first."""
+
     splits: dict[str, Pairs]
     summaries: dict[str, dict[str, Any]]
     problems: list[Problem]
@@ -61,6 +63,7 @@ class Findings:
         return {"splits": self.summaries, "problems": problems}
 
     def split_lines(self) -> list[str]:
+        """A line for each split: its size and its labels."""
         return [printable(_describe(name, summary)) for name, summary in self.summaries.items()]
 
     def problem_lines(self, examples: int = _SHOWN) -> list[str]:
@@ -70,28 +73,33 @@ class Findings:
         return [*self.split_lines(), *self.problem_lines()]
 
     def short(self) -> list[str]:
-        """For the start of a run."""
+        """The lines for the start of a run: every split, and the first few problems."""
         problems = self.problem_lines(examples=1)
         if len(problems) > _SHOWN + 1:
             problems[_SHOWN:] = [f"And {len(problems) - _SHOWN} more: see `pairtune check`."]
         return [*self.split_lines(), *problems]
 
     def _sentence(self, problem: Problem, most: int) -> str:
-        places = []
-        pairs = self.splits[problem.split]
-        for lines in problem.lines[:most]:
-            if problem.other_split:
-                other = self.splits[problem.other_split]
-                there = f"{problem.other_split} {other.unit} {lines[1]}"
-                places.append(f"{pairs.unit} {lines[0]} = {there}")
-            else:
-                listed = ", ".join(map(str, lines[:_SHOWN])) + ", ..." * (len(lines) > _SHOWN)
-                places.append(f"{pairs.unit}{'s' * (len(lines) > 1)} {listed}")
-        where = "; ".join(places + ["..."] * (len(problem.lines) > most))
-        return f"{problem.split}: {problem.message}{f' ({where})' if where else ''}."
+        """A problem in one line, with at most this many examples."""
+        places = [self._place(problem, lines) for lines in problem.lines[:most]]
+        if len(problem.lines) > most:
+            places.append("...")
+        where = f" ({'; '.join(places)})" if places else ""
+        return f"{problem.split}: {problem.message}{where}."
+
+    def _place(self, problem: Problem, lines: list[int]) -> str:
+        unit = self.splits[problem.split].unit
+        if problem.other_split:
+            other_unit = self.splits[problem.other_split].unit
+            return f"{unit} {lines[0]} = {problem.other_split} {other_unit} {lines[1]}"
+        if len(lines) == 1:
+            return f"{unit} {lines[0]}"
+        numbers = ", ".join(map(str, lines[:_SHOWN]))
+        return f"{unit}s {numbers}, ..." if len(lines) > _SHOWN else f"{unit}s {numbers}"
 
 
 def find(splits: Splits | dict[str, Pairs], kind: LabelKind = GUESSED) -> Findings:
+    """Summarize the splits, and look for leaks, repeats, gaps and odd labels."""
     named = list(splits.items())
     counts = {name: Counter(pairs.labels) for name, pairs in named}
     if any(pairs.tags is not None for _, pairs in named):
@@ -99,59 +107,27 @@ def find(splits: Splits | dict[str, Pairs], kind: LabelKind = GUESSED) -> Findin
     elif kind.scale is None:
         kind = LabelKind(are_scores(label for labels in counts.values() for label in labels))
     summaries = {name: _summarize(pairs, counts[name], kind) for name, pairs in named}
-    problems = [leak for two in combinations(named, 2) for leak in _leaks(*two[0], *two[1])]
+    problems: list[Problem] = []
+    for (earlier_name, earlier), (name, pairs) in combinations(named, 2):
+        problems += _leaks(earlier_name, earlier, name, pairs)
+    train = dict(named).get("train")
     for name, pairs in named:
         problems += _label_problems(name, pairs, counts, kind)
         problems += _repeats(name, pairs)
         empty = (text_keys(pairs) == EMPTY).any(axis=0)
         problems += _rows("empty_text", name, pairs, empty, "with an empty text")
-        if name != "train" and (train := dict(named).get("train")):
+        if name != "train" and train:
             problems += _shared(train, name, pairs, kind, summaries[name])
     return Findings(dict(named), summaries, sorted(problems, key=lambda each: each.kind in _MILD))
 
 
-def refuse_doubtful_labels(splits: Splits, kind: LabelKind) -> None:
-    """Stop where labels would train, but hardly as meant. `kind` is what --task asked for."""
-    if problem := doubtful_labels(splits, kind):
-        pairs = dict(splits.items())[problem.split]
-        raise PairtuneError(
-            f"{pairs.source}, {pairs.unit} {problem.lines[0][0]}: {problem.message}."
-        )
-
-
 def doubtful_labels(splits: Splits, kind: LabelKind) -> Problem | None:
-    if splits.is_replay or any(pairs.tags is not None for _, pairs in splits.items()):
+    """The labels that training would refuse as doubtful, as a problem."""
+    doubt = find_doubt(splits, kind)
+    if doubt is None:
         return None
-    counts = sum(
-        (Counter(filter(None, pairs.labels)) for _, pairs in splits.items()), Counter[str]()
-    )
-    values = {label: label_number(label) for label in counts}
-    words = [label for label in counts if values[label] is None]
-    odd = {label for label in words if len(label) < 1000 and _LIST.fullmatch(label)}
-    if kind == GUESSED:
-        # "a|b" is two labels if a and b are each one.
-        parts = {label: re.split(r" ?[,;|] ?", label) for label in words}
-        odd |= {
-            label for label, each in parts.items() if len(each) > 1 and all(map(counts.get, each))
-        }
-    name, message = "multi_label", (
-        "a row has several labels, {}, but a model learns one for each pair. Keep one label a row, "
-        "or train a model for each label"
-    )  # fmt: skip
-    if not odd and kind == GUESSED and not words:
-        odd = {label for label, value in values.items() if value and not value.is_integer()}
-        strays, total = sum(map(counts.__getitem__, odd)), counts.total()
-        if strays > max(1, total / 100) or len(counts) - len(odd) > min(10, total / 4):
-            return None
-        name, message = "stray_score", (
-            "the label {} is a fraction among whole numbers, which would turn classes into scores. "
-            "Mend it, or pass --task regression if they are scores"
-        )  # fmt: skip
-    for split, pairs in splits.items() if odd else ():
-        if len(rows := np.flatnonzero(_having(pairs, odd))):
-            said = message.format(_quote(str(pairs.labels[rows[0]])))
-            return Problem(name, split, len(rows), said, [pairs.lines[rows[:_KEPT]].tolist()])
-    return None
+    lines = dict(splits.items())[doubt.split].lines[doubt.rows[:_KEPT]]
+    return Problem(doubt.kind, doubt.split, len(doubt.rows), doubt.message, [lines.tolist()])
 
 
 def leaked(train: Pairs, other: Pairs) -> np.ndarray:
@@ -160,6 +136,7 @@ def leaked(train: Pairs, other: Pairs) -> np.ndarray:
 
 
 def token_warnings(tokens: Tokens, limits: Limits, model: str) -> list[str]:
+    """Warnings, if much of the text is cut off or is unknown to the model."""
     warnings = []
     if tokens.cut > _MUCH_CUT * len(tokens):
         flags = asdict(limits)
@@ -179,6 +156,7 @@ def token_warnings(tokens: Tokens, limits: Limits, model: str) -> list[str]:
 
 
 def _summarize(pairs: Pairs, labels: Counter[str | None], kind: LabelKind) -> dict[str, Any]:
+    """A split's size, and the counts of its classes or the range of its scores."""
     summary: dict[str, Any] = {"source": pairs.source, "unit": pairs.unit, "rows": len(pairs)}
     summary["unlabelled"] = labels[None]
     if kind.per_word:
@@ -195,13 +173,14 @@ def _summarize(pairs: Pairs, labels: Counter[str | None], kind: LabelKind) -> di
     else:
         commonest = [label for label, _ in labels.most_common(_LABELS_KEPT)]
         summary["labels"] = {label: labels[label] for label in order_labels(commonest)}
-        summary["classes"] = len(labels) - (None in labels)
+        summary["classes"] = len(labels.keys() - {None})
     if kind.by_query:
         summary["queries"] = int(pairs.groups.max(initial=-1)) + 1
     return summary
 
 
 def _describe(name: str, summary: dict[str, Any]) -> str:
+    """A split's summary in one line."""
     rows, parts = summary["rows"], []
     if scores := summary.get("scores"):
         parts.append("scores from {min:g} to {max:g}, mean {mean:.3g}".format(**scores))
@@ -222,6 +201,7 @@ def _describe(name: str, summary: dict[str, Any]) -> str:
 
 
 def _leaks(earlier_name: str, earlier: Pairs, name: str, pairs: Pairs) -> Iterator[Problem]:
+    """The rows whose pair is in an earlier split, in either order."""
     there = matching_rows(earlier, pairs)
     rows = np.flatnonzero(there >= 0)
     if len(rows):
@@ -260,7 +240,10 @@ def _shared(
 
 
 def _repeats(name: str, pairs: Pairs) -> Iterator[Problem]:
-    """Order counts here: in entailment, a swapped pair rightly has a label of its own."""
+    """The pairs that are in a split twice, with another label or with the same.
+
+    Order counts here: in entailment, a swapped pair rightly has a label of its own.
+    """
     first = first_rows(pair_keys(pairs))
     rows = np.flatnonzero(np.bincount(first)[first] > 1)
     if not len(rows):
@@ -268,10 +251,11 @@ def _repeats(name: str, pairs: Pairs) -> Iterator[Problem]:
     numbers: dict[str | None, int] = {None: 0}
     labels = np.array([numbers.setdefault(pairs.labels[row], len(numbers)) for row in rows])
     pair, labelled = first[rows], labels > 0
-    version = pair * len(numbers) + labels
+    version = pair * len(numbers) + labels  # One number for each pair with each of its labels.
 
     distinct, versions = np.unique(np.unique(version[labelled]) // len(numbers), return_counts=True)
-    if len(disputed := distinct[versions > 1]):
+    disputed = distinct[versions > 1]
+    if len(disputed):
         what = count(len(disputed), "text" if pairs.text_b is None else "pair")
         lines = [pairs.lines[rows[(pair == key) & labelled][:_KEPT]] for key in disputed[:_KEPT]]
         message = f"{what} with conflicting labels"
@@ -280,13 +264,14 @@ def _repeats(name: str, pairs: Pairs) -> Iterator[Problem]:
     distinct, copies = np.unique(version, return_counts=True)
     if extra := len(rows) - len(distinct):
         lines = [pairs.lines[rows[version == key][:_KEPT]] for key in distinct[copies > 1][:_KEPT]]
-        message = f"{count(extra, 'duplicate row')}"
+        message = count(extra, "duplicate row")
         yield Problem("duplicate", name, extra, message, [x.tolist() for x in lines])
 
 
 def _label_problems(
     name: str, pairs: Pairs, counts: dict[str, Counter[str | None]], kind: LabelKind
 ) -> Iterator[Problem]:
+    """Missing labels, labels that do not fit train's, and too few or too many classes."""
     labels = {label: number for label, number in counts[name].items() if label is not None}
     if labels and counts[name][None]:
         yield from _rows("unlabelled", name, pairs, _having(pairs, {None}), "with no label")
@@ -298,7 +283,8 @@ def _label_problems(
             yield from _rows("not_a_number", name, pairs, _having(pairs, words), what)
         return
     known = counts.get("train", counts[name]).keys() - {None}
-    if known and (unseen := labels.keys() - known):
+    unseen = labels.keys() - known
+    if known and unseen:
         what = f"with a label that train lacks, such as {_quote(min(unseen))}"
         yield from _rows("unseen_label", name, pairs, _having(pairs, set(unseen)), what)
     if not labels:
@@ -324,7 +310,9 @@ def _label_problems(
 
 
 def _rows(kind: str, name: str, pairs: Pairs, mask: np.ndarray, what: str) -> Iterator[Problem]:
-    if len(rows := np.flatnonzero(mask)):
+    """A problem for the rows in the mask, if there are any."""
+    rows = np.flatnonzero(mask)
+    if len(rows):
         lines = [pairs.lines[rows[:_KEPT]].tolist()]
         yield Problem(kind, name, len(rows), f"{count(len(rows), 'row')} {what}", lines)
 

@@ -74,9 +74,12 @@ def name_difference(one: str, other: str) -> set[str]:
     return set(_words(_stem(one))) ^ set(_words(_stem(other)))
 
 
-def table_side(file: str) -> int | None:
-    """0 for a file such as tableA.csv or queries.jsonl, and 1 for tableB.csv or corpus.jsonl."""
-    name = "".join(_words(_stem(file)))
+def table_side(file: str, in_a_split: bool = False) -> int | None:
+    """0 for a file such as tableA.csv or queries.jsonl, and 1 for tableB.csv or corpus.jsonl.
+
+    With `in_a_split`, the name may also say a split, as queries.dev.tsv does.
+    """
+    name = "".join(word for word in _words(_stem(file)) if not (in_a_split and word in _SPLIT_OF))
     if _FIRST_TABLE.fullmatch(name):
         return 0
     return 1 if _SECOND_TABLE.fullmatch(name) else None

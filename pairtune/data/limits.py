@@ -9,12 +9,15 @@ MAX_JSON_DEPTH = 100
 MAX_JSON_OBJECT_CHARS = 200_000_000
 """For a file that is one JSON object, which cannot be read a row at a time."""
 MAX_CLASSES = 1_000
+MAX_WORDS = 100_000
+"""In one sentence of a CoNLL file."""
 MAX_EXPANSION = 200
 FREE_EXPANSION_BYTES = 256 * 2**20
 """A compressed file may always expand to this, and beyond it by MAX_EXPANSION times its size."""
 
 
 def check_expansion(source: str, packed_bytes: int, unpacked_bytes: int) -> None:
+    """Refuse a compressed file that has expanded beyond its limit."""
     limit = max(FREE_EXPANSION_BYTES, MAX_EXPANSION * packed_bytes)
     if unpacked_bytes > limit:
         raise PairtuneError(
@@ -36,7 +39,3 @@ def too_long(where: str, what: str) -> PairtuneError:
         f"{where}: {what} is longer than the limit of {MAX_CELL_CHARS:,} characters. Shorten it: "
         "a model reads only the first few thousand."
     )
-
-
-MAX_WORDS = 100_000
-"""In one sentence of a CoNLL file."""

@@ -18,7 +18,10 @@ _keys: WeakKeyDictionary[Pairs, np.ndarray] = WeakKeyDictionary()
 
 
 def text_keys(pairs: Pairs) -> np.ndarray:
-    """(texts, rows) uint64. Among millions of texts, no two are likely to share one by chance."""
+    """A hash of each text, as (texts, rows) uint64.
+
+    Among millions of texts, no two are likely to share one by chance.
+    """
     if pairs not in _keys:
         columns = [pairs.text_a] if pairs.text_b is None else [pairs.text_a, pairs.text_b]
         keys = np.empty((len(columns), len(pairs)), np.uint64)
@@ -38,7 +41,7 @@ def take(pairs: Pairs, rows: np.ndarray) -> Pairs:
 
 
 def pair_keys(pairs: Pairs, either_order: bool = False) -> np.ndarray:
-    """(rows,) uint64."""
+    """A hash of each row's pair, as (rows,) uint64."""
     keys = text_keys(pairs)
     if len(keys) == 1:
         return keys[0]
@@ -47,12 +50,12 @@ def pair_keys(pairs: Pairs, either_order: bool = False) -> np.ndarray:
 
 
 def row_keys(columns: list[list[str]]) -> list[int]:
-    """For `Pairs.row_keys`. A sum, so that neither the columns' roles nor their order counts."""
+    """A hash of each row's texts. It is a sum, so the columns' roles and order do not count."""
     return np.array([_hash(texts) for texts in columns], np.uint64).sum(axis=0).tolist()
 
 
 def split_keys(pairs: Pairs) -> np.ndarray:
-    """(rows,) uint64: the same whichever of a table's texts were chosen."""
+    """The hash that holds a row out, as (rows,) uint64. No choice among its texts changes it."""
     if pairs.row_keys is None:
         return text_keys(pairs).sum(axis=0)
     return np.array(pairs.row_keys, np.uint64)
@@ -75,6 +78,7 @@ def matching_rows(earlier: Pairs, other: Pairs) -> np.ndarray:
 
 
 def _hash(texts: list[str]) -> list[int]:
+    """A hash of each text, without its case and its spaces."""
     # Folding many texts as one string is several times faster than one by one.
     joined = "\0".join(texts)
     if joined.count("\0") >= len(texts):

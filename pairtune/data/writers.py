@@ -47,6 +47,8 @@ _DATE_FORMATS = {
 
 
 class Writer(Protocol):
+    """An open table that takes rows."""
+
     def write(self, rows: Rows) -> None: ...
 
 
@@ -70,7 +72,8 @@ def output_path(
                 f"End its name with one of {', '.join(_SUFFIXES)}."
             )
         for source in inputs:
-            if isinstance(source, str | os.PathLike) and (harm := _harm(place, expand(source))):
+            harm = _harm(place, expand(source)) if isinstance(source, str | os.PathLike) else None
+            if harm:
                 raise PairtuneError(f"--output {path} {harm}. Choose another name or folder.")
         if place.exists() and not overwrite:
             raise PairtuneError(f"{path} exists. Choose another --output, or pass --overwrite.")
@@ -88,13 +91,15 @@ def _harm(output: Path, source: Path) -> str | None:
     if not os.path.isdir(source):  # noqa: PTH112 (Path.is_dir raises for a name that is too long)
         return "is the file being read" if _same(output, source) else None
     data = list(filter(is_data, list_folder(source)))
-    if file := next((file for file in data if _same(output, source / file)), None):
-        return f"is {file} of the data in {source}"
+    for file in data:
+        if _same(output, source / file):
+            return f"is {file} of the data in {source}"
     if not is_data(output.name):
         return None
     # A file in a subfolder such as train/ is a part of that split.
     for entry in (output, output.parent):
-        if _same(entry.parent, source) and (split := split_named(entry.name)):
+        split = split_named(entry.name)
+        if split and _same(entry.parent, source):
             return f"would later be taken for the {split} split of {source}"
     if _same(output.parent, source) and len(data) == 1 and not split_named(data[0]):
         return f"would leave it unclear which file in {source} is the data"
@@ -152,7 +157,9 @@ def plain(cell: Any) -> Any:
     if cell is None or isinstance(cell, str | int):
         return cell
     if isinstance(cell, float):
-        return cell if math.isfinite(cell) else None if math.isnan(cell) else str(cell)
+        if math.isnan(cell):
+            return None
+        return cell if math.isfinite(cell) else str(cell)
     if isinstance(cell, dict):
         return {str(key): plain(item) for key, item in cell.items()}
     if isinstance(cell, list | tuple):
@@ -177,7 +184,7 @@ def _utf8(text: str) -> bytes:
 
 
 class _Delimited:
-    """CSV and TSV have no types, so only an apostrophe can mark a cell as text."""
+    """Writes CSV or TSV. These have no types, so only an apostrophe can mark a cell as text."""
 
     def __init__(self, file: BinaryIO | None, columns: Sequence[str], separator: str) -> None:
         self._file, self._separator = file, separator
@@ -207,7 +214,9 @@ class _Delimited:
         value = _flat(cell)
         if not isinstance(value, str):
             return value
-        self._defused += (text := defused(value)) != value
+        text = defused(value)
+        if text != value:
+            self._defused += 1
         return text
 
     def finish(self) -> None:
@@ -224,6 +233,7 @@ def defused(text: str) -> str:
 
 
 def _prepend(file: BinaryIO, start: bytes, block: int = 1 << 20) -> None:
+    """Put bytes at the start of an open file, by moving the rest up a block at a time."""
     size = file.tell()
     for offset in reversed(range(0, size, block)):
         file.seek(offset)
@@ -236,6 +246,8 @@ def _prepend(file: BinaryIO, start: bytes, block: int = 1 << 20) -> None:
 
 
 class _JsonLines:
+    """Writes an object on each line."""
+
     def __init__(self, file: BinaryIO, columns: Sequence[str]) -> None:
         self._file, self._keys = file, distinct(columns)
 
@@ -251,6 +263,8 @@ class _JsonLines:
 
 
 class _Workbook:
+    """Writes xlsx in constant memory, and starts a new sheet when one is full."""
+
     def __init__(self, file: BinaryIO, columns: Sequence[str], scratch: str) -> None:
         import xlsxwriter
 
@@ -292,7 +306,8 @@ class _Workbook:
         if not isinstance(value, str):
             return value, None
         units = value.encode("utf-16-le", "backslashreplace")  # Excel counts an emoji as two.
-        self._cut += len(units) > 2 * _CELL_CHARACTERS
+        if len(units) > 2 * _CELL_CHARACTERS:
+            self._cut += 1
         text = units[: 2 * _CELL_CHARACTERS].decode("utf-16-le", "ignore")
         return text, self._stays_text if _FORMULA.match(text) else None
 
@@ -308,7 +323,8 @@ class _Workbook:
                 f"Cut {count(self._cut, 'cell')} to the {_CELL_CHARACTERS:,} characters that xlsx "
                 "allows. A .jsonl or .csv --output keeps them whole."
             )
-        if (sheets := len(self._book.worksheets())) > 1:
+        sheets = len(self._book.worksheets())
+        if sheets > 1:
             logger.warning(
                 f"A sheet holds {_SHEET_ROWS:,} rows, so the table runs over {sheets} sheets."
             )

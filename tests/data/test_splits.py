@@ -5,6 +5,7 @@ import pytest
 from pair_rows import NAMES, ROWS, headed, labelled, text
 
 from pairtune.data.read.settings import Reading
+from pairtune.data.schema import Schema
 from pairtune.data.splits import read_splits
 from pairtune.tasks import kind_of
 from pairtune.utils.errors import PairtuneError
@@ -258,3 +259,41 @@ def test_a_labelled_file_wins_over_its_unlabelled_copy(splits, bare):
     copy = headed([row[:2] for row in ROWS], names=NAMES[:2])
     found = splits({"train.csv": headed(), bare: copy, "x_dev_with_labels.csv": headed()})
     assert rows(found.dev) == ROWS and f"not {bare}" in found.notes[0]
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        "news.train news.dev news.test",
+        "eng.train eng.testa eng.testb",
+        "train.txt.small valid.txt.small test.txt",
+        "train.pairs dev.pairs test.pairs train.py test.log",
+        "train.csv dev.csv test.csv train.csv.bak dev.csv.small",
+    ],
+)
+def test_file_names_with_other_endings(splits, names):
+    files = {name: headed(ROWS * count) for count, name in enumerate(names.split(), 1)}
+    assert sizes(splits(files)) == {"train": 4, "dev": 8, "test": 12}
+
+
+@pytest.mark.parametrize("flag", ["a.csv,b, c.csv", ["a.csv", "b, c.csv"]])
+def test_several_training_files(splits, flag):
+    turned = headed([row[::-1] for row in ROWS[2:]], names=NAMES[::-1])
+    files = {"a.csv": headed(ROWS[:2]), "b, c.csv": turned, "dev.csv": headed()}
+    found = splits(files, train_file=flag)
+    assert rows(found.train) == ROWS and not found.unused
+    assert found.train.where(3).endswith("b, c.csv, line 3")
+
+
+def test_a_stored_schema_is_replayed_without_guessing_again(splits, write, tmp_path):
+    names = ("one", "two", "mark")
+    first = splits({"my_train.csv": headed(MANY, names=names)})
+    schema = Schema.model_validate_json(first.schema.model_dump_json())
+    # Each of these would now win a guess.
+    write(headed(), "train.csv")
+    write(headed(), "dev.csv")
+    wider = [(*row, "0") for row in MANY]
+    write(headed(wider, names=(*names, "label")), "my_train.csv")
+    again = read_splits(tmp_path, Reading(), replay=schema)
+    assert (again.train.digest, again.dev.digest) == (first.train.digest, first.dev.digest)
+    assert {each.name for each in again.unused} == {"label", "train.csv", "dev.csv"}

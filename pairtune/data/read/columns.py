@@ -119,6 +119,8 @@ class Columns:
             return self.titles.index(name)
         if name.isdecimal():
             return int(name) - 1 if 1 <= int(name) <= self.width else None
+        if name_key(name) == "form" and "upos" in self.titles and self.table.words_column:
+            return self.table.words_column  # CoNLL-U's own name for it
         for keys in (self.full_keys, self.keys):
             same = [at for at, key in enumerate(keys) if key and key == name_key(name)]
             if same:

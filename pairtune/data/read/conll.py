@@ -88,17 +88,18 @@ class _Style:
                 if sentence:
                     yield sentence
                 sentence = []
-            elif (
-                not sentence
-                and self._is_comment(number, line, fields)
-                or self.is_numbered
-                and _NO_WORD.fullmatch(fields[0])
-            ):
+            elif self._holds_no_word(number, line, fields, starts=not sentence):
                 continue
             elif len(sentence) <= MAX_WORDS:  # A longer one is refused, so it need not be held.
                 sentence.append((number, fields))
         if sentence:
             yield sentence
+
+    def _holds_no_word(self, number: int, line: str, fields: list[str], starts: bool) -> bool:
+        """`starts` says that the line comes before a sentence's first word."""
+        if starts and self._is_comment(number, line, fields):
+            return True
+        return self.is_numbered and bool(_NO_WORD.fullmatch(fields[0]))
 
     def _is_comment(self, number: int, line: str, fields: list[str]) -> bool:
         """Whether a line before a sentence is a comment or a header. A word may be # too."""

@@ -118,7 +118,7 @@ class LayoutFinder:
         wants_fields = any("." in name for name in self.request.schema.names())
         if plain and plain.columns.roles["label"] and _is_flat(plain.columns) and not wants_fields:
             return plain
-        if shape := shapes.nested(self.body):
+        if shape := shapes.nested(self.body, self.request):
             try:
                 flat = self._guessed(shape)
                 if not plain or wants_fields or not flat.columns.is_guessed:
@@ -145,16 +145,18 @@ class LayoutFinder:
         columns, holds = plain.columns, plain.columns.holds
         texts = columns.text_columns()
         is_settled = self.request.schema_of != "model" and self.request.schema.text_a
-        doubtful = [at for at in texts if not (holds[at].prose or holds[at].nested)]
-        if is_settled or not doubtful or len(texts) > 2 or plain.shape:
+        doubtful = {at for at in texts if not (holds[at].prose or holds[at].nested)}
+        is_a_record = len(texts) > 2
+        if is_settled or plain.shape or not doubtful or (is_a_record and doubtful != set(texts)):
             return None
         linker = self.linker(self._columns(), self.source, self.tables)
         links = linker.find()
         linked = {link.column for link in links.values()}
         # Repeated words beside two columns of ids, such as the tables' names, are no texts.
-        are_asides = len(links) == 2 and all(holds[at].classes for at in texts)
-        are_asides = are_asides and columns.is_guessed and all(x.is_named for x in links.values())
-        if not are_asides and not linked.issuperset(doubtful):
+        rest_are_asides = len(links) == 2 and all(holds[at].classes for at in set(texts) - linked)
+        has_signs = all(link.is_named for link in links.values())
+        has_signs = has_signs and (columns.is_guessed or linked <= doubtful)
+        if not (linked >= doubtful or (rest_are_asides and has_signs)):
             return None
         return self._looked_up(linker, links) if self._are_ids(linker, links) else None
 
@@ -171,6 +173,8 @@ class LayoutFinder:
         lookups = {role: linker.lookup(role, link) for role, link in links.items()}
         for role, link in links.items():
             columns.give(role, [link.column], "name" if columns.names else "content")
+        if _is_trec(columns):
+            columns.give("label", [3], "name")
         guesser = self.guesser(columns)
         guesser.choose()
         ranking = guesser.implies_ranking() or self.are_judgements(columns, lookups)
@@ -187,6 +191,12 @@ class LayoutFinder:
             return False
         names_queries = first is not None and "quer" in first.file_name.lower()
         return names_queries or columns.keys[columns.roles["text_a"][0]] in _QUERY_IDS
+
+
+def _is_trec(columns: Columns) -> bool:
+    """Whether the rows are TREC's judgements: a query's id, a constant, a document's, a grade."""
+    has_the_shape = not columns.names and columns.width == 4 and columns.text_columns() == [0, 2]
+    return has_the_shape and len(columns.holds[1].keys) == 1 and not columns.options.label_column
 
 
 def _is_flat(columns: Columns) -> bool:

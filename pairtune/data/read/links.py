@@ -168,7 +168,7 @@ class Linker:
             split = folder.split_named(file.name)
             is_other_split = split and (split != own_split or folder.is_only_a_split(file.name))
             if not is_other_split:
-                found.append(Neighbour(str(file), folder.table_side(file.name)))
+                found.append(Neighbour(str(file), folder.table_side(file.name, in_a_split=True)))
         found.sort(key=lambda neighbour: neighbour.side is None)
         return list(filter(self._could_hold_records, found[:_MOST_NEIGHBOURS]))
 
@@ -253,7 +253,7 @@ class Linker:
 
             is_its_table = neighbour.side == side or _stem(title) in name_key(neighbour.name)
             is_id = names_id(title) and self.columns.keys[column] not in names.ROW_IDS
-            # Under a header, numbers such as a year or a cluster would be named as ids if they were.
+            # Under a header, numbers that are ids are named so. These are a year or a cluster.
             is_a_side = self.columns.keys[column] in _BARE_SIDES or side_of(title)
             if holds.numeric and title and not (is_id or is_its_table or is_a_side):
                 continue

@@ -206,7 +206,11 @@ def field_names(names: list[str]) -> list[str]:
     sides = [side for side in map(side_of, names) if side]
     if len(sides) == len(names) and len({(side.marks, side.side) for side in sides}) == 1:
         return [side.field for side in sides]
-    return [name_words(name) for name in names]
+    words = [name_words(name) for name in names]
+    # pandas' merge marks the two sides with _x and _y.
+    if {name[-2:] for name in words} in ({" x"}, {" y"}):
+        return [name[:-2] for name in words]
+    return words
 
 
 def is_known(name: str) -> bool:

@@ -49,7 +49,7 @@ def respelling(sample: Iterable[str]) -> Callable[[str], str] | None:
 
 def _plain_number(text: str) -> str:
     """399 for 399.0, and 12.5 for 12.50. Whole numbers keep their form, since 007 is a code."""
-    value = label_number(text) if _FLOAT.fullmatch(text) else None
+    value = label_number(text) if _FLOAT.fullmatch(text) or text == "-0" else None
     if value is None:
         return "" if text in MISSING else text
     # pandas' parser may be off in the 16th digit. Adding 0 turns -0 into 0.

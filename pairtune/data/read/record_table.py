@@ -271,6 +271,8 @@ class RecordTable:
         if not role.names and not self.columns.names:
             places = [column.position or 0 for column in role.columns]
             return [at - 1 for at in places] if max(places) <= len(self.titles) else []
+        if role.key and all(self.titles.count(name) == 1 for name in role.names):
+            return [self.titles.index(name) for name in role.names]
         for names in (field_names(role.names), role.names):
             found = [at for name in names for at in self.columns.find(name, "--text_a_column")]
             if found and len(found) == len(role.columns):

@@ -79,29 +79,37 @@ def _candidates(cell: Any) -> list[Any]:
     return [item for item in items if cell_text(item)]
 
 
-def nested(body: Body) -> Reshaped | None:
+def nested(body: Body, request: Request) -> Reshaped | None:
     """The table with one more column for each nested field, such as labels.label or texts.0."""
     found: dict[tuple, None] = {}
     for _, cells in body.sample:
         for at, cell in enumerate(cells[: body.width]):
             if isinstance(cell, dict | list):
                 found |= dict.fromkeys(_paths(cell, (at,)))
-    if not body.names or not found:
+    own = body.names or []
+    fields = {path: ".".join(map(str, [own[path[0]], *path[1:]])) for path in found if own}
+    # The first items of a list that is longer elsewhere are not all of it, so no guess takes them.
+    told = " ".join([*map(str, request.options.given().values()), *request.schema.names()])
+    paths = [
+        path
+        for path, name in fields.items()
+        if len(path) > 1 and (path[:-1] not in found or isinstance(path[-1], str) or name in told)
+    ][:_MOST_FIELDS]
+    if not paths:
         return None
-    paths = list(found)[:_MOST_FIELDS]
-    names = body.names + [".".join(map(str, [body.names[at], *path])) for at, *path in paths]
+    names = own + [fields[path] for path in paths]
 
     def convert(rows: Iterable[Row]) -> Iterator[Row]:
         return ((line, cells + [_field(cells, path) for path in paths]) for line, cells in rows)
 
     shape = _reshape(body, names, convert, body.width)
     # A field answers to its own name too, where no other column has that name.
-    short = [name_key(name) for name in body.names + [str(path[-1]) for path in paths]]
+    short = [name_key(name) for name in own + [str(path[-1]) for path in paths]]
     shape.body.keys = [
         key if short.count(key) == 1 else name_key(name)
         for key, name in zip(short, names, strict=True)
     ]
-    shape.body.consumed = {path[0] for path in paths}
+    shape.body.consumed = {path[0] for path in paths if path[:1] not in found}
     return shape
 
 
@@ -114,7 +122,7 @@ def _paths(cell: Any, path: tuple) -> Iterator[tuple]:
     elif len(path) < _DEEPEST and is_pair:
         for at, inner in enumerate(cell):
             yield from _paths(inner, (*path, at))
-    elif len(path) > 1:
+    elif len(path) > 1 or is_nested(cell):
         yield path
 
 
