@@ -16,10 +16,9 @@ from pairtune.evaluation.subgroups import group_rows, rows_by, scores_by
 from pairtune.evaluation.summary import calibration_line, summary, verdict
 from pairtune.inference.predictor import Predictor
 from pairtune.runs.checkpoint import Checkpoint
-from pairtune.runs.outputs import OUT_OF_FOLD, Outputs
-from pairtune.runs.own_data import own_splits
+from pairtune.runs.outputs import OUT_OF_FOLD, Outputs, scored_rows
 from pairtune.runs.run import Run
-from pairtune.runs.stored_data import Inputs, count_seen, read_inputs
+from pairtune.runs.stored_data import Inputs, count_seen, own_splits, read_inputs
 from pairtune.runs.thresholds import store_threshold
 from pairtune.tasks import TaskFlag
 from pairtune.tasks.base import Calibration, Task
@@ -136,11 +135,11 @@ def _cross_validation(
     stored, splits = Outputs.read(found.run_folder), own_splits(record, data, or_home=False)
     if not (stored and splits and splits.train):
         return None
-    train = splits.train.labelled()
+    train, outputs = scored_rows(splits.train, stored.model[OUT_OF_FOLD])
     scored = {"dev": train}
     if splits.test and any(splits.test.labels):
         scored["test"] = splits.test.labelled()
-    return Inputs(scored, train), {"dev": stored.model[OUT_OF_FOLD]}
+    return Inputs(scored, train), {"dev": outputs}
 
 
 def _with_dev(

@@ -134,7 +134,7 @@ class Predictor:
     def stream(self, file: Any) -> Iterator[tuple[Chunk, np.ndarray]]:
         """A file's rows a chunk at a time, each with its outputs."""
         with Progress("Predicting", None, unit="row") as progress:
-            for chunk in stream_rows(file, self.options, remembered=self.spec.reading):
+            for chunk in stream_rows(file, self.options, schema=self.spec.reading):
                 with quiet():  # One bar for the file, not one for each chunk.
                     outputs = self.outputs(chunk.pairs)
                 progress.advance(len(outputs))

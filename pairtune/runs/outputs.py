@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from pairtune.data.pairs import Pairs
 from pairtune.runs.layout import OUTPUTS
 from pairtune.utils.files import replacing
 from pairtune.utils.ragged import Ragged
@@ -56,3 +57,12 @@ class Outputs:
                 outputs = values if sizes is None else Ragged(values, sizes)
                 sources.setdefault(source, {})[split] = outputs
         return Outputs(sources.pop(_MODEL), sources)
+
+
+def scored_rows(train: Pairs, out_of_fold: np.ndarray) -> tuple[Pairs, np.ndarray]:
+    """The labelled training rows that cross-validation scored, and their outputs.
+
+    The others have NaN, since the base model had already trained on them.
+    """
+    rows = np.flatnonzero(~np.isnan(out_of_fold).any(axis=1))
+    return train.labelled().take(rows), out_of_fold[rows]

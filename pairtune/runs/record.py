@@ -69,6 +69,8 @@ class Start(BaseModel):
     """There is no fine-tuning, since it lost in cross-validation."""
     cross_validation: Scores | None = None
     """With few rows, the out-of-fold scores of the way that won."""
+    cross_validated_rows: int | None = None
+    """The training rows that those scores are of. None stands for all."""
 
 
 class Teacher(BaseModel):

@@ -14,24 +14,18 @@ from pairtune.data.pairs import Pairs, Splits
 from pairtune.data.read.reader import Chunk, source_rows
 from pairtune.evaluation.assess import Assessment, assess
 from pairtune.evaluation.deciding import decide
-from pairtune.evaluation.scores import is_too_small
 from pairtune.evaluation.standing import TEACHER
-from pairtune.evaluation.summary import span
 from pairtune.inference.predictions import Predictions, predictions
 from pairtune.runs.layout import PREDICTIONS
-from pairtune.runs.outputs import OUT_OF_FOLD, SWAPPED, SWAPPED_ROWS, Outputs
+from pairtune.runs.outputs import OUT_OF_FOLD, SWAPPED, SWAPPED_ROWS, Outputs, scored_rows
 from pairtune.runs.record import Ensemble, Record, Seed, Swapped
 from pairtune.tasks import restore_task
 from pairtune.tasks.base import UNCALIBRATED, Task
 from pairtune.tasks.decisions import Decision, overruled
-from pairtune.tasks.metrics import Scores, figure
+from pairtune.tasks.metrics import Scores
 from pairtune.tasks.outputs import average_outputs
 from pairtune.tasks.sampling import sample_rows
 from pairtune.utils.ragged import like
-from pairtune.utils.wording import count
-
-_HANDFUL = 20
-"""A score on fewer rows than this is never shown without its interval."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,19 +55,21 @@ class Results:
         """The threshold for this goal, chosen on dev, or else on the out-of-fold outputs."""
         if self.splits.dev:
             return decide(goal, self.task, self.labelled_outputs["dev"], self.splits.dev.labelled())
-        outputs = self.outputs.model[OUT_OF_FOLD]
-        return decide(goal, self.task, outputs, self._train, cross_validated=True)
+        pairs, outputs = self._cross_validated
+        return decide(goal, self.task, outputs, pairs, cross_validated=True)
 
     def assess(self, decision: Decision | None) -> Assessment:
         """The scores under this threshold, with their intervals, beside the baselines."""
-        record, outputs = self.record, dict(self.labelled_outputs)
-        if OUT_OF_FOLD in self.outputs.model:
-            outputs[OUT_OF_FOLD if self.splits.dev else "dev"] = self.outputs.model[OUT_OF_FOLD]
+        record, splits, outputs = self.record, self.splits, dict(self.labelled_outputs)
+        if OUT_OF_FOLD in self.outputs.model and splits.train:
+            name = OUT_OF_FOLD if splits.dev else "dev"
+            pairs, outputs[name] = self._cross_validated
+            splits = replace(splits, train=pairs)
         # Where a rival's outputs were not kept, its scores may have been.
         rivals: dict[str, Any] = {TEACHER: record.teacher.scores} if record.teacher else {}
         return assess(
             self.task,
-            self.splits,
+            splits,
             outputs,
             record.metric,
             decision=decision,
@@ -85,7 +81,7 @@ class Results:
     def scored_record(self, assessment: Assessment) -> Record:
         """The record with these scores, in place of any that it had."""
         record, scores = self.record, assessment.scores
-        if OUT_OF_FOLD in self.outputs.model:
+        if OUT_OF_FOLD in scores or not self.splits.dev:
             estimate = scores.get(OUT_OF_FOLD, scores["dev"])
             record = record.but(
                 start=record.start.model_copy(update={"cross_validation": estimate})
@@ -106,7 +102,7 @@ class Results:
             name: (pairs, self.outputs.model[name]) for name, pairs in self._held_out.items()
         }
         if not self.splits.dev:
-            answered["dev"] = self._train, self.outputs.model[OUT_OF_FOLD]
+            answered["dev"] = self._cross_validated
         applied = overruled(UNCALIBRATED, decision, None)
         for name, (pairs, outputs) in answered.items():
             yield name, predictions(self._beside_rows(pairs, outputs), self.task, applied)
@@ -160,9 +156,13 @@ class Results:
         return {name: pairs for name, pairs in self.splits.items() if name != "train"}
 
     @property
-    def _train(self) -> Pairs:
+    def _cross_validated(self) -> tuple[Pairs, np.ndarray]:
+        """The training rows that have out-of-fold outputs, and those outputs."""
         assert self.splits.train
-        return self.splits.train.labelled()
+        outputs = self.outputs.model[OUT_OF_FOLD]
+        if self._is_prediction_file(self.splits.train):  # It has only those rows.
+            outputs = outputs[~np.isnan(outputs).any(axis=1)]
+        return scored_rows(self.splits.train, outputs)
 
     def _is_prediction_file(self, pairs: Pairs) -> bool:
         """Whether these rows were read back from the run's own files, for want of its data."""
@@ -191,33 +191,6 @@ class Results:
             end = start + len(chunk.rows)
             yield chunk if has_labels else _with_fixed_columns(chunk), outputs[start:end]
             start = end
-
-
-def closing_line(record: Record) -> str:
-    """Which model was kept, and how good it is. The estimate that can be trusted comes first."""
-    metric, rows = record.metric, {name: facts.rows for name, facts in record.data.items()}
-    estimates: list[tuple[str, Scores | None, int]] = []
-    for name, scores in (("dev", record.dev), ("test", record.test)):
-        if name in rows:
-            estimates.append((name, scores, rows[name]))
-    if record.start.cross_validation:
-        # A handful of held-out rows says less than cross-validation does, and is left out.
-        estimates = [each for each in estimates if not is_too_small(each[2], rows["train"])]
-        estimates.append(("cross-validated", record.start.cross_validation, rows["train"]))
-    parts = []
-    for name, scores, size in estimates:
-        if scores and scores.get(metric) is not None:
-            part = f"{name} {metric} {figure(metric, scores[metric])}"
-            if size < _HANDFUL or name == "cross-validated":
-                part += f" on {count(size, 'row')}"
-                if interval := scores.get(f"{metric}_interval"):
-                    part += f", 95% interval {span(metric, interval)}"
-            parts.append(part)
-    best = "the frozen start" if record.start.head_only else f"epoch {record.best_epoch}"
-    if record.best_seed is not None:
-        best += f" of seed {record.best_seed}"
-    joint = "; " if any("," in part for part in parts) else ", "
-    return f"Best: {best} ({joint.join(parts)})." if parts else f"Best: {best}."
 
 
 def _with_fixed_columns(chunk: Chunk) -> Chunk:

@@ -24,7 +24,8 @@ from pairtune.runs.outputs import Outputs
 from pairtune.runs.record import Record, read_record
 from pairtune.runs.report.card import write_card
 from pairtune.runs.report.page import write_report
-from pairtune.runs.results import Results, closing_line
+from pairtune.runs.report.summary import closing_line
+from pairtune.runs.results import Results
 from pairtune.runs.row_keys import RowKeys
 from pairtune.runs.selection import selection_key
 from pairtune.tasks.decisions import Decision

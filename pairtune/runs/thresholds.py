@@ -103,7 +103,10 @@ def _read_prediction_files(run: Run) -> Splits:
                     pairs = read_pairs(run.output_dir / file, Reading(), schema=reading)
                 # With no dev, that file has the training rows.
                 split = name if name in run.record.data else "train"
-                if len(pairs) != run.record.data[split].rows:
+                rows = run.record.data[split].rows
+                if split == "train":
+                    rows = run.record.start.cross_validated_rows or rows
+                if len(pairs) != rows:
                     raise PairtuneError(f"{pairs.source} has changed.")
                 found[split] = pairs
     except PairtuneError as error:

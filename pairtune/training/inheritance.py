@@ -44,6 +44,15 @@ def with_inherited_goal(config: Config, task: Task) -> Config:
     return config
 
 
+def seen_by_base_model(config: Config, pairs: Pairs) -> np.ndarray:
+    """A mask of the rows that --model has trained on, if it is an earlier run."""
+    for _, checkpoint in _earlier_runs(replace(config, teacher=None)):
+        keys = trained_keys(checkpoint)
+        if keys is not None:
+            return np.isin(pair_keys(pairs, either_order=True), keys)
+    return np.zeros(len(pairs), bool)
+
+
 def row_keys(config: Config, trained_on: Pairs, splits: Splits) -> RowKeys:
     """The keys of all that the model will have learnt from, and of the rows that are held out.
 

@@ -9,7 +9,7 @@ import numpy as np
 from pairtune.data.pairs import Pairs, Splits
 from pairtune.evaluation.standing import START, TEACHER
 from pairtune.runs.layout import PREDICTIONS
-from pairtune.runs.outputs import OUT_OF_FOLD, SWAPPED, SWAPPED_ROWS, BySplit, Outputs
+from pairtune.runs.outputs import OUT_OF_FOLD, SWAPPED, SWAPPED_ROWS, BySplit, Outputs, scored_rows
 from pairtune.runs.record import Record
 from pairtune.runs.report.verdict import last_lines
 from pairtune.runs.results import Results
@@ -151,7 +151,8 @@ class SeedTraining:
         held_out = [name for name in trainer.data.labelled if name != "train"]
         start = {name: trainer.probe.outputs(trainer.plan.seed, name) for name in held_out}
         if self.out_of_fold and self.out_of_fold.frozen is not None:
-            start[OUT_OF_FOLD if "dev" in held_out else "dev"] = self.out_of_fold.frozen
+            _, frozen = scored_rows(trainer.data.labelled["train"], self.out_of_fold.frozen)
+            start[OUT_OF_FOLD if "dev" in held_out else "dev"] = frozen
         rivals = {START: start}
         if self.distillation and self.distillation.held_out_outputs:
             rivals[TEACHER] = self.distillation.held_out_outputs

@@ -122,9 +122,9 @@ def test_transformers_pipeline_gives_our_tags(tagging_run):
     )
 
 
-def test_words_that_are_cut_off_or_have_no_tokens_get_a_tag_and_count(tagging_run, tmp_path):
+def test_words_past_the_limit_or_with_no_tokens_get_a_tag_and_count(tagging_run, tmp_path):
     words = ["\u200b", *["red"] * 200, "ship"]
-    assert pairtune.load(tagging_run).predict([words]) == [["O"] * 202]
+    assert pairtune.load(tagging_run).predict([words]) == [["O"] * 201 + ["B-vehicle"]]
     sentences = [(words, ["O"] * 201 + ["B-vehicle"]), (["red", "ship"], ["O", "B-vehicle"])]
     (file := tmp_path / "long.conll").write_text(conll_of(sentences), encoding="utf-8")
     (scores,) = (
@@ -132,7 +132,7 @@ def test_words_that_are_cut_off_or_have_no_tokens_get_a_tag_and_count(tagging_ru
         for v in pairtune.evaluate(tagging_run, file=file).to_dict().values()
         if isinstance(v, dict) and "f1" in v
     )
-    assert scores["f1"] == pytest.approx(2 / 3)
+    assert scores["f1"] == 1
 
 
 def test_predict_tags_a_file(tagging_run, tmp_path):

@@ -68,3 +68,24 @@ def test_fine_tuning_with_no_dev_resumes_to_the_same_end(tmp_path, monkeypatch):
     with killed_at(steps_in_folds + 20):
         train("run")
     assert results_of(train("run", resume=True).output_dir) == results_of(whole.output_dir)
+
+
+def test_rows_that_an_earlier_run_learnt_from_are_not_scored(random_bert, tmp_path):
+    rows = pd.read_csv(write_rows(tmp_path / "labels.csv", 60, at_random=True))
+
+    def train(folder, count, model):
+        rows[:count].to_csv(tmp_path / "labels.csv", index=False)
+        return pairtune.train(tmp_path / "labels.csv", model=model, output_dir=tmp_path / folder)
+
+    first = train("first", 40, random_bert)
+    with pytest.raises(pairtune.PairtuneError, match="none is left to judge by"):
+        train("again", 40, first)
+    second = train("second", 60, first)
+    answers = pd.read_csv(second.output_dir / "dev_predictions.csv")
+    assert answers.text_a.tolist() == rows.text_a[40:].tolist()
+    accuracy = (answers.label == answers.prediction).mean()
+    assert f"cross-validated accuracy {accuracy:.4f} on 20 rows" in str(second)
+    assert pairtune.evaluate(second)["dev"]["accuracy"] == pytest.approx(accuracy)
+    (tmp_path / "labels.csv").unlink()
+    pairtune.evaluate(second, {"dev": rows}, min_recall=1)
+    assert second["decision"]["min_recall"] == 1

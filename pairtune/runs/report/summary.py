@@ -9,6 +9,9 @@ from pairtune.runs.record import Record
 from pairtune.tasks.metrics import Scores, figure
 from pairtune.utils.wording import count, share
 
+_HANDFUL = 20
+"""A score on fewer rows than this is never shown without its interval."""
+
 
 class Estimate(NamedTuple):
     """One measure of how good a run is."""
@@ -21,7 +24,7 @@ class Estimate(NamedTuple):
     def sentence(self, metric: str) -> str:
         """Such as "Test accuracy, on 1,725 rows: 0.8670 (95% interval 0.8502 to 0.8822)."."""
         if self.name == CROSS_VALIDATION:
-            what = f"Cross-validated {metric} on the {self.rows:,} training rows"
+            what = f"Cross-validated {metric} on {self.rows:,} training rows"
         else:
             what = f"{self.name.capitalize()} {metric}, on {count(self.rows, 'row')}"
         value = figure(metric, self.scores.get(metric))
@@ -45,10 +48,36 @@ def estimates(record: Record) -> list[Estimate]:
         held_out.append(Estimate("dev", rows.get("dev", 0), record.dev))
     if not cross_validated:
         return held_out
-    estimate = Estimate(CROSS_VALIDATION, rows["train"], cross_validated)
+    estimate = Estimate(
+        CROSS_VALIDATION, record.start.cross_validated_rows or rows["train"], cross_validated
+    )
     if not held_out or is_too_small(held_out[0].rows, estimate.rows):
         return [estimate, *held_out]
     return [*held_out, estimate]
+
+
+def closing_line(record: Record) -> str:
+    """Which model was kept, and how good it is. A handful of held-out rows is left out."""
+    metric, found, parts = record.metric, estimates(record), []
+    if found and found[0].name == CROSS_VALIDATION:
+        found = found[:1]
+    for estimate in sorted(
+        found, key=lambda each: ("dev", "test", CROSS_VALIDATION).index(each.name)
+    ):
+        if estimate.scores.get(metric) is None:
+            continue
+        name = "cross-validated" if estimate.name == CROSS_VALIDATION else estimate.name
+        part = f"{name} {metric} {figure(metric, estimate.scores[metric])}"
+        if estimate.rows < _HANDFUL or estimate.name == CROSS_VALIDATION:
+            part += f" on {count(estimate.rows, 'row')}"
+            if interval := estimate.scores.get(f"{metric}_interval"):
+                part += f", 95% interval {span(metric, interval)}"
+        parts.append(part)
+    best = "the frozen start" if record.start.head_only else f"epoch {record.best_epoch}"
+    if record.best_seed is not None:
+        best += f" of seed {record.best_seed}"
+    joint = "; " if any("," in part for part in parts) else ", "
+    return f"Best: {best} ({joint.join(parts)})." if parts else f"Best: {best}."
 
 
 def how_trained(record: Record) -> list[str]:

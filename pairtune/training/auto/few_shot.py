@@ -9,9 +9,11 @@ from pairtune.config import Config
 from pairtune.data.holdout import FEW_ROWS
 from pairtune.evaluation.cross_validation import fold_masks
 from pairtune.evaluation.intervals import scores_with_intervals
+from pairtune.runs.outputs import scored_rows
 from pairtune.runs.selection import selection_key
 from pairtune.training.auto.linear_probe import CLEARLY, FOLDS, ONE_STANDARD_ERROR, is_better
 from pairtune.training.auto.recipe import make_plan
+from pairtune.training.inheritance import seen_by_base_model
 from pairtune.training.trainer import Diverged, Trainer
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.log import logger
@@ -20,7 +22,7 @@ _SHORT_RUN_STEPS = 200
 
 
 class OutOfFold(NamedTuple):
-    """Outputs for the training rows, each from a model that did not see it."""
+    """Outputs for the training rows, each from a model that did not see it; or else NaN."""
 
     model: np.ndarray
     """Of the way of training that was chosen."""
@@ -50,51 +52,54 @@ def choose_how_to_train(trainer: Trainer) -> OutOfFold:
     task, train, metric = trainer.task, trainer.data.labelled["train"], trainer.plan.metric
     folds = _folds(trainer)
     if len(folds) < 2:
-        raise PairtuneError(
-            f"{train.source} has too few distinct rows, queries or groups to hold any out. Add "
-            "rows, or pass --dev_file."
-        )
+        raise _nothing_to_judge_by(trainer)
     logger.info(f"With {len(train):,} rows, cross-validation decides whether to fine-tune.")
+    judged = np.logical_or.reduce(folds)
+    if not judged.all():
+        logger.info(
+            f"{trainer.plan.model} has already trained on {(~judged).sum():,} of them, so only the "
+            f"other {judged.sum():,} are scored."
+        )
     if trainer.model.head_bias_name is None:  # Such a head cannot be fitted.
         return _conclude(trainer, OutOfFold(trainer.cross_validate(folds), None), head_only=False)
 
     def score(outputs: np.ndarray, rows: np.ndarray) -> tuple[float, float]:
-        return selection_key(task.metrics(outputs[rows], train.take(rows)), metric)
+        scores = task.metrics(outputs[rows], train.take(np.flatnonzero(rows)))
+        return selection_key(scores, metric)
 
     frozen, refit = trainer.probe.cross_validate(trainer.plan.seed, folds), True
     if trainer.probe.own_head:
-        as_it_is, every = trainer.probe.outputs(trainer.plan.seed, "train"), np.arange(len(train))
-        if score(as_it_is, every) >= score(frozen, every):
+        as_it_is = _own_outputs(trainer, folds)
+        if score(as_it_is, judged) >= score(frozen, judged):
             frozen, refit = as_it_is, False
     trainer.start = trainer.start.model_copy(update={"fitted_head": refit})
 
     def leads(tuned: np.ndarray, scored: np.ndarray) -> bool:
-        rows = np.flatnonzero(scored)
-        return score(tuned, rows)[0] > score(frozen, rows)[0]
+        return score(tuned, scored)[0] > score(frozen, scored)[0]
 
     try:  # Fine-tuning a fold is slow, so it goes on only while it leads.
         tuned = trainer.cross_validate(folds, keep_going=leads)
     except Diverged:
         tuned = np.full_like(frozen, np.nan)
-    wins = bool(np.isfinite(tuned).all()) and leads(tuned, np.ones(len(train), bool))
+    wins = bool(np.isfinite(tuned[judged]).all()) and leads(tuned, judged)
     # The simpler model is kept unless the other leads by more than a standard error.
-    if wins and np.isfinite(task.metrics(frozen, train)[metric]):
-        wins = is_better(task, train, tuned, frozen, metric, ONE_STANDARD_ERROR)
+    pairs = train.take(np.flatnonzero(judged))
+    if wins and np.isfinite(task.metrics(frozen[judged], pairs)[metric]):
+        wins = is_better(task, pairs, tuned[judged], frozen[judged], metric, ONE_STANDARD_ERROR)
     if wins:
         return _conclude(trainer, OutOfFold(tuned, frozen), head_only=False)
     return _conclude(trainer, OutOfFold(frozen, None), head_only=True)
 
 
-def repeat_cross_validation(trainer: Trainer) -> OutOfFold:
+def repeat_cross_validation(trainer: Trainer) -> OutOfFold | None:
     """For a resumed run, the out-of-fold outputs of the way that it chose."""
-    start, seed, folds = trainer.start, trainer.plan.seed, _folds(trainer)
-    frozen = None
-    if trainer.model.head_bias_name is not None:
-        frozen = (
-            trainer.probe.cross_validate(seed, folds)
-            if start.fitted_head
-            else trainer.probe.outputs(seed, "train")
-        )
+    start, folds, frozen = trainer.start, _folds(trainer), None
+    if len(folds) < 2:
+        return None
+    if start.fitted_head:
+        frozen = trainer.probe.cross_validate(trainer.plan.seed, folds)
+    elif trainer.probe.own_head:
+        frozen = _own_outputs(trainer, folds)
     if start.head_only and frozen is not None:
         return OutOfFold(frozen, None)
     return OutOfFold(trainer.cross_validate(folds), frozen)
@@ -127,12 +132,48 @@ def refit_misleading_head(config: Config, trainer: Trainer) -> None:
 
 
 def _folds(trainer: Trainer) -> list[np.ndarray]:
-    return fold_masks(trainer.task, trainer.data.labelled["train"], FOLDS, trainer.plan.seed)
+    """A mask over the training rows for each fold.
+
+    A row that the base model has already trained on is in no fold: it is learnt from, not scored.
+    """
+    train = trainer.data.labelled["train"]
+    new = np.flatnonzero(~seen_by_base_model(trainer.plan, train))
+    if not len(new):
+        return []
+    masks = fold_masks(trainer.task, train.take(new), FOLDS, trainer.plan.seed)
+    return [np.isin(np.arange(len(train)), new[mask]) for mask in masks]
+
+
+def _own_outputs(trainer: Trainer, folds: list[np.ndarray]) -> np.ndarray:
+    """The base model's outputs under its own head, for the rows that are in a fold."""
+    outputs = trainer.probe.outputs(trainer.plan.seed, "train")
+    outputs[~np.logical_or.reduce(folds)] = np.nan
+    return outputs
+
+
+def _nothing_to_judge_by(trainer: Trainer) -> PairtuneError:
+    train = trainer.data.labelled["train"]
+    if seen_by_base_model(trainer.plan, train).any():
+        return PairtuneError(
+            f"--model {trainer.plan.model} has already trained on the rows of {train.source}, so "
+            "none is left to judge by. Add new rows, pass --dev_file, or leave out --model."
+        )
+    return PairtuneError(
+        f"{train.source} has too few distinct rows, queries or groups to hold any out. Add rows, "
+        "or pass --dev_file."
+    )
 
 
 def _conclude(trainer: Trainer, found: OutOfFold, *, head_only: bool) -> OutOfFold:
-    estimate = scores_with_intervals(trainer.task, found.model, trainer.data.labelled["train"])
-    changes = {"head_only": head_only, "cross_validation": estimate}
+    """Note the way that won, with its estimate, in the trainer."""
+    pairs, outputs = scored_rows(trainer.data.labelled["train"], found.model)
+    if not len(pairs):
+        raise Diverged("the outputs in cross-validation were not finite")
+    changes = {
+        "head_only": head_only,
+        "cross_validation": scores_with_intervals(trainer.task, outputs, pairs),
+        "cross_validated_rows": len(pairs),
+    }
     trainer.start = trainer.start.model_copy(update=changes)
     if head_only:
         trainer.plan = replace(trainer.plan, epochs=1)

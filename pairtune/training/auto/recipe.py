@@ -43,6 +43,8 @@ def recipe_for(model: Any, keeps_head: bool) -> Recipe:
         return Recipe(2e-4, 0.8, "BERT")
     if family == "deberta-v2" and model.vocab_size < 200_000:  # DeBERTa-v3 goes by this type too.
         return Recipe(1e-4, 0.8, "DeBERTa-v3")
+    if family == "deberta-v2":
+        return Recipe(2e-5, 1.0, "multilingual DeBERTa")
     if family == "electra":
         return Recipe(3e-4 if width <= 256 else 1e-4, 0.8, "ELECTRA")
     if family in ("bert", "distilbert", "modernbert"):
