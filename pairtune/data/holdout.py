@@ -34,6 +34,7 @@ class Holdout:
             self.unit = "queries"
 
     def _classes(self) -> np.ndarray:
+        """A class number for each row. Scores and tags are all of one class."""
         kind = self.kind
         labels = [label for label in dict.fromkeys(self.pairs.labels) if label is not None]
         numbers: dict[str | None, int]

@@ -130,6 +130,7 @@ class Ledger:
         self._columns.append(columns)
 
     def enter_rows(self, source: str, unit: str) -> RowLedger:
+        """Start the account of a table's rows."""
         self._rows.append(RowLedger(source, unit))
         return self._rows[-1]
 

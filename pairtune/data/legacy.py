@@ -40,6 +40,7 @@ class Rules:
 
 
 def rules_of(schema: Schema) -> Rules:
+    """The rules under which a schema was made."""
     if schema.version > VERSION:
         raise PairtuneError("A newer pairtune read this model's data. Upgrade to read it alike.")
     return _RULES[schema.version]

@@ -27,6 +27,7 @@ def check_expansion(source: str, packed_bytes: int, unpacked_bytes: int) -> None
 
 
 def check_columns(where: str, count: int) -> None:
+    """Refuse a table with too many columns."""
     if count > MAX_COLUMNS:
         raise PairtuneError(
             f"{where}: there are {count:,} columns, and the limit is {MAX_COLUMNS:,}. Keep only "
@@ -35,6 +36,7 @@ def check_columns(where: str, count: int) -> None:
 
 
 def too_long(where: str, what: str) -> PairtuneError:
+    """The error for a cell or a line past the limit."""
     return PairtuneError(
         f"{where}: {what} is longer than the limit of {MAX_CELL_CHARS:,} characters. Shorten it: "
         "a model reads only the first few thousand."

@@ -78,6 +78,7 @@ def _with_flagged(found: dict[str, list[Part]], flagged: dict[str, list[Part]]) 
 def _from_mapping(
     source: Mapping, flagged: dict[str, list[Part]], ledger: Ledger
 ) -> dict[str, list[Part]]:
+    """The splits of a dict such as {'train': frame, 'dev': path}."""
     tables = {str(key): table for key, table in source.items() if table is not None}
     chosen = folder.choose_names("The data", tables, ledger.notes)
     if not chosen:
@@ -109,6 +110,7 @@ class _Folder:
         self.entries = folder.list_entries(self.home)
 
     def locate(self) -> Located:
+        """Enter every file in the ledger, and find those of the splits."""
         for name in self.entries:
             self.ledger.enter_file(self.home / name, name, self._why_unused(name))
         flagged = {

@@ -101,6 +101,7 @@ class Pairs:
         return replace(self, lines=self.lines[picked], places=places, **columns)
 
     def first(self, rows: int | None) -> "Pairs":
+        """The first so many rows; all for None."""
         return self if rows is None or len(self) <= rows else self.take(range(rows))
 
     def texts(self, row: int) -> tuple[str, str | None]:

@@ -92,6 +92,7 @@ def _read_tables(
     keep_rows: bool,
     leave_out: str | None,
 ) -> list[Records]:
+    """Read the tables with one ledger, so that a flag counts as used if either uses it."""
     options, found = narrow(Reading, vars(options)), []
     ledger = Ledger(options)
     ledger.use_flags(*TABLE_FLAGS, "id_column", "max_rows")
@@ -115,6 +116,7 @@ class _RecordReader:
         self.flag = f"{TEXTS[side]}_column"
 
     def read(self, ledger: Ledger, leave_out: str | None) -> Records:
+        """The records. The table is entered in the ledger, with a note on how it was read."""
         table, listed = self.table, self.table.columns.listed
         aside = table.flagged(leave_out, "--labels") if leave_out else []
         wanted = getattr(self.options, self.flag)

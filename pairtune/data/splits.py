@@ -96,6 +96,7 @@ class _Loader:
         self.has_split_column = False
 
     def load(self, whole_train: bool) -> Splits:
+        """Read every split. With `whole_train`, --max_rows does not cut the training file."""
         ledger, parts, first_notes = self.ledger, self.located.parts, len(self.ledger.notes)
         ready: dict[str, Pairs] = {}
         raw: dict[str, Pairs] = {}

@@ -73,9 +73,11 @@ class Columns:
         return next(iter(self.roles.get(role, ())), None)
 
     def open_texts(self) -> list[str]:
+        """The text roles that are not yet settled."""
         return [role for role in TEXTS if role not in self.roles]
 
     def text_columns(self) -> list[int]:
+        """The columns of both texts."""
         return [at for role in TEXTS for at in self.roles.get(role, ())]
 
     def free(self) -> list[int]:
@@ -94,6 +96,7 @@ class Columns:
         return any(self.chosen_by[role] == "content" for role in self.roles if self.roles[role])
 
     def could_be_text(self, at: int) -> bool:
+        """Whether a column has words that are neither answers such as yes and no, nor ids."""
         holds = self.holds[at]
         unfit = holds.numeric or holds.label_words or holds.nested or names_id(self.titles[at])
         return not unfit and bool(holds.values)
@@ -139,6 +142,7 @@ class Columns:
         return first
 
     def no_such_column(self, wanted: str, flag: str) -> PairtuneError:
+        """The error for a flag that names no column."""
         return PairtuneError(
             f"{self.source} has no column {wanted!r}, which {flag} asks for. It has "
             f"{self.listed(range(self.width))}. Give a name, or a position counted from 1."

@@ -67,6 +67,7 @@ class _Style:
 
     @staticmethod
     def of(lines: list[str]) -> "_Style":
+        """The style that a file's first lines show."""
         filled = [line.strip() for line in lines if line.strip() and not _COMMENT.match(line)]
         words = [line for line in filled if not line.startswith("#")] or filled
         tabs = 2 * sum("\t" in line for line in words) > len(words)
@@ -78,9 +79,11 @@ class _Style:
 
     @property
     def is_universal(self) -> bool:
+        """Whether it is CoNLL-U."""
         return self.is_numbered and self.width == len(_UNIVERSAL)
 
     def sentences(self, lines: Iterable[str]) -> Iterator[_Sentence]:
+        """The lines that hold words, a sentence at a time."""
         sentence: _Sentence = []
         for number, line in enumerate(lines, 1):
             fields = _fields(line, self.tabs)
@@ -114,6 +117,7 @@ class _Style:
         return fields[0].startswith("# ") and len(fields) == 1
 
     def check(self, sentence: _Sentence, source: str) -> None:
+        """Refuse a sentence that is too long, or has a line of another width."""
         if len(sentence) > MAX_WORDS:
             raise PairtuneError(
                 f"{source}, line {sentence[0][0]}: a sentence has over {MAX_WORDS:,} words. Put an "

@@ -166,6 +166,7 @@ class _QuoteCounts:
     """Either two stray quotes, or a quoted separator in a row that lacks a cell."""
 
     def verdict(self, tabs: bool, hint: bool | None) -> bool | None:
+        """Whether quotes wrap cells. `hint` is the answer for another file of the same data."""
         against = self.stray + self.bare
         if not (self.wrapped or self.stray or self.merged or self.torn):
             return None

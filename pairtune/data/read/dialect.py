@@ -155,10 +155,12 @@ class Dialect:
 
     @cached_property
     def strays(self) -> int:
+        """How many of the sample's lines have a stray quote."""
         return sum(kind == "stray" for *_, kind in self.sample)
 
     @property
     def looks_spaced(self) -> bool:
+        """Whether a space follows nearly every separator."""
         cells = [cell for _, cells, _, _ in self.sample for cell in cells[1:20] if cell]
         return bool(cells) and sum(cell.startswith(" ") for cell in cells) >= 0.9 * len(cells)
 

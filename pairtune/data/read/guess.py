@@ -33,6 +33,7 @@ class ColumnGuesser:
         self.holds, self.titles, self.keys = columns.holds, columns.titles, columns.keys
 
     def choose(self) -> Columns:
+        """Take each step in turn, from the surest. A step leaves a settled role as it is."""
         columns = self.columns
         settle_known_roles(columns)
         recorded = columns.known.roles()
@@ -83,6 +84,7 @@ class ColumnGuesser:
         return names_aside(self.titles[at]) and not self.holds[at].prose
 
     def texts_by_name(self) -> None:
+        """Take the texts from names such as sentence1, left_title or query."""
         columns = self.columns
         if not columns.names:
             return
@@ -186,6 +188,7 @@ class ColumnGuesser:
         )
 
     def texts_by_content(self) -> None:
+        """Take the open texts from the columns of prose, or refuse if that is not clear."""
         columns, holds = self.columns, self.holds
         roles = columns.open_texts()
         if not roles:
@@ -309,6 +312,7 @@ class ColumnGuesser:
     # The keys
 
     def query_by_name(self) -> None:
+        """Take a column such as query_id as the rows' queries."""
         columns = self.columns
         texts = self.holds[columns.roles["text_a"][0]]
         for at in columns.free():
@@ -320,6 +324,7 @@ class ColumnGuesser:
                 columns.give("query", [at], "name")
 
     def split_by_name(self) -> None:
+        """Take a column that is named so, and says train or test, as the rows' splits."""
         for at in self.columns.free():
             if names.names_split(self.titles[at]) and self.holds[at].splits:
                 self.columns.give("split", [at], "name")
@@ -341,6 +346,7 @@ class ColumnGuesser:
     # The label
 
     def label_by_name(self) -> None:
+        """Take the label from a name such as label or score."""
         columns, holds = self.columns, self.holds
         if "label" in columns.roles:
             return
@@ -357,6 +363,7 @@ class ColumnGuesser:
             columns.give("label", found[:1], "name")
 
     def label_by_content(self) -> None:
+        """Take the column of classes or scores as the label, or refuse if there are several."""
         columns = self.columns
         if "label" in columns.roles or not self.request.needs_labels:
             columns.give("label", [], "content")
@@ -391,6 +398,7 @@ class ColumnGuesser:
         return [at for at in found if not self.holds[at].counts_rows] or found
 
     def could_be_label(self, at: int) -> bool:
+        """Whether a column holds numbers or a few repeated values, and is not named otherwise."""
         holds, title = self.holds[at], self.titles[at]
         # A topic or a language may well be what a single text is labelled with.
         is_pair = self.columns.roles.get("text_b") or self.columns.pair_separator

@@ -185,6 +185,7 @@ class HeaderFinder:
         return [cells for cells in self.texts[at + 1 :] if cells != self.texts[at]]
 
     def _has_known_names(self, at: int) -> bool:
+        """Whether a row has the usual names, train's, or those that flags give."""
         cells = self.texts[at]
         if at < self.first_wide:
             return False

@@ -192,6 +192,7 @@ class _Scanner:
         self.line = 1
 
     def values(self) -> _Numbered:
+        """Each value with its line. An array of rows gives its rows, one by one."""
         in_array = False
         while self._has_more or self._at < len(self._text):
             text, at = self._text, self._at

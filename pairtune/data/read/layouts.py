@@ -49,6 +49,7 @@ class LayoutFinder:
         self.may_be_tagged = known.per_word or not known.text_a
 
     def find(self) -> Layout:
+        """The first layout that the table has. The last one raises if it has none."""
         return self.triples() or self.word_rows() or self.word_lists() or self.pairs()
 
     def _columns(self, shape: Reshaped | None = None) -> Columns:

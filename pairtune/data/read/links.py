@@ -72,6 +72,7 @@ class Lookup:
 
     @cached_property
     def by_id(self) -> dict[str, str]:
+        """Each record's text. An id may repeat only with the same text."""
         table, texts = self.table, dict[str, str]()
         records = zip(table.ids(self.id_at), table.texts(self.fields, self.as_written), strict=True)
         for row, (key, text) in enumerate(records):
@@ -80,6 +81,7 @@ class Lookup:
         return texts
 
     def text_of(self, key: str) -> str | None:
+        """The text for an id, which pandas may have written as 7.0; None if there is none."""
         text = self.by_id.get(key)
         return self.by_id.get(key.removesuffix(".0")) if text is None else text
 
@@ -281,6 +283,7 @@ class Linker:
         return max(shares, key=merit)
 
     def _points_for_names(self, side: int, column: int, neighbour: Neighbour) -> float:
+        """How much the column's and the file's names, and the schema, speak for a link."""
         title, key = self.columns.titles[column], self.columns.keys[column]
         points = 0.0
         if key in names.ROW_IDS:
@@ -368,6 +371,7 @@ class Linker:
 
 
 def missing_id(where: str, role: str, lookup: Lookup, key: str) -> PairtuneError:
+    """The error for an id that its table lacks."""
     return PairtuneError(
         f"{where}: {lookup.table.source} has no row with the id {shown(key)}. Mend the id, or name "
         f"the right table with --table_{role[-1]}, or its id column with --id_column."

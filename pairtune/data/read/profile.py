@@ -59,6 +59,7 @@ class Profile:
 
     @cached_property
     def nested(self) -> bool:
+        """Whether any cell is a list or an object."""
         return any(map(is_nested, self.cells))
 
     @cached_property
@@ -193,6 +194,7 @@ class Profile:
 
 
 def profiles(rows: Sequence[Sequence[Any]], width: int) -> list[Profile]:
+    """A profile of each column of these rows."""
     return [Profile(rows, at) for at in range(width)]
 
 
@@ -208,5 +210,6 @@ class RowPattern:
         return {at: each for at, each in enumerate(self._columns) if each.numeric or each.classes}
 
     def fits(self, cells: Sequence[Any]) -> bool:
+        """Whether each narrow column could hold the cell that this row has there."""
         present = ((each, cells[at]) for at, each in self.narrow.items() if at < len(cells))
         return all(each.admits(cell_text(cell)) for each, cell in present)

@@ -227,6 +227,7 @@ class Reader:
         return [] if is_just_the_pair and not self.layout.lookups else every
 
     def _schema(self, body: Body) -> Schema:
+        """How this table is read, for its other splits and for a model to follow."""
         schema, kind = self.columns.to_schema(), self.request.kind
         lookups = self.layout.lookups.items()
         is_header_short = body.names and len(body.names) <= _LONGEST_STORED_HEADER
@@ -243,6 +244,7 @@ class Reader:
         )
 
     def _enter_in_ledger(self) -> None:
+        """Enter the columns and the looked-up tables, and tick off the flags that were used."""
         columns, ledger = self.columns, self.ledger
         ledger.notes += columns.notes
         ledger.warnings += columns.warnings
@@ -300,6 +302,7 @@ class Reader:
             body.ledger.close(self.table, cut=total == limit)
 
     def _pairs(self, rows: list[Row], lines: list[int]) -> Pairs:
+        """A chunk of rows as pairs."""
         columns = self.columns
         read = read_tagged(columns, rows) if self.layout.per_word else self._texts_and_labels(rows)
         # Rows without an id must not all become one query or one group.
@@ -312,7 +315,7 @@ class Reader:
         hashed = [[cell_text(cells[at]) for _, cells in rows] for at in self._hashed]
         return Pairs(
             self.table.source,
-            lines=np.array(lines, dtype=np.int64),
+            lines=np.array(lines, dtype=np.int32 if lines[-1] < 2**30 else np.int64),
             queries=queries,
             unit=self.table.unit,
             schema=self.schema,

@@ -25,6 +25,7 @@ def known_pair(columns: Columns) -> tuple[str, str] | None:
 
 
 def _obey_flags(columns: Columns) -> None:
+    """Give each role the columns that its flag names."""
     options, request = columns.options, columns.request
     if options.single_text and (options.text_b_column or columns.pair_separator):
         single = "--single_text" if request.options.single_text else "A model of single texts"
@@ -81,6 +82,7 @@ class _Recall:
             self.lost_position = label.columns[0].position
 
     def apply(self) -> None:
+        """Give the roles. A replay also closes those that the run left empty."""
         columns = self.columns
         found = self._find_roles()
         if not self.is_replay:

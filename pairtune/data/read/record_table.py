@@ -237,6 +237,7 @@ class RecordTable:
         return self.columns.holds[at].numeric and self.is_unique(at)
 
     def names_others_id(self, at: int) -> bool:
+        """Whether a column is named like the id of something else, such as a supplier."""
         return bool(_OTHERS_ID.fullmatch(name_words(self.titles[at])))
 
     def flagged(self, wanted: str, flag: str) -> list[int]:
@@ -247,6 +248,7 @@ class RecordTable:
         return found
 
     def repeated_id(self, at: int, row: int) -> PairtuneError:
+        """The error for a row whose id is empty or repeats."""
         where, cell = f"{self.source}, {self.unit} {self.lines[row]}", self.cells[at][row]
         problem = f"{shown(cell)} is also that of an earlier row" if cell else "is empty"
         return PairtuneError(

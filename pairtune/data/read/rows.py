@@ -36,6 +36,7 @@ class EvenRows:
         return self.body.rows if self.table.names is not None else self._checked()
 
     def _checked(self) -> Iterator[Row]:
+        """The rows of a file, in which any row may be of another width, or no data at all."""
         width, named = self.body.width, self._named
         # A look at the first cell clears nearly every row, which keeps a large file quick.
         suspects = {*self._totals, *self._header, *map(str.casefold, self.body.names or [])}

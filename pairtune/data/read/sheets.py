@@ -25,6 +25,7 @@ def sheet_table(file: File) -> Table | None:
 
 
 def _rows(file: File) -> Generator[Row, None, None]:
+    """The rows of the chosen sheet. The others are entered as unused."""
     from openpyxl import load_workbook
 
     with file.open(seekable=True) as stream, zipfile.ZipFile(stream) as archive:

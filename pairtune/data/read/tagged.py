@@ -62,6 +62,7 @@ class Lists:
         """Whether most cells are written as lists, and not just cut at their spaces."""
 
     def share(self, test: Callable[[str], object]) -> float:
+        """The share of all items that pass a test."""
         return sum(bool(test(item)) for item in self.items) / max(len(self.items), 1)
 
     @cached_property
@@ -132,12 +133,14 @@ class TagFinder:
         return True
 
     def refuse_missing_columns(self) -> None:
+        """Stop at a text flag that names no column."""
         for role in ("text_a", "text_b"):
             wanted = getattr(self.options, f"{role}_column")
             if wanted and self.told[role] is None and not self.columns.request.is_other_split:
                 raise self.columns.no_such_column(wanted, f"--{role}_column")
 
     def _give(self, words: int, tags: list[int], others: list[int]) -> None:
+        """Give the roles, with a first text if another column holds one."""
         columns, first = self.columns, self.told["text_a"]
         if first is None:
             first = next((at for at in others if self._is_first_text(at, words)), words)
@@ -160,6 +163,7 @@ class TagFinder:
         return not tags or self.name_rank(tags[0]) > 0 or self.columns.request.kind != GUESSED
 
     def _find_words(self) -> int | None:
+        """The column of words: the likeliest one that another column has tags for."""
         lists, told = self.lists, self.told
         choices = [at for at in range(self.columns.width) if self._could_be_words(at)]
         choices.sort(

@@ -95,6 +95,7 @@ class File:
             return stream.read(4096)
 
     def damaged(self, error: Exception) -> PairtuneError:
+        """The error for a file that its format's library cannot read."""
         return PairtuneError(
             f"{self.source} is damaged or cut short ({str(error).strip()[:200]}). Save or download "
             "it again."
@@ -136,6 +137,7 @@ class File:
         return name
 
     def _detected(self) -> str:
+        """The encoding that the file's bytes suggest."""
         sample = self._telling_bytes()
         # chardet rules UTF-8 out for one broken byte, which would garble every other line.
         if b"\0" not in sample and _is_mostly_utf8(sample):
