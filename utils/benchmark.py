@@ -121,7 +121,9 @@ def stage_model(race: Race, options: Options, home: Path) -> Path:
         if options.random_weights:
             model = kind.from_config(config)
         else:
-            model = kind.from_pretrained(source, config=config, ignore_mismatched_sizes=True)
+            model = kind.from_pretrained(
+                source, config=config, ignore_mismatched_sizes=True, use_kernels=False
+            )
         model.float().save_pretrained(folder)
         transformers.AutoTokenizer.from_pretrained(source).save_pretrained(folder)
     return folder

@@ -57,7 +57,8 @@ class Peers:
 
     def __init__(self, name: str, folder: Path, calibration: Pairs) -> None:
         kind = transformers.AutoModelForSequenceClassification
-        self.model, self.folder = kind.from_pretrained(name).float().eval(), folder
+        self.model = kind.from_pretrained(name, use_kernels=False).float().eval()
+        self.folder = folder
         self.tokenizer = transformers.AutoTokenizer.from_pretrained(name)
         self.model.save_pretrained(folder)
         self.tokenizer.save_pretrained(folder)

@@ -255,7 +255,9 @@ def save_model(architecture: Architecture, folder: Path, random_weights: bool) -
         tokenizer = transformers.BertTokenizer(vocab=vocabulary, model_max_length=512)
     else:
         name = architecture.hub_name
-        model = classifier.from_pretrained(name, num_labels=2, ignore_mismatched_sizes=True)
+        model = classifier.from_pretrained(
+            name, num_labels=2, ignore_mismatched_sizes=True, use_kernels=False
+        )
         tokenizer = transformers.AutoTokenizer.from_pretrained(name)
     model.float().save_pretrained(folder)
     tokenizer.save_pretrained(folder)

@@ -27,16 +27,15 @@ def build_network(
     architecture = architecture_of(model.config) if hardware.packed else None
     if architecture is not None:
         try:
-            packed = architecture(model).eval()
             reference = PaddedNetwork(model, tokenizer, torch.float32).eval()
             with torch.random.fork_rng([hardware.device] if hardware.cuda else []):
-                verify.move_and_check(packed, reference, hardware, max_length, trains)
-            return packed
+                return verify.moved_and_checked(
+                    architecture(model).eval(), reference, hardware, max_length, trains
+                )
         except Exception as error:
             if out_of_memory(error):
                 raise
             packed_fault = brief(error)
-        packed = None  # It may hold memory on the device.
 
     padded = _build_padded(model, tokenizer, hardware, max_length)
     if padded.overflows_fp16:

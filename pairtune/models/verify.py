@@ -36,14 +36,14 @@ _GRADIENTS_TOLERANCE = 0.1
 _FULL_DEPTH_TOLERANCE = 0.25
 
 
-def move_and_check(
+def moved_and_checked(
     packed: PackedNetwork,
     reference: PaddedNetwork,
     hardware: Hardware,
     max_length: int,
     trains: bool,
-) -> None:
-    """Move `packed` to its device, less any kernel that disagrees with `reference`.
+) -> PackedNetwork:
+    """`packed` on its device, less any kernel that disagrees with `reference`.
 
     Raises if it disagrees even without them.
     """
@@ -52,7 +52,7 @@ def move_and_check(
         features = _features(reference, short, _CPU)
     _require_close("outputs", _features(packed, short, _CPU), features, _FLOAT32_TOLERANCE)
     if hardware.device == _CPU and hardware.dtype == torch.float32:
-        return
+        return packed
 
     first_layers = _FirstLayers(packed, reference, max_length, trains)
     packed.move(hardware)
@@ -70,6 +70,7 @@ def move_and_check(
             raise
 
     packed.with_fallbacks(compare)
+    return packed
 
 
 @torch.no_grad()

@@ -147,14 +147,18 @@ class RelativeAttention:
 
     def __call__(self, qkv: Tensor, p: float, project: Affine) -> Tensor:
         headroom = _FP16_HEADROOM if qkv.dtype == torch.float16 else 1
-        scale = (3 * qkv.shape[-1]) ** -0.5 / headroom
+        scale = (3 * qkv.shape[-1]) ** -0.5
         table = project.linear(dropout(self.table, self.p_table)).view(-1, *qkv.shape[1:])
         queries, keys, _ = table.index_select(0, self.rows).unbind(1)
         queries, keys = queries * scale, keys.flip(0)
+        if headroom != 1:
+            keys = keys / headroom
         attended = []
         for part, bias in zip(self.padding.pad(qkv), self.padding.biases, strict=True):
             q, k, v = part.permute(2, 3, 0, 1, 4).contiguous()
             q = q * scale  # Before the products, which could overflow in fp16.
+            if headroom != 1:
+                k = k / headroom  # Not q, whose gradient `scale` has already made large.
             near = slice(self.longest - bias.shape[1], self.longest + bias.shape[1])
             scores = q @ k.mT + bias[:, None]
             scores += _by_offset(q, keys[near].transpose(0, 1))
