@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -14,7 +15,7 @@ import huggingface_hub
 import numpy as np
 import pandas as pd
 import pytest
-from runs import killed_at, results_of
+from runs import killed_at, record_of, results_of
 from shadow import H100, T4, shadow_gpu
 from tape import Tape
 from tiny import (
@@ -106,6 +107,18 @@ def train_on_both(data, folder, **settings):
     return run
 
 
+def watch_loss_scale(patch):
+    """A list that gains the loss scale of each step from now on."""
+    scales, step = [], Engine.step
+
+    def watched_step(engine, *args, **kwargs):
+        scales.append(engine.optimizer.loss_scale.item())
+        step(engine, *args, **kwargs)
+
+    patch.setattr(Engine, "step", watched_step)
+    return scales
+
+
 def test_train_with_no_flag_and_evaluate(card, tiny_starts, tmp_path):
     data = write_data(tmp_path / "data", sizes=(320, 24, 24))
     run = pairtune.train(data, output_dir=tmp_path / "run")
@@ -188,17 +201,23 @@ def test_a_run_resumes_on_another_device(before, after, random_bert, data, tmp_p
     with shadow_gpu(before) if before else nullcontext(), killed_at(6):
         pairtune.train(data, output_dir=tmp_path / "cut", **settings)
 
-    scales, step = [], Engine.step
-
-    def watched_step(engine, *args):
-        scales.append(engine.optimizer.loss_scale.item())
-        step(engine, *args)
-
-    monkeypatch.setattr(Engine, "step", watched_step)
+    scales = watch_loss_scale(monkeypatch)
     with shadow_gpu(after):
         run = pairtune.train(data, output_dir=tmp_path / "cut", resume=True, **settings)
     assert scales == [2**14 if after is T4 else 1] * 8
     assert losses(run) == pytest.approx(losses(whole), rel=0.03)
+
+
+def test_a_state_of_the_first_release_resumes_with_a_loss_scale(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(Path(__file__).parents[1] / "format_1", tmp_path / "copy"))
+    frames = [pd.read_csv(f"data/{split}.csv") for split in ("train", "dev", "test")]
+    scales = watch_loss_scale(monkeypatch)
+    with shadow_gpu(T4):
+        run = pairtune.train(
+            *frames, output_dir="stopped", resume=True, device="cuda", precision="fp16"
+        )
+    assert scales == [2**14] * 4
+    assert run.test["loss"] == pytest.approx(record_of(Path("complete"))["test"]["loss"], rel=0.01)
 
 
 def test_a_model_that_overflows_fp16_trains_and_scores_in_fp32(data, tmp_path, capsys):

@@ -10,7 +10,7 @@ from tiny import PACKED, STOCK, made_up_rows, random_classifier, tokenizer_for
 from pairtune.data.batches import plan_epoch
 from pairtune.models.model import Model
 from pairtune.training.distributed import World
-from pairtune.training.loop import Schedule
+from pairtune.training.schedule import Schedule
 
 
 def weights_of(engine):
