@@ -1,52 +1,48 @@
-"""Time the search for candidates, as `dedupe` runs it.
+"""Time `dedupe` with no model on a large made-up table, from its file to the output.
 
-python utils/benchmark_candidates.py --data_dir QQP --records 100000
+python utils/benchmark_candidates.py --records 100000
 """
 
-import random
 import resource
+import subprocess
+import sys
+import tempfile
 import time
 from dataclasses import dataclass
+from pathlib import Path
 
+import made_up_records
+import pandas as pd
 import tyro
-
-from pairtune.config import Running
-from pairtune.data.read.settings import Reading
-from pairtune.data.splits import read_splits
-from pairtune.linking.candidates import choose_embedder, find_candidates
-from pairtune.utils.log import quiet
+from linking_sets import LinkingSet
 
 
 @dataclass
-class Search:
-    """A record is half of one text and half of another. One in ten has a copy with a typo."""
+class Options:
+    """The flags."""
 
-    data_dir: str | None = None
     records: int = 10_000
-    embedder: str | None = None
+    """About how many people, with ten fields each. Over 40% of the rows are duplicates."""
 
 
-def main(search: Search) -> None:
-    with quiet():
-        splits = read_splits(search.data_dir, Reading()).items()
-    texts = [text.split() for _, pairs in splits for text in [*pairs.text_a, *(pairs.text_b or ())]]
-    rng, copies = random.Random(0), search.records // 10
-    records = []
-    for _ in range(search.records - copies):
-        first, second = rng.sample(texts, 2)
-        records.append(" ".join(first[: len(first) // 2] + second[len(second) // 2 :]))
-    for text in records[:copies]:
-        at = rng.randrange(len(text))
-        records.append(text[:at] + text[at + 1 :])
-
-    started = time.perf_counter()
-    embedder = choose_embedder(search.embedder, None, records, Running(device="cpu"))
-    found = find_candidates(records, records, 10, embedder)
-    seconds = time.perf_counter() - started
-    recall = (found[:, 0] - found[:, 1] == len(records) - copies).sum() / copies
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    print(f"{len(records):,} records: {seconds:.0f} s, {peak:,.0f} MiB, {recall:.1%} of the copies")
+def main(options: Options) -> None:
+    """The command runs in a process of its own, so that its peak memory is its own."""
+    table, entities = made_up_records.people(round(options.records / 1.75))
+    with tempfile.TemporaryDirectory() as folder:
+        file, output = Path(folder, "people.csv"), Path(folder, "clusters.csv")
+        table.to_csv(file, index=False)
+        del table
+        started = time.perf_counter()
+        command = ["-m", "pairtune", "dedupe", "--file", str(file), "--output", str(output)]
+        subprocess.run([sys.executable, *command], check=True)
+        seconds = time.perf_counter() - started
+        f1 = LinkingSet([], [entities]).f1(pd.read_csv(output, usecols=["cluster"]))
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    print(
+        f"{len(entities):,} records: {seconds:.0f} s, {usage.ru_utime + usage.ru_stime:.0f} CPU s, "
+        f"{usage.ru_maxrss / 1024:,.0f} MiB, F1 {f1:.1f}"
+    )
 
 
 if __name__ == "__main__":
-    main(tyro.cli(Search, use_underscores=True))
+    main(tyro.cli(Options, use_underscores=True))

@@ -1,17 +1,19 @@
 """`pairtune dedupe`: a table's rows, each with its cluster of duplicates."""
 
-from os import PathLike, fspath
+from collections.abc import Iterator
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
+from pairtune.data.nearest import in_blocks
 from pairtune.inference.predictions import beside
-from pairtune.linking.clusters import cluster
-from pairtune.linking.judge import Judge, Linking
-from pairtune.linking.known import known_pairs, measure
-from pairtune.linking.result import Linked
+from pairtune.linking.clusters import Clusters
+from pairtune.linking.matcher import Matcher
+from pairtune.linking.report import Report
+from pairtune.linking.settings import Destinations, Linking
+from pairtune.linking.tables import Table
 from pairtune.utils.errors import PairtuneError
+from pairtune.utils.result import Result
 from pairtune.utils.settings import settings
 
 
@@ -24,56 +26,51 @@ class Settings(Linking):
 
 
 def dedupe(
-    checkpoint: str | PathLike[str],
+    checkpoint: str | PathLike[str] | None = None,
     file: Any = None,
     output: str | PathLike[str] | None = None,
     **settings: Any,
-) -> Linked:
-    """Every row of `file`, a path or a DataFrame, with `cluster` and `keep` beside it.
+) -> Result:
+    """Every row of `file`, a path or a DataFrame, with `cluster`, `keep` and `score` beside it.
 
     Clusters are numbered from 1, and the first row of each is the one to keep.
     """
-    output = None if output is None else fspath(output)
-    options = Settings(checkpoint=fspath(checkpoint), output=output, **settings)
+    options = Settings(checkpoint=checkpoint, output=output, **settings)  # type: ignore[arg-type]
     if file is None:
         raise PairtuneError("Name the table with --file.")
-    path, judge = options.destination(file), Judge(options)
-    records = judge.read(file, "text_a", keep_rows=True)
-    # Sorted, so that the order of the rows changes no cluster.
-    texts = sorted(set(records.texts) - {""})
-    places = {text: at for at, text in enumerate(texts)}
-
-    def score(pairs: np.ndarray) -> np.ndarray:
-        """Duplicates have no order, so a pair that passes in one is also read in the other."""
-        scores = judge.scores(texts, texts, pairs)
-        if not judge.predictor.spec.symmetric:
-            passed = scores >= judge.threshold
-            scores[passed] = (scores[passed] + judge.scores(texts, texts, pairs[passed, ::-1])) / 2
-        return scores
-
-    pairs = np.unique(np.sort(judge.candidates(texts, texts), axis=1), axis=0)
-    verdicts = {(a, b): each for (a, b), each in zip(pairs.tolist(), score(pairs), strict=True)}
-    offered = set(verdicts)
-    home = cluster(len(texts), verdicts, judge.threshold, score)
-
-    numbers: dict[int, int] = {}
-    for at, (row, text) in enumerate(zip(records.rows, records.texts, strict=True)):
-        key = int(home[places[text]]) if text else -1 - at  # Empty rows are not duplicates.
-        first = key not in numbers
-        row += [numbers.setdefault(key, len(numbers) + 1), first]
-    rows = len(records.rows)
-    return Linked(
-        [*records.names, *beside(records.names, ["cluster", "keep"])],
-        records.rows,
-        path,
-        f"Duplicates: {rows - len(numbers):,} of {rows:,} rows, at the threshold "
-        f"{judge.threshold:.4g}. Clusters: {len(numbers):,}.",
-        clusters=len(numbers),
-        threshold=judge.threshold,
-        scored_pairs=judge.calls,
-        labelled=measure(
-            known_pairs(judge, places, places),
-            lambda link: link[0] == link[1] or (min(link), max(link)) in offered,
-            lambda link: home[link[0]] == home[link[1]],
-        ),
+    places = Destinations.of(options, [file])
+    matcher = Matcher(options, [file])
+    clusters, table = matcher.clusters(), matcher.tables.left
+    verdicts = _verdicts(table, clusters)
+    kept = sum(keep for _, keep, _ in verdicts)
+    headline = (
+        f"Duplicates: {len(verdicts) - kept:,} of {len(verdicts):,} rows, at the threshold "
+        f"{clusters.threshold:.4g}. Clusters: {kept:,}."
     )
+    report = Report(matcher, clusters, headline)
+    report.facts |= {"rows": len(verdicts), "clusters": kept}
+
+    def chunks() -> Iterator[list[list[Any]]]:
+        for rows in in_blocks(len(verdicts)):
+            yield [[*table.rows.rows[row], *verdicts[row]] for row in rows]
+
+    names = table.rows.names
+    return report.deliver(places, [*names, *beside(names, ["cluster", "keep", "score"])], chunks)
+
+
+def _verdicts(table: Table, clusters: Clusters) -> list[tuple[int, bool, float]]:
+    """For each row: its cluster, whether it is that cluster's first, and its score."""
+    homes, scores = clusters.home.tolist(), clusters.record_scores().tolist()
+    alone_but_copied = (table.copies > 1) & clusters.is_alone()
+    numbers: dict[int, int] = {}
+    verdicts = []
+    for row, record in enumerate(table.record_of.tolist()):
+        if record < 0:  # An empty row is no duplicate.
+            home, score = -1 - row, 0.0
+        elif row != table.first_rows[record] or alone_but_copied[record]:
+            home, score = homes[record], clusters.scores.certain
+        else:
+            home, score = homes[record], scores[record]
+        is_first = home not in numbers
+        verdicts.append((numbers.setdefault(home, len(numbers) + 1), is_first, score))
+    return verdicts

@@ -102,6 +102,11 @@ def fold(text: str) -> str:
     return " ".join(text.casefold().split())
 
 
+def split_words(text: str) -> list[str]:
+    """The text's words, folded. In a script with no spaces, each character is one."""
+    return _WORD.findall(fold(text))
+
+
 def count_trigrams(texts: Sequence[str]) -> Sparse:
     """(texts, FEATURES): how often each text's words hold each trigram, with spaces at the ends."""
     from scipy import sparse
@@ -129,7 +134,7 @@ def count_words(texts: Sequence[str]) -> Sparse:
     from sklearn.feature_extraction import FeatureHasher
 
     hasher = FeatureHasher(FEATURES, input_type="string", dtype=np.float32, alternate_sign=False)
-    return hasher.transform(_WORD.findall(fold(text)) for text in texts).tocsr()
+    return hasher.transform(map(split_words, texts)).tocsr()
 
 
 def weigh_by_rarity(first: Sparse, second: Sparse) -> None:

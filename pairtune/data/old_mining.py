@@ -106,7 +106,7 @@ def _largest(values: np.ndarray, count: int) -> np.ndarray:
     largest = np.flatnonzero(values >= np.partition(values, -count)[-count])
     if len(largest) == count:
         return largest
-    heap = [_Entry(-1.0, -1)] * count
+    heap = [_Entry(-1.0, -1) for _ in range(count)]
     for place, value in enumerate(values.tolist()):
         if value > heap[0].value:
             heapq.heappop(heap)

@@ -1,0 +1,97 @@
+"""Sentence embeddings, which find records that say the same thing in other words."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from pairtune.config import Running, Scoring
+from pairtune.data.language import detect_language
+from pairtune.data.nearest import in_blocks
+from pairtune.data.pairs import Pairs
+from pairtune.data.tokens.encode import encode
+from pairtune.data.tokens.sequences import Limits
+from pairtune.inference.predictor import Predictor
+from pairtune.models.model import Model
+from pairtune.models.spec import Spec
+from pairtune.runs.checkpoint import Checkpoint
+from pairtune.utils.console import Progress
+from pairtune.utils.errors import PairtuneError
+from pairtune.utils.log import logger, quiet
+
+_TOKENS = 48
+"""A record's start says what it is about. Its details are left to the trigrams."""
+_MOST_EXACT = 5000
+"""In a larger pool the search is approximate."""
+
+
+def choose_embedder(
+    name: str | None, predictor: Predictor | None, texts: Sequence[str], running: Running
+) -> Predictor | None:
+    """The encoder that --embedder names, a bi-encoder itself, or one for the texts' language."""
+    if name is not None and name.lower() == "none":
+        return None
+    if name is None and predictor and predictor.spec.encoder == "bi":
+        return predictor
+    from pairtune.training.auto.base_model import sentence_encoder
+
+    chosen = name or sentence_encoder(detect_language(Pairs.of(list(texts), None)))
+    try:
+        embedder = _open_embedder(chosen, running)
+    except PairtuneError as error:
+        if name:
+            raise
+        logger.warning(f"Records are compared by spelling alone, which misses paraphrases. {error}")
+        return None
+    logger.info(f"Records are compared by spelling, and by {chosen}. To change that: --embedder")
+    return embedder
+
+
+def _open_embedder(name: str, running: Running) -> Predictor:
+    """Any transformers encoder as a mean-pooled bi-encoder, whose head is of no use."""
+    with quiet():
+        model = Model(Checkpoint.find(name).model)
+        model.set_head(Spec(task="regression", labels=(), max_length=_TOKENS, encoder="bi"))
+        return Predictor.of([model], replace(Scoring(**vars(running)), packed=True))
+
+
+def embed(texts: Sequence[str], embedder: Predictor) -> np.ndarray:
+    """A unit vector for each text, in 16 bits. Case is dropped, so that it changes no candidate."""
+    limits, parts = Limits(min(_TOKENS, embedder.spec.max_length)), []
+    with Progress("Embedding", len(texts), unit="record") as progress:
+        for rows in in_blocks(len(texts)):
+            block = Pairs.of([texts[row].lower() for row in rows], None)
+            with quiet():
+                vectors = embedder.backends[0].vectors(encode(block, embedder.tokenizer, limits))
+            parts.append((vectors / np.linalg.norm(vectors, axis=1)[:, None]).astype(np.float16))
+            progress.advance(len(rows))
+    return np.concatenate(parts)
+
+
+class EmbeddingIndex:
+    """Does for embeddings what `TextIndex` does, through an HNSW graph if the pool is large."""
+
+    def __init__(self, queries: np.ndarray, pool: np.ndarray) -> None:
+        from usearch.index import Index
+
+        self.queries, self.pool = queries, pool
+        self._index = Index(ndim=pool.shape[1], metric="cos", dtype="i8")
+        with Progress("Indexing", len(pool), unit="record") as progress:
+            for rows in in_blocks(len(pool)):
+                # With more threads, the graph would differ from one run to the next.
+                self._index.add(np.array(rows), pool[rows].astype(np.float32), threads=1)
+                progress.advance(len(rows))
+
+    def nearest(self, rows: range, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """The queries' numbers, and beside them the numbers of their nearest texts in the pool."""
+        # One query alone would get an answer of another shape.
+        asked = np.array([*rows, rows[0]])
+        vectors = self.queries[asked].astype(np.float32)
+        found: Any = self._index.search(vectors, count, exact=len(self.pool) <= _MOST_EXACT)
+        real = np.arange(count) < found.counts[:, None]
+        return np.repeat(asked, real.sum(axis=1)), found.keys[real].astype(np.int64)
+
+    def scores(self, queries: np.ndarray, texts: np.ndarray) -> np.ndarray:
+        """The cosine of each query with the text beside it."""
+        return np.einsum("ij,ij->i", self.queries[queries], self.pool[texts], dtype=np.float32)

@@ -1,0 +1,39 @@
+"""The search for candidates, where it is exact and where it is approximate."""
+
+import numpy as np
+from made_up_records import organisations
+
+from pairtune.data import nearest
+from pairtune.data.nearest import TextIndex
+from pairtune.linking import embeddings
+from pairtune.linking.candidates import nearest_pairs
+
+
+def test_trigrams_find_a_text_despite_a_typo_when_only_the_rarest_are_read(monkeypatch):
+    monkeypatch.setattr(nearest, "_POSTINGS", 60)
+    table, _ = organisations(500, copies=[1])
+    names = (table["name"] + " " + table["city"]).tolist()
+    typed = [name[:3] + name[4:].upper() for name in names]
+    pairs = nearest_pairs([TextIndex.of_trigrams(typed, names)], 500, 500, 3, single=False)
+    assert (pairs[:, 0] == pairs[:, 1]).sum() == 500
+    assert len(pairs) <= 1500
+
+
+def test_bm25_prefers_the_rare_word_and_reads_chinese():
+    pool = ["the cat and the dog", "the the the", "a giraffe", "长颈鹿很高"]
+    asked, found = TextIndex.of_bm25(["the giraffe", "鹿"], pool).nearest(range(2), 1)
+    assert (asked.tolist(), found.tolist()) == ([0, 1], [2, 3])
+
+
+def test_the_graph_of_embeddings_finds_what_an_exact_search_finds(monkeypatch):
+    monkeypatch.setattr(embeddings, "_MOST_EXACT", 100)
+    random = np.random.default_rng(0)
+    vectors = np.repeat(random.normal(size=(200, 32)), 3, axis=0) + random.normal(0, 0.2, (600, 32))
+    vectors = (vectors / np.linalg.norm(vectors, axis=1, keepdims=True)).astype(np.float16)
+    index = embeddings.EmbeddingIndex(vectors, vectors)
+    texts = [f"text {at}" for at in range(600)]
+    indexes = [index, TextIndex.of_trigrams([""] * 600, texts)]
+    pairs = nearest_pairs(indexes, 600, 600, 2, single=True)
+    assert len(pairs) == 1200
+    assert (pairs[:, 0] != pairs[:, 1]).all()
+    assert (pairs[:, 0] // 3 == pairs[:, 1] // 3).mean() > 0.99
