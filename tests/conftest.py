@@ -3,6 +3,7 @@ import shutil
 from importlib.util import find_spec
 
 import pytest
+from fake_hub import write_hub_cache
 from hypothesis import settings
 from runs import results_of, trainer_for
 from tiny import TINY_BERT, save_random_model, write_conll, write_data
@@ -51,6 +52,18 @@ def tape(monkeypatch):
 @pytest.fixture(scope="session")
 def random_bert(tmp_path_factory):
     return save_random_model(tmp_path_factory.mktemp("random-bert"))
+
+
+@pytest.fixture(scope="session")
+def hub_cache(tmp_path_factory):
+    return write_hub_cache(tmp_path_factory.mktemp("hub"))
+
+
+@pytest.fixture
+def tiny_starts(hub_cache, monkeypatch):
+    """The default base models are tiny and random, and nothing is downloaded."""
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(hub_cache))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
 
 
 def _run(tmp_path_factory, data="classification", single=False, **changes):

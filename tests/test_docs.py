@@ -1,0 +1,90 @@
+"""The manual's examples run, and its links lead somewhere."""
+
+import logging
+import re
+import shutil
+
+import pandas as pd
+import pytest
+from manual import PAGES, ROOT, examples
+from tiny import made_up_rows, write_data
+
+import pairtune
+from pairtune.cli import COMMANDS, main
+from pairtune.utils.result import Summary
+
+COLUMNS = ["text_a", "text_b", "label"]
+BY_NAME = {"argvalues": PAGES, "ids": lambda page: page.name}
+
+
+@pytest.mark.parametrize("page", **BY_NAME)
+def test_every_command_has_only_flags_that_exist(page, monkeypatch):
+    for command in COMMANDS:
+        monkeypatch.setattr(pairtune, command, lambda *_, **__: Summary({}, ""), raising=False)
+    for example in examples(page):
+        if isinstance(example, list):
+            assert main(example) == 0, example
+
+
+@pytest.mark.parametrize("page", **BY_NAME)
+def test_every_link_leads_to_a_file_and_a_heading(page):
+    for target in re.findall(r"\]\(((?!https?:)[^)\s]+)\)", page.read_text(encoding="utf-8")):
+        name, _, anchor = target.partition("#")
+        path = page.parent / name if name else page
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.+)", path.read_text(encoding="utf-8"))
+            slugs = [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
+            assert anchor in slugs, target
+
+
+@pytest.fixture(scope="module")
+def users_files(random_bert, tmp_path_factory):
+    """A folder with the files that the examples name, all made up."""
+    home = tmp_path_factory.mktemp("manual")
+    shutil.copytree(ROOT / "data/sample", home / "data/sample")
+    for name in ("my_data", "more_data", "qqp"):
+        write_data(home / name)
+    write_data(home / "wikiqa", "ranking")
+    rows = pd.DataFrame(made_up_rows(60, seed=5), columns=COLUMNS)
+    pool = pd.DataFrame(made_up_rows(60, seed=6), columns=COLUMNS).drop(columns="label")
+    for name, table in {
+        "labelled": rows,
+        "random_rows": rows,
+        "pool": pool,
+        "new": pool,
+        "answers": pool.assign(label=1),
+        "passages": rows[["text_b"]].rename(columns={"text_b": "text"}),
+        "rows": rows[["text_a"]],
+    }.items():
+        table.to_csv(home / f"{name}.csv", index=False)
+    for seed, name in enumerate(("mine", "old", "new")):
+        folder = home / "models" / name
+        pairtune.train(home / "my_data", output_dir=folder, model=random_bert, epochs=1, seed=seed)
+    return home
+
+
+# What these need is outside the test: a tracker's account, the Hub, or someone to stop a server.
+NOT_RUN = ("serve", "wandb", "--push_to_hub", "my_nli")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "page",
+    ["classify", "rank", "few-labels", "training", "evaluate", "predict", "serving", "python"],
+)
+def test_the_examples_run_in_their_order(page, users_files, tiny_starts, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(users_files, tmp_path / "home"))
+    monkeypatch.setattr("pairtune.training.language_model._TOKENS_TO_READ", 500)
+    monkeypatch.setattr("pairtune.training.auto.recipe._ROWS_FOR_LSTM", 1)
+    names, ran = {}, 0
+    try:
+        for example in examples(f"docs/{page}.md"):
+            if isinstance(example, str):
+                exec(example, names)
+            elif not set(example) & set(NOT_RUN):
+                assert main(example) == 0, example
+            ran += 1
+    finally:
+        logging.getLogger("pairtune").setLevel(logging.INFO)
+    assert ran
