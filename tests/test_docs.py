@@ -54,7 +54,6 @@ def users_files(random_bert, tmp_path_factory):
         "pool": pool,
         "new": pool,
         "answers": pool.assign(label=1),
-        "passages": rows[["text_b"]].rename(columns={"text_b": "text"}),
         "rows": rows[["text_a"]],
     }.items():
         table.to_csv(home / f"{name}.csv", index=False)
