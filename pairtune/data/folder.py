@@ -7,9 +7,9 @@ from pathlib import Path, PurePosixPath
 from pairtune.utils.errors import PairtuneError
 
 SPLITS = {
-    "train": ("train", "training"),
+    "train": ("train", "training", "trn"),
     "dev": ("dev", "val", "valid", "validation", "development", "testa"),
-    "test": ("test", "testing", "testb"),
+    "test": ("test", "testing", "tst", "testb"),
 }
 """The words for each split. CoNLL-2003 calls its dev set testa."""
 LONE = ""

@@ -143,6 +143,8 @@ class _Style:
         if self.is_universal:
             return list(_UNIVERSAL)
         names = [f"column_{at + 1}" for at in range(self.width)]
+        if self._has_tags_first(sample):
+            return ["tags", "tokens"]
         words = 1 if self.is_numbered else 0
         columns = dict(list(enumerate(self._columns(sample)))[words + 1 :])
         spans = {at: tags for at, tags in columns.items() if fit_span_tags(tags)}
@@ -151,6 +153,10 @@ class _Style:
         names[: words + 1] = ["id", "tokens"] if self.is_numbered else ["tokens"]
         return names
 
+    def _has_tags_first(self, sample: list[_Sentence]) -> bool:
+        """Whether each line has the tag and then the word."""
+        return [are_span_tags(column) for column in self._columns(sample)] == [True, False]
+
     def looks_tagged(self, sample: list[_Sentence]) -> bool:
         """A table of single words may have empty rows too, so it takes span tags or full stops."""
         rows = [fields for sentence in sample for _, fields in sentence]
@@ -158,8 +164,9 @@ class _Style:
         if self.width < 2 or len(sample) < 2:
             return False
         columns = self._columns(sample)[1:]
+        has_spans = any(map(are_span_tags, columns)) or self._has_tags_first(sample)
         is_even = len(columns[0]) >= 0.9 * len(rows)
-        if is_even and (self.is_universal or any(map(are_span_tags, columns))):
+        if is_even and (self.is_universal or has_spans):
             return True
         if len(even) < 0.9 * len(rows):
             return False

@@ -9,6 +9,7 @@ from itertools import chain, islice
 from pairtune.data.limits import too_long
 from pairtune.data.read.dialect import USUAL_SEPARATORS, Dialect, Record
 from pairtune.data.read.header import TITLE_ROWS, names_columns
+from pairtune.data.read.profile import is_short
 from pairtune.data.read.settings import Reading
 from pairtune.data.read.table import Lines, Row, Table
 from pairtune.data.read.text import File
@@ -113,9 +114,9 @@ def _least_score(best: Dialect, file: File) -> float:
     """How well a separator must fit. In a plain list, commas are most likely part of the texts."""
     if file.options.single_text:
         return 0.85
-    has_short_first_row = bool(best.sample) and all(" " not in cell for cell in best.sample[0][1])
-    is_table = has_short_first_row and len(best.sample[0][1]) > 1
-    return 0.85 if file.may_be_a_list and not is_table else 0.3
+    first = next((cells for _, cells, _, _ in best.sample[:3] if len(cells) > 1), [])
+    could_be_header = bool(first) and all(is_short(cell) and cell[:1] != " " for cell in first)
+    return 0.85 if file.may_be_a_list and not could_be_header else 0.3
 
 
 def _settle(dialect: Dialect, options: Reading) -> Dialect:

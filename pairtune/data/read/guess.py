@@ -15,6 +15,10 @@ from pairtune.utils.errors import PairtuneError
 
 _LABEL_HINT = re.compile("label|score|class|^is ")
 _OPINION_HINT = re.compile("sentiment|polarity|stance|verdict")
+_ABOUT_LABELLING = re.compile(
+    r"\b(user|username|author|date|time|timestamp|year|created|updated|round|batch|version|file"
+    r"|filename|url|notes?|remarks?|prediction|predicted|source)\b"
+)
 _RANKING_HINT = re.compile(r"query|search|\bqid\b|relevan")
 _PAIR_SEPARATORS = {"\n": "newline", "\t": "tab", "[SEP]": "'[SEP]'", "||": "'||'"}
 
@@ -158,10 +162,13 @@ class ColumnGuesser:
         )
 
     def _could_be_aspect(self, at: int) -> bool:
+        """Whether a column could say what is judged. Who judged it, and when, are no part of it."""
         title, holds = self.titles[at], self.holds[at]
-        if names_aside(title) or names.names_annotator(title) or self.keys[at] in self.label_names:
+        if names.names_annotator(title) or _ABOUT_LABELLING.search(name_words(title)):
             return False
-        return self.columns.could_be_text(at) and not (holds.codes or holds.splits)
+        if self.keys[at] in self.label_names or holds.splits or (holds.codes and not holds.classes):
+            return False
+        return self.columns.could_be_text(at)
 
     def _explains_labels(self, text: int, second: int, label: int) -> bool:
         """Whether texts have several labels, and hardly any has two under one value of `second`."""

@@ -210,6 +210,8 @@ class HeaderFinder:
         if self.filled[at] < self.filled[first] or not all(map(is_short, self.texts[at])):
             return False
         pattern = RowPattern(self.below(at), self.width)
+        if len(pattern.narrow) == self.width and pattern.fits(self.texts[at]):
+            return False  # In a table of numbers, 0 and 1 are no more pandas' names than ids.
         return self._stands_out(at) and not any(map(pattern.fits, self.texts[first:at]))
 
 

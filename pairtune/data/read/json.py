@@ -23,10 +23,10 @@ _Numbered = Iterator[tuple[int, Any]]
 
 def json_table(file: File) -> Table | None:
     """The file as a table with a column for each key, or None if it is not JSON."""
-    head = _GAP.sub("", file.head, count=1)
+    head = _GAP.sub("", re.sub(r"\r\n?", "\n", file.head), count=1)
     if file.options.separator is not None or not _is_json(head):
         return None
-    source, lines_are_rows = file.source, _has_record_pairs(head)
+    source, lines_are_rows = file.source, _lines_are_rows(head)
     values = _values(file, lines_are_rows, strict=True)
     first = list(islice(values, 2))
     wrapped = _unwrap(file, first[0][1]) if len(first) == 1 else None
@@ -81,11 +81,13 @@ def _first_line(head: str) -> Any:
         return None
 
 
-def _has_record_pairs(head: str) -> bool:
-    """Whether the lines are [record, record], and not arrays of rows one after another."""
+def _lines_are_rows(head: str) -> bool:
+    """Whether a line such as [record, record] is one row, and not an array of rows."""
     row = _first_line(head)
-    if not isinstance(row, list) or not _is_record_pair(row):
+    if not isinstance(row, list):
         return False
+    if not _is_record_pair(row):
+        return not all(map(is_nested, row))
     keys = {name_key(key) for record in row if isinstance(record, dict) for key in record}
     are_pairs = "label" in keys or any(keys.issuperset(pair) for pair in PAIRS)
     has_more_lines = head.partition("\n")[2].lstrip().startswith("[")

@@ -1,5 +1,6 @@
 """The one route from a table to its roles: pairs, triples, word labels, nested fields or ids."""
 
+import re
 from dataclasses import dataclass, field
 
 from pairtune.data.labels import GUESSED
@@ -14,6 +15,7 @@ from pairtune.data.read.tagged import TagFinder
 from pairtune.data.schema import TEXTS
 from pairtune.utils.errors import PairtuneError
 
+_QUERIES = re.compile("quer|topics", re.IGNORECASE)
 _QUERY_IDS = ("queryid", "qid", "topicid", "queryno")
 
 
@@ -190,8 +192,11 @@ class LayoutFinder:
         grades = [0.0] if label is None else columns.holds[label].numbers
         if first is second or not grades or not all(grade.is_integer() for grade in grades):
             return False
-        names_queries = first is not None and "quer" in first.file_name.lower()
-        return names_queries or columns.keys[columns.roles["text_a"][0]] in _QUERY_IDS
+        query = columns.roles["text_a"][0]
+        if columns.keys[query] in _QUERY_IDS or (first and _QUERIES.search(first.file_name)):
+            return True
+        repeats = len(columns.holds[query].keys) <= len(columns.holds[query].values) / 2
+        return bool(first and second) and repeats and len(set(grades)) > 2
 
 
 def _is_trec(columns: Columns) -> bool:

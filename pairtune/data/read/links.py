@@ -18,7 +18,7 @@ from pairtune.data.read import names
 from pairtune.data.read.columns import Columns
 from pairtune.data.read.names import name_key, name_words, names_id, side_of
 from pairtune.data.read.record_table import RecordTable, id_flag
-from pairtune.data.read.settings import Reading
+from pairtune.data.read.settings import Reading, find_file
 from pairtune.data.read.table import SAMPLE_ROWS, Source, shown
 from pairtune.data.schema import TEXTS, Column, Role
 from pairtune.utils.errors import PairtuneError
@@ -27,8 +27,11 @@ from pairtune.utils.files import expand
 _MOST_NEIGHBOURS, _MOST_COLUMNS = 30, 30
 _POINTS_FOR_PROSE = 4.5
 """For a side whose text is in the file itself: more than numbers that merely could be ids get."""
-_BARE_SIDES = ("a", "b", "l", "r", "left", "right", "first", "second", "0", "1", "2")
 _GIVES_THE_ANSWER = re.compile(r"(true )?(cluster|entity|match|truth|duplicate)( ?id)?|true id")
+_NO_IDS = re.compile(
+    rf"{_GIVES_THE_ANSWER.pattern}|(.* )?(year|count|len|length|rank|position|price|age|fold)"
+)
+"""Names of numbers that point to no record, though a table's ids may well include them."""
 
 OpenTables = dict[tuple[str, int | None], RecordTable]
 """The tables that have been opened, by path and row limit, so that all splits share them."""
@@ -103,7 +106,13 @@ class Linker:
     def __init__(self, columns: Columns, source: Source, tables: OpenTables) -> None:
         self.columns, self.options, self._tables = columns, columns.options, tables
         self.path = expand(source) if isinstance(source, str | os.PathLike) else None
-        self.flagged = [self.options.table_a, self.options.table_b]
+        self.flagged = [self._flagged(self.options.table_a), self._flagged(self.options.table_b)]
+
+    def _flagged(self, table: str | None) -> str | None:
+        """The table that a flag names: from the working directory, or else beside the pairs."""
+        if table is None or self.path is None or find_file(table):
+            return table
+        return str(find_file(table, self.path.parent) or table)
 
     def find(self) -> dict[str, Link]:
         """The best links, by role; {} if the table has no ids to look up."""
@@ -237,7 +246,10 @@ class Linker:
 
     def _could_hold_ids(self, at: int) -> bool:
         holds, flag = self.columns.holds[at], self.options.label_column
-        is_label = self.columns.keys[at] in names.LABELS
+        keys = self.columns.keys
+        # Beside a label, "target" is the counterpart of "source".
+        is_a_side = keys[at] == "target" and len(names.LABELS.intersection(keys)) > 1
+        is_label = keys[at] in names.LABELS and not is_a_side
         is_label = is_label or bool(flag and at in self.columns.find(flag, "--label_column"))
         is_prose = holds.prose and not names_id(self.columns.titles[at])
         return bool(holds.values) and not (is_label or is_prose)
@@ -255,9 +267,7 @@ class Linker:
 
             is_its_table = neighbour.side == side or _stem(title) in name_key(neighbour.name)
             is_id = names_id(title) and self.columns.keys[column] not in names.ROW_IDS
-            # Under a header, numbers that are ids are named so. These are a year or a cluster.
-            is_a_side = self.columns.keys[column] in _BARE_SIDES or side_of(title)
-            if holds.numeric and title and not (is_id or is_its_table or is_a_side):
+            if holds.numeric and _NO_IDS.fullmatch(name_words(title)) and not is_its_table:
                 continue
             # Where the names leave no doubt, an id that is missing is an error to report.
             if share >= 0.9 or neighbour.is_flagged or (is_its_table and (is_id or share >= 0.5)):

@@ -16,7 +16,7 @@ from pairtune.data.read.header import HeaderFinder, extent, is_numbering
 from pairtune.data.read.names import field_names, name_key, name_words, names_id
 from pairtune.data.read.numbers import loose_number, respelling
 from pairtune.data.read.open import open_table
-from pairtune.data.read.profile import CODE, Profile, is_short, profiles
+from pairtune.data.read.profile import CODE, Profile, is_short, mostly, profiles
 from pairtune.data.read.rows import EvenRows
 from pairtune.data.read.settings import Reading
 from pairtune.data.read.table import ABSENT, Source, shown
@@ -25,9 +25,12 @@ from pairtune.utils.errors import PairtuneError
 
 _CHUNK_ROWS = 8192
 _FIELD = re.compile(
-    r"(.* )?(id|names?|title|text|questions?|query|queries|sentence|description|company|address"
-    r"|street|city|town|email|phone|product|item|brand|price|author|content|body|passage|document"
-    r"|record|customer|supplier|vendor|organi[sz]ation|surname)( ?\d)?"
+    r"(.* )?(id|names?|title|text|questions?|query|queries|sentences?|description|company|address"
+    r"|street|city|town|country|email|phone|products?|items?|brand|price|author|content|body|passage"
+    r"|document|records?|customers?|clients?|suppliers?|vendors?|organi[sz]ations?|surname|shops?"
+    r"|stores?|retailer|merchant|business|firm|employer|companies|person|contact|account|entity"
+    r"|institution|manufacturer|publisher|artist|headline|keywords?|term|phrase|message|comment"
+    r"|review|subject|place|location|venue|value|payee|url)( ?\d)?"
 )
 """Usual names of a record's fields."""
 _OWN_ID = re.compile(
@@ -36,6 +39,9 @@ _OWN_ID = re.compile(
 )
 _CODE_ID = re.compile(
     r"(.* )?(sku|ref|reference|pk|docno|asin)|code|(item|product|record) (no|code)"
+)
+_NUMBER_ID = re.compile(
+    r"(?!.*(phone|mobile|tel|street|house|zip|post|model)).* (number|no|nr|code)"
 )
 _OTHERS_ID = re.compile(
     r"(supplier|vendor|seller|maker|manufacturer|brand|category|store|shop|owner|parent|group|user"
@@ -105,10 +111,10 @@ class RecordHeaderFinder(HeaderFinder):
         # "Acme Company" is a record, and "company name" a header.
         if 2 * sum(not (" " in cell and cell.istitle()) for cell in known) >= len(cells):
             return True
-        for cell, column in both:
-            is_value = loose_number(cell) is not None or (column.codes and _is_code(cell))
-            if is_value or cell in column.values or not is_short(cell):
-                return False
+        if any(cell in known and _is_typed_as_a_name(cell, column) for cell, column in both):
+            return True
+        if any(_is_like_the_values(cell, column) for cell, column in both):
+            return False
         if all(column.long or _is_typed_as_a_name(cell, column) for cell, column in both):
             return True
         if all(_FIELD.fullmatch(name_words(word)) for word in " ".join(cells).split()):
@@ -124,6 +130,18 @@ class RecordHeaderFinder(HeaderFinder):
 def _is_code(cell: str) -> bool:
     """Whether it is a code such as a17, and not a name with a number, such as address_1."""
     return bool(CODE.fullmatch(cell)) and not re.fullmatch(r"[A-Za-z]{4,}[_ ]?\d", cell)
+
+
+def _is_like_the_values(cell: str, column: Profile) -> bool:
+    """Whether the cell is a number, a code, a sentence, a proper name, or is also found below."""
+    if loose_number(cell) is not None or cell in column.values or not is_short(cell):
+        return True
+    if column.codes:
+        return _is_code(cell)
+    is_proper_name = " " in cell and cell.istitle() and not _FIELD.fullmatch(name_words(cell))
+    return is_proper_name and mostly(
+        [" " in each and each.istitle() for each in column.values], 0.8
+    )
 
 
 def _is_typed_as_a_name(cell: str, column: Profile) -> bool:
@@ -216,7 +234,10 @@ class RecordTable:
                 return 3 if _OTHERS_ID.fullmatch(words) else 2
             if len(self.titles) > 1 and _CODE_ID.fullmatch(words):
                 return 2
-            return 5 if at == 0 and len(self.titles) > 1 and self._is_a_counter(at) else None
+            is_first_of_several = at == 0 and len(self.titles) > 1
+            if is_first_of_several and (_NUMBER_ID.fullmatch(words) or self._is_a_counter(at)):
+                return 5
+            return None
 
         ranks = {at: rank(at) for at in range(len(self.titles))}
         return sorted((at for at in ranks if ranks[at] is not None), key=lambda at: ranks[at] or 0)

@@ -224,7 +224,9 @@ class TagFinder:
         tags, sentences = self.lists[at], self.lists[words]
         is_list = tags.are_lists or self.is_wanted
         if self.name_rank(at) == _BY_NOTHING and at != self.told["label"]:
-            are_few = 2 * len(set(tags.items)) < len(set(sentences.items))
+            # A table of a word a row is known to be tagged, so less proof will do.
+            is_word_rows = self.words_column not in (None, self.columns.table.words_column)
+            are_few = (1 if is_word_rows else 2) * len(set(tags.items)) < len(set(sentences.items))
             return are_few and is_list and tags.match(sentences, 0.9)
         if is_list or tags.fit_spans:
             return tags.match(sentences, 0.5)

@@ -29,6 +29,7 @@ def lines(records):
     [
         ("text", "aspect", "label"),
         ("review", "category", "polarity"),
+        ("comment", "domain", "label"),
         ("tweet", "topic", "stance"),
         ("Bewertung", "Merkmal", "Urteil"),
     ],

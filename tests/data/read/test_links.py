@@ -58,6 +58,17 @@ def test_labels_are_told_from_ids_that_are_small_numbers(read, numbered, order):
     assert read("".join(order.format(a=a, b=b, y=y) + "\n" for a, b, y in LINKS)) == EXPECTED
 
 
+@pytest.mark.parametrize("names", ["source target label", "id other_id label", "this that same"])
+def test_numbers_under_any_names_are_ids_if_a_neighbour_has_them(read, write, names):
+    write(table("id,title", range(100, 105), BOOKS), "books.csv")
+    assert read(text([names.split(), (100, 103, 1), (104, 101, 0)]))[1] == (BOOKS[4], BOOKS[1], "0")
+
+
+def test_a_list_of_clusters_is_no_list_of_pairs(refusal, write):
+    write(table("id,title", range(5), BOOKS), "books.csv")
+    assert "no column for" in refusal("id,cluster\n0,1\n1,1\n2,2\n3,4\n")
+
+
 def test_a_wrong_id_is_reported_and_no_other_column_stands_in(refusal, numbered):
     assert "line 6" in refusal(text([*LINKS, (1, 9, "1")]))
 

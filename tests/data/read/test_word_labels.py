@@ -38,6 +38,7 @@ def laid_out(line, header="", gap=""):
     [
         laid_out("{w} {t}", gap="\n"),
         laid_out("{n}\t{w}\t{t}\t-\tcoder", gap="\n"),
+        laid_out("{t}\t{w}", gap="\n"),
         laid_out("{w} {t} NN", gap="\n"),
         laid_out("{w} NN B-NP {t}", gap="\n"),
         laid_out("{n}\t{w}\t{t}\t{i}", "#\tleaflet\t[2020]\t\n", gap="\n"),
