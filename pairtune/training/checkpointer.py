@@ -14,6 +14,7 @@ from pairtune.runs.run import Run
 from pairtune.runs.writer import whole_states
 from pairtune.training.data import TrainingData
 from pairtune.training.engine import Engine, Totals
+from pairtune.training.graphs import CaptureSpoiled
 from pairtune.training.schedule import Best, History, Schedule
 from pairtune.utils.errors import Interrupted
 from pairtune.utils.log import logger
@@ -49,13 +50,20 @@ class Checkpointer:
         self._saved_at = time.perf_counter()
         self._seconds_to_save = 3 * master.nbytes / _COPY_BYTES_PER_SECOND
         self._total_steps = 0
+        self._history = History()
 
     def __enter__(self) -> "Checkpointer":
         return self
 
-    def __exit__(self, kind: type | None, *_: object) -> None:
+    def __exit__(self, kind: type | None, error: BaseException | None, *_: object) -> None:
         with self._listening:
-            self._writer.__exit__(kind)
+            try:
+                # Saving needs every process, and the others are still inside the step.
+                if isinstance(error, CaptureSpoiled) and self._world.size == 1:
+                    self.save_state(self._history, wait=True)
+                    logger.info(f"Saved at step {self._history.step} of {self._total_steps}.")
+            finally:
+                self._writer.__exit__(kind)
 
     # Saving
 
@@ -153,6 +161,7 @@ class Checkpointer:
         best = self._world.lead(self._read_best)
         history = self._finished_history(best) or self._saved_history(best, schedule, rank)
         self._listening.enter_context(self._stop_request)
+        self._history = history  # The trainer keeps it up to date.
         return history
 
     def _read_best(self) -> Best | None:
