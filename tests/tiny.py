@@ -12,7 +12,7 @@ TOPICS = [
 ]
 WORDS = [word for topic in TOPICS for word in topic]
 PACKED = ["bert", "roberta", "xlm-roberta", "electra", "distilbert", "deberta-v3", "modernbert"]
-STOCK = ["deberta-v2", "mpnet", "xlnet"]
+PADDED = ["deberta-v2", "mpnet", "xlnet"]
 
 _SIZES = {
     "hidden_size": 32,

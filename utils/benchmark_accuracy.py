@@ -30,7 +30,7 @@ CHINESE = {"model": "google-bert/bert-base-chinese"}
 MULTILINGUAL = {"model": "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"}
 MCC = {"metric": "mcc"}
 USUAL = {"learning_rate": 2e-5, "epochs": 3, "warmup": 0}
-STOCK = {"packed": False, "kernels": False}
+PADDED = {"packed": False, "kernels": False}
 THREE = ("mrpc", "rte", "sick")
 RECIPES: dict[str, tuple[dict[str, Any], tuple[str, ...]]] = {
     "auto": ({}, (*THREE, "stsb", "wikiqa", "qqp", "covid_zh")),
@@ -39,13 +39,13 @@ RECIPES: dict[str, tuple[dict[str, Any], tuple[str, ...]]] = {
     "auto-distil": ({}, ("qqp", "sick")),
     "base": (BERT, (*THREE, "stsb", "wikiqa", "qqp")),
     "base-usual": (BERT | USUAL, (*THREE, "qqp")),
-    "base-stock": (BERT | STOCK, THREE),
+    "base-padded": (BERT | PADDED, THREE),
     "base-bi": (BERT | {"encoder": "bi"}, ("stsb", "qqp")),
     "fast": (MINILM, (*THREE, "stsb", "wikiqa", "qqp")),
     "fast-usual": (MINILM | USUAL, ("qqp",)),
     "fast-bi": (MINILM | {"encoder": "bi"}, ("qqp",)),
     "tiny": (TINY, THREE),
-    "tiny-stock": (TINY | STOCK, THREE),
+    "tiny-padded": (TINY | PADDED, THREE),
     "best": (NLI, THREE),
     "best-cautious": (NLI | {"learning_rate": 2e-5}, ("mrpc", "rte")),
     "reranker": ({"model": "cross-encoder/ms-marco-MiniLM-L6-v2"}, ("wikiqa",)),

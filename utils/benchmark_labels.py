@@ -22,7 +22,7 @@ def train(home: str, name: str, *frames: pd.DataFrame | None, **settings: Any) -
 
 
 def few_labels(folder: Path, settings: Settings, draws: int) -> dict[str, Any]:
-    """60 labels in all, of which the run holds out its dev. Each draw scores its share of test."""
+    """60 labels in all. Each draw scores its share of test."""
     rows, test, found = read(folder, "train"), read(folder, "test"), []
     for draw in range(draws):
         with tempfile.TemporaryDirectory() as home:

@@ -36,7 +36,7 @@ from benchmark_peers import Work
 
 import pairtune
 from pairtune.models.devices import Hardware, choose_hardware
-from pairtune.models.faults import brief
+from pairtune.utils.errors import brief
 
 PROJECT = Path(__file__).resolve().parents[1]
 CUDA_TESTS = ("tests/gpu/test_cuda.py", "tests/models/test_kernels.py")

@@ -17,8 +17,7 @@ from pairtune.data.tokens.sequences import Tokens
 from pairtune.models.model import Model
 from pairtune.models.spec import Spec
 from pairtune.utils.console import Progress
-from pairtune.utils.errors import PairtuneError, require
-from pairtune.utils.hub import brief
+from pairtune.utils.errors import PairtuneError, brief, require
 
 MODEL, HEAD = "model.onnx", "head.onnx"
 _BATCH_TOKENS = 512

@@ -17,8 +17,7 @@ from pairtune.inference.onnx_backend import HEAD, MODEL, pad
 from pairtune.models.bi_encoder import BiEncoder
 from pairtune.models.network import mean_pool
 from pairtune.models.parts import takes_segments
-from pairtune.utils.errors import PairtuneError, require
-from pairtune.utils.hub import brief
+from pairtune.utils.errors import PairtuneError, brief, require
 
 _OPSET = 18
 

@@ -6,12 +6,11 @@ import torch
 
 from pairtune.models import verify
 from pairtune.models.devices import Hardware
-from pairtune.models.faults import brief
 from pairtune.models.network import Network
 from pairtune.models.out_of_memory import out_of_memory
 from pairtune.models.packed.encoder import architecture_of
 from pairtune.models.padded import PaddedNetwork
-from pairtune.utils.errors import PairtuneError
+from pairtune.utils.errors import PairtuneError, brief
 from pairtune.utils.log import logger
 
 

@@ -19,8 +19,8 @@ from pairtune.data.tokens.tokenizer import (
 from pairtune.models import lstm
 from pairtune.models.bi_encoder import HEAD, BiEncoder, named_weights
 from pairtune.models.format import WEIGHTS, require_known_format
+from pairtune.models.parts import last_linear
 from pairtune.models.spec import Spec, class_names, head_suffix, is_classifier
-from pairtune.models.stock import last_linear
 from pairtune.models.weights import DamagedFile, read_weights
 from pairtune.tasks import task_of_head
 from pairtune.tasks.conversion import output_order

@@ -173,7 +173,7 @@ class Model:
 
     def _find_names(self, weights: "Mapping[str, Tensor]") -> None:
         """Note which tensors are the last layer and the word embeddings."""
-        from pairtune.models.stock import last_linear
+        from pairtune.models.parts import last_linear
 
         names = {id(tensor): name for name, tensor in weights.items()}
         head = last_linear(self.module)

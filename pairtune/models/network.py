@@ -12,9 +12,8 @@ from torch import Tensor, nn
 
 from pairtune.data.batches import Shape, exact_shape, pack
 from pairtune.data.tokens.sequences import Tokens
-from pairtune.models.faults import brief
 from pairtune.models.out_of_memory import out_of_memory
-from pairtune.utils.errors import PairtuneError
+from pairtune.utils.errors import PairtuneError, brief
 from pairtune.utils.log import logger
 
 T = TypeVar("T")

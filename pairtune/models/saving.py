@@ -8,8 +8,8 @@ from typing import Any
 
 from pairtune.models.bi_encoder import BiEncoder, write_modules
 from pairtune.models.format import FORMAT_VERSION
+from pairtune.models.parts import takes_segments
 from pairtune.models.spec import Spec
-from pairtune.models.stock import takes_segments
 from pairtune.utils.files import replacing, write_text, writing
 
 

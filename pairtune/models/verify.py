@@ -15,12 +15,13 @@ from torch import Tensor, nn
 from pairtune.data.tokens.sequences import Tokens
 from pairtune.models.bi_encoder import named_weights
 from pairtune.models.devices import Hardware
-from pairtune.models.faults import KernelFailed, brief
+from pairtune.models.faults import KernelFailed
 from pairtune.models.network import Inputs, Network, Weight, inputs_of
 from pairtune.models.out_of_memory import out_of_memory
 from pairtune.models.packed.encoder import PackedNetwork
 from pairtune.models.padded import PaddedNetwork
 from pairtune.models.parts import last_linear, layer_lists
+from pairtune.utils.errors import brief
 
 _CPU = torch.device("cpu")
 _SHORT_ROWS = (4, 3)

@@ -13,7 +13,6 @@ from pairtune.config import Config
 from pairtune.runs import layout
 from pairtune.runs.checkpoint import Checkpoint
 from pairtune.runs.cleanup import result_files, written_files
-from pairtune.runs.layout import EVENTS, TENSORBOARD  # noqa: F401  # TEMPORARY
 from pairtune.runs.record import DamagedRecord, Record, parse_record, read_record
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.files import expand, writing

@@ -13,8 +13,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from pairtune.models.devices import Hardware
-from pairtune.models.faults import brief
-from pairtune.utils.errors import PairtuneError
+from pairtune.utils.errors import PairtuneError, brief
 
 T = TypeVar("T")
 

@@ -15,8 +15,8 @@ import torch
 from torch import Tensor
 
 from pairtune.models.devices import Hardware, generator_of, side_stream
-from pairtune.models.faults import agree, brief
-from pairtune.utils.errors import PairtuneError
+from pairtune.models.faults import agree
+from pairtune.utils.errors import PairtuneError, brief
 from pairtune.utils.log import logger
 
 MOST_GRAPHS = 64

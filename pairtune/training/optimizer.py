@@ -9,8 +9,9 @@ from torch import Tensor
 from torch.optim.adamw import adamw
 
 from pairtune.models.devices import Hardware
-from pairtune.models.faults import agree, brief
+from pairtune.models.faults import agree
 from pairtune.models.network import Weight
+from pairtune.utils.errors import brief
 from pairtune.utils.log import logger
 
 _BETAS, _EPS = (0.9, 0.999), 1e-8

@@ -16,8 +16,7 @@ from typing import Any, Protocol
 from pairtune.config import Config
 from pairtune.runs.layout import EVENTS, TENSORBOARD
 from pairtune.runs.record import Epoch, Point
-from pairtune.utils.errors import require
-from pairtune.utils.hub import brief
+from pairtune.utils.errors import brief, require
 from pairtune.utils.log import logger
 
 # Each library reads these when it is imported or first used. A user's own values stand.

@@ -26,3 +26,8 @@ class Interrupted(KeyboardInterrupt):
     def __init__(self, signal: int) -> None:
         super().__init__()
         self.signal = signal
+
+
+def brief(error: BaseException) -> str:
+    """The first line of an error's message, to quote in one of our own."""
+    return str(error).strip().partition("\n")[0][:200] or type(error).__name__

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Literal
 
-from pairtune.utils.errors import PairtuneError
+from pairtune.utils.errors import PairtuneError, brief
 
 _NO_CONNECTION = {
     "ConnectionError",
@@ -118,8 +118,3 @@ def _quiet_retries() -> Iterator[None]:
         yield
     finally:
         retries.setLevel(level)
-
-
-def brief(error: BaseException) -> str:  # TEMPORARY: it belongs in utils/errors.py.
-    """The first line of an error's message."""
-    return str(error).strip().partition("\n")[0][:200] or type(error).__name__

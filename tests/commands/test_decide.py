@@ -11,7 +11,7 @@ from tiny import TINY_BERT, made_up_rows
 
 import pairtune
 from pairtune import PairtuneError
-from pairtune.tasks.decisions import Curve
+from pairtune.tasks.thresholds import choose_threshold
 
 PAIRS = [row[:2] for row in made_up_rows(30, seed=5)]
 
@@ -27,7 +27,7 @@ def test_the_threshold_is_the_best_that_a_full_search_finds(seed):
         return {"precision": found / (chances >= threshold).sum(), "recall": found / truth.sum()}
 
     for goal, other in (("precision", "recall"), ("recall", "precision")):
-        chosen = figures(Curve.of(chances, truth).choose((goal, 0.8)))
+        chosen = figures(choose_threshold(chances, truth, (goal, 0.8)))
         assert chosen[goal] >= 0.8
         assert chosen[other] == max(f[other] for f in map(figures, chances) if f[goal] >= 0.8)
 

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 import torch
 from runs import before_step, record_of, weights_of
-from tiny import STOCK, TINY_BERT, made_up_rows, save_random_model, tokenizer_for, write_data
+from tiny import PADDED, TINY_BERT, made_up_rows, save_random_model, tokenizer_for, write_data
 from transformers import AutoModelForSequenceClassification, AutoTokenizer, pipeline
 
 import pairtune
@@ -21,7 +21,7 @@ from pairtune.training.trainer import Trainer
 PAIRS = [row[:2] for row in made_up_rows(7, seed=9)] + [("apple " * 300, "red " * 200)]
 
 
-def stock_logits(run, pairs):
+def transformers_logits(run, pairs):
     model = AutoModelForSequenceClassification.from_pretrained(run / "best")
     tokenizer = AutoTokenizer.from_pretrained(run / "best")
     fed = tokenizer(*map(list, zip(*pairs, strict=True)), truncation=True, padding=True)
@@ -55,7 +55,7 @@ def test_other_libraries_give_our_probabilities(trained_run):
     from sentence_transformers import CrossEncoder
 
     ours = pairtune.load(trained_run).predict_proba(PAIRS)
-    np.testing.assert_allclose(stock_logits(trained_run, PAIRS).softmax(1), ours, atol=1e-5)
+    np.testing.assert_allclose(transformers_logits(trained_run, PAIRS).softmax(1), ours, atol=1e-5)
     crossed = CrossEncoder(str(trained_run / "best")).predict(PAIRS, apply_softmax=True)
     np.testing.assert_allclose(crossed, ours, atol=1e-5)
     piped = pipeline("text-classification", str(trained_run / "best"), truncation=True)
@@ -70,7 +70,7 @@ def test_scores_are_on_the_users_scale_in_every_library(regression_run):
     assert (
         ours.min() > 70 and ours.max() < 210 and record_of(regression_run)["test"]["pearson"] > 0.7
     )
-    np.testing.assert_allclose(stock_logits(regression_run, PAIRS)[:, 0], ours, rtol=1e-4)
+    np.testing.assert_allclose(transformers_logits(regression_run, PAIRS)[:, 0], ours, rtol=1e-4)
     crossed = CrossEncoder(str(regression_run / "best")).predict(PAIRS)
     np.testing.assert_allclose(crossed, ours, rtol=1e-4)
 
@@ -105,12 +105,12 @@ def test_a_bi_encoder_gives_sentence_transformers_vectors_and_encodes_texts_once
     np.testing.assert_allclose(list(runner._vectors.values()), theirs, atol=1e-4)
 
 
-@pytest.mark.parametrize("family", ["roberta", "electra", "distilbert", "deberta-v3", *STOCK])
+@pytest.mark.parametrize("family", ["roberta", "electra", "distilbert", "deberta-v3", *PADDED])
 def test_each_family_trains_and_saves_what_it_scored(family, train, tmp_path):
     run = train(tmp_path / "run", model=save_random_model(tmp_path / "model", family), epochs=2)
-    assert run["engine"]["model"] == ("padded" if family in STOCK else "packed")
+    assert run["engine"]["model"] == ("padded" if family in PADDED else "packed")
     rows = made_up_rows(24, seed=2)
-    logits = stock_logits(run.output_dir, [row[:2] for row in rows])
+    logits = transformers_logits(run.output_dir, [row[:2] for row in rows])
     truth = torch.tensor([row[2] == "yes" for row in rows]).long()
     loss = torch.nn.functional.cross_entropy(logits, truth).item()
     assert run.test["loss"] == pytest.approx(loss, rel=1e-3, abs=1e-5)
@@ -336,7 +336,9 @@ def test_a_model_with_one_segment_type_is_saved_with_a_tokenizer_that_gives_none
     tokenizer_for("bert").save_pretrained(model)
     run = train(tmp_path / "run", model=model, epochs=1)
     ours = pairtune.load(run).predict_proba(PAIRS)
-    np.testing.assert_allclose(stock_logits(run.output_dir, PAIRS).softmax(1), ours, atol=1e-5)
+    np.testing.assert_allclose(
+        transformers_logits(run.output_dir, PAIRS).softmax(1), ours, atol=1e-5
+    )
 
 
 def test_loading_never_asks_the_hub_to_convert_weights(trained_run, monkeypatch):

@@ -11,7 +11,6 @@ from contextlib import nullcontext
 from http.client import HTTPConnection
 from pathlib import Path
 
-import huggingface_hub
 import numpy as np
 import pandas as pd
 import pytest
@@ -36,13 +35,6 @@ pytestmark = pytest.mark.slow
 QUICK = {"epochs": 2, "batch_size": 16, "learning_rate": 3e-3, "dropout": 0.0}
 ON_CPU = {"device": "cpu", "precision": "fp32"}
 PAIRS = [row[:2] for row in made_up_rows(6, seed=7)]
-STARTS = {
-    "cross-encoder/nli-deberta-v3-base": "deberta-v3",
-    "cross-encoder/nli-deberta-v3-xsmall": "deberta-v3",
-    "cross-encoder/ms-marco-MiniLM-L6-v2": "bert",
-    "google-bert/bert-base-uncased": "bert",
-    "sentence-transformers/all-MiniLM-L6-v2": "bert",
-}
 
 
 @pytest.fixture(autouse=True)
@@ -50,26 +42,6 @@ def no_fast_path_is_lost(capsys):
     """A fall-back would hide the very faults that these tests look for."""
     yield
     assert not re.findall("(?i).*going on (?:with|in).*", capsys.readouterr().err)
-
-
-@pytest.fixture(scope="module")
-def hub_cache(tmp_path_factory):
-    """A Hugging Face cache with tiny random models under the names of the real ones."""
-    cache, commit = tmp_path_factory.mktemp("hub"), "0" * 40
-    for name, family in STARTS.items():
-        home = cache / f"models--{name.replace('/', '--')}"
-        has_head = name.startswith("cross-encoder")
-        labels = 1 if "marco" in name else 3
-        save_random_model(home / "snapshots" / commit, family, head=has_head, num_labels=labels)
-        (home / "refs").mkdir()
-        (home / "refs" / "main").write_text(commit)
-    return cache
-
-
-@pytest.fixture
-def tiny_starts(hub_cache, monkeypatch):
-    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(hub_cache))
-    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
 
 
 @pytest.fixture(scope="module")

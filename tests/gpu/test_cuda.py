@@ -10,7 +10,7 @@ import pytest
 import torch
 from engines import engine_for, examples_for
 from networks import assert_equals_transformers, assert_near, inputs_of, texts, tokens_of
-from tiny import PACKED, STOCK, random_classifier, save_random_model, tokenizer_for, write_data
+from tiny import PACKED, PADDED, random_classifier, save_random_model, tokenizer_for, write_data
 
 import pairtune
 from pairtune.models.devices import choose_hardware
@@ -76,7 +76,7 @@ def test_attention_with_dropout_is_linear_in_v(kind):
 
 
 @pytest.mark.parametrize(
-    ("family", "way"), [*product(["bert", "deberta-v3"], WAYS), *product(STOCK, ["fp32"])]
+    ("family", "way"), [*product(["bert", "deberta-v3"], WAYS), *product(PADDED, ["fp32"])]
 )
 def test_graphs_train_as_eager_steps_do(family, way, tmp_path):
     model, moves = save_random_model(tmp_path, family), []

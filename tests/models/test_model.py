@@ -20,13 +20,13 @@ PAIRS = [row[:2] for row in made_up_rows(40, seed=4, most_words=12)]
 def test_the_quick_way_and_int8_score_as_transformers_does(family, tmp_path):
     start = save_random_model(tmp_path / "start", family, head=True)
     pairtune.export(start, tmp_path / "ours", format="transformers")
-    stock = pairtune.load(start, packed=False, device="cpu").predict_proba(PAIRS)
+    padded = pairtune.load(start, packed=False, device="cpu").predict_proba(PAIRS)
     with pytest.MonkeyPatch.context() as patch:
         patch.delattr("pairtune.models.loading.load_trained")
         quick = pairtune.load(tmp_path / "ours", device="cpu").predict_proba(PAIRS)
-    assert quick == pytest.approx(stock, abs=1e-5)
+    assert quick == pytest.approx(padded, abs=1e-5)
     small = pairtune.load(tmp_path / "ours", precision="int8").predict_proba(PAIRS)
-    assert 0 < np.abs(small - stock).mean() < 0.01
+    assert 0 < np.abs(small - padded).mean() < 0.01
 
 
 @pytest.mark.parametrize("kind", ["bi", "tagging"])

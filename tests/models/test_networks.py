@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 from networks import assert_near, inputs_of, network_results, texts, tokens_of, transformers_results
-from tiny import PACKED, STOCK, random_classifier, tokenizer_for
+from tiny import PACKED, PADDED, random_classifier, tokenizer_for
 
 from pairtune.data.batches import round_length, round_tokens
 from pairtune.models.build import build_network
@@ -14,7 +14,7 @@ CPU = Hardware(torch.device("cpu"), "fp32")
 
 
 @pytest.mark.parametrize("filler", [False, True])
-@pytest.mark.parametrize("family", PACKED + STOCK)
+@pytest.mark.parametrize("family", PACKED + PADDED)
 def test_logits_and_gradients_equal_the_padded_models(family, filler):
     model, tokenizer, pairs = random_classifier(family), tokenizer_for(family), texts()
     logits, grads = transformers_results(model, tokenizer, *pairs)
@@ -30,7 +30,7 @@ def test_logits_and_gradients_equal_the_padded_models(family, filler):
         torch.testing.assert_close(network(inputs_of(tokens, shape)), logits, atol=1e-5, rtol=1e-4)
 
 
-@pytest.mark.parametrize("family", PACKED + STOCK)
+@pytest.mark.parametrize("family", PACKED + PADDED)
 def test_bf16_gradients_on_a_cpu_stay_close_over_thousands_of_tokens(family):
     model, tokenizer, pairs = random_classifier(family), tokenizer_for(family), texts(128, 40)
     _, grads = transformers_results(model, tokenizer, *pairs)
@@ -52,7 +52,7 @@ def test_packed_dropout_varies_the_logits_as_much_as_the_padded_models(family):
     )
 
 
-@pytest.mark.parametrize("family", PACKED + STOCK)
+@pytest.mark.parametrize("family", PACKED + PADDED)
 def test_depths_run_from_the_embeddings_to_the_head(family):
     network = build_network(random_classifier(family), tokenizer_for(family), CPU, 128)
     for weight in network.weights:

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from tiny import PACKED, STOCK, made_up_rows, save_random_model
+from tiny import PACKED, PADDED, made_up_rows, save_random_model
 
 import pairtune
 from pairtune import PairtuneError
@@ -22,7 +22,7 @@ def assert_same_answers(checkpoint, exported):
     np.testing.assert_allclose(got.predict_proba(PAIRS), wanted.predict_proba(PAIRS), atol=1e-4)
 
 
-@pytest.mark.parametrize("family", PACKED + STOCK)
+@pytest.mark.parametrize("family", PACKED + PADDED)
 def test_every_family_exports(tmp_path, family):
     model = save_random_model(tmp_path / "model", family, head=True)
     result = pairtune.export(model, tmp_path / "onnx", max_rows=8)

@@ -5,7 +5,7 @@ import pytest
 import torch
 from engines import CPU, KINDS, SPEC, engine_for, engine_of_kind, examples_for
 from networks import assert_near
-from tiny import PACKED, STOCK, made_up_rows, random_classifier, tokenizer_for
+from tiny import PACKED, PADDED, made_up_rows, random_classifier, tokenizer_for
 
 from pairtune.data.batches import plan_epoch
 from pairtune.models.model import Model
@@ -57,7 +57,7 @@ def test_steps_equal_a_plain_loop_with_torchs_adamw(random_bert, packed, batch_s
 
 
 @pytest.mark.parametrize("rounded", [False, True], ids=["exact", "filler"])
-@pytest.mark.parametrize("family", PACKED + STOCK)
+@pytest.mark.parametrize("family", PACKED + PADDED)
 @pytest.mark.parametrize("kind", KINDS)
 def test_other_targets_give_transformers_outputs_and_gradient(kind, family, rounded, monkeypatch):
     if rounded:

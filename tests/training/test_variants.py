@@ -129,7 +129,7 @@ def test_each_dropout_acts_in_training_only(kind):
 
 
 def test_padding_changes_no_score_and_the_recurrent_layers_have_their_own_rate():
-    from pairtune.models.stock import _weights
+    from pairtune.models.padded import _weights
 
     model = LstmForSequenceClassification(LstmConfig(vocab_size=9)).eval()
     ids, sides = torch.tensor([[2, 4, 5, 2, 6, 0, 0]]), torch.tensor([[0, 0, 0, 1, 1, 0, 0]])

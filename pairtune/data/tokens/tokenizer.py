@@ -7,8 +7,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from pairtune.utils.errors import PairtuneError
-from pairtune.utils.hub import brief, download_errors
+from pairtune.utils.errors import PairtuneError, brief
+from pairtune.utils.hub import download_errors
 
 Tokenizer = Any
 """A transformers tokenizer. Naming its class would import transformers."""

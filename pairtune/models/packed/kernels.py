@@ -10,7 +10,8 @@ import triton
 import triton.language as tl
 
 from pairtune.models.devices import current_device
-from pairtune.models.faults import KernelFailed, brief
+from pairtune.models.faults import KernelFailed
+from pairtune.utils.errors import brief
 
 
 def launch(kernel: Any, grid: tuple[int, ...], **arguments: Any) -> None:

@@ -7,7 +7,8 @@ from typing import Any
 
 from huggingface_hub import metadata_load, try_to_load_from_cache
 
-from pairtune.runs.record import BEST, RECORD, Record, read_record
+from pairtune.runs.layout import BEST, RECORD
+from pairtune.runs.record import Record, read_record
 from pairtune.utils.errors import PairtuneError
 
 _MS_MARCO = "MS MARCO (for non-commercial research only)"

@@ -1,1 +1,0 @@
-from pairtune.training.schedule import Schedule  # noqa: F401  # TEMPORARY
