@@ -94,7 +94,7 @@ def _label_column(pool: Chunk, predictor: Predictor, options: Settings) -> str:
 
     What the reader took for the pool's label is no guide: it may be a search engine's `score`.
     """
-    reading = pool.pairs.reading if options.label_column else predictor.spec.reading
+    reading = pool.pairs.schema if options.label_column else predictor.spec.reading
     name = "label"
     if reading and reading.label and reading.label.columns:
         name = reading.label.columns[0].name or name

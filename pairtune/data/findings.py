@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from pairtune.data.doubts import find_doubt, refuse_doubtful_labels  # noqa: F401 TEMPORARY
+from pairtune.data.doubts import find_doubt
 from pairtune.data.labels import (
     GUESSED,
     PER_WORD,

@@ -150,12 +150,8 @@ def known_positive(labels: Sequence[str]) -> str | None:
     return None
 
 
-def positive_label(labels: Sequence[str], released: bool = False) -> str:
+def positive_label(labels: Sequence[str]) -> str:
     """Of two classes, a guess at the one that F1 and a threshold are about."""
-    if released:  # TEMPORARY, with the parameter
-        from pairtune.data.legacy import first_positive_label
-
-        return first_positive_label(labels)
 
     def likelihood(label: str) -> tuple[int, bool, float]:
         value = label_number(label)

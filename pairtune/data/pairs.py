@@ -69,10 +69,6 @@ class Pairs:
     files: tuple[tuple[str, int], ...] = ()
     """If several files were joined: each one's name, and what was added to its `lines`."""
 
-    @property
-    def reading(self) -> Schema | None:  # TEMPORARY
-        return self.schema
-
     @staticmethod
     def of(text_a: list[str], text_b: list[str] | None, source: str = "the input") -> "Pairs":
         """Rows with no labels."""

@@ -65,8 +65,6 @@ class Assessment:
                 return split
         return splits[-1]
 
-    last = headline  # TEMPORARY
-
     @cached_property
     def warnings(self) -> list[str]:
         """What the user should know before they trust the model."""

@@ -168,7 +168,3 @@ def _precision_and_recall(task: Task, answers: Answers, threshold: float | None)
     pairs, outputs = answers
     both = precision_and_recall(flagged(task, outputs, threshold), is_positive(task, pairs))
     return {"precision": both["precision"], "recall": both["recall"]}
-
-
-def out_of_fold(task: Task, pairs: Pairs, folds: int, fit_and_score: Any) -> Any:  # TEMPORARY
-    return cross_validation.out_of_fold(task, pairs, fold_masks(task, pairs, folds), fit_and_score)

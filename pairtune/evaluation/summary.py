@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from pairtune.evaluation.baselines import CONSTANT, MOST_SCORED, ONE_SIDE
 from pairtune.evaluation.scores import Scored
 from pairtune.evaluation.standing import (
-    START,  # noqa: F401  # TEMPORARY
-    TEACHER,  # noqa: F401  # TEMPORARY
     baseline_title,
     best_constant,
     standing,

@@ -16,6 +16,7 @@ from pairtune.linking.tables import Tables
 from pairtune.runs.checkpoint import Checkpoint
 from pairtune.runs.stored_data import read_inputs
 from pairtune.tasks import tell_positive
+from pairtune.tasks.conversion import score_weights
 from pairtune.utils.console import Progress
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.log import quiet
@@ -37,7 +38,7 @@ class ModelScorer:
         """How many pairs it has read."""
         if predictor.spec.single_text:
             raise PairtuneError(f"{name} reads single texts. Give a model of pairs.")
-        predictor.task.as_score(str(name))
+        score_weights(predictor.task, str(name))
         self._temperature, threshold = None, options.threshold
         if predictor.task.classes or options.calibrated:
             self._temperature = predictor.calibration.temperature

@@ -51,7 +51,7 @@ def _unlabelled_rows(spec: Spec, file: Any, options: Reading) -> Pairs:
     """The texts alone of `file` or the sample. Outputs can be compared without labels."""
     found: Pairs | None
     if file is not None:
-        found = read_pairs(file, options, remembered=spec.reading)
+        found = read_pairs(file, options, schema=spec.reading)
     else:
         logger.info("The checkpoint's own data is not at hand. --data_dir or --file can name some.")
         with quiet():

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal
 
-from pairtune.data.findings import refuse_doubtful_labels
+from pairtune.data.doubts import refuse_doubtful_labels
 from pairtune.data.labels import (
     GUESSED,
     LabelKind,

@@ -16,7 +16,6 @@ from pairtune.data.pairs import Pairs
 from pairtune.tasks.head import Head
 from pairtune.tasks.linear import Linear, fit_ridge, fit_sigmoids, fit_softmax
 from pairtune.tasks.metrics import Tally
-from pairtune.tasks.old_names import OldNames  # TEMPORARY
 from pairtune.utils.errors import PairtuneError
 
 if TYPE_CHECKING:
@@ -46,7 +45,7 @@ class Scale(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Task(OldNames, ABC):
+class Task(ABC):
     """What a model is trained to answer. A subclass fills in the abstract methods.
 
     A checkpoint stores only `name`, `labels` and `positive`, so all else must follow from them.

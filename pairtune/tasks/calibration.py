@@ -6,10 +6,7 @@ from pairtune.data.pairs import Pairs
 from pairtune.tasks.base import UNCALIBRATED, Calibration, Task
 from pairtune.tasks.checks import is_binary
 from pairtune.tasks.decisions import is_positive
-from pairtune.tasks.head import (
-    log_softmax,
-    softmax,  # noqa: F401  # TEMPORARY
-)
+from pairtune.tasks.head import log_softmax
 from pairtune.tasks.thresholds import choose_threshold
 
 _BINS = 10

@@ -7,7 +7,6 @@ import numpy as np
 from pydantic import BaseModel
 
 from pairtune.data.pairs import Pairs
-from pairtune.tasks import thresholds  # TEMPORARY
 from pairtune.tasks.base import Calibration, Task
 from pairtune.tasks.metrics import wilson
 from pairtune.tasks.thresholds import choose_threshold
@@ -123,13 +122,3 @@ def in_words(scores: dict[str, Any]) -> str:
         else:
             parts.append(f"no {name}")
     return ", ".join(parts)
-
-
-class Curve(thresholds.Curve):  # TEMPORARY
-    @staticmethod
-    def of(scores: Any, truth: Any, _: Any = None) -> "Curve":
-        return Curve(*thresholds.Curve.of(scores, truth))
-
-    def choose(self, goal: Any) -> float:
-        merit = self.metric("f1") if goal is None else thresholds._merit_for_goal(self, *goal)
-        return float(self.thresholds[merit.argmax()])

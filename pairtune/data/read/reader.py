@@ -50,12 +50,11 @@ def read_pairs(
     options: Reading,
     *,
     schema: Schema | None = None,
-    remembered: Schema | None = None,  # TEMPORARY
 ) -> Pairs:
     """All the pairs of one file or table. `schema` is that of the model which is to read them."""
     if isinstance(source, Pairs):
         return source.first(options.max_rows)
-    ledger, schema = Ledger(options), schema or remembered or Schema()
+    ledger, schema = Ledger(options), schema or Schema()
     reader = Reader(source, Request(options, schema=schema), ledger)
     ledger.refuse_idle_flags()
     (pairs,) = settle_labels([reader.read()], options.minus_one, ledger, schema=schema)
@@ -74,13 +73,12 @@ def stream_rows(
     chunk_rows: int = _CHUNK_ROWS,
     *,
     schema: Schema | None = None,
-    remembered: Schema | None = None,  # TEMPORARY
 ) -> Iterator[Chunk]:
     """Every data row, in constant memory. Labels are passed along, but never stop the reading."""
     if isinstance(source, Pairs):
         yield from _in_chunks(source.first(options.max_rows), chunk_rows)
         return
-    ledger, schema = Ledger(options), schema or remembered or Schema()
+    ledger, schema = Ledger(options), schema or Schema()
     reader = Reader(source, Request(options, schema=schema, needs_labels=False), ledger)
     ledger.refuse_idle_flags()
     ledger.use_flags("minus_one")
@@ -378,8 +376,3 @@ class Reader:
 
 def _first(cell: Any) -> Any:
     return cell[0] if isinstance(cell, list) else cell
-
-
-def tell(notes: Sequence[str]) -> None:  # TEMPORARY
-    for line in dict.fromkeys(notes):
-        logger.info(line)
