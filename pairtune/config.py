@@ -69,6 +69,8 @@ class Scoring(Running, Reading):
     """Apply the temperature and the threshold that were fitted on dev."""
     threshold: float | None = None
     """The positive label's least probability. Default: the one stored with the model, or 0.5."""
+    long_text: Literal["windows", "truncate"] | None = None
+    """Read a text that does not fit in windows, or only its start. Default: as trained."""
     ensemble: bool = False
     """Average all the models of a run that was trained with --seeds."""
 
@@ -112,6 +114,8 @@ class Config(Goal, Running, Reading):
     """The most tokens of the first text, special ones not counted."""
     max_length_b: Count | None = None
     """The most tokens of the second text, special ones not counted."""
+    long_text: Literal["windows", "truncate"] = "windows"
+    """Read a text that is past --max_length in windows, or only its start."""
     memory_tokens: Annotated[int, Field(ge=0, le=256)] = 0
     """Put this many copies of a new, learned token after [CLS]. They count towards the length."""
 

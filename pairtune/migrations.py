@@ -37,6 +37,8 @@ def migrate_record(content: Mapping[str, Any]) -> dict[str, Any]:
     if content["format_version"] == 1:
         content["format_version"] = 2
         content["config"] = migrate_settings(content["config"])
+        if content.get("status") != "complete":  # Its steps so far were on truncated texts.
+            content["config"]["long_text"] = "truncate"
         content["given"] = migrate_settings(content.get("given", {}))
         warnings = content.get("warnings", [])
         content["training_warnings"] = [line for line in warnings if not line.startswith(_VERDICTS)]

@@ -80,4 +80,6 @@ def _one_pair(predictor: Predictor, options: Settings) -> Iterator[tuple[Chunk, 
         raise PairtuneError(f"{options.checkpoint} takes {fix}.")
     texts = [options.text_a] if single else [options.text_a, options.text_b]
     pairs = listed_pairs([texts], single)
-    yield Chunk(["text_a", "text_b"][: len(texts)], [[*texts]], pairs), predictor.outputs(pairs)
+    outputs, evidence = predictor.answers(pairs)
+    columns = ["text_a", "text_b"][: len(texts)]
+    yield Chunk(columns, [[*texts]], pairs.with_evidence(evidence)), outputs

@@ -14,8 +14,8 @@ from pairtune.utils.wording import excerpt
 _LIST = re.compile(r"""[\[({]\s*(-?[\d.]+|'[^']*'|"[^"]*")[\s,]+[^\s,].*[\])}]|\[[^,]+,.+\]""")
 _MESSAGES = {
     "multi_label": (
-        'a row has several labels, "{}", but a model learns one for each pair. Keep one label a '
-        "row, or train a model for each label"
+        'a row has several labels, "{}". Keep one label a row, or pass --task multilabel if any '
+        "number of them may apply"
     ),
     "stray_score": (
         'the label "{}" is a fraction among whole numbers, which would turn classes into scores. '
@@ -43,7 +43,8 @@ def refuse_doubtful_labels(splits: Splits, kind: LabelKind) -> None:
 
 def find_doubt(splits: Splits, kind: LabelKind) -> Doubt | None:
     """The first split with lists for labels, or with a stray fraction among classes."""
-    if splits.is_replay or any(pairs.tags is not None for _, pairs in splits.items()):
+    has_tags = any(pairs.tags is not None for _, pairs in splits.items())
+    if splits.is_replay or has_tags or splits.schema.label_lists:
         return None
     counts = Counter[str]()
     for _, pairs in splits.items():

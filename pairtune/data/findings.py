@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 
 from pairtune.data.doubts import find_doubt
+from pairtune.data.label_sets import names_in
 from pairtune.data.labels import (
     GUESSED,
     PER_WORD,
+    SEVERAL,
     LabelKind,
     are_scores,
     label_number,
@@ -33,7 +35,9 @@ _IMBALANCE = 4
 """The commonest class over the rarest."""
 _FEW_CLASSES = 12
 _MUCH_SHARED = 0.1
-_MILD = ("duplicate", "unlabelled", "shared_text")
+_MILD = ("duplicate", "unlabelled", "shared_text", "long_text")
+_LONG_BYTES = 2200
+"""About 512 tokens, the limit of most models."""
 
 
 @dataclass(frozen=True)
@@ -104,6 +108,8 @@ def find(splits: Splits | dict[str, Pairs], kind: LabelKind = GUESSED) -> Findin
     counts = {name: Counter(pairs.labels) for name, pairs in named}
     if any(pairs.tags is not None for _, pairs in named):
         kind = PER_WORD
+    elif any(pairs.implied == SEVERAL for _, pairs in named):
+        kind = SEVERAL
     elif kind.scale is None:
         kind = LabelKind(are_scores(label for labels in counts.values() for label in labels))
     summaries = {name: _summarize(pairs, counts[name], kind) for name, pairs in named}
@@ -116,6 +122,8 @@ def find(splits: Splits | dict[str, Pairs], kind: LabelKind = GUESSED) -> Findin
         problems += _repeats(name, pairs)
         empty = (text_keys(pairs) == EMPTY).any(axis=0)
         problems += _rows("empty_text", name, pairs, empty, "with an empty text")
+        what = "longer than a model reads at once, which it will read in windows"
+        problems += _rows("long_text", name, pairs, _is_long(pairs), what)
         if name != "train" and train:
             problems += _shared(train, name, pairs, kind, summaries[name])
     return Findings(dict(named), summaries, sorted(problems, key=lambda each: each.kind in _MILD))
@@ -162,6 +170,10 @@ def _summarize(pairs: Pairs, labels: Counter[str | None], kind: LabelKind) -> di
     if kind.per_word:
         labels = Counter(tag for tags in pairs.tags or () for tag in tags)
         summary["words"] = labels.total()
+    if kind.several:
+        sets, labels = labels, Counter()
+        for label, rows in sets.items():
+            labels.update(dict.fromkeys(names_in(label or "[]"), rows))
     if kind.scale:
         values = {label: label_number(label) for label in labels if label is not None}
         scores = [(value, labels[label]) for label, value in values.items() if value is not None]
@@ -275,7 +287,7 @@ def _label_problems(
     labels = {label: number for label, number in counts[name].items() if label is not None}
     if labels and counts[name][None]:
         yield from _rows("unlabelled", name, pairs, _having(pairs, {None}), "with no label")
-    if kind.per_word:
+    if kind.per_word or kind.several:
         return
     if kind.scale:
         if words := {label for label in labels if label_number(label) is None}:
@@ -307,6 +319,17 @@ def _label_problems(
             f"{_quote(least)} has {labels[least]:,}. Accuracy may mislead"
         ) + advise("; consider {}", "--class_weights balanced", "--metric macro_f1")
         yield Problem("imbalance", name, labels[least], message)
+
+
+def _is_long(pairs: Pairs) -> np.ndarray:
+    """A mask of the rows that are past a usual model's limit, going by their bytes."""
+    sides = list(filter(None, (pairs.text_a, pairs.text_b)))
+    sizes = np.zeros(len(pairs), np.int32)
+    for side in sides:
+        sizes += np.fromiter(map(len, side), np.int32, len(side))
+    for row in np.flatnonzero((sizes > _LONG_BYTES / 4) & (sizes <= _LONG_BYTES)):
+        sizes[row] = sum(len(side[row].encode(errors="replace")) for side in sides)
+    return sizes > _LONG_BYTES
 
 
 def _rows(kind: str, name: str, pairs: Pairs, mask: np.ndarray, what: str) -> Iterator[Problem]:

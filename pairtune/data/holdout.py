@@ -34,7 +34,7 @@ class Holdout:
             self.unit = "queries"
 
     def _classes(self) -> np.ndarray:
-        """A class number for each row. Scores and tags are all of one class."""
+        """A class number for each row. Scores, tags and sets of labels are all of one class."""
         kind = self.kind
         labels = [label for label in dict.fromkeys(self.pairs.labels) if label is not None]
         numbers: dict[str | None, int]
@@ -43,7 +43,11 @@ class Holdout:
             right = {label for label in labels if (label_number(label) or 0) > 0}
             right = right or {self.positive_label(order_labels(labels))}
             numbers = {label: int(label in right) for label in labels}
-        elif kind.per_word or (are_scores(labels) if kind.scale is None else kind.scale):
+        elif (
+            kind.per_word
+            or kind.several
+            or (are_scores(labels) if kind.scale is None else kind.scale)
+        ):
             numbers = dict.fromkeys(labels, 0)
         else:
             numbers = {label: at for at, label in enumerate(labels)}

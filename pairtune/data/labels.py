@@ -40,11 +40,14 @@ class LabelKind:
     """Whether rows compete within a query, and are scored a query at a time."""
     per_word: bool = False
     """Whether each word of the last text has a label of its own."""
+    several: bool = False
+    """Whether a row has any number of labels."""
 
 
 GUESSED = LabelKind()
 BY_QUERY = LabelKind(scale=False, by_query=True)
 PER_WORD = LabelKind(scale=False, per_word=True)
+SEVERAL = LabelKind(scale=False, several=True)
 
 
 def label_number(label: str) -> float | None:

@@ -38,6 +38,6 @@ def check_columns(where: str, count: int) -> None:
 def too_long(where: str, what: str) -> PairtuneError:
     """The error for a cell or a line past the limit."""
     return PairtuneError(
-        f"{where}: {what} is longer than the limit of {MAX_CELL_CHARS:,} characters. Shorten it: "
-        "a model reads only the first few thousand."
+        f"{where}: {what} is longer than the limit of {MAX_CELL_CHARS:,} characters. Split it "
+        "into several rows."
     )

@@ -25,6 +25,7 @@ PER_ROW = (
     "words",
     "tags",
     "weights",
+    "evidence",
 )
 """The fields of `Pairs` that are lists with an item for each row."""
 
@@ -66,6 +67,8 @@ class Pairs:
     """One for each word, or none. The row's label is these, joined by spaces."""
     weights: list[float] | None = None
     """How much each row counts in training."""
+    evidence: list[str] | None = None
+    """Once a model has scored them, if any is long: the window that decided each row."""
     files: tuple[tuple[str, int], ...] = ()
     """If several files were joined: each one's name, and what was added to its `lines`."""
 
@@ -102,6 +105,10 @@ class Pairs:
 
     def texts(self, row: int) -> tuple[str, str | None]:
         return self.text_a[row], None if self.text_b is None else self.text_b[row]
+
+    def with_evidence(self, evidence: list[str]) -> "Pairs":
+        """The same rows, with the deciding windows if they have any."""
+        return replace(self, evidence=evidence) if any(evidence) else self
 
     def word_lists(self) -> list[list[str]]:
         """`words`, or else the last text cut at its spaces."""

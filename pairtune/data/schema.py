@@ -18,6 +18,9 @@ KEYS = ("query", "group", "split")
 """The roles that sort rows. A key may share its column with another role."""
 ROLES = (*TEXTS, "label", *KEYS)
 
+LabelLists = Literal["columns", "brackets", "indicators", "|", ";", ","]
+"""How a row's several labels are written: in a column each, as [a, b], as [1, 0], or as a|b."""
+
 
 class Column(BaseModel, frozen=True):
     """A column of a table, by name and by position."""
@@ -45,6 +48,11 @@ class Role(BaseModel, frozen=True):
     @property
     def names(self) -> list[str]:
         return [column.name for column in self.columns if column.name]
+
+    @property
+    def titles(self) -> tuple[str, ...]:
+        """Each column's name, or else its position."""
+        return tuple(column.name or f"column {column.position}" for column in self.columns)
 
 
 class Schema(BaseModel, frozen=True):
@@ -84,6 +92,8 @@ class Schema(BaseModel, frozen=True):
     cells_as_written: bool = False
     """Whether texts keep the file's spelling of numbers and lists, such as 399.0 for 399."""
 
+    label_lists: LabelLists | None = None
+    """None where a row has one label."""
     minus_one: str = "auto"
     """"class" or "unlabelled"; "auto" if the question never came up."""
     codes: bool = False

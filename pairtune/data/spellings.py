@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from pairtune.data.label_sets import form_of_lists, settle_label_sets
 from pairtune.data.labels import GUESSED, LabelKind, are_scores, label_key, label_number, value_key
 from pairtune.data.ledger import Ledger
 from pairtune.data.pairs import Pairs
@@ -37,6 +38,9 @@ def settle_labels(
     known, notes = schema or Schema(), ledger.notes
     counts = [Counter(filter(None, pairs.labels)) for pairs in splits]
     total = sum(counts, Counter[str]())
+    in_columns = any(pairs.schema and pairs.schema.label_lists == "columns" for pairs in splits)
+    if form := "brackets" if in_columns else form_of_lists(total, kind, known):
+        return settle_label_sets(splits, form, notes)
 
     comma = "decimal" if known.labels_by_value else _meaning_of_commas(splits, total, known)
     spelling = _spellings(total, comma == "thousands", notes)
@@ -136,7 +140,7 @@ def _meaning_of_commas(splits: Sequence[Pairs], cells: Counter[str], known: Sche
 
 def _spellings(counts: Counter[str], thousands: bool, notes: list[str]) -> Spelling:
     """A number is spelled by its value, and a word as it most often is."""
-    cells = [cell for cell, _ in counts.most_common() if cell not in NO_LABEL]
+    cells = [cell for cell, _ in counts.most_common() if cell not in (*NO_LABEL, "[]")]
     numbers = {cell: loose_number(cell, thousands) for cell in cells}
     words = [cell for cell in cells if numbers[cell] is None]
     if len(words) < len(cells) and all(word.casefold() in NOT_A_NUMBER for word in words):

@@ -1,6 +1,7 @@
 """Baselines: what can be scored without a transformer, by guessing or by counting words."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -53,6 +54,9 @@ def constant_baselines(task: Task, pairs: Pairs, decision: Decision | None) -> d
     outputs: Any = np.broadcast_to(logits, (len(targets), task.outputs))
     if task.kind.per_word:
         outputs = Ragged(outputs, list(map(len, pairs.tags or [])))
+    if task.kind.several:  # Most labels are rare, so f1 is higher for always than for never.
+        yes_to_all = replace(task, thresholds=(0.0,) * task.outputs)
+        return {"always_positive": yes_to_all.metrics(outputs, pairs)}
     if not is_binary(task):
         return {"commonest_label": task.metrics(outputs, pairs)}
 
@@ -147,6 +151,9 @@ def baseline_scores(
     For a goal, it gets a threshold of its own, chosen on its own answers for "dev". Without those
     it cannot be set against the model, and has no scores.
     """
+    if answers:
+        pairs, outputs = answers.get("dev") or next(iter(answers.values()))
+        task = task.tuned(outputs, pairs)
     if decision is None:
         return {name: task.metrics(outputs, pairs) for name, (pairs, outputs) in answers.items()}
     terms: Scores = {"threshold": decision.threshold}

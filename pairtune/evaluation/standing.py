@@ -28,6 +28,8 @@ def baseline_title(name: str, task: Task) -> str:
     """A baseline's name in a sentence."""
     if name == "commonest_label" and task.kind.per_word:
         return "always giving the commonest tag"
+    if name == "always_positive" and task.kind.several:
+        return "always giving every label"
     return _TITLES.get(name, name)
 
 

@@ -20,6 +20,7 @@ from pairtune.utils.files import writing
 from pairtune.utils.log import logger
 
 Rows = list[list[Any]]
+EVIDENCE = "evidence"
 
 
 @dataclass(frozen=True)
@@ -51,8 +52,16 @@ def predictions(
     if rank:
         added.append("rank")
 
+    names, has_evidence = beside(first[0].columns, added), first[0].pairs.evidence is not None
+    if has_evidence:
+        taken, suffixed = first[0].columns, (f"{EVIDENCE}_{number}" for number in count(2))
+        name = next(name for name in chain([EVIDENCE], suffixed) if name not in taken)
+        names.insert(len(names) - rank, name)
+
     def extend(chunk: Chunk, outputs: np.ndarray) -> Rows:
-        columns = task.columns(outputs, calibration).values()
+        columns = list(task.columns(outputs, calibration).values())
+        if has_evidence:
+            columns.append(chunk.pairs.evidence or [""] * len(outputs))
         return [
             [*row, *map(_short, cells)] for row, *cells in zip(chunk.rows, *columns, strict=True)
         ]
@@ -60,7 +69,7 @@ def predictions(
     every = chain([first], answered)
     parts = ((extend(chunk, outputs), chunk.pairs, outputs) for chunk, outputs in every)
     chunks = _ranked(parts) if rank else (rows for rows, _, _ in parts)
-    return Predictions([*first[0].columns, *beside(first[0].columns, added)], chunks)
+    return Predictions([*first[0].columns, *names], chunks)
 
 
 def _short(cell: Any) -> Any:

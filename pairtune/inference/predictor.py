@@ -1,9 +1,10 @@
 """The `Predictor`: texts in, decided answers out."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain, islice
 from numbers import Integral
 from typing import Any
 
@@ -12,25 +13,21 @@ import numpy as np
 from pairtune.config import Scoring
 from pairtune.data.pairs import Pairs
 from pairtune.data.read.reader import Chunk, stream_rows
-from pairtune.data.tokens.encode import encode
-from pairtune.data.tokens.sequences import Limits, Tokens
 from pairtune.inference.backends import Backend, open_backend
 from pairtune.inference.inputs import InputReader, listed_pairs
-from pairtune.inference.windows import WordWindows
+from pairtune.inference.scorer import Answers, Scorer
 from pairtune.models.model import Model
 from pairtune.models.spec import Spec
 from pairtune.tasks import task_to_score, tell_positive
 from pairtune.tasks.base import UNCALIBRATED, Calibration, Task
 from pairtune.tasks.checks import require_row_labels, require_two_classes
-from pairtune.tasks.conversion import conversion_matrix, score_weights
+from pairtune.tasks.conversion import conversion_matrix, output_order, score_weights
 from pairtune.tasks.decisions import Decision, overruled
-from pairtune.tasks.outputs import average_outputs
 from pairtune.utils.console import Progress
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.log import logger, quiet
-from pairtune.utils.ragged import join_rows
 
-_BLOCK_ROWS = 16384
+_LONGEST_TRIED = 16
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -68,11 +65,11 @@ class Predictor:
         return list(self.task.classes)
 
     def predict(self, pairs: Any) -> list:
-        """For each pair, a label; a score, for regression and ranking; or a tag for each word."""
+        """For each pair: a label, a list of labels, a score, or a tag for each word."""
         return self.task.predictions(self.outputs(self._reader.read(pairs)), self.calibration)
 
     def predict_proba(self, pairs: Any) -> np.ndarray:
-        """(pairs, labels); each row sums to 1."""
+        """(pairs, labels). Each row sums to 1, unless a pair may have several labels."""
         if not self.labels:
             raise PairtuneError(
                 f"This {self.task.name} model has no classes. `predict` gives its scores."
@@ -83,14 +80,21 @@ class Predictor:
     def rank(self, query: str, texts: Any, top_k: int | None = None) -> list[dict[str, Any]]:
         """The texts' places in the list, as "corpus_id", each with its "score", best first.
 
-        A model of two classes scores by the probability of its positive label.
+        A model of two classes scores by the probability of its positive label. A text that was
+        read in windows also has its "evidence".
         """
         if top_k is not None and (not isinstance(top_k, Integral) or top_k < 0):
             raise PairtuneError(f"top_k is {top_k!r}, but should be a count, or None for all.")
-        outputs = self.outputs(self.query_pairs(query, texts))
+        outputs, evidence = self.answers(self.query_pairs(query, texts))
         scores = self.task.scores(outputs, self.calibration.temperature)
-        order = self.best_first(outputs)[:top_k]
-        return [{"corpus_id": at, "score": float(scores[at])} for at in order]
+        return [
+            {"corpus_id": at, "score": float(scores[at])} | evidence_field(evidence[at])
+            for at in self.best_first(outputs)[:top_k]
+        ]
+
+    def evidence(self, pairs: Any) -> list[str]:
+        """For each pair, the part of its longer text that decides; "" if the pair fits."""
+        return self.answers(self._reader.read(pairs)).evidence
 
     def encode(self, texts: Any) -> np.ndarray:
         """A bi-encoder's vectors: (texts, width), or (width,) for one string."""
@@ -102,42 +106,51 @@ class Predictor:
             return self.encode([texts])[0]
         rows = listed_pairs(texts, single=True)
         # With no texts, an empty one still shows how wide the vectors are.
-        tokens = encode(rows or Pairs.of([""], None), self.tokenizer, Limits(self.spec.max_length))
-        return self.backends[0].vectors(tokens)[: len(rows)]
+        return self.scorer.vectors(rows or Pairs.of([""], None))[: len(rows)]
 
     # From rows to the model's outputs
 
-    def outputs(self, pairs: Pairs, *, check: bool = True) -> np.ndarray:
-        """The last layer's (rows, outputs). With `check`, one that is not finite is an error."""
+    @cached_property
+    def scorer(self) -> Scorer:
+        """What runs the model, and reads long rows as the options say."""
+        spec = self.spec
+        if self.options.long_text == "truncate":
+            spec = spec.but(window_rule="first")
+        elif self.options.long_text == "windows" and spec.rule == "first":
+            spec = spec.but(window_rule=None)
+        return Scorer(spec, self.tokenizer, self.backends)
+
+    def answers(self, pairs: Pairs, *, check: bool = True) -> Answers:
+        """The outputs and the evidence. With `check`, an output that is not finite is an error."""
         self._require_right_number_of_texts(pairs)
-        if self.spec.symmetric and pairs.text_b:
-            # Both orders of a pair get one score, which their places in a batch cannot round apart.
-            distinct, copies = _distinct_in_either_order(pairs)
-            outputs = self._score_in_blocks(pairs.take(distinct))[copies]
-        elif self.spec.limits.per_word and len(pairs):
-            windows = WordWindows.of(pairs, self._tokenize, self.spec.max_length)
-            outputs = windows.combine(self._score_in_blocks(windows.pairs))
-        else:
-            outputs = self._score_in_blocks(pairs)
+        outputs, evidence = self.scorer.score(pairs)
         if self.other_task is not None:
             outputs = outputs.astype(np.float64) @ self._conversion
         if check:
             _require_finite(outputs, pairs)
-        return outputs
+        return Answers(outputs, evidence)
 
-    def outputs_for_tokens(self, tokens: Tokens) -> np.ndarray:
-        """As `outputs`, for rows that are already tokenized with `spec.limits`."""
-        each = [backend.outputs(tokens) for backend in self.backends]
-        mean = average_outputs(self._own_task, np.stack(each)) if len(each) > 1 else each[0]
-        return tokens.by_word(mean)
+    def outputs(self, pairs: Pairs, *, check: bool = True) -> np.ndarray:
+        """The last layer's (rows, outputs)."""
+        return self.answers(pairs, check=check).outputs
 
     def stream(self, file: Any) -> Iterator[tuple[Chunk, np.ndarray]]:
-        """A file's rows a chunk at a time, each with its outputs."""
+        """A file's rows a chunk at a time, each with its outputs.
+
+        If the file has long rows, the pairs of every chunk have their `evidence`.
+        """
+        chunks = stream_rows(file, self.options, schema=self.spec.reading)
+        first = list(islice(chunks, 2))
+        has_evidence = len(first) > 1 and self._has_long_rows(file)
         with Progress("Predicting", None, unit="row") as progress:
-            for chunk in stream_rows(file, self.options, schema=self.spec.reading):
+            for chunk in chain(first, chunks):
                 with quiet():  # One bar for the file, not one for each chunk.
-                    outputs = self.outputs(chunk.pairs)
+                    outputs, evidence = self.answers(chunk.pairs)
                 progress.advance(len(outputs))
+                if has_evidence or any(evidence):
+                    chunk = Chunk(
+                        chunk.columns, chunk.rows, replace(chunk.pairs, evidence=evidence)
+                    )
                 yield chunk, outputs
 
     def query_pairs(self, query: str, texts: Any) -> Pairs:
@@ -208,6 +221,11 @@ class Predictor:
         """Check the options against the model, and say how its answers will be decided."""
         if self.calibration.threshold is not None and self.decision:
             logger.info(str(self.decision))
+        if self.options.long_text is None and self.spec.window_rule == "first":
+            logger.info(
+                f"As in training, the model reads only the first {self.spec.max_length} tokens of "
+                "a row. --long_text windows reads the rest."
+            )
         if self.task.kind.by_query and not self.spec.foreign:
             tell_positive(self.task)
 
@@ -218,6 +236,10 @@ class Predictor:
         if not task.kind.per_word:
             require_row_labels(self._own_task, f"Scoring {self.name} as {task.name}")
         conversion_matrix(task, self._own_task, self.name)  # It refuses a task that does not fit.
+        own = self._own_task
+        if task.kind.several:  # The thresholds are this model's, and not those of the task given.
+            order = output_order(task, own) if own.thresholds else None
+            task = replace(task, thresholds=tuple(own.thresholds[at] for at in order or ()))
         return replace(self, other_task=task)
 
     def for_labels(
@@ -270,32 +292,23 @@ class Predictor:
             "its columns with --text_a_column, and --text_b_column or --single_text."
         )
 
-    def _tokenize(self, pairs: Pairs) -> Tokens:
-        return encode(pairs, self.tokenizer, self.spec.limits)
-
-    def _score_in_blocks(self, pairs: Pairs) -> Any:
-        """Tokenize and score a block at a time, so that memory does not grow with the rows."""
-        if not len(pairs):
-            return np.empty((0, self._own_task.outputs), np.float32)
-        rows = range(len(pairs))
-        first, *later = (rows[start : start + _BLOCK_ROWS] for start in rows[::_BLOCK_ROWS])
-
-        parts, tokens = [], self._tokenize(pairs.take(first))
-        # The next block is tokenized while the device scores this one.
-        with ThreadPoolExecutor(1) as pool:
-            for block in later:
-                ahead = pool.submit(self._tokenize, pairs.take(block))
-                parts.append(self.outputs_for_tokens(tokens))
-                tokens = ahead.result()
-        return join_rows([*parts, self.outputs_for_tokens(tokens)])
+    def _has_long_rows(self, file: Any) -> bool:
+        """Look through a file ahead of scoring it. Only each chunk's longest rows are tokenized."""
+        if self.scorer.spec.rule == "first" or self.task.kind.per_word:
+            return False
+        with quiet(), suppress(PairtuneError):  # Scoring will come to the bad row, and report it.
+            for chunk in stream_rows(file, self.options, schema=self.spec.reading):
+                sides = filter(None, (chunk.pairs.text_a, chunk.pairs.text_b))
+                sizes = np.sum([list(map(len, side)) for side in sides], axis=0)
+                longest = chunk.pairs.take(np.argsort(sizes)[-_LONGEST_TRIED:])
+                if len(self.scorer.long_rows(longest)):
+                    return True
+        return False
 
 
-def _distinct_in_either_order(pairs: Pairs) -> tuple[np.ndarray, np.ndarray]:
-    """The first row of each distinct pair, and for every row which of those it equals."""
-    first_rows: dict[frozenset[str], int] = {}
-    texts = map(frozenset, zip(pairs.text_a, pairs.text_b or (), strict=True))
-    firsts = [first_rows.setdefault(both, row) for row, both in enumerate(texts)]
-    return np.unique(firsts, return_inverse=True)
+def evidence_field(evidence: str) -> dict[str, str]:
+    """What an answer in the form of a dict says of its deciding window, if it has one."""
+    return {"evidence": evidence} if evidence else {}
 
 
 def _require_finite(outputs: np.ndarray, pairs: Pairs) -> None:

@@ -50,7 +50,7 @@ def write_split(path: Path, pairs: Pairs, tokens: Tokens, task: Task) -> None:
     if any(label is not None for label in pairs.labels):
         columns["label"] = _label_column(pairs, tokens, task)
     table = pa.table(columns)
-    if task.classes:  # `datasets` reads the names from here.
+    if task.classes and not task.kind.several:  # `datasets` reads the names from here.
         features = {"label": {"names": task.classes, "_type": "ClassLabel"}}
         metadata = json.dumps({"info": {"features": features}})
         table = table.replace_schema_metadata({"huggingface": metadata})
@@ -62,9 +62,12 @@ def _label_column(pairs: Pairs, tokens: Tokens, task: Task) -> pa.Array:
     has_label = np.array([label is not None for label in pairs.labels], bool)
     targets = task.targets(pairs.labelled())
     if tokens.words is None:
-        labels = np.full(len(pairs), NO_LOSS, targets.dtype)
+        labels = np.full((len(pairs), *targets.shape[1:]), NO_LOSS, targets.dtype)
         labels[has_label] = targets
-        return pa.array(labels, mask=~has_label)
+        if labels.ndim == 1:
+            return pa.array(labels, mask=~has_label)
+        offsets = np.arange(len(pairs) + 1) * labels.shape[1]
+        return pa.LargeListArray.from_arrays(offsets, labels.ravel(), mask=pa.array(~has_label))
     row_of_word = tokens.words.owners
     labels = np.full(len(row_of_word), NO_LOSS, targets.dtype)
     labels[has_label[row_of_word]] = targets

@@ -16,6 +16,9 @@ from pairtune.tasks.decisions import Decision
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.files import write_json, writing
 
+WindowRule = Literal["first", "best", "mean"]
+"""What a row that does not fit is scored by: its start, its best window, or its windows' mean."""
+
 
 class Spec(BaseModel, frozen=True):
     """Stored in a checkpoint's config.json under "pairtune"; inferred for other classifiers.
@@ -29,6 +32,8 @@ class Spec(BaseModel, frozen=True):
     max_length: int
     max_length_a: int | None = None
     max_length_b: int | None = None
+    window_rule: WindowRule | None = None
+    """None for the usual one. See `rule`."""
     encoder: Literal["cross", "bi"] = "cross"
     single_text: bool = False
     temperature: float | None = None
@@ -36,6 +41,8 @@ class Spec(BaseModel, frozen=True):
     """These two were fitted on dev, and apply only with --calibrated."""
     decision: Decision | None = None
     """The user's own threshold, which always applies."""
+    thresholds: tuple[float, ...] = ()
+    """For several labels a row, each one's least probability, as chosen on dev."""
     symmetric: bool = False
     positive: str | None = None
     reading: Schema | None = None
@@ -61,13 +68,18 @@ class Spec(BaseModel, frozen=True):
     @property
     def as_task(self) -> Task:
         """The task that `task` names."""
-        return restore_task(self.task, self.labels, self.positive)
+        return restore_task(self.task, self.labels, self.positive, self.thresholds)
 
     @property
     def limits(self) -> Limits:
         """How its texts become sequences."""
         lengths = self.max_length, self.max_length_a, self.max_length_b
         return Limits(*lengths, self.encoder == "bi", self.symmetric, self.as_task.kind.per_word)
+
+    @property
+    def rule(self) -> WindowRule:
+        """How long rows are read. A pair usually asks whether something is in its longer text."""
+        return self.window_rule or ("mean" if self.single_text else "best")
 
     @property
     def calibration(self) -> Calibration:
@@ -93,7 +105,8 @@ def stored_spec(config: Any, name: str | Path) -> Spec | None:
     renamed = dict(zip(spec.labels, names, strict=False))
     same = {label_key(name): name for name in names}.get(label_key(spec.as_task.positive or ""))
     positive = same or renamed.get(spec.as_task.positive or "")
-    return spec.but(labels=names, positive=positive if len(names) == 2 else None)
+    has_positive = len(names) == 2 and not spec.as_task.kind.several
+    return spec.but(labels=names, positive=positive if has_positive else None)
 
 
 def update_spec(folder: Path, **changes: object) -> Spec:

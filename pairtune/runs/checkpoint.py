@@ -101,7 +101,11 @@ class Checkpoint:
             raise self._no_ensemble()
         ensemble = self.record.ensemble
         predictor = Predictor.of([Model(folder) for folder in self.seeds], running)
-        spec = predictor.spec.but(**asdict(ensemble.calibration), decision=ensemble.decision)
+        spec = predictor.spec.but(
+            **asdict(ensemble.calibration),
+            decision=ensemble.decision,
+            thresholds=ensemble.thresholds,
+        )
         spec = with_reading(spec, self.record, options.single_text)
         return replace(predictor, name=self.model, spec=spec)
 

@@ -30,4 +30,6 @@ def with_reading(spec: Spec, record: Record | None, single_text: bool) -> Spec:
     schema = legacy.schema_of_flags(flags, VERSION if spec.foreign else 1)
     kind = spec.as_task.kind
     schema = schema.but(per_word=kind.per_word, ranking=kind.by_query)
+    if kind.several:  # As with a column for each label, a file's own form decides.
+        schema = schema.but(label_lists="columns")
     return spec.but(single_text=single, reading=schema)

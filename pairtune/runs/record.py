@@ -11,6 +11,7 @@ from pairtune.config import Plan
 from pairtune.data.schema import Schema
 from pairtune.migrations import migrate_record
 from pairtune.models.format import FORMAT_VERSION, too_new
+from pairtune.models.spec import WindowRule
 from pairtune.runs.layout import BEST, RECORD
 from pairtune.tasks.base import Calibration
 from pairtune.tasks.decisions import Decision
@@ -110,6 +111,7 @@ class Ensemble(BaseModel):
     test: Scores | None
     calibration: Calibration
     decision: Decision | None = None
+    thresholds: tuple[float, ...] = ()
 
 
 class Swapped(BaseModel):
@@ -168,6 +170,7 @@ class Record(BaseModel, extra="allow"):
     baselines: dict[str, dict[str, Scores]] | None = None
     calibration: Calibration | None = None
     decision: Decision | None = None
+    window_rule: WindowRule | None = None
     swapped: Swapped | None = None
     teacher: Teacher | None = None
     seeds: list[Seed] | None = None

@@ -38,8 +38,10 @@ class Results:
 
     @cached_property
     def task(self) -> Task:
-        """The run's task."""
-        return restore_task(self.record.task, self.record.labels, self.record.positive_label)
+        """The run's task, tuned on dev or else on the out-of-fold outputs."""
+        task = restore_task(self.record.task, self.record.labels, self.record.positive_label)
+        pairs, outputs = self._dev
+        return task.tuned(outputs, pairs)
 
     @cached_property
     def labelled_outputs(self) -> dict[str, np.ndarray]:
@@ -53,14 +55,13 @@ class Results:
 
     def decide(self, goal: Goal) -> Decision | None:
         """The threshold for this goal, chosen on dev, or else on the out-of-fold outputs."""
-        if self.splits.dev:
-            return decide(goal, self.task, self.labelled_outputs["dev"], self.splits.dev.labelled())
-        pairs, outputs = self._cross_validated
-        return decide(goal, self.task, outputs, pairs, cross_validated=True)
+        pairs, outputs = self._dev
+        return decide(goal, self.task, outputs, pairs, cross_validated=not self.splits.dev)
 
     def assess(self, decision: Decision | None) -> Assessment:
         """The scores under this threshold, with their intervals, beside the baselines."""
-        record, splits, outputs = self.record, self.splits, dict(self.labelled_outputs)
+        record, outputs, held_out = self.record, dict(self.labelled_outputs), self._held_out
+        splits = replace(self.splits, dev=held_out.get("dev"), test=held_out.get("test"))
         if OUT_OF_FOLD in self.outputs.model and splits.train:
             name = OUT_OF_FOLD if splits.dev else "dev"
             pairs, outputs[name] = self._cross_validated
@@ -148,12 +149,25 @@ class Results:
             test=assessment.scores.get("test"),
             calibration=assessment.calibration,
             decision=decision,
+            thresholds=together.task.thresholds,
         )
         return {"seeds": entries, "mean": mean, "spread": spread, "ensemble": ensemble}
 
     @property
     def _held_out(self) -> dict[str, Pairs]:
-        return {name: pairs for name, pairs in self.splits.items() if name != "train"}
+        """Dev and test, with the window that decided each long row."""
+        return {
+            name: pairs.with_evidence(self.outputs.evidence.get(name, []))
+            for name, pairs in self.splits.items()
+            if name != "train"
+        }
+
+    @property
+    def _dev(self) -> tuple[Pairs, np.ndarray]:
+        """The rows on which thresholds are chosen, and their outputs."""
+        if self.splits.dev:
+            return self.splits.dev.labelled(), self.labelled_outputs["dev"]
+        return self._cross_validated
 
     @property
     def _cross_validated(self) -> tuple[Pairs, np.ndarray]:
@@ -183,6 +197,8 @@ class Results:
     def _beside_rows(self, pairs: Pairs, outputs: np.ndarray) -> Iterator[tuple[Chunk, np.ndarray]]:
         """The rows as the user's file has them, a chunk at a time, each with its outputs."""
         ours = len(self.task.columns(outputs[:1], UNCALIBRATED))
+        if pairs.evidence:
+            ours += 1
         start, has_labels = 0, any(label is not None for label in pairs.labels)
         for chunk in source_rows(pairs):
             if self._is_prediction_file(pairs):  # Its last columns are our earlier answers.

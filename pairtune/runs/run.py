@@ -192,6 +192,8 @@ class Run(Result):
             temperature=fitted.temperature,
             threshold=fitted.threshold,
             decision=decision,
+            thresholds=results.task.thresholds,
+            window_rule=record.window_rule,
         )
         findings = record.findings
         if findings is None:
@@ -207,7 +209,7 @@ class Run(Result):
         with quiet():
             predictor = Checkpoint.find(self.output_dir / layout.BEST).predictor(Scoring())
         held_out = {name: pairs for name, pairs in splits.items() if name != "train"}
-        outputs = Outputs({name: predictor.outputs(pairs) for name, pairs in held_out.items()})
+        outputs = Outputs.of({name: predictor.answers(pairs) for name, pairs in held_out.items()})
         self.save_outputs(outputs)
         return outputs
 

@@ -11,12 +11,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pairtune.config import Scoring
 from pairtune.data.pairs import Pairs
 from pairtune.data.tokens.encode import encode
 from pairtune.inference.predictor import Predictor
+from pairtune.inference.scorer import Answers
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.log import quiet
-from pairtune.utils.ragged import join_rows
 
 BATCH_ROWS = 256
 """More would make the first request wait, and the model no faster."""
@@ -30,7 +31,8 @@ class Truncation(NamedTuple):
     side: str | None = None
     max_length_b: int | None = None
     """The most tokens of the second text."""
-    allowed: bool = True
+    truncate: bool | None = None
+    """True reads only what fits, False refuses what does not, and None reads it in windows."""
 
 
 @dataclass(frozen=True)
@@ -65,8 +67,8 @@ class Batcher:
     def __exit__(self, *_: object) -> None:
         self._thread.shutdown()
 
-    async def outputs(self, pairs: Pairs, truncation: Truncation) -> np.ndarray:
-        """The model's outputs for these rows.
+    async def answers(self, pairs: Pairs, truncation: Truncation) -> Answers:
+        """The model's answers for these rows.
 
         They queue a batch at a time, so that other requests get their turn, and so that cancelling
         this call spares the model the rest.
@@ -75,7 +77,7 @@ class Batcher:
         for start in range(0, len(pairs), BATCH_ROWS):
             rows = range(start, min(start + BATCH_ROWS, len(pairs)))
             parts.append(await self._submit(pairs.take(rows), truncation))
-        return join_rows(parts)
+        return Answers.join(parts)
 
     async def is_healthy(self) -> bool:
         """Whether the model can score: tried now if it is idle, else as its last batch showed."""
@@ -89,7 +91,7 @@ class Batcher:
 
     # In the event loop
 
-    async def _submit(self, pairs: Pairs, truncation: Truncation) -> np.ndarray:
+    async def _submit(self, pairs: Pairs, truncation: Truncation) -> Answers:
         job = _Job(pairs, truncation, asyncio.get_running_loop().create_future())
         self._waiting.append(job)
         if self._worker is None or self._worker.done():
@@ -125,14 +127,14 @@ class Batcher:
 
     # In the scoring thread
 
-    def _score_batch(self, jobs: list[_Job]) -> list[np.ndarray | Exception]:
+    def _score_batch(self, jobs: list[_Job]) -> list[Answers | Exception]:
         """Each job's outputs or its error. It also notes whether the model still works."""
         with quiet():
             results = self._score_apart_on_failure(jobs)
             self._works = not isinstance(results[-1], Exception) or self._can_score()
         return results
 
-    def _score_apart_on_failure(self, jobs: list[_Job]) -> list[np.ndarray | Exception]:
+    def _score_apart_on_failure(self, jobs: list[_Job]) -> list[Answers | Exception]:
         """Score the jobs together. If that fails, try each alone, so that only a bad one does."""
         try:
             return list(self._score(jobs))
@@ -148,31 +150,37 @@ class Batcher:
             return False
         return True
 
-    def _score(self, jobs: list[_Job]) -> list[np.ndarray]:
+    def _score(self, jobs: list[_Job]) -> list[Answers]:
         firsts = [text for job in jobs for text in job.pairs.text_a]
         seconds = [text for job in jobs for text in job.pairs.text_b or ()]
-        outputs = self._truncated_outputs(Pairs.of(firsts, seconds or None), jobs[0].truncation)
-        if not np.isfinite(outputs).all():
+        answers = self._truncated_answers(Pairs.of(firsts, seconds or None), jobs[0].truncation)
+        if not np.isfinite(answers.outputs).all():
             raise FloatingPointError("the model's output is not a number. Try --precision fp32.")
         requested = sum(len(job.pairs) for job in jobs if job.pairs is not self._trial_pair)
         if requested:
             self.batches += 1
             self.rows += requested
         edges = accumulate((len(job.pairs) for job in jobs), initial=0)
-        return [outputs[start:end] for start, end in pairwise(edges)]
+        return [answers.take(np.arange(start, end)) for start, end in pairwise(edges)]
 
-    def _truncated_outputs(self, pairs: Pairs, truncation: Truncation) -> np.ndarray:
+    def _truncated_answers(self, pairs: Pairs, truncation: Truncation) -> Answers:
         predictor, spec = self.predictor, self.predictor.spec
         if truncation.side not in (None, predictor.tokenizer.truncation_side):
             predictor = replace(predictor, tokenizer=self._other_side_tokenizer)
-        if not truncation.allowed and encode(pairs, predictor.tokenizer, spec.limits).cut:
+        if truncation.truncate or truncation.side:
+            predictor = replace(predictor, options=self._truncating_options)
+        if truncation.truncate is False and encode(pairs, predictor.tokenizer, spec.limits).cut:
             raise PairtuneError(
                 f"An input is too long for the model, which reads {spec.max_length} tokens. "
-                "Shorten it, or set truncate to true."
+                "Leave out truncate to have it read in windows, or set it to true."
             )
         if truncation.max_length_b is None:
-            return predictor.outputs(pairs, check=False)
-        return _outputs_with_second_text_cut(predictor, pairs, truncation.max_length_b)
+            return predictor.answers(pairs, check=False)
+        return _answers_with_second_text_cut(predictor, pairs, truncation.max_length_b)
+
+    @cached_property
+    def _truncating_options(self) -> Scoring:
+        return replace(self.predictor.options, long_text="truncate")
 
     @cached_property
     def _other_side_tokenizer(self) -> object:
@@ -182,23 +190,23 @@ class Batcher:
         return tokenizer
 
 
-def _outputs_with_second_text_cut(predictor: Predictor, pairs: Pairs, most: int) -> np.ndarray:
-    """The outputs when only `most` tokens of each second text are read."""
+def _answers_with_second_text_cut(predictor: Predictor, pairs: Pairs, most: int) -> Answers:
+    """The answers when only `most` tokens of each second text are read."""
     spec = predictor.spec
 
-    def outputs(rows: Pairs, limit: str) -> np.ndarray:
-        tokens = min(most, getattr(spec, limit) or spec.max_length)
+    def answers(rows: Pairs, limit: str) -> Answers:
+        tokens = min(most, getattr(spec, limit) or most)
         in_order = spec.but(symmetric=False, **{limit: tokens})
-        return replace(predictor, spec=in_order).outputs(rows, check=False)
+        return replace(predictor, spec=in_order).answers(rows, check=False)
 
-    as_given = outputs(pairs, "max_length_b")
+    as_given = answers(pairs, "max_length_b")
     if not spec.symmetric:
         return as_given
     # A symmetric model also reads the texts the other way round, and the limit must follow them.
     firsts, seconds = pairs.text_a, pairs.text_b or []
-    swapped = outputs(Pairs.of(seconds, firsts), "max_length_a")
+    swapped = answers(Pairs.of(seconds, firsts), "max_length_a").outputs
     if spec.encoder == "cross":
-        return (as_given + swapped) / 2
+        return as_given._replace(outputs=(as_given.outputs + swapped) / 2)
     # A bi-encoder takes only the order in which the texts are sorted.
     is_sorted = np.array([first <= second for first, second in zip(firsts, seconds, strict=True)])
-    return np.where(is_sorted[:, None], as_given, swapped)
+    return as_given._replace(outputs=np.where(is_sorted[:, None], as_given.outputs, swapped))

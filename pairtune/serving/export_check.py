@@ -76,7 +76,10 @@ class Trial:
     def run(model: str | Path, pairs: Pairs) -> "Trial":
         """Open the model in this folder, and score the rows."""
         single_text = pairs.text_b is None
-        options = Scoring(device="cpu", precision="fp32", single_text=single_text)
+        # Windows would never reach the greatest length.
+        options = Scoring(
+            device="cpu", precision="fp32", single_text=single_text, long_text="truncate"
+        )
         with quiet():
             predictor = Checkpoint.find(model).predictor(options)
         longest = " ".join([f"{pairs.text_a[0][:50]} a"] * predictor.spec.max_length)

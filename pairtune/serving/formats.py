@@ -25,7 +25,7 @@ class _TeiRequest(BaseModel):
 
     @property
     def truncation(self) -> Truncation:
-        return Truncation(self.truncation_direction, allowed=self.truncate is not False)
+        return Truncation(self.truncation_direction, truncate=self.truncate)
 
 
 class PredictRequest(_TeiRequest):

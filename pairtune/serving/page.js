@@ -41,7 +41,8 @@ async function connect(signal) {
   model = await ask("info", null, signal);
   const labels = Object.values(Object.values(model.model_type)[0].id2label);
   const isRanker = model.task === "ranking" && !model.single_text;
-  const canRank = labels.length <= 2 && model.task !== "tagging" && !model.single_text;
+  const canRank = labels.length <= 2 && !model.single_text &&
+    !["tagging", "multilabel"].includes(model.task);
 
   byId("about").textContent = `${model.model_id}, a ${model.task} model`;
   byId("second-field").hidden = model.single_text;
@@ -64,11 +65,12 @@ function element(tag, ...children) {
   return made;
 }
 
-function table(headings, rows, chosenRow) {
+/** A table whose first `chosenRows` are marked. */
+function table(headings, rows, chosenRows = 0) {
   const body = element("tbody");
   for (const [number, cells] of rows.entries()) {
     const row = element("tr", ...cells.map((cell) => element("td", element("bdi", cell))));
-    if (number === chosenRow) row.className = "chosen";
+    if (number < chosenRows) row.className = "chosen";
     body.append(row);
   }
   const head = element("tr", ...headings.map((heading) => element("th", heading)));
@@ -105,8 +107,30 @@ function classResult(answer) {
   return [
     element("h2", "Answer: ", element("bdi", answer[0].label)),
     element("p", reason(answer)),
-    table(["Label", "Probability"], rows, 0),
+    table(["Label", "Probability"], rows, 1),
   ];
+}
+
+function multilabelResult(answer) {
+  const numbers = model.model_type.classifier.label2id;
+  const given = answer.filter(({ applies }) => applies).map(({ label }) => label);
+  const rows = answer.map(({ label, score }) => [
+    label,
+    percent(model.thresholds[numbers[label]] ?? 0.5),
+    percent(score),
+  ]);
+  return [
+    element("h2", "Answer: ", element("bdi", given.join(", ") || "no label")),
+    element("p", "A label applies where its probability reaches its threshold."),
+    table(["Label", "Threshold", "Probability"], rows, given.length),
+  ];
+}
+
+/** The part of a long text that decided the answer; nothing for a text that fits. */
+function evidenceOf([{ evidence }]) {
+  if (!evidence) return [];
+  const heading = element("p", "The text is long, so it was read in parts. This one decided:");
+  return [heading, element("blockquote", element("bdi", evidence))];
 }
 
 /** Runs of words with their kind, which is null outside any span. B-PER then I-PER is one run. */
@@ -149,8 +173,10 @@ async function predict(signal) {
   const inputs = model.single_text ? textOf("first") : [textOf("first"), textOf("second")];
   const answer = await ask("predict", { inputs }, signal);
   if (model.task === "tagging") return taggingResult(answer);
-  if (answer.length > 1) return classResult(answer);
-  return [element("h2", `Score: ${rounded(answer[0].score)}`), element("p", scale())];
+  if (model.task === "multilabel") return [...multilabelResult(answer), ...evidenceOf(answer)];
+  if (answer.length > 1) return [...classResult(answer), ...evidenceOf(answer)];
+  const score = element("h2", `Score: ${rounded(answer[0].score)}`);
+  return [score, element("p", scale()), ...evidenceOf(answer)];
 }
 
 async function rank(signal) {

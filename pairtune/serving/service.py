@@ -1,6 +1,7 @@
 """A model's answers, in the formats of text-embeddings-inference (TEI) and of Cohere's rerank."""
 
 import uuid
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,8 @@ import numpy as np
 import pairtune
 from pairtune.data.pairs import Pairs
 from pairtune.inference.inputs import listed_pairs
+from pairtune.inference.predictor import evidence_field
+from pairtune.inference.scorer import Answers
 from pairtune.serving.batcher import Batcher, Truncation
 from pairtune.serving.formats import CohereRequest, PredictRequest, RerankRequest
 from pairtune.serving.requests import validate
@@ -49,6 +52,7 @@ class Service:
             "single_text": spec.single_text,
             "positive_label": task.positive,
             "threshold": self._calibration.threshold,
+            "thresholds": task.thresholds,
             "label_range": self._label_range,
         }
 
@@ -58,28 +62,34 @@ class Service:
         inputs = request.inputs if request.is_batch else [request.inputs]
         self._require_count(inputs)
         pairs = listed_pairs(inputs, self._predictor.spec.single_text)
-        outputs = await self.batcher.outputs(pairs, request.truncation)
+        outputs, evidence = await self.batcher.answers(pairs, request.truncation)
         raw = bool(request.raw_scores)
         if self._task.kind.per_word:
             answers = self._word_answers(pairs, outputs, raw)
+        elif self._task.kind.several:
+            answers = self._label_answers(outputs, raw)
         elif self._task.classes:
             answers = self._class_answers(outputs, raw)
         else:
             answers = self._score_answers(outputs, raw)
+        for answer, text in zip(answers, evidence, strict=True):
+            if text:
+                answer[0]["evidence"] = text
         return answers if request.is_batch else answers[0]
 
     async def rerank(self, body: Any) -> list:
         """TEI's /rerank: each text's index and score, best first."""
         request = validate(body, RerankRequest)
         self._require_count(request.texts)
-        outputs = await self._query_outputs(request.query, request.texts, request.truncation)
+        outputs, evidence = await self._query(request.query, request.texts, request.truncation)
         if request.raw_scores:
             scores = (outputs @ score_weights(self._task, self._name))[:, 0]
         else:
             scores = self._task.scores(outputs, self._calibration.temperature)
         results = []
         for index in self._predictor.best_first(outputs):
-            result = {"index": index, "score": float(scores[index])}
+            result: dict[str, Any] = {"index": index, "score": float(scores[index])}
+            result |= evidence_field(evidence[index])
             if request.return_text:
                 result["text"] = request.texts[index]
             results.append(result)
@@ -97,11 +107,12 @@ class Service:
         self._require_count(request.documents)
         texts = [request.text_of(index) for index in range(len(request.documents))]
         truncation = Truncation(max_length_b=request.max_tokens_per_doc)
-        outputs = await self._query_outputs(request.query, texts, truncation)
+        outputs, evidence = await self._query(request.query, texts, truncation)
         relevance = self._relevance(outputs)
         results = []
         for index in self._predictor.best_first(outputs)[: request.top_n]:
             result: dict[str, Any] = {"index": index, "relevance_score": float(relevance[index])}
+            result |= evidence_field(evidence[index])
             if request.return_documents:
                 document = request.documents[index]
                 fields = document if isinstance(document, dict) else {}
@@ -120,8 +131,8 @@ class Service:
                 "fewer at a time, or raise the server's --max_texts.",
             )
 
-    async def _query_outputs(self, query: str, texts: list, truncation: Truncation) -> np.ndarray:
-        return await self.batcher.outputs(self._predictor.query_pairs(query, texts), truncation)
+    async def _query(self, query: str, texts: list, truncation: Truncation) -> Answers:
+        return await self.batcher.answers(self._predictor.query_pairs(query, texts), truncation)
 
     def _relevance(self, outputs: np.ndarray) -> np.ndarray:
         """(rows,) from 0 to 1: a probability, or a score's place among the training labels."""
@@ -144,6 +155,18 @@ class Service:
             likeliest = sorted(scores, key=scores.__getitem__, reverse=True)
             labels = [decided, *(label for label in likeliest if label != decided)]
             answers.append([{"label": label, "score": scores[label]} for label in labels])
+        return answers
+
+    def _label_answers(self, outputs: np.ndarray, raw: bool) -> list[_Answer]:
+        """For each row, every label with its probability and whether it applies: those first."""
+        task, answers = self._task, []
+        table = outputs if raw else task.probabilities(outputs)
+        for given, row in zip(task.predictions(outputs), table.tolist(), strict=True):
+            answer = [
+                {"label": label, "score": score, "applies": label in given}
+                for label, score in zip(task.labels, row, strict=True)
+            ]
+            answers.append(sorted(answer, key=itemgetter("applies", "score"), reverse=True))
         return answers
 
     def _score_answers(self, outputs: np.ndarray, raw: bool) -> list[_Answer]:

@@ -16,6 +16,7 @@ from pairtune.data.pairs import Pairs, Splits
 from pairtune.tasks.base import Task
 from pairtune.tasks.checks import require_row_labels
 from pairtune.tasks.classification import Classification
+from pairtune.tasks.multilabel import MultiLabel
 from pairtune.tasks.ranking import Ranking
 from pairtune.tasks.regression import Regression
 from pairtune.tasks.tagging import Tagging
@@ -24,7 +25,7 @@ from pairtune.utils.errors import PairtuneError
 from pairtune.utils.log import logger
 
 TASKS: dict[str, type[Task]] = {
-    kind.name: kind for kind in (Classification, Regression, Ranking, Tagging)
+    kind.name: kind for kind in (Classification, Regression, Ranking, Tagging, MultiLabel)
 }
 
 # The type of --task, which offers the names in TASKS.
@@ -77,14 +78,16 @@ def choose_task(requested: str, splits: Splits, positive: str | None = None) -> 
     return task
 
 
-def restore_task(name: str, labels: tuple[str, ...], positive: str | None) -> Task:
+def restore_task(
+    name: str, labels: tuple[str, ...], positive: str | None, thresholds: tuple[float, ...] = ()
+) -> Task:
     """The task that a checkpoint stored."""
     if name not in TASKS:
         raise PairtuneError(f"This pairtune has no task {name!r}. Upgrade it to open this model.")
     # 0.1.0 stored no positive class, and its thresholds rest on the guess that it made.
     if positive is None and name == Classification.name and len(labels) == 2:
         positive = first_positive_label(labels)
-    return TASKS[name](labels, positive)
+    return TASKS[name](labels, positive, thresholds)
 
 
 def tell_positive(task: Task, advice: str = "") -> None:

@@ -48,13 +48,15 @@ class Scale(NamedTuple):
 class Task(ABC):
     """What a model is trained to answer. A subclass fills in the abstract methods.
 
-    A checkpoint stores only `name`, `labels` and `positive`, so all else must follow from them.
+    A checkpoint stores only `name` and these three fields, so all else must follow from them.
     """
 
     labels: tuple[str, ...] = ()
     """Classes in the order of the outputs; for ranking, grades from worst to best."""
     positive: str | None = None
     """Of two labels, the one that means yes."""
+    thresholds: tuple[float, ...] = ()
+    """For a task that decides on each label apart, each one's least probability. See `tuned`."""
 
     name: ClassVar[str]
     """The value of --task."""
@@ -140,6 +142,10 @@ class Task(ABC):
 
     # Predictions
 
+    def tuned(self, outputs: np.ndarray, pairs: Pairs) -> Self:
+        """The task with its `thresholds` chosen on these rows, if it has any to choose."""
+        return self
+
     @abstractmethod
     def predictions(self, outputs: np.ndarray, calibration: Calibration = UNCALIBRATED) -> list:
         """The answer for each row, such as a label or a number."""
@@ -154,6 +160,13 @@ class Task(ABC):
         """(rows,): how well each pair goes together, for a model of one output or two classes."""
         column = self.classes.index(self.positive) if self.positive in self.classes else 0
         return self.head.activate(outputs, temperature)[:, column]
+
+    def window_strength(self, outputs: np.ndarray, overlap: np.ndarray) -> np.ndarray:
+        """(windows,): of a long row's windows, the one for which this is highest decides.
+
+        `overlap` is, from 0 to 1, how much of the other text's words each window holds.
+        """
+        return outputs.max(axis=1)
 
     def columns(self, outputs: np.ndarray, calibration: Calibration) -> dict[str, list]:
         """The columns that `predict` adds to the user's rows."""

@@ -1,5 +1,6 @@
 """Classification: one class for each row."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,7 +8,13 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from pairtune.data.labels import LabelKind, label_number, order_labels, positive_label
+from pairtune.data.labels import (
+    LabelKind,
+    label_number,
+    label_words,
+    order_labels,
+    positive_label,
+)
 from pairtune.data.limits import MAX_CLASSES
 from pairtune.data.pairs import Pairs
 from pairtune.data.repeats import text_keys
@@ -20,6 +27,12 @@ from pairtune.utils.errors import PairtuneError
 
 if TYPE_CHECKING:
     from torch import Tensor
+
+_PROVEN = re.compile(r"entail(s|ed|ment)?|support(s|ed)?|yes|true|relevant")
+_OVERLAP_WORTH = 8.0
+"""In log-odds: what a window gains by holding all of the other text's words."""
+_PLAIN_NO = -4.0
+"""Windows with lower log-odds than this are told apart by their words alone."""
 
 
 class CrossEntropyTask(Task):
@@ -113,6 +126,22 @@ class Classification(CrossEntropyTask):
 
     def predictions(self, outputs: np.ndarray, calibration: Calibration = UNCALIBRATED) -> list:
         return [self.labels[number] for number in self.decide(outputs, calibration).tolist()]
+
+    def window_strength(self, outputs: np.ndarray, overlap: np.ndarray) -> np.ndarray:
+        """The odds of yes or of entailment; with no such class, the confidence."""
+        logs, yes = log_softmax(outputs), self._yes_index
+        if yes is None:
+            return logs.max(axis=1) + _OVERLAP_WORTH * overlap
+        log_odds = logs[:, yes] - np.logaddexp.reduce(np.delete(logs, yes, axis=1), axis=1)
+        return np.logaddexp(log_odds, _PLAIN_NO) + _OVERLAP_WORTH * overlap
+
+    @cached_property
+    def _yes_index(self) -> int | None:
+        """The class that one window can prove for a whole text."""
+        if self.positive_index is not None:
+            return self.positive_index
+        named = [label for label in self.labels if _PROVEN.fullmatch(label_words(label))]
+        return self.labels.index(named[0]) if len(named) == 1 else None
 
     def tallies(
         self, outputs: np.ndarray, pairs: Pairs, most_blocks: int, threshold: float | None = None

@@ -44,7 +44,8 @@ def uncertainty(task: Task, outputs: np.ndarray, calibration: Calibration) -> np
     if task.head.link == "identity":
         return np.ones(len(outputs))
     if task.head.link == "sigmoid":
-        return 1 - np.abs(2 * task.head.activate(outputs) - 1).min(axis=1)
+        gaps = np.abs(task.head.activate(outputs) - np.array(task.thresholds or 0.5))
+        return 1 - np.minimum(2 * gaps.min(axis=1), 1)
     if calibration.threshold is None:
         *_, second, first = np.sort(task.head.activate(outputs), axis=1).T
         return 1 - (first - second)

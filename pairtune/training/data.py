@@ -1,7 +1,8 @@
 """The rows of a training, tokenized, with the targets that the loss is taken on."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,12 +12,17 @@ from pairtune.config import Config
 from pairtune.data.pairs import Pairs
 from pairtune.data.tokens.cache import cached_tokens
 from pairtune.data.tokens.sequences import Tokens
+from pairtune.inference.windows import Windows
+from pairtune.inference.word_windows import WordWindows
 from pairtune.models.model import Model
 from pairtune.tasks.base import Scale, Task
 from pairtune.training.engine import Examples
 
 if TYPE_CHECKING:
     from pairtune.training.distillation import Distillation
+
+_FEW_CUT = 0.01
+"""Training reads only the start of long rows where they are no greater a share than this."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +35,11 @@ class TrainingData:
     tokens: dict[str, Tokens]
     """Of `labelled`. In distillation, the unlabelled rows follow those of train."""
     examples: Examples
+    """Train's rows; or their windows, of which `rows` has the closest, and for a tagger all."""
+    owners: np.ndarray
+    """The row of train that each example is from."""
+    windows: Windows | None
+    """Those of train, if each of its rows is to be learnt from one of them."""
     scale: Scale
     """Training is on (target - centre) / spread, so that the recipe suits labels of any size."""
 
@@ -42,10 +53,19 @@ class TrainingData:
         """The labelled splits as this model reads them. It must have its head."""
         task, limits = model.spec.as_task, model.spec.limits
         train = distillation.pairs if distillation else labelled["train"]
-        tokens = {
-            split: cached_tokens(pairs, model.tokenizer, limits, config.rebuild_cache)
-            for split, pairs in (labelled | {"train": train}).items()
-        }
+        tokenize = partial(
+            cached_tokens, tokenizer=model.tokenizer, limits=limits, rebuild=config.rebuild_cache
+        )
+        tokens = {split: tokenize(pairs) for split, pairs in (labelled | {"train": train}).items()}
+        read, owners, windows = tokens["train"], np.arange(len(train)), None
+        if model.spec.rule != "first" and read.cut > _FEW_CUT * len(train):
+            if limits.per_word:
+                by_words = WordWindows.of(train, tokenize, limits.max_length)
+                train, owners, read = by_words.pairs, by_words.owners, tokenize(by_words.pairs)
+            else:
+                windows = Windows.of(train, model.tokenizer, limits, read)
+                owners, read = windows.owners, tokenize(windows.pairs)
+
         targets = distillation.targets if distillation else task.targets(train)
         weights = _row_weights(config, task, targets, labelled["train"])
         scale = task.target_scale(targets)
@@ -53,11 +73,20 @@ class TrainingData:
             scale = scale._replace(centre=0.0)
         standardized = ((targets - scale.centre) / scale.spread).astype(np.float32)
         targets = task.loss_targets(standardized, train)
+        rows = np.arange(len(train))
         if limits.per_word:
-            targets = tokens["train"].on_tokens(targets, -1)
-            weights = tokens["train"].on_tokens(weights, 0)
-        examples = Examples(tokens["train"], targets, weights, np.arange(len(train)))
-        return TrainingData(task, labelled, tokens, examples, scale)
+            targets, weights = read.on_tokens(targets, -1), read.on_tokens(weights, 0)
+        elif windows:
+            targets, weights, rows = targets[owners], weights[owners], windows.closest
+        examples = Examples(read, targets, weights, rows)
+        return TrainingData(task, labelled, tokens, examples, owners, windows, scale)
+
+    def examples_of(self, rows: np.ndarray | None) -> Examples:
+        """The examples for these rows of train, or for all."""
+        if rows is None:
+            return self.examples
+        every = self.examples.rows
+        return replace(self.examples, rows=every[np.isin(self.owners[every], rows)])
 
     def to_users_scale(self, outputs: np.ndarray) -> np.ndarray:
         """The outputs of the weights in training, on the scale of the user's labels."""

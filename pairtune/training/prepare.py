@@ -20,7 +20,7 @@ from pairtune.models.spec import Spec, is_classifier
 from pairtune.runs.checkpoint import Checkpoint
 from pairtune.runs.record import Start
 from pairtune.tasks.base import Task
-from pairtune.tasks.checks import choose_metric, require_row_labels
+from pairtune.tasks.checks import choose_metric, is_binary, require_row_labels
 from pairtune.tasks.decisions import is_positive
 from pairtune.tasks.sampling import sample_rows
 from pairtune.training.auto.base_model import choose_model, warn_of_language
@@ -31,6 +31,7 @@ from pairtune.training.data import TrainingData
 from pairtune.training.distillation import Distillation
 from pairtune.training.distributed import World
 from pairtune.training.engine import Engine
+from pairtune.training.long_rows import tell_of_windows
 from pairtune.training.trainer import Trainer
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.log import logger
@@ -80,7 +81,8 @@ def prepare_trainer(
     plan = replace(plan, symmetric=model.spec.symmetric)
 
     data = TrainingData.of(config, model, labelled, distillation)
-    for line in token_warnings(data.tokens["train"], spec.limits, name):
+    tell_of_windows(data, spec)
+    for line in token_warnings(data.examples.tokens, spec.limits, name):
         logger.warning(line)
     trainer = Trainer(model, data, engine, plan, start)
     counts = trainer.count_parameters()
@@ -119,7 +121,7 @@ def _make_spec(config: Config, task: Task, model: Model, labelled: dict[str, Pai
         per_word=task.kind.per_word,
     )
     fingerprints = None
-    if dev and dev.text_b and len(task.labels) == 2 and not task.kind.per_word:
+    if dev and dev.text_b and len(task.labels) == 2 and (is_binary(task) or task.kind.by_query):
         fingerprints = Fingerprints.of(dev, is_positive(task, dev))
     label_range = None
     if task.kind.scale and not task.kind.by_query:
@@ -128,6 +130,7 @@ def _make_spec(config: Config, task: Task, model: Model, labelled: dict[str, Pai
     return Spec.of(
         task,
         replace(limits, symmetric=config.symmetric),
+        window_rule="first" if config.long_text == "truncate" else None,
         single_text=train.text_b is None,
         reading=train.schema,
         label_range=label_range,
@@ -147,7 +150,8 @@ def _choose_start(config: Config, model: Model, train: Pairs, keeps_head: bool) 
         return Start()
     task = model.spec.as_task
     sample = task.targets(train.take(sample_rows(task, train, FITTED_ROWS)))
-    can_fit = model.head_bias_name is not None and len(np.unique(sample)) >= task.outputs
+    has_every_class = task.kind.several or len(np.unique(sample)) >= task.outputs
+    can_fit = model.head_bias_name is not None and has_every_class
     return Start(
         fitted_head=can_fit and _was_trained_on_pairs(model) and not keeps_head,
         frozen_words=model.config.model_type == "deberta-v2" and not config.memory_tokens,

@@ -77,6 +77,8 @@ class History(BaseModel):
     """Spent on the steps of the current epoch."""
     last_point: tuple[float, float] = (0.0, 0.0)
     """The epoch's summed loss and rows at the curve's last point."""
+    windows: list[int] = []
+    """With long rows, the window of each that the model has picked for the current epoch."""
 
     # These are not part of a saved state. The best epoch is noted in best/ itself.
     best: Best | None = Field(default=None, exclude=True)

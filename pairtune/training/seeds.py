@@ -1,13 +1,14 @@
 """Training each of a run's seeds, scoring its best epoch, and publishing the results."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
 from pairtune.data.pairs import Pairs, Splits
 from pairtune.evaluation.standing import START, TEACHER
+from pairtune.inference.scorer import Answers
 from pairtune.runs.layout import PREDICTIONS
 from pairtune.runs.outputs import OUT_OF_FOLD, SWAPPED, SWAPPED_ROWS, BySplit, Outputs, scored_rows
 from pairtune.runs.record import Record
@@ -29,13 +30,13 @@ from pairtune.training.callbacks import (
 )
 from pairtune.training.checkpointer import Checkpointer
 from pairtune.training.distillation import Distillation
+from pairtune.training.long_rows import tell_of_rule
 from pairtune.training.monitor import gpu_peak
 from pairtune.training.schedule import History
 from pairtune.training.trackers import Trackers
 from pairtune.training.trainer import Trainer
 from pairtune.utils.console import say, table
 from pairtune.utils.log import logger
-from pairtune.utils.ragged import join_rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +55,7 @@ class SeedTraining:
         """Train the run's seeds, and publish it."""
         world, plan, whole_run = self.trainer.world, run.record.config, run.record
         finished: list[Run] = []
-        outputs: dict[int, BySplit] = {}
+        outputs: dict[int, Outputs] = {}
         for seed in range(plan.seed, plan.seed + plan.seeds):
             member = run
             if plan.seeds > 1:
@@ -67,7 +68,7 @@ class SeedTraining:
         rivals = self._rival_outputs()
         return world.lead(partial(self._publish_run, run, outputs, rivals))
 
-    def _train(self, run: Run, whole_run: Record) -> BySplit:
+    def _train(self, run: Run, whole_run: Record) -> Outputs:
         """Train one seed, and return its best epoch's outputs."""
         trainer, plan, trackers = self.trainer, run.record.config, Trackers()
         checkpointer = Checkpointer(run, whole_run, trainer.model, trainer.data, trainer.engine)
@@ -104,11 +105,11 @@ class SeedTraining:
                 f"Stopped early: {'on_epoch said so' if history.stopped_by_callback else why}."
             )
 
-    def _tell_trackers(self, trackers: Trackers, record: Record, outputs: BySplit) -> None:
+    def _tell_trackers(self, trackers: Trackers, record: Record, outputs: Outputs) -> None:
         """Send the test scores, and any history that a seed had before it was resumed."""
         trackers.follow(record.curve, record.epochs, 1.0)
         if trackers and record.best_epoch and "test" in self.trainer.data.labelled:
-            results = Results(record, self.splits, Outputs(outputs))
+            results = Results(record, self.splits, outputs)
             decision = results.decide(record.config)
             scores = results.task.metrics(
                 results.labelled_outputs["test"],
@@ -119,22 +120,35 @@ class SeedTraining:
 
     # Scoring
 
-    def _score(self, run: Run) -> BySplit:
+    def _score(self, run: Run) -> Outputs:
         """The outputs of the weights that the engine holds, on all that the results need."""
         trainer, task, started = self.trainer, self.trainer.task, time.perf_counter()
         held_out = {name: pairs for name, pairs in self.splits.items() if name != "train"}
-        outputs = {name: self._score_split(name, pairs) for name, pairs in held_out.items()}
+        answers = {name: self._score_split(name, pairs) for name, pairs in held_out.items()}
+        outputs = Outputs.of(answers)
+        self._settle_window_rule(run)
         if teacher := run.record.teacher:
             speed = sum(map(len, held_out.values())) / (time.perf_counter() - started)
             run.update(teacher=teacher.model_copy(update={"student_pairs_per_second": speed}))
         dev = trainer.data.labelled.get("dev")
-        if dev and dev.text_b and is_binary(task) and not trainer.plan.symmetric:
-            outputs[SWAPPED] = trainer.predict(swap(dev.take(sample_rows(task, dev, SWAPPED_ROWS))))
+        has_order = dev and dev.text_b and not trainer.plan.symmetric
+        # A sentence and a document are not meant to change places.
+        if dev and has_order and is_binary(task) and not trainer.data.windows:
+            swapped = swap(dev.take(sample_rows(task, dev, SWAPPED_ROWS)))
+            outputs.model[SWAPPED] = trainer.predict(swapped).outputs
         if self.out_of_fold:
-            outputs[OUT_OF_FOLD] = self.out_of_fold.model
+            outputs.model[OUT_OF_FOLD] = self.out_of_fold.model
         return outputs
 
-    def _score_split(self, name: str, pairs: Pairs) -> np.ndarray:
+    def _settle_window_rule(self, run: Run) -> None:
+        """Keep the rule that dev chose for the first seed, so that all seeds read alike."""
+        trainer, rule = self.trainer, self.trainer.scorer.spec.window_rule
+        if rule and trainer.rule_is_open:
+            tell_of_rule(rule)
+        trainer.rule_is_open = False
+        run.update(window_rule=rule)
+
+    def _score_split(self, name: str, pairs: Pairs) -> Answers:
         """All of a split's rows. The labelled ones go together, in the batches of `evaluate`."""
         is_unlabelled = np.array([label is None for label in pairs.labels])
         parts = []
@@ -143,7 +157,7 @@ class SeedTraining:
         if is_unlabelled.any():
             parts.append(self.trainer.predict(pairs.take(np.flatnonzero(is_unlabelled))))
         order_scored = np.argsort(is_unlabelled, kind="stable")
-        return join_rows(parts)[np.argsort(order_scored)]
+        return Answers.join(parts).take(np.argsort(order_scored))
 
     def _rival_outputs(self) -> dict[str, BySplit]:
         """Of the base model before any fine-tuning, and of the teacher."""
@@ -160,23 +174,23 @@ class SeedTraining:
 
     # Publishing, which only the leading process does
 
-    def _publish_seed(self, run: Run, finished: list[Run], outputs: BySplit) -> None:
+    def _publish_seed(self, run: Run, finished: list[Run], outputs: Outputs) -> None:
         """Finish the newest seed's folder, and bring the whole run's up to date."""
         seed = finished[-1]
         seed.update(training_warnings=list(dict.fromkeys(self.warnings)))
-        seed.save_outputs(Outputs(outputs))
+        seed.save_outputs(outputs)
         if keys := RowKeys.read(run.output_dir):
             keys.write(seed.output_dir)
         seed.publish(self.splits, seed.results(self.splits).decide(seed.record.config))
         run.take_best_of(finished, self.splits)
 
     def _publish_run(
-        self, run: Run, outputs: dict[int, BySplit], rivals: dict[str, BySplit]
+        self, run: Run, outputs: dict[int, Outputs], rivals: dict[str, BySplit]
     ) -> Run:
         """Finish the whole run's folder, and print its results."""
         plan, splits = run.record.config, self.splits
         best_seed = plan.seed if run.record.best_seed is None else run.record.best_seed
-        run.save_outputs(Outputs(outputs[best_seed], rivals))
+        run.save_outputs(replace(outputs[best_seed], rivals=rivals))
         for seed in run.record.seeds or []:
             if seed.collapsed:
                 logger.warning(

@@ -11,7 +11,7 @@ import torch
 from pairtune.config import Plan
 from pairtune.data.pairs import Pairs
 from pairtune.evaluation.cross_validation import out_of_fold
-from pairtune.inference.predictor import Predictor
+from pairtune.inference.scorer import Answers, Scorer
 from pairtune.models.model import Model
 from pairtune.runs.record import Epoch, Point, Start
 from pairtune.runs.selection import selection_key
@@ -21,6 +21,7 @@ from pairtune.training.callbacks import Callback
 from pairtune.training.checkpointer import Checkpointer
 from pairtune.training.data import TrainingData
 from pairtune.training.engine import Engine, Examples
+from pairtune.training.long_rows import choose_rule, pick_windows
 from pairtune.training.monitor import Monitor
 from pairtune.training.schedule import Best, History, Schedule
 from pairtune.utils.console import Progress
@@ -54,7 +55,9 @@ class Trainer:
         self.plan, self.start = plan, start
         self.task, self.world = data.task, engine.world
         self.probe = LinearProbe(model, data, engine)
-        self._predictor = Predictor(model.name, model.spec, model.tokenizer, [engine])
+        self.scorer = Scorer(model.spec, model.tokenizer, [engine])
+        self.rule_is_open = model.spec.window_rule is None and not self.task.kind.per_word
+        """Whether dev may still choose how long rows are read."""
         self._monitor = Monitor(engine.hardware)
 
     def fit(
@@ -68,7 +71,7 @@ class Trainer:
 
         A fold of a cross-validation gives the `rows` to train on, and dev is then not scored.
         """
-        examples = self.data.examples if rows is None else replace(self.data.examples, rows=rows)
+        examples = self.data.examples_of(rows)
         schedule = Schedule.of(plan, len(examples.rows))
         self._load_initial_weights(plan, rows)
         history = self._resume(checkpointer, schedule) if checkpointer else History()
@@ -76,6 +79,8 @@ class Trainer:
             callback.on_begin(history)
 
         while not history.is_finished(plan):
+            examples = self._with_best_windows(examples, schedule, history)
+
             # Step. A state that was saved on an epoch's last step has none of it left to do.
             for step_rows in self._steps_left(examples, schedule, history):
                 started = time.perf_counter()
@@ -115,29 +120,36 @@ class Trainer:
 
         def fit_and_score(held_out: np.ndarray) -> np.ndarray:
             self.fit(self.plan, rows=np.flatnonzero(~held_out))
-            return self.predict(train.take(np.flatnonzero(held_out)))
+            return self.predict(train.take(np.flatnonzero(held_out))).outputs
 
         return out_of_fold(self.task, train, folds, fit_and_score, keep_going=keep_going)
 
     # Scoring with the weights in training
 
-    def predict(self, pairs: Pairs) -> np.ndarray:
-        """The outputs for any rows, on the user's scale."""
-        return self.data.to_users_scale(self._predictor.outputs(pairs, check=False))
+    def predict(self, pairs: Pairs) -> Answers:
+        """The answers for any rows, on the user's scale."""
+        return self._on_users_scale(self.scorer.score(pairs))
 
-    def predict_split(self, split: str) -> np.ndarray:
-        """As `predict`, for the labelled rows of a split, which are already tokenized."""
-        if self.start.head_only and self.probe.reads_all_of(split):
+    def predict_split(self, split: str) -> Answers:
+        """As `predict`, for the labelled rows of a split, which are already tokenized.
+
+        Scoring dev also chooses the rule by which long rows are read from then on.
+        """
+        pairs, tokens = self.data.labelled[split], self.data.tokens[split]
+        if self.start.head_only and self.probe.reads_all_of(split) and not tokens.cut:
             # The encoder has not changed, so its one pass over the rows serves every head.
-            return self.probe.outputs(self.plan.seed, split, refit=self.start.fitted_head)
-        tokens = self.data.tokens[split]
-        if tokens.cut and tokens.words is not None:  # A tagger reads long rows in windows.
-            return self.predict(self.data.labelled[split])
-        return self.data.to_users_scale(self._predictor.outputs_for_tokens(tokens))
+            refit = self.start.fitted_head
+            return Answers.plain(self.probe.outputs(self.plan.seed, split, refit=refit))
+        if split != "dev" or not self.rule_is_open:
+            return self._on_users_scale(self.scorer.score_tokens(pairs, tokens))
+        rule, answers = choose_rule(self.model.spec, self.scorer, self.data, self.plan.metric)
+        self.scorer = replace(self.scorer, spec=self.model.spec.but(window_rule=rule))
+        return self._on_users_scale(answers)
 
     def score_dev(self) -> Scores:
         """The metrics on dev."""
-        return self.task.metrics(self.predict_split("dev"), self.data.labelled["dev"])
+        outputs, dev = self.predict_split("dev").outputs, self.data.labelled["dev"]
+        return self.task.tuned(outputs, dev).metrics(outputs, dev)
 
     def count_parameters(self) -> dict[str, int]:
         """How many numbers the model has, and how many of them are trained."""
@@ -148,6 +160,9 @@ class Trainer:
             trained = [self.model.loaded_weights[name].numel() for name in head if name]
         return {"total": sum(each.numel() for each in parameters), "trainable": sum(trained)}
 
+    def _on_users_scale(self, answers: Answers) -> Answers:
+        return answers._replace(outputs=self.data.to_users_scale(answers.outputs))
+
     # The parts of the loop
 
     def _load_initial_weights(self, plan: Plan, rows: np.ndarray | None) -> None:
@@ -155,7 +170,7 @@ class Trainer:
         weights = self.model.initial_weights(plan.seed)
         if self.start.head_only:  # Reading features resets the engine, so all are read now.
             for split in self.data.labelled:
-                self.probe.features(plan.seed, split)
+                self.probe.features(plan.seed, split, every_window=True)
         if self.start.fitted_head:
             head = self.probe.fit(plan.seed, rows, final=self.start.head_only)
             assert self.model.head_bias_name
@@ -170,6 +185,16 @@ class Trainer:
             self._keep_if_best(dev, history, checkpointer)
             checkpointer.save_record(history)
         return history
+
+    def _with_best_windows(
+        self, examples: Examples, schedule: Schedule, history: History
+    ) -> Examples:
+        """A long row is learnt from its closest window at first, and then from its best."""
+        if self.data.windows is None or not history.epochs:
+            return examples
+        if history.step == len(history.epochs) * schedule.epoch_steps:
+            history.windows = pick_windows(self.data.windows, examples, self.engine).tolist()
+        return replace(examples, rows=np.array(history.windows))
 
     def _steps_left(
         self, examples: Examples, schedule: Schedule, history: History
@@ -234,7 +259,8 @@ class Trainer:
     def _describe_epoch(self, schedule: Schedule, history: History, dev: Scores) -> Epoch:
         """The epoch's entry in run.json."""
         if self.start.head_only:
-            scores = self.task.metrics(self.predict_split("train"), self.data.labelled["train"])
+            outputs = self.probe.outputs(self.plan.seed, "train", refit=self.start.fitted_head)
+            scores = self.task.metrics(outputs, self.probe.pairs("train"))
             loss, accuracy, rate = scores["loss"], scores.get("accuracy", math.nan), 0.0
         else:
             totals = self.engine.totals()

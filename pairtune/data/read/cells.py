@@ -5,11 +5,12 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from typing import Any
 
+from pairtune.data.label_sets import as_label, names_in, says_yes
 from pairtune.data.limits import MAX_CELL_CHARS, too_long
 from pairtune.data.read.columns import Columns
 from pairtune.data.read.names import field_names
 from pairtune.data.read.numbers import MISSING, respelling
-from pairtune.data.read.table import ABSENT, Row, as_list, cell_text, is_nested, leaves
+from pairtune.data.read.table import ABSENT, Row, as_list, cell_text, is_nested, leaves, shown
 from pairtune.utils.errors import PairtuneError
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -84,8 +85,35 @@ class Cells:
             labels = [cell_text(_label_of(cells[at])) for _, cells in rows]
         if classes := self.table.class_names.get(self.columns.titles[at]):
             named = {"-1": ""} | {str(number): name for number, name in enumerate(classes)}
+            for label in set(labels) - named.keys():
+                if label.startswith("["):
+                    named[label] = as_label(named.get(each, each) for each in names_in(label))
             labels = [named.get(label, label) for label in labels]
         return shared(labels)
+
+    def label_sets(self, rows: list[Row], columns: list[int], titles: Sequence[str]) -> list[str]:
+        """For each row, the titles of the label columns in which it has a yes."""
+        # Where ticks alone are entered, an empty row has none of the labels.
+        holds = [self.columns.holds[at] for at in columns]
+        marks = {says_yes(value) for each in holds for value in each.keys}
+        labels = []
+        cells_by_row = zip(*(self.values(rows, at, False) for at in columns), strict=True)
+        known: dict[tuple[str, ...], str] = {}
+        for (line, _), cells in zip(rows, cells_by_row, strict=True):
+            if cells not in known:
+                is_blank = not any(cells) and marks != {True}
+                known[cells] = "" if is_blank else self._label_set(line, cells, titles)
+            labels.append(known[cells])
+        return labels
+
+    def _label_set(self, line: int, cells: tuple[str, ...], titles: Sequence[str]) -> str:
+        for title, cell in zip(titles, cells, strict=True):
+            if cell and says_yes(cell) is None and self.columns.request.needs_labels:
+                raise PairtuneError(
+                    f"{self.table.where(line)}: the label column {shown(title)} has {shown(cell)}. "
+                    "Write 1 or 0 there, or name the columns of labels with --label_column."
+                )
+        return as_label(name for name, cell in zip(titles, cells, strict=True) if says_yes(cell))
 
 
 def join_fields(names: Sequence[str], fields: Sequence[list[str]]) -> list[str]:
@@ -135,8 +163,6 @@ def _whole_characters(text: str) -> str:
 
 
 def _label_of(cell: Any) -> Any:
-    """A list of one label is that label. A longer one is kept whole, to be reported."""
+    """A list of one label is that label. Any other is kept whole."""
     items = cell.tolist() if hasattr(cell, "tolist") else cell
-    if isinstance(items, list) and len(items) < 2:
-        return items[0] if items else None
-    return items
+    return items[0] if isinstance(items, list) and len(items) == 1 else items

@@ -108,9 +108,9 @@ class Columns:
     def find(self, wanted: str, flag: str) -> list[int]:
         """The columns that a flag names; none if one of them is missing.
 
-        A text flag may name several, with commas between them.
+        The flag of a text or of the label may name several, with commas between them.
         """
-        if "text" in flag and wanted not in self.titles:
+        if ("text" in flag or "label" in flag) and wanted not in self.titles:
             parts = [self._find_one(part.strip(), flag) for part in wanted.split(",")]
             if None not in parts:
                 return [at for at in parts if at is not None]

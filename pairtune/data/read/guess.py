@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from pathlib import PurePath
 
 from pairtune.data.folder import split_named
+from pairtune.data.label_sets import says_yes
+from pairtune.data.labels import GUESSED
 from pairtune.data.read import names
 from pairtune.data.read.columns import TEXT_FLAGS, Columns
 from pairtune.data.read.names import name_key, name_words, names_aside, names_id
@@ -45,11 +47,14 @@ class ColumnGuesser:
         both_texts_are_open = len(columns.open_texts()) == 2
 
         self.texts_by_name()
+        if self.request.kind.several:
+            self.labels_in_columns(fewest=2)
         self.label_by_name()
         self.second_text_by_labels()
         self.texts_by_content()
         self.query_by_name()
         self.split_by_name()
+        self.labels_in_columns(fewest=3)
         self.label_by_content()
         if both_texts_are_open:
             self.put_premise_first()
@@ -369,6 +374,28 @@ class ColumnGuesser:
         elif found:
             columns.give("label", found[:1], "name")
 
+    def labels_in_columns(self, fewest: int) -> None:
+        """Take columns of 0 and 1 as a label each, if there are so many and none stands out."""
+        columns, kind = self.columns, self.request.kind
+        if "label" in columns.roles or not self.request.needs_labels:
+            return
+        found = [at for at in self._label_candidates() if self._is_yes_or_no(at)]
+        if not kind.several:
+            words = [name_words(self.titles[at]) for at in found]
+            one_is_named = sum(bool(_LABEL_HINT.search(each)) for each in words) == 1
+            # Columns such as vote_1 and vote_2 are several people's answers to one question.
+            are_votes = len({re.sub(r"\d+", "", each) for each in words}) == 1 and columns.names
+            if kind != GUESSED or columns.known.label or one_is_named or are_votes:
+                return
+        if len(found) >= fewest:
+            columns.give("label", found, "content")
+
+    def _is_yes_or_no(self, at: int) -> bool:
+        title, holds = self.titles[at], self.holds[at]
+        if names_id(title) or names.names_annotator(title) or not holds.values:
+            return False
+        return None not in map(says_yes, holds.keys)
+
     def label_by_content(self) -> None:
         """Take the column of classes or scores as the label, or refuse if there are several."""
         columns = self.columns
@@ -379,6 +406,8 @@ class ColumnGuesser:
         found = self._likeliest_labels(found)
         if len(found) > 1:
             choices = " or ".join(f"--label_column {columns.as_flag(at)}" for at in found[:4])
+            if all(map(self._is_yes_or_no, found)):
+                choices += ", or --task multilabel if each is a label of its own"
             raise PairtuneError(
                 f"{columns.source}: the label could be any of {columns.listed(found)}. Choose "
                 f"with {choices}, or pass --label_column none."

@@ -235,6 +235,7 @@ class Reader:
             header=tuple(body.names or ()) if is_header_short else None,
             hashed=tuple(at + 1 for at in self._hashed),
             per_word=self.layout.per_word,
+            label_lists="columns" if len(self.columns.roles["label"]) > 1 else None,
             ranking=kind.by_query or (kind == GUESSED and self.implied == BY_QUERY),
             # Where semicolons part the cells, it is because the comma is the decimal point.
             comma="decimal" if self.table.separator == ";" else None,
@@ -340,8 +341,12 @@ class Reader:
         text_b = self._text(rows, "text_b") if self.columns.roles["text_b"] else None
         if self.columns.pair_separator:
             text_a, text_b = self._halves(rows, text_a, self.columns.pair_separator)
-        label = self.columns.at("label")
-        labels = [None] * len(rows) if label is None else self._cells.labels(rows, label)
+        places, role = self.columns.roles["label"], self.schema.label
+        labels: Sequence[str | None] = [None] * len(rows)
+        if role and len(places) > 1:
+            labels = self._cells.label_sets(rows, places, role.titles)
+        elif places:
+            labels = self._cells.labels(rows, places[0])
         return {"text_a": text_a, "text_b": text_b, "labels": labels}
 
     def _text(self, rows: list[Row], role: str) -> list[str]:

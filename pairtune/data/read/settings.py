@@ -23,7 +23,7 @@ class Reading:
     text_b_column: str | None = None
     """The second text's column."""
     label_column: str | None = None
-    """The label's column, or a nested field such as labels.label; `none` for no labels."""
+    """The label's column, a nested field such as labels.label, a,b,c of 0 and 1, or `none`."""
     query_column: str | None = None
     """The column that groups rows by query. Default, for ranking: a query id, else text_a."""
     group_column: str | None = None

@@ -1,6 +1,6 @@
 """Token ids for a split, laid end to end without padding."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -61,6 +61,14 @@ class Tokens:
     def longest(self) -> int:
         """The tokens in the longest sequence."""
         return int(self.lengths.max())
+
+    def take(self, rows: np.ndarray) -> "Tokens":
+        """The sequences of these rows. `cut` and `unknown` are not counted again."""
+        sizes = self.lengths.sum(axis=1)
+        ids, segments = (Ragged(each, sizes)[rows].values for each in (self.ids, self.segments))
+        offsets = np.concatenate([[0], np.cumsum(self.lengths[rows])])
+        words = None if self.words is None else self.words[rows]
+        return replace(self, ids=ids, segments=segments, offsets=offsets, words=words)
 
     def on_tokens(self, values: np.ndarray, fill: float) -> np.ndarray:
         """A value for each word -> one for each token: `fill`, but on first pieces."""

@@ -1,6 +1,6 @@
 """What a model's tokenizer makes of a data set, for `check --model`."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from itertools import groupby
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 from pairtune.data.findings import token_warnings
 from pairtune.data.pairs import Pairs
 from pairtune.data.tokens.cache import cached_tokens
+from pairtune.data.tokens.cutter import long_rows
 from pairtune.data.tokens.lengths import choose_limits
 from pairtune.data.tokens.sequences import Tokens
 from pairtune.data.tokens.tokenizer import (
@@ -41,7 +42,7 @@ class TokenView:
 
     def lines(self) -> list[str]:
         """For the terminal."""
-        rows: list[list[object]] = [["", "mean length", "longest", "rows cut", "unknown tokens"]]
+        rows: list[list[object]] = [["", "mean length", "longest", "long rows", "unknown tokens"]]
         for name, split in self.splits.items():
             cut = f"{split['cut']:,} ({share(split['cut'], split['rows'])})"
             unknown = f"{split['unknown']:,} ({share(split['unknown'], split['tokens'])})"
@@ -80,7 +81,9 @@ def view_tokens(splits: dict[str, Pairs], model: str, folder: str, **lengths: An
             "unknown": tokens.unknown,
             "unknown_share": tokens.unknown / max(1, len(tokens.ids)),
         }
-        warnings += [f"{name}: {warning}" for warning in token_warnings(tokens, limits, model)]
+        # What is past max_length is not lost, since it is read in windows.
+        lost = replace(tokens, cut=tokens.cut - len(long_rows(pairs, tokens, tokenizer, limits)))
+        warnings += [f"{name}: {warning}" for warning in token_warnings(lost, limits, model)]
         if not examples:
             examples = _examples(name, pairs, tokens, tokenizer)
     return TokenView(model, limits.max_length, summaries, examples, warnings)

@@ -5,11 +5,12 @@
 
 from pairtune.evaluation.analysis.base import Analysis
 from pairtune.evaluation.analysis.classification import ClassificationAnalysis
+from pairtune.evaluation.analysis.multilabel import MultiLabelAnalysis
 from pairtune.evaluation.analysis.ranking import RankingAnalysis
 from pairtune.evaluation.analysis.regression import RegressionAnalysis
 from pairtune.evaluation.analysis.tagging import TaggingAnalysis
 from pairtune.evaluation.scores import Scored
-from pairtune.tasks import Classification, Ranking, Regression, Tagging
+from pairtune.tasks import Classification, MultiLabel, Ranking, Regression, Tagging
 
 
 def analyse(split: Scored) -> Analysis:
@@ -23,4 +24,6 @@ def analyse(split: Scored) -> Analysis:
             return RankingAnalysis(task, split)
         case Tagging() as task:
             return TaggingAnalysis(task, split)
+        case MultiLabel() as task:
+            return MultiLabelAnalysis(task, split)
     return Analysis(split.task, split)

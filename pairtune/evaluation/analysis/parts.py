@@ -11,7 +11,7 @@ from pairtune.utils.wording import excerpt, printable
 
 MOST_TABLE_ROWS = 30
 _MOST_MISTAKES = 200
-_MOST_CHARACTERS = 1000
+_MOST_CHARACTERS = 1200
 
 
 class Table(NamedTuple):
@@ -86,6 +86,8 @@ class Mistake(NamedTuple):
         if texts is None:
             first, second = pairs.texts(row)
             texts = {"": first} if second is None else {"A": first, "B": second}
+        if pairs.evidence and pairs.evidence[row]:
+            texts = texts | {"evidence": pairs.evidence[row]}
         return Mistake(
             int(pairs.lines[row]),
             {name: [Piece(excerpt(text, _MOST_CHARACTERS))] for name, text in texts.items()},

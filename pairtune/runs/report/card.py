@@ -172,6 +172,11 @@ def _caveats(spec: Spec) -> list[str]:
     lines = []
     if spec.decision:
         lines.append(f"{spec.decision} {_APPLY_THRESHOLD}")
+    if spec.thresholds:
+        lines.append(
+            "pairtune gives a label where its probability reaches that label's own threshold. "
+            "They are in `config.json`, under `pairtune.thresholds`."
+        )
     if spec.symmetric and spec.encoder == "cross":
         lines.append(
             "pairtune averages the logits of both orders of the texts; other libraries read one."

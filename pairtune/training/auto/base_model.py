@@ -12,10 +12,12 @@ from pairtune.config import Config
 from pairtune.data.holdout import FEW_ROWS
 from pairtune.data.language import detect_language
 from pairtune.data.pairs import Pairs
+from pairtune.data.tokens.cutter import MOST_WINDOWS, WINDOW_TOKENS
 from pairtune.data.tokens.encode import encode
 from pairtune.data.tokens.sequences import Limits
 from pairtune.evaluation.cross_validation import fold_masks
 from pairtune.inference.torch_backend import TorchBackend
+from pairtune.inference.windows import closest_windows
 from pairtune.models.devices import Hardware
 from pairtune.models.model import Model
 from pairtune.models.spec import Spec
@@ -68,6 +70,7 @@ _LONG_WAIT = 2 * 3600
 # On a CPU, a step up in size must be nearly free: a small set is for quick rounds.
 _SHORT_WAIT, _WAIT_PER_ROW = 600, 0.1
 _FEWEST_FOR_TRIAL, _TRIAL_ROWS, _TRIAL_LIMITS = 100, 200, Limits(128)
+_MOST_CHARACTERS = 20_000
 
 
 class _Candidates(NamedTuple):
@@ -162,7 +165,10 @@ class _Choice:
         tokens = {name: self._tokens(pairs) for name, pairs in self.splits.items()}
         # The start and the best epoch each score dev and test, at a third of training's cost.
         scored = (2 + epochs) * tokens.get("dev", 0) + 2 * tokens.get("test", 0)
-        work = config.seeds * (epochs * tokens["train"] + scored / 3)
+        trained = self._tokens(self.splits["train"], one_window=True)
+        # Before each later epoch, the model reads windows to pick one for each long row.
+        scored += (epochs - 1) * (tokens["train"] - trained)
+        work = config.seeds * (epochs * trained + scored / 3)
         if config.symmetric and config.encoder == "cross":
             work *= 2
         # The factors for other devices are rough.
@@ -173,13 +179,18 @@ class _Choice:
             speed = 5
         return 15 + work * model.cost / 1000 / speed
 
-    def _tokens(self, pairs: Pairs) -> float:
-        """About how many tokens a split has, going by the bytes of a thousand of its rows."""
+    def _tokens(self, pairs: Pairs, one_window: bool = False) -> float:
+        """About how many tokens the model reads of a split, by the bytes of a thousand rows."""
         some = pairs.take(range(0, len(pairs), max(1, len(pairs) // 1000)))
         texts = zip(some.text_a, some.text_b or [""] * len(some), strict=True)
-        sizes = (len((a[:4000] + b[:4000]).encode(errors="replace")) for a, b in texts)
-        most = self.config.max_length or 512
-        return sum(min(most, 3 + size / 4.4) for size in sizes) * len(pairs) / len(some)
+        starts = (a[:_MOST_CHARACTERS] + b[:_MOST_CHARACTERS] for a, b in texts)
+        sizes = np.array([3 + len(text.encode(errors="replace")) / 4.4 for text in starts])
+        limit = self.config.max_length or 512
+        long: Any = limit
+        if self.config.long_text == "windows":
+            most = (1 if one_window else MOST_WINDOWS) * WINDOW_TOKENS
+            long = np.minimum(1.5 * sizes, most)  # Windows overlap by a third.
+        return float(np.where(sizes <= limit, sizes, long).mean() * len(pairs))
 
     def _candidates(self) -> _Candidates:
         presets, language, kind = self.presets, self.language, self.task.kind
@@ -228,7 +239,8 @@ def _probe(name: str, task: Task, pairs: Pairs, hardware: Hardware) -> np.ndarra
         model = Model(name)
         model.set_head(Spec.of(task, _TRIAL_LIMITS))
         backend = TorchBackend(model.network(hardware), hardware.device, task.outputs)
-        features = backend.features(encode(pairs, model.tokenizer, _TRIAL_LIMITS))
+        read = closest_windows(pairs, model.tokenizer, _TRIAL_LIMITS)
+        features = backend.features(encode(read, model.tokenizer, _TRIAL_LIMITS))
     return cross_validate_head(task, features, pairs, fold_masks(task, pairs, FOLDS))
 
 

@@ -64,7 +64,8 @@ def choose_how_to_train(trainer: Trainer) -> OutOfFold:
         return _conclude(trainer, OutOfFold(trainer.cross_validate(folds), None), head_only=False)
 
     def score(outputs: np.ndarray, rows: np.ndarray) -> tuple[float, float]:
-        scores = task.metrics(outputs[rows], train.take(np.flatnonzero(rows)))
+        pairs = train.take(np.flatnonzero(rows))
+        scores = task.tuned(outputs[rows], pairs).metrics(outputs[rows], pairs)
         return selection_key(scores, metric)
 
     frozen, refit = trainer.probe.cross_validate(trainer.plan.seed, folds), True
@@ -171,7 +172,9 @@ def _conclude(trainer: Trainer, found: OutOfFold, *, head_only: bool) -> OutOfFo
         raise Diverged("the outputs in cross-validation were not finite")
     changes = {
         "head_only": head_only,
-        "cross_validation": scores_with_intervals(trainer.task, outputs, pairs),
+        "cross_validation": scores_with_intervals(
+            trainer.task.tuned(outputs, pairs), outputs, pairs
+        ),
         "cross_validated_rows": len(pairs),
     }
     trainer.start = trainer.start.model_copy(update=changes)

@@ -6,10 +6,12 @@ from functools import partial
 import numpy as np
 
 from pairtune.data.pairs import Pairs
+from pairtune.data.tokens.encode import encode
 from pairtune.evaluation import paired
 from pairtune.evaluation.baselines import MOST_SCORED
 from pairtune.evaluation.cross_validation import out_of_fold
 from pairtune.evaluation.intervals import BLOCKS
+from pairtune.inference.windows import Windows
 from pairtune.models.model import Model
 from pairtune.tasks.base import Task
 from pairtune.tasks.linear import Linear
@@ -30,7 +32,8 @@ class LinearProbe:
 
     def __init__(self, model: Model, data: TrainingData, engine: Engine) -> None:
         self._model, self._data, self._engine, self._task = model, data, engine, data.task
-        self._features: dict[tuple[int, str], np.ndarray] = {}
+        self._features: dict[tuple[int, str, bool], np.ndarray] = {}
+        self._windows: dict[str, Windows | None] = {}
         self.seconds_on_train = 0.0
         """What the frozen model took over the training rows."""
 
@@ -47,16 +50,36 @@ class LinearProbe:
         """Whether `rows` leaves none out."""
         return len(self.rows(split)) == len(self._data.labelled[split])
 
-    def features(self, seed: int, split: str) -> np.ndarray:
-        """The last layer's input for `rows(split)`. The first call resets the engine's weights."""
-        if (seed, split) not in self._features:
-            self._engine.start(self._model.initial_weights(seed), 1.0)
+    def windows(self, split: str) -> Windows | None:
+        """The windows of `rows(split)`; None if the rows are read at once."""
+        if split not in self._windows:
+            model, spec, windows = self._model, self._model.spec, None
+            if self._data.tokens[split].cut and spec.rule != "first" and not spec.limits.per_word:
+                windows = Windows.of(self.pairs(split), model.tokenizer, spec.limits)
+            self._windows[split] = windows if windows and any(windows.parts) else None
+        return self._windows[split]
+
+    def features(self, seed: int, split: str, *, every_window: bool = False) -> np.ndarray:
+        """The last layer's input for `rows(split)`. The first call resets the engine's weights.
+
+        A long row has that of its closest window, unless it is to have one for `every_window`.
+        """
+        model, windows = self._model, self.windows(split)
+        if windows and not every_window and (seed, split, True) in self._features:
+            return self._features[seed, split, True][windows.closest]
+        key = seed, split, every_window and windows is not None
+        if key not in self._features:
+            self._engine.start(model.initial_weights(seed), 1.0)
             started = time.perf_counter()
-            features = self._engine.features(self._data.tokens[split], self.rows(split))
-            self._features[seed, split] = features
+            if windows:
+                tokens = encode(windows.pairs, model.tokenizer, model.spec.limits)
+                rows = None if every_window else windows.closest
+            else:
+                tokens, rows = self._data.tokens[split], self.rows(split)
+            self._features[key] = self._engine.features(tokens, rows)
             if split == "train":
                 self.seconds_on_train = time.perf_counter() - started
-        return self._features[seed, split]
+        return self._features[key]
 
     @property
     def own_head(self) -> Linear | None:
@@ -80,7 +103,7 @@ class LinearProbe:
         if self._task.kind.per_word:
             weights = np.ones(len(targets))
         else:
-            weights = data.examples.weights[sample[kept]]
+            weights = data.examples.weights[data.examples.rows[sample[kept]]]
         fit = partial(fit_head, self._task, features, targets, weights, final=final)
         return self._engine.world.lead(fit)
 
@@ -92,17 +115,25 @@ class LinearProbe:
         head = self.own_head
         if head is None or refit:
             head = self.fit(seed, final=True)
-        return self._data.to_users_scale(head(self.features(seed, split)))
+        return self._apply(head, seed, split)
 
     def cross_validate(self, seed: int, folds: list[np.ndarray]) -> np.ndarray:
         """The outputs for `rows("train")`, each from a head that was fitted without its fold."""
-        sample, features = self.rows("train"), self.features(seed, "train")
+        sample = self.rows("train")
+        self.features(seed, "train", every_window=True)
 
         def fit_and_score(held_out: np.ndarray) -> np.ndarray:
             head = self.fit(seed, sample[~held_out], final=True)
-            return self._data.to_users_scale(head(features[held_out]))
+            return self._apply(head, seed, "train")[held_out]
 
         return out_of_fold(self._task, self.pairs("train"), folds, fit_and_score)
+
+    def _apply(self, head: Linear, seed: int, split: str) -> np.ndarray:
+        """This head's outputs for `rows(split)`, on the user's scale."""
+        outputs = head(self.features(seed, split, every_window=True))
+        if windows := self.windows(split):
+            outputs = windows.combine(self._task, outputs, self._model.spec.rule)
+        return self._data.to_users_scale(outputs)
 
 
 def fit_head(
@@ -149,7 +180,7 @@ def is_better(
         return False
     tallies = []
     for outputs in (old, new):
-        every = task.tallies(outputs.astype(np.float64), pairs, BLOCKS)
+        every = task.tuned(outputs, pairs).tallies(outputs.astype(np.float64), pairs, BLOCKS)
         tallies.append(next(tally for tally in every if metric in tally.values()))
     found = paired.permutation(tallies[0], tallies[1], metric)
     gain = -found.difference if metric == "loss" else found.difference

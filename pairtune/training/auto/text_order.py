@@ -13,6 +13,7 @@ from pairtune.data.pairs import Pairs
 from pairtune.data.tokens.encode import encode
 from pairtune.data.tokens.templates import with_texts_swapped
 from pairtune.evaluation.cross_validation import fold_masks
+from pairtune.inference.windows import closest_windows
 from pairtune.models.model import Model
 from pairtune.runs.record import Order
 from pairtune.tasks.base import Task
@@ -37,6 +38,8 @@ def choose_order(model: Model, engine: Engine, train: Pairs, seed: int) -> Order
     folds = fold_masks(task, pairs, FOLDS, seed)
     if len(folds) < FOLDS:
         return "given"
+    if model.spec.rule != "first":
+        pairs = closest_windows(pairs, model.tokenizer, model.spec.limits)
     engine.start(model.initial_weights(seed), 1.0)
     features: dict[Order, np.ndarray] = {
         "given": engine.features(encode(pairs, model.tokenizer, model.spec.limits)),
