@@ -223,8 +223,8 @@ class Predictor:
             logger.info(str(self.decision))
         if self.options.long_text is None and self.spec.window_rule == "first":
             logger.info(
-                f"As in training, the model reads only the first {self.spec.max_length} tokens of "
-                "a row. --long_text windows reads the rest."
+                f"As on dev, the model reads only the first {self.spec.max_length} tokens of a "
+                "row. --long_text windows reads the rest."
             )
         if self.task.kind.by_query and not self.spec.foreign:
             tell_positive(self.task)

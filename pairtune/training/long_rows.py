@@ -22,20 +22,25 @@ _FAR_BEHIND = 0.25
 _RULES = {"first": "their start", "best": "their best window", "mean": "the mean of their windows"}
 
 
-def pick_windows(windows: Windows, examples: Examples, engine: Engine) -> np.ndarray:
-    """For each row in training, the window that the model now ranks best.
+def pick_windows(
+    windows: Windows, examples: Examples, engine: Engine, rule: WindowRule, seed: int
+) -> np.ndarray:
+    """For each row in training, the one window that is given the row's label.
 
-    Only that one is given the row's label, since the others may say nothing about it.
+    That is the one which the model now ranks best, since the others may say nothing about the
+    label. Where rows are scored by the mean, every window counts, so one is drawn at random.
     """
     owners, overlap = windows.owners, windows.overlap
     rows = owners[examples.rows]
     is_near = overlap >= overlap[windows.closest][owners] - _FAR_BEHIND
     has_rivals = np.bincount(owners, is_near)[owners] > 1
-    read = np.flatnonzero(np.isin(owners, rows) & is_near & has_rivals)
+    rivals = np.flatnonzero(np.isin(owners, rows) & is_near & has_rivals)
     strength = np.where(is_near, 0, -np.inf)
-    if len(read):
-        outputs = engine.predict(examples.tokens, read)
-        strength[read] = engine.task.window_strength(outputs, overlap[read])
+    if rule == "mean":
+        strength[rivals] = np.random.default_rng(seed).random(len(rivals))
+    elif len(rivals):
+        outputs = engine.predict(examples.tokens, rivals)
+        strength[rivals] = engine.task.window_strength(outputs, overlap[rivals])
     return windows.highest(strength)[rows]
 
 

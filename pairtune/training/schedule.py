@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field
 
 from pairtune.config import Plan
 from pairtune.data.batches import plan_epoch
+from pairtune.models.spec import WindowRule
 from pairtune.runs.record import Epoch, Point
 
 
@@ -77,8 +78,10 @@ class History(BaseModel):
     """Spent on the steps of the current epoch."""
     last_point: tuple[float, float] = (0.0, 0.0)
     """The epoch's summed loss and rows at the curve's last point."""
+    window_rule: WindowRule = "best"
+    """With long rows, the rule by which dev was last scored."""
     windows: list[int] = []
-    """With long rows, the window of each that the model has picked for the current epoch."""
+    """With long rows, the window of each that the current epoch learns from."""
 
     # These are not part of a saved state. The best epoch is noted in best/ itself.
     best: Best | None = Field(default=None, exclude=True)

@@ -79,7 +79,7 @@ class Trainer:
             callback.on_begin(history)
 
         while not history.is_finished(plan):
-            examples = self._with_best_windows(examples, schedule, history)
+            examples = self._with_new_windows(examples, schedule, history)
 
             # Step. A state that was saved on an epoch's last step has none of it left to do.
             for step_rows in self._steps_left(examples, schedule, history):
@@ -96,6 +96,7 @@ class Trainer:
 
             # Score.
             dev = self._score_epoch(plan, history) if rows is None else {}
+            history.window_rule = self.scorer.spec.rule
             history.epochs.append(self._describe_epoch(schedule, history, dev))
             for callback in callbacks:
                 callback.on_epoch(history)
@@ -186,14 +187,16 @@ class Trainer:
             checkpointer.save_record(history)
         return history
 
-    def _with_best_windows(
+    def _with_new_windows(
         self, examples: Examples, schedule: Schedule, history: History
     ) -> Examples:
-        """A long row is learnt from its closest window at first, and then from its best."""
+        """A long row is learnt from its closest window at first, and then from one picked anew."""
         if self.data.windows is None or not history.epochs:
             return examples
         if history.step == len(history.epochs) * schedule.epoch_steps:
-            history.windows = pick_windows(self.data.windows, examples, self.engine).tolist()
+            rule, seed = history.window_rule, schedule.dropout_seed(history.step)
+            picked = pick_windows(self.data.windows, examples, self.engine, rule, seed)
+            history.windows = picked.tolist()
         return replace(examples, rows=np.array(history.windows))
 
     def _steps_left(

@@ -6,13 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from token_helpers import make_pairs
 
-from pairtune.data.findings import (
-    doubtful_labels,
-    find,
-    leaked,
-    refuse_doubtful_labels,
-    token_warnings,
-)
+from pairtune.data.doubts import find_doubt, refuse_doubtful_labels
+from pairtune.data.findings import find, leaked, token_warnings
 from pairtune.data.pairs import Splits
 from pairtune.data.tokens.sequences import Limits, Tokens
 from pairtune.tasks import kind_of
@@ -148,13 +143,13 @@ def test_doubtful_labels_are_refused(odd, usual, words):
     splits = Splits(labelled(usual * 10), labelled([*usual, odd]), None)
     with pytest.raises(PairtuneError, match=f"line 4: .*{words}"):
         refuse_doubtful_labels(splits, kind_of("auto"))
-    assert doubtful_labels(replace(splits, is_replay=True), kind_of("auto")) is None
-    assert (doubtful_labels(splits, kind_of("regression")) is None) == ("[" not in odd)
+    assert find_doubt(replace(splits, is_replay=True), kind_of("auto")) is None
+    assert (find_doubt(splits, kind_of("regression")) is None) == ("[" not in odd)
 
 
 @pytest.mark.parametrize("labels", [["0", "2.5", "4", "3.5"], ["Food, drink", "Toys", "(no idea)"]])
 def test_scores_and_names_with_commas_are_not_in_doubt(labels):
-    assert doubtful_labels(Splits(labelled(labels * 9), None, None), kind_of("auto")) is None
+    assert find_doubt(Splits(labelled(labels * 9), None, None), kind_of("auto")) is None
 
 
 def test_a_group_on_both_sides_of_a_split_is_found():

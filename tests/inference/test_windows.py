@@ -196,7 +196,8 @@ def test_dev_chooses_the_mean_where_the_whole_text_counts(train_long, tmp_path):
         return rows
 
     data = write_long(tmp_path / "data", (160, 80, 40), mostly_fruit)
-    run = train_long(tmp_path / "run", data_dir=data, epochs=1)
+    run = train_long(tmp_path / "run", data_dir=data, epochs=3)
+    assert run.record.epochs[-1].dev["accuracy"] > 0.9
     assert record_of(run.output_dir)["window_rule"] == pairtune.load(run).spec.rule == "mean"
     assert pairtune.evaluate(run)["test"]["loss"] == pytest.approx(run.test["loss"], 1e-3)
 

@@ -147,7 +147,8 @@ def test_an_ensemble_has_thresholds_of_its_own(random_bert, run, tmp_path):
 
 
 def test_few_rows_are_cross_validated(random_bert, tmp_path):
-    few = pairtune.train(table(80), output_dir=tmp_path, model=random_bert)
+    table(80).to_csv(tmp_path / "rows.csv", index=False)
+    few = pairtune.train(tmp_path / "rows.csv", output_dir=tmp_path / "run", model=random_bert)
     assert few.dev["macro_f1"] > 0.7 and len(pairtune.load(few).spec.thresholds) == 3
     assert pairtune.evaluate(few)["dev"]["macro_f1"] == pytest.approx(few.dev["macro_f1"])
 

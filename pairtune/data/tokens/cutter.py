@@ -109,11 +109,11 @@ def _pair_up(parts: list[list[str]], longer: int) -> list[Window]:
     ]
     couples = list(product(*kept))
     shared = [weight(words[0][a] & words[1][b]) for a, b in couples]
-    wanted = [weight(each) or 1.0 for each in words[1 - longer]]
+    most = max(map(weight, words[1 - longer])) or 1.0
     windows = []
     for at in _first_and_best(shared):
         texts = parts[0][couples[at][0]], parts[1][couples[at][1]]
-        windows.append(Window(texts, texts[longer], shared[at] / wanted[couples[at][1 - longer]]))
+        windows.append(Window(texts, texts[longer], shared[at] / most))
     return windows
 
 
