@@ -10,7 +10,7 @@ from collections.abc import Generator, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import filterfalse
+from itertools import filterfalse, islice
 from pathlib import Path
 from typing import IO, Any, TextIO
 
@@ -25,9 +25,7 @@ from pairtune.utils.errors import PairtuneError
 
 ZIP = b"PK\x03\x04"
 HEAD_CHARS = 2**16
-_SAMPLE_BYTES = 2**18
-_CLIPPED_QUOTE = re.compile(rb"\xe2\x80(?![\x80-\xbf])")
-"""A curly quote that has lost its last byte, as in the Quora question pairs."""
+_SAMPLE_LINES = 200
 
 
 @dataclass
@@ -129,27 +127,28 @@ class File:
         """The codec that --encoding names, or else the one that chardet finds."""
         self.ledger.use_flags("encoding")
         name = _codec(self.options.encoding) if self.options.encoding else None
-        # These two names leave the byte order open, and a byte order mark is never wrong.
-        marks = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-        if name is None or name in ("utf-16", "utf-32") or self.magic.startswith(marks):
+        if name is None or name in ("utf-16", "utf-32"):  # These leave the byte order open.
             name = self._detected()
         self._report_broken_bytes(name)
         return name
 
     def _detected(self) -> str:
-        """The encoding that the file's bytes suggest."""
-        sample = self._telling_bytes()
-        # chardet rules UTF-8 out for one broken byte, which would garble every other line.
-        if b"\0" not in sample and _is_mostly_utf8(sample):
-            return "utf-8"
+        """chardet's answer for the first lines outside ASCII, which alone tell encodings apart."""
+        sample = self.magic
+        if 2 * sample.count(0) <= sample.count(b"\n"):  # Not UTF-16, with its NUL in each line.
+            with self.open() as stream:
+                lines = list(islice(filterfalse(bytes.isascii, _pieces(stream)), _SAMPLE_LINES))
+            # chardet rules UTF-8 out for one broken byte, which would garble every other line.
+            texts = [codecs.utf_8_decode(line, "surrogateescape")[0] for line in lines]
+            if 6 * sum(not re.search("[\udc80-\udcff]", text) for text in texts) >= len(texts):
+                return "utf-8"
+            sample = b"".join(lines)
         import chardet
 
         # A short split has too little text to go by, so it is offered only train's code page.
         hint = self.hints.encoding
         among = [hint, "utf-8", "utf-16"] if hint and not hint.startswith("utf") else None
-        found = chardet.detect(
-            sample, max_bytes=len(sample), prefer_superset=True, include_encodings=among
-        )["encoding"]
+        found = chardet.detect(sample, prefer_superset=True, include_encodings=among)["encoding"]
         if found is None:
             raise PairtuneError(
                 f"{self.source} is not text, nor an xlsx or Parquet file. Save it as CSV, or pass "
@@ -163,19 +162,6 @@ class File:
                 "If that looks wrong: --encoding"
             )
         return name
-
-    def _telling_bytes(self) -> bytes:
-        """The first lines outside ASCII, which alone tell encodings apart, however far down."""
-        # UTF-16 and UTF-32 have a NUL beside each line feed, and cannot be cut into lines as bytes.
-        if 2 * self.magic.count(0) > self.magic.count(b"\n"):
-            return self.magic
-        sample = bytearray()
-        with self.open() as stream:
-            for line in filterfalse(bytes.isascii, _pieces(stream)):
-                sample += line.replace(b"\0", b"")
-                if len(sample) > _SAMPLE_BYTES:
-                    break
-        return bytes(sample)
 
     def _report_broken_bytes(self, encoding: str) -> None:
         """Warn of a few lines that the encoding does not fit, and refuse a file with many."""
@@ -223,13 +209,6 @@ class _Bounded(io.RawIOBase):
 def _pieces(stream: IO[Any], size: int = 2**20) -> Iterator[Any]:
     """Lines, in pieces if they are very long, as a JSON array on one line is."""
     return iter(partial(stream.readline, size), stream.read(0))
-
-
-def _is_mostly_utf8(sample: bytes) -> bool:
-    """Whether a fair part of the lines is valid UTF-8, as a code page's hardly ever are."""
-    mended = _CLIPPED_QUOTE.sub(b"", sample).splitlines(keepends=True)
-    lines = [codecs.utf_8_decode(line, "surrogateescape")[0] for line in mended]
-    return 6 * sum(not re.search("[\udc80-\udcff]", line) for line in lines) >= len(lines)
 
 
 def _codec(name: str) -> str:

@@ -57,11 +57,6 @@ def test_a_few_broken_bytes_leave_the_rest_as_utf8(read, capsys, encoding):
     assert "line 3" in capsys.readouterr().err
 
 
-def test_a_clipped_curly_quote_is_not_a_code_page(read):
-    content = headed([("He said X", "Fine", "0")]).encode().replace(b"X", b"\xe2\x80")
-    assert read(content) == [("He said \ufffd", "Fine", "0")]
-
-
 def test_two_encodings_in_one_file_are_refused(refusal):
     rows = [("渡轮几点出发", "船什么时候开", "1")] * 30
     message = refusal(headed(rows).encode() + text(rows).encode("gbk"))
