@@ -33,7 +33,7 @@ USUAL = {"learning_rate": 2e-5, "epochs": 3, "warmup": 0}
 PADDED = {"packed": False, "kernels": False}
 THREE = ("mrpc", "rte", "sick")
 RECIPES: dict[str, tuple[dict[str, Any], tuple[str, ...]]] = {
-    "auto": ({}, (*THREE, "stsb", "wikiqa", "qqp", "covid_zh")),
+    "auto": ({}, (*THREE, "stsb", "wikiqa", "qqp", "covid_zh", "values")),
     "auto-few": ({}, ("mrpc", "sick", "qqp", "covid_zh")),
     "auto-suggest": ({}, ("qqp", "sick")),
     "auto-distil": ({}, ("qqp", "sick")),
@@ -41,7 +41,7 @@ RECIPES: dict[str, tuple[dict[str, Any], tuple[str, ...]]] = {
     "base-usual": (BERT | USUAL, (*THREE, "qqp")),
     "base-padded": (BERT | PADDED, THREE),
     "base-bi": (BERT | {"encoder": "bi"}, ("stsb", "qqp")),
-    "fast": (MINILM, (*THREE, "stsb", "wikiqa", "qqp")),
+    "fast": (MINILM, (*THREE, "stsb", "wikiqa", "qqp", "values")),
     "fast-usual": (MINILM | USUAL, ("qqp",)),
     "fast-bi": (MINILM | {"encoder": "bi"}, ("qqp",)),
     "tiny": (TINY, THREE),
