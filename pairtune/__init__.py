@@ -28,6 +28,7 @@ if TYPE_CHECKING:  # Editors and type checkers cannot follow `__getattr__`.
     from pairtune.commands.export import export as export
     from pairtune.commands.match import match as match
     from pairtune.commands.predict import predict as predict
+    from pairtune.commands.rerank import rerank as rerank
     from pairtune.commands.serve import serve as serve
     from pairtune.commands.suggest import suggest as suggest
     from pairtune.commands.suspects import suspects as suspects

@@ -74,7 +74,9 @@ def check(path: Any = None, **settings: Any) -> Result:
     source, kind = options.data_dir if path is None else path, kind_of(options.task)
 
     loaded = load_splits(source, options, kind=kind)
-    splits = with_negatives(first_rows(loaded, options.max_rows), options.mine_negatives, kind)
+    splits = first_rows(loaded, options.max_rows)
+    if splits.first_stage is None:  # A search takes too long, so only its judgements are shown.
+        splits = with_negatives(splits, options.mine_negatives, kind)
     named = dict(splits.items())
     if list(named) == ["train"] and not _has_splits(source) and not options.train_file:
         named = {"file": named["train"]}
@@ -134,7 +136,13 @@ def _rehearse(source: Any, options: Settings, loaded: Splits) -> _Rehearsal:
         return _Rehearsal([], refusal=str(error))
     notes = [line for line in ready.notes if "--group_column" in line]
     mines = any("--mine_negatives" in line for line in ready.notes)
-    if mines and not options.mine_negatives:
+    if stage := loaded.first_stage:
+        mines = True
+        notes.append(
+            f"Training reranks each query's top {stage.candidates} by {stage.name}, out of "
+            f"{len(stage.corpus):,} passages. To change that: --candidates, --run_file, --corpus"
+        )
+    elif mines and not options.mine_negatives:
         notes.append(
             "All pairs match, so training adds negatives. To change that: --mine_negatives"
         )

@@ -16,6 +16,7 @@ from pairtune.data.repeats import pair_keys
 from pairtune.evaluation.comparison import FEWEST_ROWS, Comparison, Evidence, Side, Trial
 from pairtune.evaluation.intervals import BLOCKS
 from pairtune.evaluation.scores import CROSS_VALIDATION, extra_scores
+from pairtune.evaluation.searches import is_a_search, tally_of
 from pairtune.inference.predictor import Predictor
 from pairtune.runs.checkpoint import Checkpoint
 from pairtune.runs.report.summary import estimates
@@ -35,7 +36,7 @@ class Settings(Scoring):
     """Test whether checkpoints differ on the same pairs."""
 
     checkpoints: Positional[tuple[str, ...]] = field(default=())
-    """Two or more runs or checkpoints."""
+    """Two or more runs or checkpoints. For ranking, also a TREC run, bm25, or column:NAME."""
     data_dir: str | Path | None = None
     """Compare on this data set's test split, or on dev if test has no labels."""
     file: str | Path | None = None
@@ -58,8 +59,10 @@ def compare(*checkpoints: str | Path, **settings: Any) -> Summary:
     options = Settings(**settings)
     if len(names) < 2:
         raise PairtuneError("Name two or more checkpoints: pairtune compare RUN_A RUN_B.")
-    found = [Checkpoint.find(name) for name in names]
-    by_seeds = _compares_seeds(found, options)
+    found = [Checkpoint.find(name) for name in names if not is_a_search(name)]
+    if not found:
+        raise PairtuneError("Name a checkpoint too, which says how the labels are to be read.")
+    by_seeds = len(found) == len(names) and _compares_seeds(found, options)
 
     # A run leads, since it knows its data, its held-out rows and its labels.
     lead = max(found, key=_knowledge)
@@ -69,7 +72,7 @@ def compare(*checkpoints: str | Path, **settings: Any) -> Summary:
     inputs = read_inputs(data, file, options, first.spec, lead.record)
     split, pairs = list(inputs.scored.items())[-1]
     task = first.for_labels(options.task, options.positive_label, [pairs]).task
-    metric = _choose_metric(task, options.metric)
+    metric = _choose_metric(task, options.metric, pairs)
     if split == "dev":
         logger.info(
             "Comparing on dev, since there is no labelled test split. Dev also chose the epochs."
@@ -108,6 +111,9 @@ def compare(*checkpoints: str | Path, **settings: Any) -> Summary:
             replace(side, note=f"{side.note} {_cross_validated(checkpoint, metric)}".strip())
             for side, checkpoint in zip(sides, found, strict=True)
         ]
+    for at, name in enumerate(names):
+        if is_a_search(name):
+            sides.insert(at, Side(name, [Trial(tally_of(name, task, pairs, metric), None, {})]))
     unit = "queries" if task.kind.by_query else "rows"
     return Comparison(sides, metric, Evidence(pairs.source, len(pairs), fresh, unit)).summary()
 
@@ -156,9 +162,9 @@ def _cross_validated(checkpoint: Checkpoint, metric: str) -> str:
     return ""
 
 
-def _choose_metric(task: Task, given: str | None) -> str:
+def _choose_metric(task: Task, given: str | None, pairs: Pairs) -> str:
     if given not in ("precision", "recall") or given in task.metric_names:
-        return choose_metric(task, given)
+        return choose_metric(task, given, pairs)
     if not is_binary(task):
         raise PairtuneError(
             f"--metric {given} is about the positive one of two classes. For these models, choose "

@@ -28,6 +28,8 @@ _NAMES_NOTHING = {
     "id_column": "no table that was read has such a column",
     "table_a": "the data has no column of ids to look up",
     "table_b": "the data has no column of ids to look up",
+    "corpus": "it is only for judgements to train or score a ranking on",
+    "run_file": "it is only for judgements to train or score a ranking on",
 }
 """The flags that name something, with what is wrong if nothing uses them."""
 

@@ -229,7 +229,7 @@ def first_positive_label(classes: Sequence[str]) -> str:
 
 
 def _mine(splits: Splits, count: int, ranking: bool) -> Splits:
-    return mining.with_negatives(splits, count, corpus=splits.pool or (), ranking=ranking)
+    return mining.with_negatives(splits, count, corpus=splits.pool or ())
 
 
 _RULES = {

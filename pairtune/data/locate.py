@@ -10,7 +10,7 @@ from pairtune.data.ledger import Ledger
 from pairtune.data.read.columns import Request
 from pairtune.data.read.links import OpenTables
 from pairtune.data.read.reader import Reader
-from pairtune.data.read.settings import SPLIT_FLAGS, TABLE_FLAGS, find_file
+from pairtune.data.read.settings import ONE_FILE_FLAGS, SPLIT_FLAGS, find_file
 from pairtune.data.read.table import Source
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.files import expand
@@ -132,7 +132,7 @@ class _Folder:
     def _assign(self, flagged: dict[str, list[Part]]) -> dict[str, list[str]]:
         """The files of the splits that no flag names: as the run had them, or else by name."""
         taken = [part.source for parts in flagged.values() for part in parts]
-        taken += filter(None, (getattr(self.options, flag) for flag in TABLE_FLAGS))
+        taken += filter(None, (getattr(self.options, flag) for flag in ONE_FILE_FLAGS))
         real = {os.path.realpath(expand(file)) for file in taken}
         left = [name for name in self.entries if not name.endswith("/")]
         left = [name for name in left if os.path.realpath(self.home / name) not in real]

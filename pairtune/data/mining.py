@@ -1,7 +1,7 @@
 """Negatives for data that has only matches: each text beside those that merely look like it."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, islice
 from typing import Any
@@ -15,8 +15,6 @@ from pairtune.data.pairs import Pairs, Splits, join
 from pairtune.utils.errors import PairtuneError
 
 USUAL_NEGATIVES = 3
-RETRIEVED = 20
-"""For ranking: the length of the list that a search would hand to the model."""
 _FEWEST_MATCHES = 20
 _MOST_NEIGHBOURS = 1024
 _OPPOSITES = {"1": "0", "yes": "no", "true": "false", "positive": "negative"}
@@ -34,21 +32,16 @@ def as_matches(pairs: Pairs) -> Pairs:
     return replace(pairs, labels=["1"] * len(pairs))
 
 
-def with_negatives(
-    splits: Splits, count: int, corpus: Sequence[str] = (), ranking: bool = False
-) -> Splits:
+def with_negatives(splits: Splits, count: int, corpus: Sequence[str] = ()) -> Splits:
     """Each split gains `count` negatives for each match, on the line of a match of that query.
 
     They come from `corpus`, the whole table that the second texts were looked up in. Without one,
     train's come from its own texts, so that none of dev's or test's is trained on.
-
-    With `ranking`, each query of dev and test gets its `RETRIEVED` best texts by BM25 at least, so
-    that its score is that of reranking a search's results. Train's are spread over such a list.
     """
     named: dict[str, Any] = dict(splits.items())
     every = join(list(named.values()))
     yes, no = two_labels(every)
-    barred = _Barred(every, yes)
+    barred = Barred(every, {yes})
     train_texts = (splits.train and splits.train.text_b) or []
     matches = 0
     for name, pairs in splits.items():
@@ -60,19 +53,16 @@ def with_negatives(
                 matches += 1
         firsts = [rows[0] for rows in queries.values()]
         wanted = [count * len(rows) for rows in queries.values()]
-        depths = [max(number, RETRIEVED) for number in wanted] if ranking else wanted
-        pool = _distinct(chain(corpus, pairs.text_b or [], train_texts))
+        pool = distinct(chain(corpus, pairs.text_b or [], train_texts))
         texts = [pairs.text_a[row] for row in firsts]
 
         if not (texts and pool):
             continue
-        index = (TextIndex.of_bm25 if ranking else TextIndex.of_trigrams)(texts, pool)
+        index = TextIndex.of_trigrams(texts, pool)
 
         rows: list[int] = []
         mined: list[str] = []
-        for at, found in _look_alikes(texts, depths, pool, index, barred):
-            if name == "train":
-                found = _spread_out(found, wanted[at])
+        for at, found in _look_alikes(texts, wanted, pool, index, barred):
             barred.add(texts[at], found)
             rows += [firsts[at]] * len(found)
             mined += found
@@ -81,13 +71,10 @@ def with_negatives(
             named[name] = replace(join([pairs, negatives]), row_keys=None)
 
     added = sum(map(len, named.values())) - len(every)
-    how_many = f"{count} for each match"
-    if ranking:
-        how_many += f" in train and {RETRIEVED} or more for each query of dev and test"
     note = (
-        f"Added {added:,} negatives for {matches:,} matches, labelled {no!r}: {how_many}, where "
-        "there are that many texts. They look like the query, and are not known to match "
-        "it. To change that: --mine_negatives"
+        f"Added {added:,} negatives for {matches:,} matches, labelled {no!r}: {count} for each "
+        "match, where there are that many texts. They look like the query, and are not known to "
+        "match it. To change that: --mine_negatives"
     )
     return replace(splits, notes=[*splits.notes, note], **named)
 
@@ -106,7 +93,7 @@ def two_labels(every: Pairs) -> tuple[str, str]:
     return yes, next(label for label in labels if label != yes)
 
 
-class _Barred:
+class Barred:
     """The texts that may not become a query's negatives. Case, accents and spacing are ignored.
 
     These are the query itself and whatever it is already paired with. Where a text stands in both
@@ -114,17 +101,17 @@ class _Barred:
     merely share a passage bar nothing of each other's.
     """
 
-    def __init__(self, every: Pairs, yes: str) -> None:
+    def __init__(self, every: Pairs, yes: Collection[str]) -> None:
         from scipy.cluster.hierarchy import DisjointSet
 
-        firsts = [_key(text) for text in every.text_a]
-        seconds = [_key(text) for text in every.text_b or []]
+        firsts = [text_key(text) for text in every.text_a]
+        seconds = [text_key(text) for text in every.text_b or []]
         self._paired: dict[int, set[int]] = defaultdict(set)
         families = DisjointSet([*firsts, *seconds])
         for first, second, label in zip(firsts, seconds, every.labels, strict=True):
             self._paired[first].add(second)
             self._paired[second].add(first)
-            if label == yes:
+            if label in yes:
                 families.merge(first, second)
         self._duplicates: dict[int, set[int]] = {}
         for key in set(firsts) & set(seconds):
@@ -134,28 +121,28 @@ class _Barred:
 
     def count(self, query: str) -> int:
         """How many texts are barred, at most."""
-        key = _key(query)
+        key = text_key(query)
         return 1 + len(self._paired[key]) + len(self._duplicates.get(key, ()))
 
     def allowed(self, query: str, texts: Iterator[str]) -> Iterator[str]:
         """Those of the texts that may be negatives of the query."""
-        own = _key(query)
+        own = text_key(query)
         paired, duplicates = self._paired[own], self._duplicates.get(own, ())
         for text in texts:
-            key = _key(text)
+            key = text_key(text)
             if key != own and key not in paired and key not in duplicates:
                 yield text
 
     def add(self, query: str, texts: list[str]) -> None:
         """Note mined pairs, so that no split gets one of them again, in either order."""
-        own = _key(query)
-        for key in map(_key, texts):
+        own = text_key(query)
+        for key in map(text_key, texts):
             self._paired[own].add(key)
             self._paired[key].add(own)
 
 
 def _look_alikes(
-    queries: list[str], depths: list[int], pool: list[str], index: TextIndex, barred: _Barred
+    queries: list[str], depths: list[int], pool: list[str], index: TextIndex, barred: Barred
 ) -> Iterator[tuple[int, list[str]]]:
     """Each query's number, with its `depths` nearest texts that are allowed, from the nearest."""
     for block in in_blocks(len(queries)):
@@ -170,7 +157,7 @@ def _look_alikes(
             for at, place in zip(asked.tolist(), found.tolist(), strict=True):
                 nearest[at].append(place)
         for at in block:
-            places = _then_the_others(nearest[at], len(pool), start=_key(queries[at]))
+            places = _then_the_others(nearest[at], len(pool), start=text_key(queries[at]))
             texts = (pool[place] for place in places)
             yield at, list(islice(barred.allowed(queries[at], texts), depths[at]))
 
@@ -185,22 +172,15 @@ def _then_the_others(nearest: list[int], size: int, start: int) -> Iterator[int]
             yield place
 
 
-def _spread_out(texts: list[str], count: int) -> list[str]:
-    """`count` of the texts, at even steps from the first."""
-    if len(texts) <= count:
-        return texts
-    return [texts[step * len(texts) // count] for step in range(count)]
-
-
-def _distinct(texts: Iterator[str]) -> list[str]:
+def distinct(texts: Iterable[str]) -> list[str]:
     """The first spelling of each text that is not empty."""
     spellings: dict[int, str] = {}
     for text in texts:
         if text.strip():
-            spellings.setdefault(_key(text), text)
+            spellings.setdefault(text_key(text), text)
     return list(spellings.values())
 
 
-def _key(text: str) -> int:
+def text_key(text: str) -> int:
     """A hash that ignores case, accents and spacing."""
     return xxhash.xxh3_64_intdigest(fold(text).replace(" ", "").encode("utf-8", "surrogatepass"))

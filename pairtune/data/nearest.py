@@ -23,7 +23,7 @@ _PRODUCT_ROWS = 200
 _ACCENTS = re.compile("[\u0300-\u036f]")
 # Thai, kana and Chinese characters, which are written with no spaces between words.
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
-_WORD = re.compile(f"[{_UNSPACED}]|[^\\W_{_UNSPACED}]+")
+WORD = re.compile(f"[{_UNSPACED}]|[^\\W_{_UNSPACED}]+")
 
 
 class TextIndex:
@@ -40,19 +40,6 @@ class TextIndex:
         asked = offered if queries is pool else count_trigrams(queries)
         weigh_by_rarity(asked, offered)
         return TextIndex(asked, offered)
-
-    @staticmethod
-    def of_bm25(queries: Sequence[str], pool: Sequence[str]) -> "TextIndex":
-        """Scores are BM25's over words, with Lucene's constants, as a search engine gives them."""
-        asked, offered = count_words(queries), count_words(pool)
-        holders = np.bincount(offered.indices, minlength=FEATURES)
-        rarity = np.log1p((len(pool) - holders + 0.5) / (holders + 0.5))
-        lengths = np.asarray(offered.sum(axis=1)).ravel()
-        damping = 1.2 * (0.25 + 0.75 * lengths / max(lengths.mean(), 1))
-        counts = offered.data
-        saturated = counts / (counts + np.repeat(damping, np.diff(offered.indptr)))
-        offered.data = (rarity[offered.indices] * saturated).astype(np.float32)
-        return TextIndex(asked.sign(), offered)
 
     def nearest(self, rows: range | np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
         """Each of these queries' `count` nearest texts at most, from the nearest.
@@ -104,7 +91,7 @@ def fold(text: str) -> str:
 
 def split_words(text: str) -> list[str]:
     """The text's words, folded. In a script with no spaces, each character is one."""
-    return _WORD.findall(fold(text))
+    return WORD.findall(fold(text))
 
 
 def count_trigrams(texts: Sequence[str]) -> Sparse:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate, chain, islice
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xxhash
@@ -13,6 +13,9 @@ from pairtune.data.labels import LabelKind
 from pairtune.data.ledger import Unused
 from pairtune.data.schema import Schema
 from pairtune.utils.wording import count
+
+if TYPE_CHECKING:
+    from pairtune.data.retrieval.first_stage import FirstStage
 
 PER_ROW = (
     "text_a",
@@ -26,6 +29,9 @@ PER_ROW = (
     "tags",
     "weights",
     "evidence",
+    "id_a",
+    "id_b",
+    "first_stage",
 )
 """The fields of `Pairs` that are lists with an item for each row."""
 
@@ -69,6 +75,11 @@ class Pairs:
     """How much each row counts in training."""
     evidence: list[str] | None = None
     """Once a model has scored them, if any is long: the window that decided each row."""
+    id_a: list[str] | None = None
+    id_b: list[str] | None = None
+    """For ranking, the ids by which the two texts were looked up."""
+    first_stage: list[float] | None = None
+    """For ranking, the score that the search gave each row; -inf for a relevant one it missed."""
     files: tuple[tuple[str, int], ...] = ()
     """If several files were joined: each one's name, and what was added to its `lines`."""
 
@@ -109,6 +120,13 @@ class Pairs:
     def with_evidence(self, evidence: list[str]) -> "Pairs":
         """The same rows, with the deciding windows if they have any."""
         return replace(self, evidence=evidence) if any(evidence) else self
+
+    @cached_property
+    def missed(self) -> np.ndarray:
+        """(rows,) bool: the relevant passages that the search did not return."""
+        if self.first_stage is None:
+            return np.zeros(len(self), bool)
+        return np.isneginf(self.first_stage)
 
     def word_lists(self) -> list[list[str]]:
         """`words`, or else the last text cut at its spaces."""
@@ -158,6 +176,8 @@ class Splits:
     """Whether it was read with a stored run's schema, and so has been accepted before."""
     pool: list[str] | None = None
     """Every text of the table in which the second texts were looked up, such as a corpus."""
+    first_stage: "FirstStage | None" = None
+    """If the data only says what is relevant: the search that gives the candidates."""
 
     def items(self) -> list[tuple[str, Pairs]]:
         """The splits that there are, with their names."""

@@ -95,7 +95,7 @@ def _read_tables(
     """Read the tables with one ledger, so that a flag counts as used if either uses it."""
     options, found = narrow(Reading, vars(options)), []
     ledger = Ledger(options)
-    ledger.use_flags(*TABLE_FLAGS, "id_column", "max_rows")
+    ledger.use_flags(*TABLE_FLAGS, "id_column", "max_rows", "candidates")
     for side, source in enumerate(sources):
         is_one_of_two_frames = len(sources) > 1 and not isinstance(source, str | os.PathLike)
         name = f"table {'AB'[side]}" if is_one_of_two_frames else None

@@ -94,6 +94,8 @@ class Schema(BaseModel, frozen=True):
 
     label_lists: LabelLists | None = None
     """None where a row has one label."""
+    grades: str | None = None
+    """As --grades gave them."""
     minus_one: str = "auto"
     """"class" or "unlabelled"; "auto" if the question never came up."""
     codes: bool = False

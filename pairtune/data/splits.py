@@ -9,16 +9,23 @@ import numpy as np
 
 from pairtune.data import legacy, mining
 from pairtune.data.folder import SPLITS, split_value
-from pairtune.data.labels import GUESSED, LabelKind
+from pairtune.data.labels import BY_QUERY, GUESSED, LabelKind
 from pairtune.data.ledger import PAST_MAX_ROWS, Ledger, Unused, tell
 from pairtune.data.locate import Part, locate
 from pairtune.data.pairs import Pairs, Splits, join_files
 from pairtune.data.read.columns import Request
-from pairtune.data.read.links import OpenTables
+from pairtune.data.read.links import Lookup, OpenTables
 from pairtune.data.read.reader import Reader, describe
 from pairtune.data.read.settings import Reading
 from pairtune.data.read.table import Source, shown
-from pairtune.data.schema import Schema
+from pairtune.data.retrieval.candidates import with_candidates
+from pairtune.data.retrieval.first_stage import FirstStage
+from pairtune.data.retrieval.judgements import (
+    needs_first_stage,
+    open_first_stage,
+    usable_judgements,
+)
+from pairtune.data.schema import VERSION, Schema
 from pairtune.data.spellings import settle_labels
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.settings import narrow
@@ -118,13 +125,14 @@ class _Loader:
         )
         named = ready | dict(zip(raw, settled, strict=True))
 
+        named, first_stage = self._with_first_stage(named)
+
         ledger.use_flags("mine_negatives", "max_rows")
         is_replay = self.request.schema_of == "run"
         if self.readers and not is_replay:
             ledger.refuse_idle_flags()
         ledger.notes[first_notes:first_notes] = describe(self.readers)
         schema = next((pairs.schema for pairs in [*settled, *ready.values()] if pairs.schema), None)
-        corpus = self.readers[0].layout.lookups.get("text_b") if self.readers else None
         return Splits(
             named.get("train"),
             named.get("dev"),
@@ -135,8 +143,31 @@ class _Loader:
             schema=(schema or self.request.schema).but(files=self.located.files),
             whole=self.located.is_lone and len(named) == 1,
             is_replay=is_replay,
-            pool=list(corpus.by_id.values()) if corpus else None,
+            pool=list(self._lookup.by_id.values()) if self._lookup else None,
+            first_stage=first_stage,
         )
+
+    @property
+    def _lookup(self) -> Lookup | None:
+        """The table in which the second texts were looked up."""
+        return self.readers[0].layout.lookups.get("text_b") if self.readers else None
+
+    def _with_first_stage(
+        self, named: dict[str, Pairs]
+    ) -> tuple[dict[str, Pairs], FirstStage | None]:
+        """If the splits only say what is relevant: their usable rows, and the search."""
+        options, splits = self.options, list(named.values())
+        kind, version = self.request.kind, self.request.schema.version
+        ranks = kind.by_query or (kind == GUESSED and splits[0].implied == BY_QUERY)
+        if ranks and version == VERSION and needs_first_stage(splits, options, bool(self._lookup)):
+            named = usable_judgements(named, self.ledger)
+            return named, open_first_stage(list(named.values()), options, self._lookup, self.ledger)
+        if options.corpus == "none":
+            self.ledger.use_flags("corpus")
+        for reader in self.readers:
+            if reader.missing_id:
+                raise reader.missing_id
+        return named, None
 
     def _read(self, parts: list[Part], max_rows: int | None) -> Pairs:
         """One split, from its files in turn until there are enough rows."""
@@ -146,7 +177,8 @@ class _Loader:
             if rows_left == 0:
                 self.ledger.skip("file", part.name or str(part.source), PAST_MAX_ROWS)
                 continue
-            request = replace(self.request, options=replace(self.options, max_rows=rows_left))
+            options = replace(self.options, max_rows=rows_left)
+            request = replace(self.request, options=options, notes_missing_ids=True)
             if self.readers:
                 request = replace(request, schema=self.readers[0].schema, schema_of="train")
             reader = Reader(part.source, request, self.ledger, name=part.name, tables=self.tables)
@@ -213,7 +245,10 @@ def for_training(
         negatives = mining.USUAL_NEGATIVES
     _require_train(splits, place, needs_labels)
     splits = _hold_out(splits, kind, few_rows)
-    if is_trial and negatives:
+    if is_trial and (stage := splits.first_stage):
+        corpus = stage.corpus if stage.run else stage.corpus.first(_TRIAL_ROWS)
+        splits = replace(first_rows(splits, _TRIAL_ROWS), first_stage=replace(stage, corpus=corpus))
+    elif is_trial and negatives:
         splits = replace(first_rows(splits, _TRIAL_ROWS), pool=(splits.pool or [])[:_TRIAL_ROWS])
     return with_negatives(first_rows(splits, options.max_rows), negatives, kind)
 
@@ -267,7 +302,9 @@ def first_rows(splits: Splits, max_rows: int | None) -> Splits:
 
 
 def with_negatives(splits: Splits, count: int | None, kind: LabelKind) -> Splits:
-    """The splits with up to `count` mined negatives for each match."""
+    """The splits with their first stage's results, or `count` mined negatives for each match."""
+    if splits.first_stage:
+        return with_candidates(splits, splits.first_stage)
     if not count:
         return splits
     splits = _as_matches(splits)

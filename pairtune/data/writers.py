@@ -53,12 +53,16 @@ class Writer(Protocol):
 
 
 def output_path(
-    path: str | os.PathLike[str], *, overwrite: bool, inputs: Iterable[object] = ()
+    path: str | os.PathLike[str],
+    *,
+    overwrite: bool,
+    inputs: Iterable[object] = (),
+    also: Sequence[str] = (),
 ) -> Path:
     """`path` with `~` expanded, unless it cannot be written or writing it would harm a file.
 
     `inputs` are the files and data folders being read. What is no path, such as a DataFrame or
-    None, is passed over.
+    None, is passed over. `also` has the endings that are allowed beside those of tables.
     """
     path = expand(path)
     with writing(path):
@@ -66,10 +70,10 @@ def output_path(
         place = Path(os.path.realpath(path.parent), path.name)
         if place.is_dir():
             raise PairtuneError(f"--output {path} is a folder. Name a file, such as out.csv.")
-        if path.suffix.lower() not in _SUFFIXES:
+        if path.suffix.lower() not in (*_SUFFIXES, *also):
             raise PairtuneError(
                 f"--output {path} does not say which format to write. "
-                f"End its name with one of {', '.join(_SUFFIXES)}."
+                f"End its name with one of {', '.join([*_SUFFIXES, *also])}."
             )
         for source in inputs:
             harm = _harm(place, expand(source)) if isinstance(source, str | os.PathLike) else None

@@ -16,12 +16,14 @@ from pairtune.evaluation.baselines import (
     constant_baselines,
     word_baselines,
 )
+from pairtune.evaluation.first_stage import gains, search_baselines
 from pairtune.evaluation.intervals import scores_with_intervals
 from pairtune.evaluation.scores import Scored, all_scores, is_too_small
 from pairtune.evaluation.summary import summary
 from pairtune.evaluation.warnings import model_warnings, threshold_warnings
 from pairtune.tasks.base import UNCALIBRATED, Calibration, Task
 from pairtune.tasks.calibration import fit_calibration
+from pairtune.tasks.checks import choose_metric
 from pairtune.tasks.decisions import Decision, overruled
 from pairtune.tasks.metrics import Scores
 from pairtune.tasks.sampling import sample_rows
@@ -107,7 +109,7 @@ def assess(
     scored = _rows_to_score(splits, train, outputs, scored)
     dev = scored.get("dev")
     if metric is None or metric not in task.metric_names or metric == "loss":
-        metric = task.metric_names[0]
+        metric = choose_metric(task, None, next(iter(scored.values()), None))
     if calibration is None:
         calibration = fit_calibration(task, outputs["dev"], dev, metric) if dev else UNCALIBRATED
     if threshold is not None:
@@ -118,7 +120,8 @@ def assess(
     applied = overruled(own, decision, threshold)
 
     answers: dict[str, dict[str, Answers]] = {}
-    if word_baseline and scored:
+    is_search = task.kind.by_query and any(pairs.first_stage for pairs in scored.values())
+    if word_baseline and scored and not is_search:
         answers = word_baselines(task, train, _with_rows_for_goal(scored, train, decision))
     stored: dict[str, Mapping[str, Scores]] = {}
     for name, by_split in (rivals or {}).items():
@@ -138,7 +141,11 @@ def assess(
             values = outputs[name].astype(np.float64) / (own.temperature or 1)
             scores = all_scores(task, values, pairs, threshold)
             baselines = constant_baselines(task, pairs, decision)
+            baselines |= search_baselines(task, pairs, values)
             baselines |= {other: each[name] for other, each in others.items() if name in each}
+            for rival, by_split in answers.items() if is_search else ():
+                if name in by_split and len(by_split[name][1]) == len(pairs):
+                    baselines[rival] |= gains(task, pairs, values, by_split[name][1])
             split = Scored(name, task, pairs, values, threshold, scores, baselines, pairs is train)
             if train and not split.cross_validated:
                 split = replace(split, scores=scores | _without_leaks(split, train, metric))

@@ -33,9 +33,18 @@ def mcnemar(first: np.ndarray, second: np.ndarray, alpha: float = 0.05) -> Diffe
     return Difference((gained - lost) / rows, ends, float(p_value))
 
 
+def bootstrap(
+    first: Tally, second: Tally, metric: str, alpha: float = 0.05
+) -> tuple[float, list[float]]:
+    """The second's score minus the first's, with a paired bootstrap interval."""
+    difference = second.values()[metric] - first.values()[metric]
+    a, b = (draws[metric] for draws in resample([first, second]))
+    return difference, percentiles(b - a, difference, len(first.sums), alpha)
+
+
 def permutation(first: Tally, second: Tally, metric: str, alpha: float = 0.05) -> Difference:
     """A paired permutation test of any metric, with a paired bootstrap interval."""
-    difference = second.values()[metric] - first.values()[metric]
+    difference, interval = bootstrap(first, second, metric, alpha)
     rng, gaps = np.random.default_rng(0), second.sums - first.sums
     as_large = 0
     for _ in range(_SWAPS // _AT_ONCE):
@@ -44,8 +53,6 @@ def permutation(first: Tally, second: Tally, metric: str, alpha: float = 0.05) -
         a = first.read(first.sums.sum(axis=0) + moved)[metric]
         b = second.read(second.sums.sum(axis=0) - moved)[metric]
         as_large += int((np.abs(b - a) >= abs(difference) * (1 - 1e-9) - 1e-12).sum())
-    a, b = (draws[metric] for draws in resample([first, second]))
-    interval = percentiles(b - a, difference, len(gaps), alpha)
     return Difference(difference, interval, (as_large + 1) / (_SWAPS + 1))
 
 

@@ -78,7 +78,11 @@ def extra_scores(task: Task, outputs: np.ndarray, pairs: Pairs, threshold: float
     """What is recorded beside the metrics: counts of queries, calibration, precision and recall."""
     if task.kind.by_query:
         relevance = np.bincount(pairs.groups, task.targets(pairs))
-        return {"queries": len(relevance), "queries_without_answer": int((relevance == 0).sum())}
+        counts = {"queries": len(relevance), "queries_without_answer": int((relevance == 0).sum())}
+        if pairs.first_stage:
+            counts["relevant"] = int((task.targets(pairs) > 0).sum())
+            counts["relevant_missed"] = int(pairs.missed.sum())
+        return counts
     if not task.head.picks_class or not np.isfinite(outputs).all():
         return {}
     error = calibration_error(task.probabilities(outputs), task.targets(pairs))

@@ -4,6 +4,7 @@ import math
 from typing import Literal
 
 from pairtune.evaluation.baselines import CONSTANT, ONE_SIDE
+from pairtune.evaluation.first_stage import FIRST_STAGE
 from pairtune.evaluation.scores import Scored
 from pairtune.tasks.base import Task
 
@@ -19,6 +20,7 @@ _TITLES = {
     "word_overlap": "a word-overlap model",
     "word_counts": "a word-count model",
     **{name: f"the words of {side} alone" for name, side in ONE_SIDE.items()},
+    FIRST_STAGE: "the first stage alone",
     START: "the start before fine-tuning",
     TEACHER: "the teacher",
 }
@@ -41,6 +43,10 @@ def best_constant(split: Scored, metric: str) -> str:
 
 def standing(split: Scored, metric: str, baseline: str) -> Standing | None:
     """The model against one baseline; None if there is no interval or no score to judge by."""
+    if paired := split.baselines.get(baseline, {}).get(f"{metric}_gain_interval"):
+        if paired[0] > 0:
+            return "clearly above"
+        return "clearly below" if paired[1] < 0 else "within noise of"
     interval = split.scores.get(f"{metric}_interval")
     theirs = split.baselines.get(baseline, {}).get(metric)
     if not interval or theirs is None or not math.isfinite(theirs):

@@ -21,7 +21,7 @@ _MOST_GROUPS = 500
 def rows_by(pairs: Pairs, column: str) -> dict[str, list[int]]:
     """The rows that have each value, the commonest value first. `column` may be a position."""
     groups: dict[str, list[int]] = {}
-    for row, value in enumerate(_column_values(pairs, column)):
+    for row, value in enumerate(column_values(pairs, column)):
         groups.setdefault(value, []).append(row)
     if len(groups) > _MOST_GROUPS:
         raise PairtuneError(
@@ -31,7 +31,8 @@ def rows_by(pairs: Pairs, column: str) -> dict[str, list[int]]:
     return dict(sorted(groups.items(), key=lambda group: -len(group[1])))
 
 
-def _column_values(pairs: Pairs, column: str) -> Iterator[str]:
+def column_values(pairs: Pairs, column: str) -> Iterator[str]:
+    """Each row's cell in any column of the file that it came from."""
     for chunk in source_rows(pairs):
         place = _place(chunk.columns, column, pairs)
         yield from (cell_text(row[place]) for row in chunk.rows)
@@ -46,9 +47,7 @@ def _place(names: list[str], column: str, pairs: Pairs) -> int:
     keys = [name_key(name) for name in names]
     if keys.count(name_key(column)) == 1:
         return keys.index(name_key(column))
-    raise PairtuneError(
-        f"{pairs.source} has no column {column!r}, which --by asks for. It has {listed(names)}."
-    )
+    raise PairtuneError(f"{pairs.source} has no column {column!r}. It has {listed(names)}.")
 
 
 def scores_by(split: Scored, groups: dict[str, list[int]]) -> dict[str, Scores]:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from pairtune.evaluation.baselines import CONSTANT, MOST_SCORED, ONE_SIDE
+from pairtune.evaluation.first_stage import CEILING, FIRST_STAGE, PAIRED_METRICS
 from pairtune.evaluation.scores import Scored
 from pairtune.evaluation.standing import (
     baseline_title,
@@ -69,8 +70,27 @@ def remarks(split: Scored) -> list[str]:
         lines.append(f"Against fp32, int8 {change}.")
     if leaks := scores.get("leaked_rows"):
         lines.append(f"Leaks: {count(leaks, 'row')} of {split.title} also in train.")
-    if len(split.pairs) > MOST_SCORED and set(split.baselines) - set(CONSTANT):
+    if len(split.pairs) > MOST_SCORED and set(split.baselines) - {*CONSTANT, FIRST_STAGE, CEILING}:
         lines.append(f"Baselines that read the text get a sample of {MOST_SCORED:,} rows.")
+    if missed := scores.get("relevant_missed"):
+        lines.append(
+            f"The first stage missed {missed:,} of {scores['relevant']:,} relevant passages. They "
+            "count against every column, and set the ceiling. To lift it: --candidates"
+        )
+    return lines + _gains(split)
+
+
+def _gains(split: Scored) -> list[str]:
+    """For each baseline that is paired with the model query by query, what the model gains."""
+    lines = []
+    for name, values in split.baselines.items():
+        parts = [
+            f"{metric} {values[f'{metric}_gain']:+.4f} ({interval[0]:+.4f} to {interval[1]:+.4f})"
+            for metric in PAIRED_METRICS
+            if (interval := values.get(f"{metric}_gain_interval"))
+        ]
+        if parts:
+            lines.append(f"Gain on {baseline_title(name, split.task)}: {', '.join(parts)}.")
     return lines
 
 
@@ -109,7 +129,7 @@ def _worth_naming(split: Scored, metric: str) -> list[str]:
 
     One that reads a single text is named only if it comes close, and int8's fp32 twin never.
     """
-    left_out = {*CONSTANT, "fp32"}
+    left_out = {*CONSTANT, CEILING, "fp32"}
     left_out |= {name for name in ONE_SIDE if standing(split, metric, name) == "clearly above"}
     others = [name for name in split.baselines if name not in left_out]
     return [best_constant(split, metric), *others]

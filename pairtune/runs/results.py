@@ -106,12 +106,15 @@ class Results:
             answered["dev"] = self._cross_validated
         applied = overruled(UNCALIBRATED, decision, None)
         for name, (pairs, outputs) in answered.items():
+            if pairs.missed.any():  # The model has no say on what the search did not return.
+                retrieved = np.flatnonzero(~pairs.missed)
+                pairs, outputs = pairs.take(retrieved), outputs[retrieved]
             yield name, predictions(self._beside_rows(pairs, outputs), self.task, applied)
 
     def as_seed(self) -> Seed:
         """This run's entry in the list of seeds. It must have been published."""
         record = self.record
-        assert record.dev and record.best_epoch and self.splits.dev
+        assert record.dev and record.best_epoch is not None and self.splits.dev
         answers = set(map(str, self.task.predictions(self.labelled_outputs["dev"])))
         labels = set(self.splits.dev.labelled().labels)
         return Seed(

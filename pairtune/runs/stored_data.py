@@ -44,7 +44,10 @@ def read_inputs(
     if file is not None:
         if isinstance(file, str | Path) and expand(file).is_dir():
             raise PairtuneError(f"{file} is a folder. Pass it as --data_dir, or name a file in it.")
-        pairs = read_pairs(file, options, schema=spec.reading)
+        if spec.as_task.kind.by_query and not isinstance(file, Pairs):  # It may need a search.
+            pairs = _read_uncut({"test": file}, options, spec).items()[0][1]
+        else:
+            pairs = read_pairs(file, options, schema=spec.reading)
         return Inputs(_labelled({"file": pairs}), training_rows(record))
     splits = _splits_of_run(data, options, record) if record else None
     if splits:

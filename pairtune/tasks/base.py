@@ -111,12 +111,10 @@ class Task(ABC):
         """How the targets are standardised for training. The saved head undoes it."""
         return Scale()
 
-    def loss_targets(self, targets: np.ndarray, pairs: Pairs) -> np.ndarray:
-        """What `loss` and `hits` are given for these rows: by default, their targets.
-
-        A loss that compares the rows of a query adds a column here with each row's query.
-        """
-        return targets
+    @property
+    def list_size(self) -> int:
+        """How many neighbouring rows `loss` takes together. A batch never parts them."""
+        return 1
 
     def row_weights(self, targets: np.ndarray) -> np.ndarray:
         """(rows,): weights with a mean of 1 that make every class count alike."""
@@ -206,6 +204,6 @@ def row_losses(task: Task, outputs: np.ndarray, pairs: Pairs) -> np.ndarray:
     """
     import torch
 
-    targets = task.loss_targets(task.targets(pairs), pairs)
+    targets = task.targets(pairs)
     losses = task.loss(torch.tensor(outputs).float(), torch.tensor(targets).float())
     return losses.double().numpy()

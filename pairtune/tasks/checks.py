@@ -1,5 +1,6 @@
 """Refusing the flags that a task cannot honour."""
 
+from pairtune.data.pairs import Pairs
 from pairtune.tasks.base import Task
 from pairtune.utils.errors import PairtuneError
 
@@ -25,8 +26,10 @@ def require_row_labels(task: Task, purpose: str) -> None:
         raise PairtuneError(f"{purpose} needs one label for each row, but this task labels words.")
 
 
-def choose_metric(task: Task, given: str | None) -> str:
-    """The metric that --metric names, or the task's default."""
+def choose_metric(task: Task, given: str | None, pairs: Pairs | None = None) -> str:
+    """The metric that --metric names, or else the usual one for the task and these rows."""
+    if given is None and task.kind.by_query and pairs and pairs.first_stage:
+        return "ndcg_at_10"
     if given is None:
         return task.metric_names[0]
     if given not in task.metric_names:

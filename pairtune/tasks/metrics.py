@@ -190,16 +190,19 @@ def correlation(blocks: np.ndarray, name: str, x: np.ndarray, y: np.ndarray) -> 
 
 
 def per_query(groups: np.ndarray, gains: np.ndarray, scores: np.ndarray) -> Values:
-    """map, mrr and ndcg of each query; NaN for one that has no right answer.
+    """Each query's ranking metrics; NaN for one that has no right answer.
 
     groups: (rows,) query numbers from 0, without gaps
     gains:  (rows,) above 0 for a right answer; only nDCG tells the grades apart
+    scores: (rows,); -inf for a right answer that was not retrieved, and so has no rank
 
     Row order never settles a tie. MAP and nDCG treat ties as scikit-learn does, and MRR puts a
     right answer after the wrong ones that it ties with.
     """
     order = np.lexsort((gains, -scores, groups))
     query, gain, score = groups[order], gains[order], scores[order]
+    answers = np.bincount(query, gain > 0)
+    gain = np.where(np.isneginf(score), 0, gain)
     right = gain > 0
     query_start = np.searchsorted(query, query)
     rank = np.arange(len(query)) - query_start + 1
@@ -210,16 +213,23 @@ def per_query(groups: np.ndarray, gains: np.ndarray, scores: np.ndarray) -> Valu
     found = np.cumsum(right)
     found = found - (found - right)[query_start]
     precision = (found / rank)[tie_end]
-    discount = 1 / np.log2(rank + 1)
-    shared_gain = (np.bincount(tie, gain) / np.bincount(tie))[tie]
+    discount, in_top = 1 / np.log2(rank + 1), rank <= 10
     best_gain = gains[np.lexsort((-gains, groups))]
-    answers = np.bincount(query, right)
+
+    def total(values: np.ndarray) -> np.ndarray:
+        return np.bincount(query, values)
+
+    def shared(values: np.ndarray) -> np.ndarray:
+        return (np.bincount(tie, values) / np.bincount(tie))[tie]
+
+    gained, ideal = shared(gain) * discount, best_gain * discount
     with np.errstate(divide="ignore", invalid="ignore"):
         return {
-            "map": np.bincount(query, precision * right) / answers,
-            "mrr": np.where(answers > 0, np.bincount(query, (right & (found == 1)) / rank), np.nan),
-            "ndcg": np.bincount(query, shared_gain * discount)
-            / np.bincount(query, best_gain * discount),
+            "map": total(precision * right) / answers,
+            "mrr": np.where(answers > 0, total((right & (found == 1)) / rank), np.nan),
+            "ndcg": total(gained) / total(ideal),
+            "ndcg_at_10": total(gained * in_top) / total(ideal * in_top),
+            "recall_at_10": total(shared(right) * in_top) / answers,
         }
 
 

@@ -21,11 +21,14 @@ _MOST_GRADES = 20
 
 
 class Ranking(Task):
-    """Each row has a grade of relevance to its query, learnt with a pointwise logistic loss."""
+    """Each row has a grade of relevance to its query. The loss is logistic, on each row by itself.
+
+    `ListLoss` has the other way to train it.
+    """
 
     name = "ranking"
     kind = LabelKind(scale=False, by_query=True)
-    metric_names = ("map", "mrr", "ndcg", "loss")
+    metric_names = ("map", "mrr", "ndcg", "ndcg_at_10", "recall_at_10", "loss")
     epoch_metrics = ("map", "mrr")
     has_hits = True
     head = Head(
@@ -95,6 +98,11 @@ class Ranking(Task):
     def predictions(self, outputs: np.ndarray, calibration: Calibration = UNCALIBRATED) -> list:
         return self.scores(outputs).tolist()
 
+    def per_query(self, outputs: np.ndarray, pairs: Pairs) -> metrics.Values:
+        """Each query's metrics. A model cannot rank a passage that the search has missed."""
+        scores = np.where(pairs.missed, -np.inf, outputs[:, 0])
+        return metrics.per_query(pairs.groups, self.gains(pairs), scores)
+
     def tallies(
         self, outputs: np.ndarray, pairs: Pairs, most_blocks: int, threshold: float | None = None
     ) -> list[Tally]:
@@ -105,6 +113,6 @@ class Ranking(Task):
         else:
             losses = row_losses(self, outputs, pairs)
         return [
-            metrics.fractions(blocks, metrics.per_query(queries, gains, logits)),
+            metrics.fractions(blocks, self.per_query(outputs, pairs)),
             metrics.means(blocks[queries], loss=losses),
         ]

@@ -17,6 +17,7 @@ from pairtune.inference.word_windows import WordWindows
 from pairtune.models.model import Model
 from pairtune.tasks.base import Scale, Task
 from pairtune.training.engine import Examples
+from pairtune.training.lists import Lists
 
 if TYPE_CHECKING:
     from pairtune.training.distillation import Distillation
@@ -42,6 +43,8 @@ class TrainingData:
     """Those of train, if each of its rows is to be learnt from one of them."""
     scale: Scale
     """Training is on (target - centre) / spread, so that the recipe suits labels of any size."""
+    lists: Lists | None
+    """For a reranker, the lists that each epoch draws from train's rows."""
 
     @staticmethod
     def of(
@@ -49,6 +52,7 @@ class TrainingData:
         model: Model,
         labelled: dict[str, Pairs],
         distillation: "Distillation | None",
+        lists: Lists | None,
     ) -> "TrainingData":
         """The labelled splits as this model reads them. It must have its head."""
         task, limits = model.spec.as_task, model.spec.limits
@@ -71,15 +75,14 @@ class TrainingData:
         scale = task.target_scale(targets)
         if model.head_bias_name is None:  # Such a head cannot add the centre back.
             scale = scale._replace(centre=0.0)
-        standardized = ((targets - scale.centre) / scale.spread).astype(np.float32)
-        targets = task.loss_targets(standardized, train)
+        targets = ((targets - scale.centre) / scale.spread).astype(np.float32)
         rows = np.arange(len(train))
         if limits.per_word:
             targets, weights = read.on_tokens(targets, -1), read.on_tokens(weights, 0)
         elif windows:
             targets, weights, rows = targets[owners], weights[owners], windows.closest
         examples = Examples(read, targets, weights, rows)
-        return TrainingData(task, labelled, tokens, examples, owners, windows, scale)
+        return TrainingData(task, labelled, tokens, examples, owners, windows, scale, lists)
 
     def examples_of(self, rows: np.ndarray | None) -> Examples:
         """The examples for these rows of train, or for all."""
@@ -87,6 +90,10 @@ class TrainingData:
             return self.examples
         every = self.examples.rows
         return replace(self.examples, rows=every[np.isin(self.owners[every], rows)])
+
+    def lists_of(self, rows: np.ndarray | None) -> Lists | None:
+        """The lists that go with `examples_of`."""
+        return self.lists.among(rows) if self.lists and rows is not None else self.lists
 
     def to_users_scale(self, outputs: np.ndarray) -> np.ndarray:
         """The outputs of the weights in training, on the scale of the user's labels."""

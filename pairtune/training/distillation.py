@@ -22,6 +22,7 @@ from pairtune.tasks.base import Task
 from pairtune.tasks.checks import require_row_labels
 from pairtune.tasks.outputs import as_soft_targets, soft_targets
 from pairtune.training.distributed import World
+from pairtune.training.lists import task_to_train
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.log import logger
 from pairtune.utils.settings import narrow
@@ -87,11 +88,15 @@ def _ask_teacher(
         return world.join_shares(predictor.outputs(mine, check=False))
 
     logger.info(f"The teacher, {config.teacher}, scores {count(len(pairs), 'row')}.")
-    targets = soft_targets(task, ask(pairs), predictor.spec.temperature)
-    if not np.isfinite(targets).all():
+    taught = ask(pairs)
+    if not np.isfinite(taught).all():
         raise PairtuneError(f"The outputs of --teacher {config.teacher} are not all finite.")
-    labelled = targets[: len(train)]
-    labelled += _LABEL_SHARE * (as_soft_targets(task, task.targets(train)) - labelled)
+    if task_to_train(config, task, pairs).list_size > 1:
+        targets = taught[:, 0]  # A loss over lists takes the teacher's margins from its logits.
+    else:
+        targets = soft_targets(task, taught, predictor.spec.temperature)
+        labelled = targets[: len(train)]
+        labelled += _LABEL_SHARE * (as_soft_targets(task, task.targets(train)) - labelled)
 
     held_out = {name: each.labelled() for name, each in splits.items()[1:] if any(each.labels)}
     started = time.perf_counter()

@@ -82,7 +82,7 @@ class Engine:
         self._backend = TorchBackend(network, hardware.device, task.outputs)
         self._backend.make_room = self.graphs.make_room
         self._step_rows = config.batch_size * config.gradient_accumulation
-        self._batch_rows = math.ceil(config.batch_size / world.size)
+        self._batch_rows = self._in_whole_lists(math.ceil(config.batch_size / world.size))
         self._graph_inputs: dict[Shape, Tensor] = {}
 
         # Loss, correct answers and rows: of this step, and of this epoch.
@@ -126,7 +126,7 @@ class Engine:
 
     def accumulate(self, examples: Examples, rows: np.ndarray) -> None:
         """Add the gradient of this process's share of a step, in batches that fit in memory."""
-        mine = self.world.share(rows)
+        mine = self.world.share(rows.reshape(-1, self.task.list_size)).ravel()
         step_targets = len(rows)
         if self.network.per_token:
             labelled = examples.targets[tokens_of(examples.tokens, rows)] >= 0
@@ -307,12 +307,15 @@ class Engine:
         self.optimizer.grad.zero_()
         self._step_sums.zero_()
 
+    def _in_whole_lists(self, rows: int) -> int:
+        return max(1, rows // self.task.list_size) * self.task.list_size
+
     def _halve_batches(self, rows: int, tokens: Tokens) -> None:
         """Use smaller batches from now on, after memory ran out in a step of so many rows."""
         tried = self._batch_rows if self._rounds_shapes else min(rows, self._batch_rows)
-        if tried == 1:
+        if tried <= self.task.list_size:
             raise no_room(tokens.longest)
-        self._batch_rows = math.ceil(tried / 2)
+        self._batch_rows = self._in_whole_lists(math.ceil(tried / 2))
         logger.info(
             f"Out of memory: going on with batches of {self._batch_rows}. Their gradients are "
             f"added up, so each step still learns from {self._step_rows} rows."

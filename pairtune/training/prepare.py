@@ -31,6 +31,7 @@ from pairtune.training.data import TrainingData
 from pairtune.training.distillation import Distillation
 from pairtune.training.distributed import World
 from pairtune.training.engine import Engine
+from pairtune.training.lists import Lists, task_to_train
 from pairtune.training.long_rows import tell_of_windows
 from pairtune.training.trainer import Trainer
 from pairtune.utils.errors import PairtuneError
@@ -70,17 +71,24 @@ def prepare_trainer(
     keeps_head = model.has_head_for(spec)
     model.set_head(spec, config.dropout, config.dropout_scale)
     start = resumed or _choose_start(config, model, train, keeps_head)
-    rows = len(distillation.pairs if distillation else train)
+    learnt_from = distillation.pairs if distillation else train
+    lists = Lists.of(config, task, learnt_from if len(learnt_from) > len(train) else train)
+    rows = len(lists) * lists.size if lists else len(learnt_from)
+    config = replace(config, metric=choose_metric(task, config.metric, train))
     plan = make_plan(config, name, model.config, spec, start, keeps_head, rows)
     waking.join()
-    engine = _make_engine(model, plan, start, hardware, world)
+    engine = _make_engine(
+        model, task_to_train(config, task, learnt_from), plan, start, hardware, world
+    )
 
     if resumed is None and _order_is_open(config, model, train):
         start = start.model_copy(update={"order": choose_order(model, engine, train, plan.seed)})
     apply_order(model, start.order)
     plan = replace(plan, symmetric=model.spec.symmetric)
 
-    data = TrainingData.of(config, model, labelled, distillation)
+    data = TrainingData.of(config, model, labelled, distillation, lists)
+    if splits.first_stage and keeps_head:
+        data = _without_likely_answers(data, model, engine, plan.seed)
     tell_of_windows(data, spec)
     for line in token_warnings(data.examples.tokens, spec.limits, name):
         logger.warning(line)
@@ -89,6 +97,23 @@ def prepare_trainer(
     logger.info(f"Parameters: {counts['total']:,} in total, {counts['trainable']:,} trainable.")
     logger.info(f"Engine: {engine.summary()}.")
     return trainer
+
+
+def _without_likely_answers(
+    data: TrainingData, model: Model, engine: Engine, seed: int
+) -> TrainingData:
+    """The data, less the search's unjudged results that the base model takes for answers."""
+    if data.lists is None:
+        return data
+    logger.info(f"The start reads train's {len(data.examples.rows):,} candidates.")
+    engine.start(model.initial_weights(seed), 1.0)
+    logits = engine.predict(data.examples.tokens, data.examples.rows)[:, 0]
+    lists = data.lists.without_likely_answers(logits)
+    logger.info(
+        f"Left out {data.lists.negatives - lists.negatives:,} of {data.lists.negatives:,} "
+        "negatives, which it scores about as high as the relevant passage: they may be answers too."
+    )
+    return replace(data, lists=lists)
 
 
 def _refuse_misfits(config: Config, task: Task, labelled: dict[str, Pairs]) -> None:
@@ -168,13 +193,13 @@ def _order_is_open(config: Config, model: Model, train: Pairs) -> bool:
 
 
 def _make_engine(
-    model: Model, plan: Plan, start: Start, hardware: Hardware, world: World
+    model: Model, task: Task, plan: Plan, start: Start, hardware: Hardware, world: World
 ) -> Engine:
     """Put the model and its optimizer on the device."""
     frozen = [model.embeddings_name] if start.frozen_words else []
     try:
         network = model.network(hardware, trains=True)
-        return Engine(network, model.spec.as_task, plan, hardware, world, frozen)
+        return Engine(network, task, plan, hardware, world, frozen)
     except RuntimeError as error:
         if not out_of_memory(error):
             raise

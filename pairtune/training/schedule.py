@@ -12,6 +12,7 @@ from pairtune.config import Plan
 from pairtune.data.batches import plan_epoch
 from pairtune.models.spec import WindowRule
 from pairtune.runs.record import Epoch, Point
+from pairtune.training.lists import Lists
 
 
 @dataclass(frozen=True)
@@ -27,12 +28,16 @@ class Schedule:
     rate: float
     warmup: float
     seed: int
+    lists: Lists | None = None
 
     @staticmethod
-    def of(plan: Plan, rows: int) -> "Schedule":
-        """The schedule for training on this many rows."""
+    def of(plan: Plan, rows: int, lists: Lists | None = None) -> "Schedule":
+        """The schedule for training on this many rows, or on lists that are drawn from them."""
         step_rows = plan.batch_size * plan.gradient_accumulation
-        return Schedule(rows, step_rows, plan.epochs, plan.learning_rate, plan.warmup, plan.seed)
+        if lists:
+            rows, step_rows = len(lists) * lists.size, max(1, step_rows // lists.size) * lists.size
+        recipe = plan.epochs, plan.learning_rate, plan.warmup, plan.seed
+        return Schedule(rows, step_rows, *recipe, lists)
 
     @property
     def epoch_steps(self) -> int:
@@ -46,6 +51,9 @@ class Schedule:
 
     def plan(self, epoch: int) -> list[np.ndarray]:
         """The row numbers of each step of an epoch, counted from 0."""
+        if self.lists:
+            rows = self.lists.draw(self.seed, epoch).ravel()
+            return np.split(rows, range(self.step_rows, self.rows, self.step_rows))
         return plan_epoch(self.rows, self.step_rows, self.seed, epoch)
 
     def rate_at(self, step: int) -> float:

@@ -108,7 +108,7 @@ class SeedTraining:
     def _tell_trackers(self, trackers: Trackers, record: Record, outputs: Outputs) -> None:
         """Send the test scores, and any history that a seed had before it was resumed."""
         trackers.follow(record.curve, record.epochs, 1.0)
-        if trackers and record.best_epoch and "test" in self.trainer.data.labelled:
+        if trackers and record.best_epoch is not None and "test" in self.trainer.data.labelled:
             results = Results(record, self.splits, outputs)
             decision = results.decide(record.config)
             scores = results.task.metrics(
@@ -163,7 +163,9 @@ class SeedTraining:
         """Of the base model before any fine-tuning, and of the teacher."""
         trainer = self.trainer
         held_out = [name for name in trainer.data.labelled if name != "train"]
-        start = {name: trainer.probe.outputs(trainer.plan.seed, name) for name in held_out}
+        start = {} if trainer.start_on_dev is None else {"dev": trainer.start_on_dev}
+        for name in [name for name in held_out if name not in start]:
+            start[name] = trainer.probe.outputs(trainer.plan.seed, name)
         if self.out_of_fold and self.out_of_fold.frozen is not None:
             _, frozen = scored_rows(trainer.data.labelled["train"], self.out_of_fold.frozen)
             start[OUT_OF_FOLD if "dev" in held_out else "dev"] = frozen

@@ -16,7 +16,7 @@ from pairtune.models.model import Model
 from pairtune.runs.record import Epoch, Point, Start
 from pairtune.runs.selection import selection_key
 from pairtune.tasks.metrics import Scores
-from pairtune.training.auto.linear_probe import LinearProbe
+from pairtune.training.auto.linear_probe import ONE_STANDARD_ERROR, LinearProbe, is_better
 from pairtune.training.callbacks import Callback
 from pairtune.training.checkpointer import Checkpointer
 from pairtune.training.data import TrainingData
@@ -58,6 +58,9 @@ class Trainer:
         self.scorer = Scorer(model.spec, model.tokenizer, [engine])
         self.rule_is_open = model.spec.window_rule is None and not self.task.kind.per_word
         """Whether dev may still choose how long rows are read."""
+        self.start_on_dev: np.ndarray | None = None
+        """The base model's outputs, if it competes with the epochs."""
+        self._latest_on_dev = np.empty(0)
         self._monitor = Monitor(engine.hardware)
 
     def fit(
@@ -72,9 +75,9 @@ class Trainer:
         A fold of a cross-validation gives the `rows` to train on, and dev is then not scored.
         """
         examples = self.data.examples_of(rows)
-        schedule = Schedule.of(plan, len(examples.rows))
+        schedule = Schedule.of(plan, len(examples.rows), self.data.lists_of(rows))
         self._load_initial_weights(plan, rows)
-        history = self._resume(checkpointer, schedule) if checkpointer else History()
+        history = self._begin(checkpointer, schedule) if checkpointer else History()
         for callback in callbacks:
             callback.on_begin(history)
 
@@ -150,6 +153,7 @@ class Trainer:
     def score_dev(self) -> Scores:
         """The metrics on dev."""
         outputs, dev = self.predict_split("dev").outputs, self.data.labelled["dev"]
+        self._latest_on_dev = outputs
         return self.task.tuned(outputs, dev).metrics(outputs, dev)
 
     def count_parameters(self) -> dict[str, int]:
@@ -179,8 +183,17 @@ class Trainer:
             weights[self.model.head_bias_name] = torch.from_numpy(head.bias).float()
         self.engine.start(weights, plan.layer_decay)
 
-    def _resume(self, checkpointer: Checkpointer, schedule: Schedule) -> History:
+    def _begin(self, checkpointer: Checkpointer, schedule: Schedule) -> History:
+        """Resume if there is a state. A trained reranker competes on dev as epoch 0."""
+        dev_rows, is_trained = self.data.labelled.get("dev"), self.probe.own_head is not None
+        is_changed = self.start.fitted_head or self.start.cross_validation
+        competes = self.task.kind.by_query and dev_rows and is_trained and not is_changed
+        if competes and self.start_on_dev is None:
+            self.start_on_dev = self.predict_split("dev").outputs
         history = checkpointer.resume(schedule, self._rank_epoch)
+        if self.start_on_dev is not None and dev_rows and not (history.best or history.step):
+            history.best = Best(0, self.task.metrics(self.start_on_dev, dev_rows))
+            checkpointer.save_best(history.best)
         if history.epochs and history.best is None:  # best/ is lost, so this state takes its place.
             dev = self.score_dev() if "dev" in self.data.labelled else history.epochs[-1].dev
             self._keep_if_best(dev, history, checkpointer)
@@ -284,9 +297,17 @@ class Trainer:
 
     def _keep_if_best(self, dev: Scores, history: History, checkpointer: Checkpointer) -> None:
         latest = Best(len(history.epochs), dev)
+        if history.best and history.best.epoch == 0 and not self._beats_the_start():
+            return
         if history.best is None or self._rank_epoch(latest) > self._rank_epoch(history.best):
             history.best = latest
             checkpointer.save_best(latest)
+
+    def _beats_the_start(self) -> bool:
+        """The start wins ties. With few queries, a lead of under a standard error is one."""
+        dev, start, metric = self.data.labelled["dev"], self.start_on_dev, self.plan.metric
+        assert start is not None
+        return is_better(self.task, dev, self._latest_on_dev, start, metric, ONE_STANDARD_ERROR)
 
     def _rank_epoch(self, epoch: Best) -> tuple[float, float]:
         """A sort key by which the better epoch is higher."""

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from made_up import labelled
 from tiny import made_up_rows, write_data
-from toy_tasks import Absolute, Listwise
+from toy_tasks import Absolute
 
 from pairtune.tasks import Regression
 from pairtune.tasks.base import Task
@@ -21,12 +21,12 @@ from pathlib import Path
 
 import pairtune, pairtune.tasks as tasks, toy_tasks
 
-for task in (toy_tasks.Absolute, toy_tasks.Topics, toy_tasks.Listwise):
+for task in (toy_tasks.Absolute, toy_tasks.Topics):
     tasks.TASKS[task.name] = task
 tasks.TaskFlag = typing.Literal[("auto", *tasks.TASKS)]
 
 model, home = sys.argv[1], Path(sys.argv[2])
-for name in ("absolute", "topics", "listwise"):
+for name in ("absolute", "topics"):
     data, common = home / name, {"model": model, "task": name, "device": "cpu"}
     tuned = pairtune.train(
         data, output_dir=data / "tuned", epochs=1, learning_rate=1e-9, dropout=0, **common
@@ -38,16 +38,14 @@ for name in ("absolute", "topics", "listwise"):
     assert "verdict" in pairtune.compare(tuned, few).to_dict()
     pairtune.predict(few, data / "test.csv", data / "predicted.csv")
     assert "mistakes</h2>" in (data / "few/report.html").read_text(encoding="utf-8")
-    if name != "listwise":  # Its loss depends on which rows share a batch.
-        on_train = pairtune.evaluate(tuned, file=data / "train.csv")["file"]["loss"]
-        assert abs(tuned["epochs"][0]["train_loss"] / on_train - 1) < 1e-3
+    on_train = pairtune.evaluate(tuned, file=data / "train.csv")["file"]["loss"]
+    assert abs(tuned["epochs"][0]["train_loss"] / on_train - 1) < 1e-3
 """
 
 
 @pytest.mark.slow
 def test_new_tasks_train_report_evaluate_compare_and_predict(random_bert, tmp_path):
     write_data(tmp_path / "absolute", "regression")
-    write_data(tmp_path / "listwise", "ranking")
     (tmp_path / "topics").mkdir()
     for seed, (name, rows) in enumerate({"train": 96, "dev": 24, "test": 24}.items()):
         frame = pd.DataFrame(made_up_rows(rows, seed=seed), columns=["text_a", "text_b", "label"])
@@ -76,12 +74,6 @@ def test_a_loss_is_reported_on_the_labels_scale(task, power):
         torch.tensor((each - centre) / spread) for each in (outputs, task.targets(pairs))
     )
     assert task.loss(*standardised).mean().item() * loss_factor == pytest.approx(expected, rel=1e-5)
-
-
-def test_a_listwise_loss_is_the_one_that_is_reported():
-    pairs, outputs = labelled([1, 0, 0, 1], "aabb"), np.log([[3], [1], [1], [1]])
-    loss = Listwise(("0", "1"), "1").metrics(outputs, pairs)["loss"]
-    assert loss == pytest.approx(-(np.log(3 / 4) + np.log(1 / 2)) / 4)
 
 
 def test_a_task_has_under_twenty_methods():

@@ -30,6 +30,8 @@ class Request:
     training split; or that of a stored run on this very table."""
     needs_labels: bool = True
     """False for a file to predict, whose labels must never stop the reading."""
+    notes_missing_ids: bool = False
+    """Whether, in ranking, an id that its table lacks gives an empty text in place of an error."""
 
     @property
     def is_other_split(self) -> bool:

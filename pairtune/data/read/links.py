@@ -83,10 +83,13 @@ class Lookup:
                 raise table.repeated_id(self.id_at, row)
         return texts
 
+    def id_of(self, key: str) -> str:
+        """An id as the table has it. pandas may have written 7 as 7.0."""
+        return key if key in self.by_id else key.removesuffix(".0")
+
     def text_of(self, key: str) -> str | None:
-        """The text for an id, which pandas may have written as 7.0; None if there is none."""
-        text = self.by_id.get(key)
-        return self.by_id.get(key.removesuffix(".0")) if text is None else text
+        """The text for an id; None if there is none."""
+        return self.by_id.get(self.id_of(key))
 
     def as_role(self, ids: Role) -> Role:
         """What a schema stores, given the role of the column of ids."""
@@ -141,16 +144,8 @@ class Linker:
         return Lookup(table, link.id_at, fields, self.columns.known.cells_as_written)
 
     def default_fields(self, table: RecordTable, link: Link) -> list[int]:
-        """All of a record's fields, but none that could tell a model the label."""
-        fields = []
-        for at in table.own_fields(link.id_at):
-            if _GIVES_THE_ANSWER.fullmatch(name_words(table.titles[at])):
-                table.columns.reasons[at] = "it could give the label away"
-            elif table.columns.keys[at] in ("metadata", "meta"):
-                table.columns.reasons[at] = "about the text, and no part of it"
-            else:
-                fields.append(at)
-        return fields
+        """The fields of a text where neither a flag nor a schema names them."""
+        return text_fields(table, link.id_at)
 
     def open(self, source: str, max_rows: int | None) -> RecordTable:
         """Open a table. The flags for the format are the pair file's, except for the encoding."""
@@ -201,6 +196,8 @@ class Linker:
         own, other = self.flagged[side], self.flagged[1 - side]
         if own:
             return [Neighbour(own, side, is_flagged=True)]
+        if side == 1 and self.options.corpus not in (None, "none"):
+            return [Neighbour(str(self._flagged(self.options.corpus)), side)]
         found = [each for each in self._beside if each.side in (side, None)]
         if other and not any(each.side == side for each in found):
             found = [each for each in found if each.name != Path(other).name]
@@ -378,6 +375,19 @@ class Linker:
             f"{self.columns.source} holds ids that more than one table has. Choose with "
             f"{', or '.join(choices)}."
         )
+
+
+def text_fields(table: RecordTable, id_at: int | None) -> list[int]:
+    """All of a record's fields, but none that could tell a model the label."""
+    fields = []
+    for at in table.own_fields(id_at):
+        if _GIVES_THE_ANSWER.fullmatch(name_words(table.titles[at])):
+            table.columns.reasons[at] = "it could give the label away"
+        elif table.columns.keys[at] in ("metadata", "meta"):
+            table.columns.reasons[at] = "about the text, and no part of it"
+        else:
+            fields.append(at)
+    return fields
 
 
 def missing_id(where: str, role: str, lookup: Lookup, key: str) -> PairtuneError:

@@ -14,6 +14,7 @@ from pairtune.data import legacy
 from pairtune.data.labels import BY_QUERY, GUESSED, PER_WORD, LabelKind
 from pairtune.data.ledger import ColumnLedger, Ledger
 from pairtune.data.pairs import Pairs, join
+from pairtune.data.read import ranked
 from pairtune.data.read.cells import Cells, shared
 from pairtune.data.read.columns import Request
 from pairtune.data.read.header import Body, HeaderFinder
@@ -144,7 +145,8 @@ def _in_chunks(
         if names:
             yield Chunk(list(names), list(rows[start : start + size]), part)
         else:
-            named = {"query_id": part.queries, "text_a": part.text_a, "text_b": part.text_b}
+            named = {"query_id": part.queries, "doc_id": part.id_b}
+            named |= {"text_a": part.text_a, "text_b": part.text_b}
             columns = {name: cells for name, cells in named.items() if cells is not None}
             own = zip(*columns.values(), part.labels, strict=True)
             yield Chunk([*columns, "label"], [list(row) for row in own], part)
@@ -192,12 +194,18 @@ class Reader:
         self.columns = columns = self.layout.columns
         self._cells = Cells(columns)
         self._hashed = self._hashed_columns()
+        self._score_at: int | None = None
+        self._score_at = ranked.score_column(columns, self._is_ranking)
+        self.missing_id: PairtuneError | None = None
+        """If the request lets ids be missing, the error for the first that was."""
         names = columns.names or [f"column_{at + 1}" for at in range(columns.width)]
         shape = self.layout.shape
         self.names: list[str] = names[: shape.shown_width] if shape else names
         """The names of the columns that are given back to the user."""
         self.schema = self._schema(self._body)
         self.used_columns = columns.used()
+        if self._score_at is not None:
+            self.used_columns.add(self._score_at)
         self._enter_in_ledger()
 
     @property
@@ -206,7 +214,13 @@ class Reader:
         if self.layout.per_word:
             return PER_WORD
         was_ranking = self.request.schema.ranking and self.request.schema_of != "model"
-        return BY_QUERY if self.layout.ranking or was_ranking else None
+        has_signs = self.request.options.implies_ranking or self._score_at is not None
+        return BY_QUERY if self.layout.ranking or was_ranking or has_signs else None
+
+    @property
+    def _is_ranking(self) -> bool:
+        kind = self.request.kind
+        return kind.by_query or (kind == GUESSED and self.implied == BY_QUERY)
 
     def _hashed_columns(self) -> list[int]:
         """All the table's texts, whose hash holds a row out; [] where these are just the pair.
@@ -226,7 +240,7 @@ class Reader:
 
     def _schema(self, body: Body) -> Schema:
         """How this table is read, for its other splits and for a model to follow."""
-        schema, kind = self.columns.to_schema(), self.request.kind
+        schema = self.columns.to_schema()
         lookups = self.layout.lookups.items()
         is_header_short = body.names and len(body.names) <= _LONGEST_STORED_HEADER
         return schema.but(
@@ -236,7 +250,8 @@ class Reader:
             hashed=tuple(at + 1 for at in self._hashed),
             per_word=self.layout.per_word,
             label_lists="columns" if len(self.columns.roles["label"]) > 1 else None,
-            ranking=kind.by_query or (kind == GUESSED and self.implied == BY_QUERY),
+            ranking=self._is_ranking,
+            grades=self.request.options.grades or self.request.schema.grades,
             # Where semicolons part the cells, it is because the comma is the decimal point.
             comma="decimal" if self.table.separator == ";" else None,
             **{role: lookup.as_role(getattr(schema, role)) for role, lookup in lookups},
@@ -253,7 +268,7 @@ class Reader:
         )
         # The flags for the roles have been obeyed, or else refused.
         ledger.use_flags(*(f"{role}_column" for role in ROLES))
-        ledger.use_flags("single_text", "pair_separator", "max_rows")
+        ledger.use_flags("single_text", "pair_separator", "max_rows", "score_column", "grades")
         if columns.roles.get("id"):
             ledger.use_flags("id_column")
         for role, lookup in self.layout.lookups.items():
@@ -347,7 +362,19 @@ class Reader:
             labels = self._cells.label_sets(rows, places, role.titles)
         elif places:
             labels = self._cells.labels(rows, places[0])
-        return {"text_a": text_a, "text_b": text_b, "labels": labels}
+        if self.schema.grades:
+            labels = ranked.as_numbers(self.columns, rows, labels, self.schema.grades)
+        return {"text_a": text_a, "text_b": text_b, "labels": labels, **self._of_search(rows)}
+
+    def _of_search(self, rows: list[Row]) -> dict[str, Any]:
+        """For ranking: the ids that the texts were looked up by, and the search's scores."""
+        found: dict[str, Any] = {}
+        for role, lookup in self.layout.lookups.items() if self.schema.ranking else ():
+            keys = self._cells.values(rows, self.columns.roles[role][0])
+            found[f"id_{role[-1]}"] = shared(list(map(lookup.id_of, keys)))
+        if self._score_at is not None:
+            found["first_stage"] = ranked.read_scores(self.columns, rows, self._score_at)
+        return found
 
     def _text(self, rows: list[Row], role: str) -> list[str]:
         places, lookup = self.columns.roles[role], self.layout.lookups.get(role)
@@ -357,8 +384,11 @@ class Reader:
         for (line, _), key in zip(rows, self._cells.values(rows, places[0]), strict=True):
             text = lookup.text_of(key)
             if text is None:
-                raise missing_id(self.table.where(line), role, lookup, key)
-            texts.append(text)
+                error = missing_id(self.table.where(line), role, lookup, key)
+                if not (self.request.notes_missing_ids and self.schema.ranking):
+                    raise error
+                self.missing_id = self.missing_id or error
+            texts.append(text or "")
         return texts
 
     def _halves(self, rows: list[Row], texts: list[str], flag: str) -> tuple[list[str], list[str]]:

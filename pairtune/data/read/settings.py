@@ -12,6 +12,7 @@ from pairtune.utils.settings import Count, settings
 
 SPLIT_FLAGS = ("train_file", "dev_file", "test_file")
 TABLE_FLAGS = ("table_a", "table_b")
+ONE_FILE_FLAGS = (*TABLE_FLAGS, "corpus", "run_file")
 
 
 @settings
@@ -42,6 +43,16 @@ class Reading:
     """The table in which the first id of each pair is looked up."""
     table_b: str | None = None
     """The table for the second id."""
+    corpus: str | None = None
+    """For ranking, the passages that a query's candidates are retrieved from; or `none`."""
+    run_file: str | None = None
+    """Your own search's results, as a TREC run. Default: BM25's."""
+    candidates: Annotated[int, Field(ge=1, le=1000)] | None = None
+    """The results of each query that are reranked. Default: 20."""
+    score_column: str | None = None
+    """For ranking, the column with your search's score for each candidate; or `none`."""
+    grades: str | None = None
+    """For ranking, labels that are words, from wrong to best: no,partly,fully."""
     pair_separator: str | None = None
     """What stands between the texts where one cell holds both; `newline` for a line break."""
     single_text: bool = False
@@ -59,7 +70,7 @@ class Reading:
     minus_one: Literal["auto", "class", "unlabelled"] = "auto"
     """Whether the label -1 is a class, or marks a row with no label."""
     mine_negatives: Annotated[int, Field(ge=0, le=50)] | None = None
-    """Add this many look-alikes as negatives for each match. Default: 3, if all rows match."""
+    """Add this many look-alikes as negatives for each match. Default: 3; 7 from a search."""
     max_rows: Count | None = None
     """Take only the first N rows of each split."""
     demo: bool = False
@@ -77,9 +88,15 @@ class Reading:
         values = {each.name: getattr(self, each.name) for each in fields(Reading)}
         return {name: value for name, value in values.items() if value != getattr(usual, name)}
 
+    @property
+    def implies_ranking(self) -> bool:
+        """Whether a flag is given that only ranking has."""
+        flags = (self.corpus, self.run_file, self.score_column, self.grades)
+        return any(flag not in (None, "none") for flag in flags)
+
     def files(self) -> dict[str, str]:
         """The flags that name files, each with its text."""
-        flags = (*SPLIT_FLAGS, *TABLE_FLAGS)
+        flags = (*SPLIT_FLAGS, *ONE_FILE_FLAGS)
         return {flag: getattr(self, flag) for flag in flags if getattr(self, flag)}
 
     def file_list(self, flag: str, folder: Path | None = None) -> list[str]:
@@ -88,7 +105,7 @@ class Reading:
         A name is looked for in the data `folder`, and then from the working directory.
         """
         text = getattr(self, flag)
-        if not text or flag in TABLE_FLAGS:
+        if not text or flag in ONE_FILE_FLAGS:
             return [text] if text else []
         pieces, files = text.split(","), []
         while pieces:

@@ -5,14 +5,17 @@ from functools import cached_property
 import numpy as np
 
 from pairtune.evaluation.analysis.base import Analysis
-from pairtune.evaluation.analysis.parts import Mistake, Mistakes, RowScores, of_100, worst
+from pairtune.evaluation.analysis.parts import Mistake, Mistakes, RowScores, Table, of_100, worst
+from pairtune.evaluation.first_stage import search_outputs
 from pairtune.tasks import Ranking
 from pairtune.tasks.base import Calibration
-from pairtune.tasks.metrics import Values, per_query
+from pairtune.tasks.metrics import Values, figure
 from pairtune.utils.charts import Chart, categories, scale
+from pairtune.utils.wording import excerpt
 
 _RANK_BINS = {"1": 1, "2": 2, "3": 3, "4": 4, "5": 5, "6–10": 6, "11+": 11}
 """Each bar's name, and the first rank in it."""
+_MOST_MOVED = 8
 
 
 class RankingAnalysis(Analysis[Ranking]):
@@ -20,23 +23,43 @@ class RankingAnalysis(Analysis[Ranking]):
 
     @cached_property
     def _by_query(self) -> Values:
-        pairs = self.split.pairs
-        return per_query(pairs.groups, self.task.gains(pairs), self.split.outputs[:, 0])
+        return self.task.per_query(self.split.outputs, self.split.pairs)
 
     @property
     def _ranks(self) -> np.ndarray:
-        """The rank of the first right answer, for each query that has one."""
+        """The rank of the first right answer, for each query that has one; or else a vast one."""
         reciprocal = self._by_query["mrr"]
-        return np.round(1 / reciprocal[np.isfinite(reciprocal)])
+        return np.round(1 / np.maximum(reciprocal[np.isfinite(reciprocal)], 1e-9))
 
     def in_plain_words(self) -> str:
         if not len(self._ranks):
             return ""
-        sizes = np.bincount(self.split.pairs.groups)[np.isfinite(self._by_query["mrr"])]
+        pairs = self.split.pairs
+        sizes = np.bincount(pairs.groups, ~pairs.missed)[np.isfinite(self._by_query["mrr"])]
         return (
             f"It puts a right answer first for {of_100((self._ranks == 1).mean())} of 100 queries "
             f"that have one, out of {sizes.mean():.0f} candidates on average."
         )
+
+    def tables(self) -> list[Table]:
+        """The queries whose nDCG@10 the model moves furthest from the first stage's."""
+        pairs = self.split.pairs
+        if pairs.first_stage is None:
+            return []
+        before = self.task.per_query(search_outputs(pairs), pairs)["ndcg_at_10"]
+        after, first_rows = self._by_query["ndcg_at_10"], _first_rows(pairs.groups)
+        tables = []
+        for verb, change in (("gained", after - before), ("lost", before - after)):
+            moved = np.flatnonzero(change > 1e-9)
+            rows = [
+                [excerpt(pairs.text_a[first_rows[at]], 100)]
+                + [figure("ndcg_at_10", each[at]) for each in (before, after)]
+                for at in moved[np.argsort(-change[moved], kind="stable")][:_MOST_MOVED]
+            ]
+            if rows:
+                header = [f"ndcg_at_10 of {len(moved):,} that {verb}", "first stage", "model"]
+                tables.append(Table(f"Queries that {verb} most", [header, *rows]))
+        return tables
 
     def charts(self, fitted: Calibration) -> list[Chart]:
         ranks = self._ranks
@@ -60,16 +83,17 @@ class RankingAnalysis(Analysis[Ranking]):
 
     def mistakes(self) -> Mistakes:
         pairs, scores, right = self.split.pairs, self.split.outputs[:, 0], self.split.truth > 0
-        queries = pairs.groups
+        scores, queries = np.where(pairs.missed, -np.inf, scores), pairs.groups
         # For each query, the highest-scored right answer and the highest-scored wrong one.
         answer, rival = _first_rows(queries, -scores, ~right), _first_rows(queries, -scores, right)
-        lead = scores[rival] - scores[answer]
-        failed = np.flatnonzero(right[answer] & ~right[rival] & (lead >= 0))
+        was_retrieved = ~pairs.missed[answer]
+        lead = scores[rival] - np.where(was_retrieved, scores[answer], 0)
+        failed = np.flatnonzero(was_retrieved & right[answer] & ~right[rival] & (lead >= 0))
         what = f"Queries of {self.split.title} with a wrong answer put first"
         listed, caption = worst(failed, lead, what)
 
         ranks = 1 + np.bincount(queries, ~right & (scores >= scores[answer][queries]))
-        sizes, candidates = np.bincount(queries), pairs.text_b or pairs.text_a
+        sizes, candidates = np.bincount(queries[~pairs.missed]), pairs.text_b or pairs.text_a
         rows = []
         for query in listed:
             texts = {

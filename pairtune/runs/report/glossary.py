@@ -16,6 +16,8 @@ _METRICS = {
     "map": "How near the top all of a query's right answers are. 1 is perfect.",
     "mrr": "How soon the first right answer comes: 1 if always first, 0.5 if always second.",
     "ndcg": "How near the order is to the best possible one, counting grades. 1 is perfect.",
+    "ndcg_at_10": "The same, for the first ten results only.",
+    "recall_at_10": "The share of a query's right answers that are among its first ten results.",
     "loss": "The error that training reduces. Lower is better.",
 }
 
@@ -30,6 +32,8 @@ _COLUMNS = {
     "word counts": "a simple model that counts words",
     "text a only": "a simple model that sees only the first text",
     "text b only": "a simple model that sees only the second text",
+    "first stage": "the search's own order, with no reranker",
+    "ceiling": "a perfect order of the candidates that the search returned",
     "start": "the starting model, before fine-tuning",
     "teacher": "the model that this one learnt from",
 }

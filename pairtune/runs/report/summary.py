@@ -74,6 +74,8 @@ def closing_line(record: Record) -> str:
                 part += f", 95% interval {span(metric, interval)}"
         parts.append(part)
     best = "the frozen start" if record.start.head_only else f"epoch {record.best_epoch}"
+    if record.best_epoch == 0:
+        best = "the start, as epoch 0"
     if record.best_seed is not None:
         best += f" of seed {record.best_seed}"
     joint = "; " if any("," in part for part in parts) else ", "
@@ -95,6 +97,8 @@ def how_trained(record: Record) -> list[str]:
         )
     elif record.start.cross_validation:
         lines.append("Fine-tuning was kept, since it led the frozen start in cross-validation.")
+    elif record.best_epoch == 0:
+        lines.append("No epoch beat the start on dev by more than chance, so it is kept unchanged.")
     return lines
 
 

@@ -9,6 +9,7 @@ from pairtune.data.read.settings import Reading
 from pairtune.evaluation.analysis import analyse
 from pairtune.evaluation.assess import Assessment
 from pairtune.evaluation.baselines import ONE_SIDE
+from pairtune.evaluation.first_stage import FIRST_STAGE
 from pairtune.evaluation.scores import CROSS_VALIDATION, Scored
 from pairtune.evaluation.standing import START, baseline_title, best_constant, standing
 from pairtune.runs.record import Record
@@ -51,6 +52,8 @@ class Verdict:
     findings: list[str]
     """What it rests on, and whether training and the model were worth the trouble."""
     steps: list[Step]
+    first_word: str = ""
+    """What must be said before all else: that the user is better off without a model."""
 
 
 def verdict_on(record: Record, assessment: Assessment, run_folder: Path) -> Verdict:
@@ -73,19 +76,33 @@ def verdict_on(record: Record, assessment: Assessment, run_folder: Path) -> Verd
         )
     elif estimate.name == "dev":
         findings.append("There is no labelled test split. Dev chose the epoch, so it leans high.")
-    return Verdict(estimate, plain, findings, _next_steps(record, split, weak, run_folder))
+    steps = _next_steps(record, split, weak, run_folder)
+    return Verdict(estimate, plain, findings, steps, _if_search_wins(split, metric))
 
 
 def last_lines(record: Record, assessment: Assessment, run_folder: Path) -> list[str]:
     """What the terminal says at the end of a run: the same as the top of its report."""
     verdict = verdict_on(record, assessment, run_folder)
-    lines = [*how_trained(record), *how_it_decides(record)]
+    lines = [*filter(None, [verdict.first_word]), *how_trained(record), *how_it_decides(record)]
     if rows := teacher_rows(record):
         lines.append(table(rows))
     lines += filter(None, [verdict.in_plain_words, *verdict.findings])
     for step in verdict.steps:
         lines += [f"Next: {step.why}", f"  {step.command}"]
     return lines
+
+
+def _if_search_wins(split: Scored, metric: str) -> str:
+    """A sentence if the first stage alone scores higher than the model and its start."""
+    search = split.baselines.get(FIRST_STAGE, {}).get(metric)
+    ours = max(split.scores[metric], split.baselines.get(START, {}).get(metric, 0))
+    if search is None or not search > ours:
+        return ""
+    return (
+        f"The first stage alone is better than the reranker, trained or not ({metric} "
+        f"{figure(metric, search)} against {figure(metric, ours)} at best). Keep your search as it "
+        "is, or judge more queries."
+    )
 
 
 def _worth(record: Record, split: Scored, metric: str) -> list[str]:
@@ -100,8 +117,11 @@ def _worth(record: Record, split: Scored, metric: str) -> list[str]:
     if simple := _unbeaten_baseline(split, metric):
         title = baseline_title(simple, split.task)
         lines.append(f"It is not clearly better than {title} ({against(simple)}).")
+    elif FIRST_STAGE in split.baselines:
+        lines.append(f"It clearly improves on the first stage alone ({against(FIRST_STAGE)}).")
     # A run that only fitted a head is its own start, and `how_trained` says so.
-    place = None if record.start.head_only else standing(split, metric, START)
+    is_the_start = record.start.head_only or record.best_epoch == 0
+    place = None if is_the_start else standing(split, metric, START)
     if place == "clearly above":
         lines.append(f"Training clearly improved on the starting model ({against(START)}).")
     elif place == "within noise of":
@@ -116,7 +136,8 @@ def _worth(record: Record, split: Scored, metric: str) -> list[str]:
 
 def _unbeaten_baseline(split: Scored, metric: str) -> str | None:
     """The simplest baseline that the model is not clearly above."""
-    for name in (best_constant(split, metric), "word_overlap", "word_counts", *ONE_SIDE):
+    simple = ("word_overlap", "word_counts", *ONE_SIDE, FIRST_STAGE)
+    for name in (best_constant(split, metric), *simple):
         if standing(split, metric, name) not in (None, "clearly above"):
             return name
     return None
@@ -140,6 +161,10 @@ def _next_steps(record: Record, split: Scored, weak: bool, run_folder: Path) -> 
         why = f"Some rows of {split.title} are also in train, and flatter the score. List them:"
         steps.append(Step(why, f"pairtune check{data}"))
     few_labels = training_rows < _FEW_LABELS and (needs_better or record.start.cross_validation)
+    if split.pairs.missed.any() and standing(split, record.metric, FIRST_STAGE) == "clearly above":
+        flags = "--corpus CORPUS --file QUERIES --output results.csv"
+        steps.append(Step("Use it on new queries:", f"pairtune rerank --checkpoint {run} {flags}"))
+        return steps
     if few_labels and not task.kind.per_word:
         why = f"{count(training_rows, 'label')} are few. Pick more rows to label, and train again:"
         command = f"pairtune suggest --checkpoint {run} --file UNLABELLED.csv --output to_label.csv"

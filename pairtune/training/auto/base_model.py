@@ -208,7 +208,8 @@ class _Choice:
         if language != "english":
             return _Candidates(_ANY_RERANKER if kind.by_query else _ANY_NLI)
         if kind.by_query:
-            return _Candidates(_RERANKER, rival=_NLI_SMALL)
+            is_search = self.splits["train"].first_stage is not None
+            return _Candidates(_RERANKER, rival=None if is_search else _NLI_SMALL)
         return _Candidates(_NLI_SMALL, _NLI, rival=_RERANKER)
 
     def _largest_in_time(self, candidates: _Candidates) -> BaseModel:

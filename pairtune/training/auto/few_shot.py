@@ -71,7 +71,11 @@ def choose_how_to_train(trainer: Trainer) -> OutOfFold:
     frozen, refit = trainer.probe.cross_validate(trainer.plan.seed, folds), True
     if trainer.probe.own_head:
         as_it_is = _own_outputs(trainer, folds)
-        if score(as_it_is, judged) >= score(frozen, judged):
+        wins = score(as_it_is, judged) >= score(frozen, judged)
+        if task.kind.by_query and not wins:  # A trained reranker also wins what could be chance.
+            rows = train.take(np.flatnonzero(judged))
+            wins = not is_better(task, rows, frozen[judged], as_it_is[judged], metric, CLEARLY)
+        if wins:
             frozen, refit = as_it_is, False
     trainer.start = trainer.start.model_copy(update={"fitted_head": refit})
 
@@ -122,7 +126,8 @@ def refit_misleading_head(config: Config, trainer: Trainer) -> None:
     if len(folds) < FOLDS:
         return
     refitted, as_it_is = probe.cross_validate(plan.seed, folds), probe.outputs(plan.seed, "train")
-    if is_better(task, pairs, refitted, as_it_is, "loss", CLEARLY):
+    metric = plan.metric if task.kind.by_query else "loss"  # A ranker's scale does not matter.
+    if is_better(task, pairs, refitted, as_it_is, metric, CLEARLY):
         logger.info(
             "Refitting the head after all: in cross-validation, a new one fits these rows better."
         )

@@ -39,7 +39,8 @@ class LinearProbe:
 
     def rows(self, split: str) -> np.ndarray:
         """Which of a split's labelled rows the frozen model reads."""
-        most = FITTED_ROWS if split == "train" else MOST_SCORED
+        is_scored = split != "train" or "dev" not in self._data.labelled  # By cross-validation.
+        most = MOST_SCORED if is_scored else FITTED_ROWS
         return sample_rows(self._task, self._data.labelled[split], most)
 
     def pairs(self, split: str) -> Pairs:

@@ -1,0 +1,129 @@
+"""`pairtune rerank`: search a corpus for each query, and put the results in the model's order."""
+
+from collections.abc import Iterator
+from os import PathLike, fspath
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pairtune.config import Scoring
+from pairtune.data.ledger import Ledger
+from pairtune.data.nearest import in_blocks
+from pairtune.data.pairs import Pairs
+from pairtune.data.read.settings import Reading
+from pairtune.data.retrieval.corpus import Corpus
+from pairtune.data.retrieval.first_stage import USUAL_CANDIDATES, FirstStage, Results
+from pairtune.data.retrieval.judgements import names
+from pairtune.data.retrieval.run_file import RUN_ENDINGS, RunFile, write_run
+from pairtune.data.rows_result import Rows
+from pairtune.data.schema import Schema
+from pairtune.data.writers import output_path
+from pairtune.inference.predictions import Predictions
+from pairtune.inference.predictor import Predictor
+from pairtune.runs.checkpoint import Checkpoint
+from pairtune.tasks import Ranking
+from pairtune.utils.console import Progress
+from pairtune.utils.errors import PairtuneError
+from pairtune.utils.result import Result, Summary
+from pairtune.utils.settings import Count, narrow, settings
+from pairtune.utils.wording import count
+
+_COLUMNS = ["query_id", "doc_id", "rank", "score", "first_stage_rank", "query", "passage"]
+_BLOCK_ROWS = 2000
+
+
+@settings
+class Settings(Scoring):
+    """Search a corpus for each query, and rerank the results."""
+
+    checkpoint: str | Path
+    """A run folder, its best/, an exported folder, or any reranker."""
+    file: str | Path | None = None
+    """The queries: one a line, or a table of ids and texts."""
+    output: str | Path | None = None
+    """A .trec run, or a .csv, .tsv, .jsonl or .xlsx table. Default: CSV on stdout."""
+    top: Count | None = None
+    """Results to keep for each query. Default: all the candidates."""
+    overwrite: bool = False
+    """Replace the output if it exists."""
+
+
+def rerank(
+    checkpoint: str | PathLike[str],
+    file: Any = None,
+    output: str | PathLike[str] | None = None,
+    *,
+    corpus: Any = None,
+    **settings: Any,
+) -> Result:
+    """Rerank the results of each query in `file`. It and `corpus` are paths or DataFrames.
+
+    The rows go to `output`. Without one, they are in the result, as `result["results"]`.
+    """
+    options = Settings(checkpoint=fspath(checkpoint), **settings)
+    if file is None or corpus is None:
+        raise PairtuneError("Name the queries with --file, and the passages with --corpus.")
+    found, path = Checkpoint.find(checkpoint), None
+    if output is not None:
+        inputs = [corpus, file, options.run_file, *found.protected_inputs(file, options, output)]
+        path = output_path(output, overwrite=options.overwrite, inputs=inputs, also=RUN_ENDINGS)
+    predictor = found.predictor(options)
+    if predictor.spec.single_text:
+        raise PairtuneError(f"{checkpoint} takes single texts, so it cannot rank passages.")
+    if predictor.task.classes:
+        predictor = predictor.for_task(Ranking(("0", "1")))
+
+    ledger, trained = Ledger(narrow(Reading, vars(options))), predictor.spec.reading or Schema()
+    ledger.use_flags("text_a_column", "text_b_column", "id_column", "run_file", "candidates")
+    queries = Corpus.read(file, options, ledger, side=0, trained_on=trained.text_a)
+    passages = Corpus.read(corpus, options, ledger, trained_on=trained.text_b)
+    run = RunFile.read(options.run_file, ledger) if options.run_file else None
+    candidates = options.candidates or (found.record and found.record.config.candidates)
+    stage = FirstStage(passages, candidates or USUAL_CANDIDATES, run)
+    results = stage.search(queries.ids, queries.texts)
+    if lacking := [key for key, each in zip(queries.ids, results, strict=True) if not each]:
+        ledger.warnings.append(
+            f"{stage.name} has no results for {len(lacking):,} of the queries: {names(lacking)}."
+        )
+    ledger.tell()
+
+    chunks = _reranked(predictor, queries, stage, results, options.top)
+    if path is None:
+        return Rows(_COLUMNS, chunks, key="results")
+    if path.suffix.lower() in RUN_ENDINGS:
+        rows = write_run(path, (row[:4] for chunk in chunks for row in chunk))
+    else:
+        rows = Predictions(_COLUMNS, chunks).write(path)
+    return Summary({"rows": rows, "output": str(path)}, f"Wrote {count(rows, 'result')} to {path}.")
+
+
+def _reranked(
+    predictor: Predictor,
+    queries: Corpus,
+    stage: FirstStage,
+    results: list[Results],
+    top: int | None,
+) -> Iterator[list[list[Any]]]:
+    """The rows of the output, for a block of queries at a time."""
+    corpus, blocks = stage.corpus, in_blocks(len(queries), max(1, _BLOCK_ROWS // stage.candidates))
+    with Progress("Reranking", len(blocks)) as bar:
+        for block in blocks:
+            pairs = Pairs.of(
+                [queries.texts[at] for at in block for _ in results[at]],
+                [corpus.texts[place] for at in block for place, _ in results[at]],
+            )
+            # Logits, since the probabilities of several good passages may all round to 1.
+            logits = predictor.outputs(pairs)[:, 0]
+            ends = np.cumsum([len(results[at]) for at in block])
+            rows = []
+            for at, scores in zip(block, np.split(logits, ends[:-1]), strict=True):
+                best = np.argsort(-scores, kind="stable")[:top].tolist()
+                for rank, earlier in enumerate(best, 1):
+                    place, score = results[at][earlier][0], float(f"{scores[earlier]:.8g}")
+                    texts = queries.texts[at], corpus.texts[place]
+                    rows.append(
+                        [queries.ids[at], corpus.ids[place], rank, score, earlier + 1, *texts]
+                    )
+            yield rows
+            bar.advance()

@@ -1,0 +1,100 @@
+"""The `Corpus`: the passages that a search looks through."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+from pairtune.data.ledger import Ledger
+from pairtune.data.mining import distinct, text_key
+from pairtune.data.read.links import Lookup, text_fields
+from pairtune.data.read.record_table import RecordTable, id_flag
+from pairtune.data.read.settings import Reading
+from pairtune.data.read.table import Source
+from pairtune.data.schema import Role
+
+
+@dataclass(frozen=True, eq=False)
+class Corpus:
+    """Texts with their ids. A file of queries is read as one too."""
+
+    source: str
+    ids: list[str]
+    texts: list[str]
+
+    @staticmethod
+    def of(lookup: Lookup) -> "Corpus":
+        """The table in which a file of judgements looks up its ids."""
+        return Corpus(lookup.table.source, list(lookup.by_id), list(lookup.by_id.values()))
+
+    @staticmethod
+    def of_texts(source: str, texts: Iterable[str]) -> "Corpus":
+        """Passages that have no ids, each once."""
+        kept = distinct(texts)
+        return Corpus(source, [str(number) for number in range(1, len(kept) + 1)], kept)
+
+    @staticmethod
+    def read(
+        source: Source,
+        options: Reading,
+        ledger: Ledger,
+        *,
+        side: int = 1,
+        trained_on: Role | None = None,
+        known_texts: Collection[str] = (),
+    ) -> "Corpus":
+        """A table of passages or, for side 0, of queries.
+
+        A text is made of the columns that the flag names, or else those of `trained_on`, or else
+        those that give most of the `known_texts`, or else all of them.
+        """
+        table = RecordTable(source, Reading(encoding=options.encoding))
+        id_at = _id_column(table, id_flag(options, side))
+        flag = ("text_a_column", "text_b_column")[side]
+        wanted = getattr(options, flag)
+        if wanted and not known_texts:
+            fields = table.flagged(wanted, f"--{flag}")
+        else:
+            fields = table.recalled_fields(trained_on) or text_fields(table, id_at)
+        if known_texts and len(fields) > 1:
+            keys = set(map(text_key, known_texts))
+            readings = [fields, *([at] for at in fields)]
+            fields = max(readings, key=lambda each: len(keys & {*map(text_key, table.texts(each))}))
+        ids = [] if id_at is None else [id_at]
+        ledger.notes.append(
+            f"Read {table.source} as a table: {table.columns.listed(fields, ' + ')}, "
+            f"by {table.columns.listed(ids) or 'row number'}"
+        )
+        table.enter(ledger, {*ids, *fields}, f"not among the chosen fields; to read it: --{flag}")
+        return Corpus.of(Lookup(table, id_at, fields, as_written=False))
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    @cached_property
+    def places(self) -> dict[str, int]:
+        """Where each id is."""
+        return {key: at for at, key in enumerate(self.ids)}
+
+    def lacking(self, texts: Iterable[str]) -> list[str]:
+        """Those of the texts that it does not have, whatever their case and spacing."""
+        known = set(map(text_key, self.texts))
+        return [text for text in distinct(texts) if text_key(text) not in known]
+
+    def with_texts(self, texts: list[str]) -> "Corpus":
+        """The corpus with these passages at its end."""
+        ids = [f"added-{number}" for number in range(1, len(texts) + 1)]
+        return Corpus(self.source, self.ids + ids, self.texts + texts)
+
+    def first(self, count: int) -> "Corpus":
+        """Its first passages."""
+        return Corpus(self.source, self.ids[:count], self.texts[:count])
+
+
+def _id_column(table: RecordTable, wanted: str | None) -> int | None:
+    """The column that --id_column names, or else the likeliest. None is the rows' numbers."""
+    if wanted:
+        return None if wanted.casefold() == "none" else table.flagged(wanted, "--id_column")[0]
+    is_first_an_id = len(table.titles) > 1 and not table.columns.holds[0].prose
+    if is_first_an_id and not table.columns.names and table.is_unique(0):
+        return 0
+    return next(iter(table.id_candidates), None)
