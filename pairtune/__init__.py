@@ -26,6 +26,7 @@ if TYPE_CHECKING:  # Editors and type checkers cannot follow `__getattr__`.
     from pairtune.commands.estimator import PairRegressor as PairRegressor
     from pairtune.commands.evaluate import evaluate as evaluate
     from pairtune.commands.export import export as export
+    from pairtune.commands.label import label as label
     from pairtune.commands.match import match as match
     from pairtune.commands.predict import predict as predict
     from pairtune.commands.rerank import rerank as rerank

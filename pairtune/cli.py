@@ -25,7 +25,7 @@ __all__ = ["main"]
 
 COMMANDS = (
     *("train", "evaluate", "check", "predict", "match", "dedupe"),
-    *("serve", "compare", "export", "suspects", "suggest", "encode", "rerank"),
+    *("serve", "compare", "export", "suspects", "suggest", "encode", "rerank", "label"),
 )
 """Each is a module in commands/, with a function of that name and its `Settings`."""
 _JSON_HELP = "--json prints the result as JSON."

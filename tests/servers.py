@@ -104,15 +104,15 @@ def serving_in_a_process(checkpoint, *flags):
 @contextmanager
 def scoring_through(wrapper):
     """Inside, `wrapper(tokens, score)` stands in for each batch's scoring, `score()`."""
-    from pairtune.inference.predictor import Predictor
+    from pairtune.inference.torch_backend import TorchBackend
 
-    real = Predictor.outputs_for_tokens
+    real = TorchBackend.outputs
 
-    def wrapped(predictor, tokens):
-        return wrapper(tokens, lambda: real(predictor, tokens))
+    def wrapped(backend, tokens, *rows):
+        return wrapper(tokens, lambda: real(backend, tokens, *rows))
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Predictor, "outputs_for_tokens", wrapped)
+        patch.setattr(TorchBackend, "outputs", wrapped)
         yield
 
 

@@ -51,10 +51,10 @@ class Answers:
         label = next((keys.index(key) for key in _LABEL_COLUMNS if key in keys), None)
         places = [f"{file.source}, {file.unit} {line}" for line in file.lines]
         rows = zip(places, ([cell_text(cell) for cell in row] for row in file.rows), strict=True)
-        left, right = _RowFinder(self.left), _RowFinder(self.right)
+        left, right = RowFinder(self.left), RowFinder(self.right)
         if len(ids) == 2 and label is not None:
             for where, cells in rows:
-                is_match = _meaning(cells[label], where)
+                is_match = meaning(cells[label], where)
                 if is_match is not None:
                     a, b = left.find(cells[ids[0]], where), right.find(cells[ids[1]], where)
                     self.pairs.append(Answer(a, b, is_match, where))
@@ -190,7 +190,7 @@ class Answers:
         )
 
 
-class _RowFinder:
+class RowFinder:
     """Finds a row by its id, even after a spreadsheet has turned 007 into 7."""
 
     def __init__(self, table: Records) -> None:
@@ -218,7 +218,7 @@ def _loosened(key: str) -> str:
     return key.removeprefix("'").removesuffix(".0").lstrip("0")
 
 
-def _meaning(label: str, where: str) -> bool | None:
+def meaning(label: str, where: str) -> bool | None:
     """Whether the label says that the pair matches; None if it gives no answer."""
     key = name_key(label.removesuffix(".0"))
     if label.startswith("-") and key:

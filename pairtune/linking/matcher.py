@@ -63,11 +63,14 @@ class Matcher:
             self.fields = self._field_scorer()
             self.candidates = self.fields.pairs
 
-        self.labelled = answers.labelled(self.tables, self.candidates)
+        self.learn(answers)
+
+    def learn(self, answers: Answers) -> None:
+        """Score the candidates after these answers, in place of any earlier ones."""
+        self._new_answers = self.labelled = answers.labelled(self.tables, self.candidates)
         """The user's answers, which are obeyed."""
-        self._new_answers = self.labelled
-        if saved:
-            self.labelled = saved.labelled(self.tables) | self.labelled
+        if self.saved:
+            self.labelled = self.saved.labelled(self.tables) | self.labelled
         self.scores, self.weights, self._blend_weights = self._score(self._new_answers, obey=True)
 
     def matches(self) -> Matches:

@@ -107,9 +107,13 @@ def unanswered_share(scores: Scores, labelled: LabelledPairs, pairs: np.ndarray)
 
 
 def choose_questions(
-    scores: Scores, labelled: LabelledPairs, draw: RandomDraw, count: int
+    scores: Scores, labelled: LabelledPairs, draw: RandomDraw, count: int, asked: int = 0
 ) -> np.ndarray:
-    """(questions, 2): unanswered pairs. Any start of the list is a good set of its own."""
+    """(questions, 2): unanswered pairs. Any start of the list is a good set of its own.
+
+    Where only the first is asked before choosing again, `asked` counts them, so that each kind of
+    question gets its turn.
+    """
     drawn = draw.pairs[labelled.answers_for(draw.pairs) < 0][: count // _DRAWN_EVERY]
     number = scores.tables.numbers
     is_open = (labelled.answers_for(scores.pairs) < 0) & ~np.isin(
@@ -120,28 +124,36 @@ def choose_questions(
     above = scores.values[places] >= scores.threshold
     # Half lie just above the threshold and half just below, so that enough of them are matches.
     sides = [scores.pairs[places[side][: 20 * count]].tolist() for side in (above, ~above)]
+    sides = sides[::-1] if asked % 2 else sides
     in_turn = zip_longest(*(_varied(pairs, scores.tables.single) for pairs in sides))
     questions = [pair for pair in chain.from_iterable(in_turn) if pair][: count - len(drawn)]
     for turn, pair in enumerate(drawn.tolist(), 1):
-        questions.insert(turn * _DRAWN_EVERY - 1, pair)
+        questions.insert(turn * _DRAWN_EVERY - 1 - asked % _DRAWN_EVERY, pair)
     return np.array(questions, np.int64).reshape(-1, 2)
 
 
-def write_questions(
-    path: Path, tables: Tables, columns: list[ColumnPair], questions: np.ndarray
-) -> None:
-    """A row for each question: the ids, an empty label, and then like columns side by side."""
-    left, right = tables.left, tables.right
-    shown = [(side, name) for column in columns for side, name in enumerate((column.a, column.b))]
-    for side, table in enumerate((left, right)):
-        shown += [(side, name) for name in table.rows.fields if (side, name) not in shown]
-    header = ["id_a", "id_b", "label", *(f"{name}_{'ab'[side]}" for side, name in shown)]
-    fields = left.rows.fields, right.rows.fields
-    with open_writer(path, header) as writer:
-        for a, b in questions.tolist():
-            rows = left.first_rows[a], right.first_rows[b]
-            cells = [fields[side][name][rows[side]] for side, name in shown]
-            writer.write([[left.rows.ids[rows[0]], right.rows.ids[rows[1]], None, *cells]])
+class QuestionTable:
+    """How questions are written: the ids, an empty label, and then like columns side by side."""
+
+    def __init__(self, tables: Tables, columns: list[ColumnPair]) -> None:
+        self._tables, self._sides = tables, (tables.left.rows, tables.right.rows)
+        shown = [(side, name) for each in columns for side, name in enumerate((each.a, each.b))]
+        for side, rows in enumerate(self._sides):
+            shown += [(side, name) for name in rows.fields if (side, name) not in shown]
+        self._shown = shown
+        self.header = ["id_a", "id_b", "label", *(f"{name}_{'ab'[side]}" for side, name in shown)]
+
+    def row(self, a: int, b: int) -> list[str | None]:
+        """The cells for a row of the first table and a row of the second."""
+        left, right = self._sides
+        cells = [self._sides[side].fields[name][(a, b)[side]] for side, name in self._shown]
+        return [left.ids[a], right.ids[b], None, *cells]
+
+    def write(self, path: Path, questions: np.ndarray) -> None:
+        """Write these pairs of records."""
+        lefts, rights = self._tables.left.first_rows, self._tables.right.first_rows
+        with open_writer(path, self.header) as writer:
+            writer.write(self.row(lefts[a], rights[b]) for a, b in questions.tolist())
 
 
 def _varied(pairs: list[list[int]], single: bool) -> Iterator[list[int]]:

@@ -11,7 +11,7 @@ from pairtune.linking.clusters import Clusters
 from pairtune.linking.columns import ColumnPair
 from pairtune.linking.matcher import Matcher
 from pairtune.linking.matches import Matches
-from pairtune.linking.questions import choose_questions, write_questions
+from pairtune.linking.questions import QuestionTable, choose_questions
 from pairtune.linking.settings import Destinations
 from pairtune.tasks.decisions import in_words, precision_and_recall
 from pairtune.utils.console import table
@@ -58,7 +58,8 @@ class Report:
             questions = choose_questions(matcher.scores, matcher.labelled, matcher.draw, top)
             names = matcher.tables.left.rows.fields.keys() & matcher.tables.right.rows.fields
             alike = [ColumnPair(a=n, b=n) for n in matcher.tables.left.rows.fields if n in names]
-            write_questions(places.questions, matcher.tables, matcher.columns or alike, questions)
+            table = QuestionTable(matcher.tables, matcher.columns or alike)
+            table.write(places.questions, questions)
             files = ",".join([*matcher.options.label_files(), str(places.questions)])
             line = (
                 f"Wrote {count(len(questions), 'question')} to {places.questions}. Under label, "

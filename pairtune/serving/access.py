@@ -39,8 +39,15 @@ class RefuseOtherSites:
     `host` is the name that the server listens on, and `trusted` are those of --allow_host.
     """
 
-    def __init__(self, app: ASGIApp, trusted: Iterable[str], host: str, on_network: bool) -> None:
-        self._app = app
+    def __init__(
+        self,
+        app: ASGIApp,
+        trusted: Iterable[str],
+        host: str,
+        on_network: bool,
+        advice: str = "Start the server with --allow_host NAME, or set PAIRTUNE_API_KEY.",
+    ) -> None:
+        self._app, self._advice = app, advice
         self._trusted = {_host_name(name) for name in trusted} - {""}
         self._own_names = {"localhost", host.lower(), socket.gethostname().lower(), *self._trusted}
         self._on_network = on_network
@@ -50,7 +57,7 @@ class RefuseOtherSites:
         if problem is None:
             await self._app(scope, receive, send)
             return
-        message = f"{problem} Start the server with --allow_host NAME, or set PAIRTUNE_API_KEY."
+        message = f"{problem} {self._advice}"
         await HttpError(403, "forbidden", message).response(scope["path"])(scope, receive, send)
 
     def _problem(self, headers: Headers) -> str | None:

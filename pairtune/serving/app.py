@@ -22,7 +22,11 @@ _Endpoint = Callable[[Request], Awaitable[Response]]
 _Answer = Callable[[Any], Coroutine[Any, Any, Any]]
 """A method of `Service`: JSON in, JSON out."""
 
-_PAGE_POLICY = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'"
+_PAGE_POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
+    "frame-ancestors 'none'"
+)
+_MEDIA_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
 
 
 @dataclass
@@ -48,16 +52,11 @@ class Api:
             Route("/info", self._info),
             Route("/health", self._health),
             Route("/ping", self._health),
-            Route("/", _static_file("page.html", "text/html")),
-            Route("/page.css", _static_file("page.css", "text/css")),
-            Route("/page.js", _static_file("page.js", "text/javascript")),
+            Route("/", static_file(__package__, "page.html")),
+            Route("/page.css", static_file(__package__, "page.css")),
+            Route("/page.js", static_file(__package__, "page.js")),
         ]
-        handlers: dict[Any, Any] = {
-            HttpError: _on_error,
-            HTTPException: _on_unknown_route,
-            ClientDisconnect: _on_disconnect,
-        }
-        return Starlette(routes=routes, exception_handlers=handlers)
+        return Starlette(routes=routes, exception_handlers=ERROR_HANDLERS)
 
     def _scoring_route(self, path: str, answer: _Answer) -> Route:
         async def endpoint(request: Request) -> Response:
@@ -96,8 +95,10 @@ class Api:
         return Response()
 
 
-def _static_file(name: str, media_type: str) -> _Endpoint:
-    content = files("pairtune.serving").joinpath(name).read_bytes()
+def static_file(package: str, name: str) -> _Endpoint:
+    """An endpoint for a part of a page. The page can reach no other site, and none can frame it."""
+    content = files(package).joinpath(name).read_bytes()
+    media_type = _MEDIA_TYPES[name.rpartition(".")[2]]
     headers = {"Content-Security-Policy": _PAGE_POLICY}
 
     async def endpoint(request: Request) -> Response:
@@ -116,3 +117,10 @@ async def _on_unknown_route(request: Request, error: HTTPException) -> Response:
 
 async def _on_disconnect(request: Request, error: ClientDisconnect) -> Response:
     return Response()  # Nobody is there to read it.
+
+
+ERROR_HANDLERS: dict[Any, Any] = {
+    HttpError: _on_error,
+    HTTPException: _on_unknown_route,
+    ClientDisconnect: _on_disconnect,
+}
