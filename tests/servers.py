@@ -44,8 +44,8 @@ class Client:
 
 
 @contextmanager
-def serving(checkpoint, key=KEY, **settings):
-    """Yield a client of `pairtune.serve`, which runs in a thread. `client.stop()` ends it early."""
+def serving(checkpoint, key=KEY, command="serve", **settings):
+    """Yield a client of the command, which runs in a thread. `client.stop()` ends it early."""
     import pairtune.serving.server as module
 
     ports, listening, stop = [], threading.Event(), SimpleNamespace(signal=0)
@@ -67,7 +67,7 @@ def serving(checkpoint, key=KEY, **settings):
             patch.setattr(module, "listen", listen_and_tell)
             patch.setattr(module, "StopRequest", stop_request)
             usual = {"port": 0, "device": "cpu", "precision": "fp32"}
-            served = pool.submit(pairtune.serve, checkpoint, **usual | settings)
+            served = pool.submit(getattr(pairtune, command), checkpoint, **usual | settings)
             wait_until(lambda: listening.is_set() or (served.done() and served.result()))
 
         def finish():
@@ -80,6 +80,11 @@ def serving(checkpoint, key=KEY, **settings):
             yield client
         finally:
             finish()
+
+
+def labelling(labels, **settings):
+    """As `serving`, for `pairtune.label`."""
+    return serving(labels, None, "label", **settings)
 
 
 @contextmanager

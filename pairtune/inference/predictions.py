@@ -48,7 +48,7 @@ def predictions(
 ) -> Predictions:
     """The rows with the task's columns added. Only the first chunk is read here."""
     first, rank = next(answered), rank and task.kind.by_query
-    added = list(task.columns(first[1][:1], calibration))
+    added = list(answer_columns(task, first[1][:1], calibration))
     if rank:
         added.append("rank")
 
@@ -59,7 +59,7 @@ def predictions(
         names.insert(len(names) - rank, name)
 
     def extend(chunk: Chunk, outputs: np.ndarray) -> Rows:
-        columns = list(task.columns(outputs, calibration).values())
+        columns = list(answer_columns(task, outputs, calibration).values())
         if has_evidence:
             columns.append(chunk.pairs.evidence or [""] * len(outputs))
         return [
@@ -70,6 +70,15 @@ def predictions(
     parts = ((extend(chunk, outputs), chunk.pairs, outputs) for chunk, outputs in every)
     chunks = _ranked(parts) if rank else (rows for rows, _, _ in parts)
     return Predictions([*first[0].columns, *names], chunks)
+
+
+def answer_columns(task: Task, outputs: np.ndarray, calibration: Calibration) -> dict[str, list]:
+    """The columns that hold the model's answers."""
+    columns = {"prediction": task.predictions(outputs, calibration)}
+    probabilities = task.probabilities(outputs, calibration.temperature)
+    for label, column in zip(task.classes, probabilities.T, strict=True):
+        columns[f"probability_{label}"] = column.tolist()
+    return columns
 
 
 def _short(cell: Any) -> Any:

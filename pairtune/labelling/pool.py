@@ -1,4 +1,4 @@
-"""The `Pool`: a random sample of the user's unlabelled rows, as the file of answers will hold them."""
+"""The `Pool`: a random sample of the user's rows, as the file of answers will hold them."""
 
 from dataclasses import dataclass
 from typing import Any

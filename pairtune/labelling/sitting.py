@@ -172,7 +172,7 @@ class Sitting:
                 self._changed.set()
 
     def _trend(self, answered: int) -> tuple[str, bool]:
-        """How much the last answers have changed the result, and whether that is next to nothing."""
+        """How much the last answers have changed the result, and whether that is little."""
         usable = [n for n, each in self._earlier.items() if n < answered and len(each)]
         if self._fit is None or not usable or not len(self._fit.decisions):
             return "", False

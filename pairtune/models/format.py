@@ -4,6 +4,8 @@ from pairtune.utils.errors import PairtuneError
 
 FORMAT_VERSION = 2
 WEIGHTS = "model.safetensors"
+LSTM_FAMILY = "pairtune-lstm"
+"""The `model_type` of our own LSTM."""
 
 
 def require_known_format(version: int, where: object) -> None:

@@ -16,7 +16,9 @@ from transformers.modeling_outputs import (
     TokenClassifierOutput,
 )
 
-FAMILY = "pairtune-lstm"
+from pairtune.models.format import LSTM_FAMILY
+
+FAMILY = LSTM_FAMILY
 State = list[tuple[Tensor, Tensor]]
 
 

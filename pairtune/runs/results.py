@@ -15,7 +15,7 @@ from pairtune.data.read.reader import Chunk, source_rows
 from pairtune.evaluation.assess import Assessment, assess
 from pairtune.evaluation.deciding import decide
 from pairtune.evaluation.standing import TEACHER
-from pairtune.inference.predictions import Predictions, predictions
+from pairtune.inference.predictions import Predictions, answer_columns, predictions
 from pairtune.runs.layout import PREDICTIONS
 from pairtune.runs.outputs import OUT_OF_FOLD, SWAPPED, SWAPPED_ROWS, Outputs, scored_rows
 from pairtune.runs.record import Ensemble, Record, Seed, Swapped
@@ -199,7 +199,7 @@ class Results:
 
     def _beside_rows(self, pairs: Pairs, outputs: np.ndarray) -> Iterator[tuple[Chunk, np.ndarray]]:
         """The rows as the user's file has them, a chunk at a time, each with its outputs."""
-        ours = len(self.task.columns(outputs[:1], UNCALIBRATED))
+        ours = len(answer_columns(self.task, outputs[:1], UNCALIBRATED))
         if pairs.evidence:
             ours += 1
         start, has_labels = 0, any(label is not None for label in pairs.labels)

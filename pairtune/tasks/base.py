@@ -68,6 +68,8 @@ class Task(ABC):
     """Those that the epoch table shows, beside the loss and --metric."""
     has_hits: ClassVar[bool] = False
     """Whether `hits` is defined, so that training has an accuracy."""
+    list_size = 1
+    """How many neighbouring rows `loss` takes together. A batch never parts them."""
 
     # Meeting the data
 
@@ -110,11 +112,6 @@ class Task(ABC):
     def target_scale(self, targets: np.ndarray) -> Scale:
         """How the targets are standardised for training. The saved head undoes it."""
         return Scale()
-
-    @property
-    def list_size(self) -> int:
-        """How many neighbouring rows `loss` takes together. A batch never parts them."""
-        return 1
 
     def row_weights(self, targets: np.ndarray) -> np.ndarray:
         """(rows,): weights with a mean of 1 that make every class count alike."""
@@ -165,14 +162,6 @@ class Task(ABC):
         `overlap` is, from 0 to 1, how much of the other text's words each window holds.
         """
         return outputs.max(axis=1)
-
-    def columns(self, outputs: np.ndarray, calibration: Calibration) -> dict[str, list]:
-        """The columns that `predict` adds to the user's rows."""
-        columns = {"prediction": self.predictions(outputs, calibration)}
-        probabilities = self.probabilities(outputs, calibration.temperature)
-        for label, column in zip(self.classes, probabilities.T, strict=True):
-            columns[f"probability_{label}"] = column.tolist()
-        return columns
 
     # Metrics
 

@@ -20,25 +20,21 @@ class ListLoss(Ranking):
     batch's rows is the mean over its lists.
     """
 
-    size: int = 2
+    list_size: int = 2
     has_teacher: bool = False
     """Whether the targets are a teacher's logits, whose margins are learnt too."""
 
-    @property
-    def list_size(self) -> int:
-        return self.size
-
     def loss(self, outputs: "Tensor", targets: "Tensor") -> "Tensor":
-        logits = outputs[:, 0].float().view(-1, self.size)
+        logits = outputs[:, 0].float().view(-1, self.list_size)
         losses = logits.logsumexp(1) - logits[:, 0]
         if self.has_teacher:
-            errors = logits - targets.view(-1, self.size)
+            errors = logits - targets.view(-1, self.list_size)
             losses = losses + _MARGIN_WEIGHT * (errors[:, :1] - errors[:, 1:]).square().mean(1)
         return self._for_each_row(losses)
 
     def hits(self, outputs: "Tensor", targets: "Tensor") -> "Tensor":
-        logits = outputs[:, 0].view(-1, self.size)
+        logits = outputs[:, 0].view(-1, self.list_size)
         return self._for_each_row((logits[:, 0] > logits[:, 1:].amax(1)).float())
 
     def _for_each_row(self, values: "Tensor") -> "Tensor":
-        return values[:, None].expand(-1, self.size).flatten()
+        return values[:, None].expand(-1, self.list_size).flatten()

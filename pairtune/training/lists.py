@@ -81,7 +81,7 @@ def task_to_train(config: Config, task: Task, train: Pairs) -> Task:
     if config.loss == "pointwise" or not _draws_lists(config, task, train):
         return task
     size, has_teacher = _list_size(config), config.teacher is not None
-    return ListLoss(task.labels, task.positive, size=size, has_teacher=has_teacher)
+    return ListLoss(task.labels, task.positive, list_size=size, has_teacher=has_teacher)
 
 
 def _draws_lists(config: Config, task: Task, train: Pairs) -> bool:

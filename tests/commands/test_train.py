@@ -44,6 +44,7 @@ def test_a_run_learns_and_leaves_the_promised_folder(trained_run):
         "run.json",
         "best",
         "report.html",
+        "outputs.npz",
         "row_keys.npz",
         "dev_predictions.csv",
         "test_predictions.csv",
@@ -54,7 +55,7 @@ def test_a_run_learns_and_leaves_the_promised_folder(trained_run):
 def test_other_libraries_give_our_probabilities(trained_run):
     from sentence_transformers import CrossEncoder
 
-    ours = pairtune.load(trained_run).predict_proba(PAIRS)
+    ours = pairtune.load(trained_run, long_text="truncate").predict_proba(PAIRS)
     np.testing.assert_allclose(transformers_logits(trained_run, PAIRS).softmax(1), ours, atol=1e-5)
     crossed = CrossEncoder(str(trained_run / "best")).predict(PAIRS, apply_softmax=True)
     np.testing.assert_allclose(crossed, ours, atol=1e-5)
@@ -66,7 +67,7 @@ def test_other_libraries_give_our_probabilities(trained_run):
 def test_scores_are_on_the_users_scale_in_every_library(regression_run):
     from sentence_transformers import CrossEncoder
 
-    ours = np.array(pairtune.load(regression_run).predict(PAIRS))
+    ours = np.array(pairtune.load(regression_run, long_text="truncate").predict(PAIRS))
     assert (
         ours.min() > 70 and ours.max() < 210 and record_of(regression_run)["test"]["pearson"] > 0.7
     )
@@ -94,7 +95,8 @@ def test_a_bi_encoder_gives_sentence_transformers_vectors_and_encodes_texts_once
 
     texts = ["apple pear", "red " * 400, "train"]
     frame = pd.DataFrame([(a, b) for a in texts for b in texts], columns=["text_a", "text_b"])
-    predictor = Checkpoint.find(bi_run).predictor(Scoring(packed=packed, device="cpu"))
+    options = Scoring(packed=packed, device="cpu", long_text="truncate")
+    predictor = Checkpoint.find(bi_run).predictor(options)
     runner, counts = predictor.backends[0], []
     encode = runner.network.encode
     runner.network.encode = lambda inputs: counts.append(inputs.shape.sequences) or encode(inputs)
@@ -335,7 +337,7 @@ def test_a_model_with_one_segment_type_is_saved_with_a_tokenizer_that_gives_none
     model = save_random_model(tmp_path / "model", "roberta")
     tokenizer_for("bert").save_pretrained(model)
     run = train(tmp_path / "run", model=model, epochs=1)
-    ours = pairtune.load(run).predict_proba(PAIRS)
+    ours = pairtune.load(run, long_text="truncate").predict_proba(PAIRS)
     np.testing.assert_allclose(
         transformers_logits(run.output_dir, PAIRS).softmax(1), ours, atol=1e-5
     )

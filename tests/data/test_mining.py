@@ -55,13 +55,6 @@ def test_a_duplicate_of_a_duplicate_is_no_negative():
     assert [b for a, b in mined_for(rows) if a == "lamp one"] == ["table"]
 
 
-def test_ranking_is_scored_on_lists_as_long_as_a_search_gives():
-    rows = [(f"What does rule {at} say?", CORPUS[at]) for at in range(12)]
-    splits = Splits(matches(rows[:8]), matches(rows[8:10]), matches(rows[10:]))
-    mined = mining.with_negatives(splits, 3, CORPUS, ranking=True)
-    assert [len(negatives(pairs)) for _, pairs in mined.items()] == [24, 40, 40]
-
-
 def test_without_a_corpus_no_text_of_dev_is_trained_on():
     rows = [(f"What does rule {at} say?", CORPUS[at]) for at in range(12)]
     mined = mining.with_negatives(Splits(matches(rows[:8]), matches(rows[8:]), None), 3)

@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from runs import killed_at, record_of, results_of
+from searches import write_search
 from shadow import H100, T4, shadow_gpu
 from tape import Tape
 from tiny import (
@@ -102,6 +103,14 @@ def test_train_with_no_flag_and_evaluate(card, tiny_starts, tmp_path):
     )
     on_cpu = pairtune.evaluate(run.output_dir, data, **ON_CPU)
     assert on_cpu["test"]["loss"] == pytest.approx(run.test["loss"], abs=0.02)
+
+
+def test_a_reranker_learns_from_lists_in_captured_steps(card, tmp_path):
+    start = save_random_model(tmp_path / "start", head=True, num_labels=1)
+    data = write_search(tmp_path / "data")
+    run = train_on_both(data, tmp_path, model=start, candidates=8, mine_negatives=3)
+    assert_fastest(run, card)
+    assert Tape.replays >= run["steps"]
 
 
 def test_preset_base(card, tiny_starts, data, tmp_path):

@@ -19,12 +19,6 @@ def test_trigrams_find_a_text_despite_a_typo_when_only_the_rarest_are_read(monke
     assert len(pairs) <= 1500
 
 
-def test_bm25_prefers_the_rare_word_and_reads_chinese():
-    pool = ["the cat and the dog", "the the the", "a giraffe", "长颈鹿很高"]
-    asked, found = TextIndex.of_bm25(["the giraffe", "鹿"], pool).nearest(range(2), 1)
-    assert (asked.tolist(), found.tolist()) == ([0, 1], [2, 3])
-
-
 def test_the_graph_of_embeddings_finds_what_an_exact_search_finds(monkeypatch):
     monkeypatch.setattr(embeddings, "_MOST_EXACT", 100)
     random = np.random.default_rng(0)

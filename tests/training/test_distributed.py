@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 import torch
 from runs import killed_at, record_of, weights_of
+from searches import write_search
 from tiny import write_data
 
 import pairtune
@@ -52,11 +53,14 @@ def job(random_bert, tmp_path_factory):
     pairtune.train(**settings("few-alone", "few", batch_size=1))
     with killed_at(8):
         pairtune.train(**settings("begun-alone", save_steps=1))
+    lists = {"data_dir": str(write_search(home / "data-search")), "mine_negatives": 3}
+    pairtune.train(**settings("lists-alone", batch_size=12, **lists))
     (home / "taken" / "best").mkdir(parents=True)
     plan = [
         settings("odd"),
         settings("few", "few", batch_size=1),
         settings("begun-alone", resume=True),
+        settings("lists", batch_size=12, **lists),
         settings("taken"),
         settings("tuned", epochs=None, seeds=2, search=0.01),
         settings("dying", save_steps=1, dies_at=7),
@@ -92,6 +96,11 @@ def test_two_processes_match_one_and_use_each_row_once(job, name):
     scored = [sorted(a + b) for a, b in zip(first["scored"], second["scored"], strict=True)]
     # The last pass is over dev with its texts swapped.
     assert scored == [[*range(dev)]] * 3 + [[*range(test)], [*range(dev)]]
+
+
+def test_two_processes_part_no_list(job):
+    one, other = (record_of(job[0] / name)["epochs"] for name in ("lists", "lists-alone"))
+    assert one[-1]["train_loss"] == pytest.approx(other[-1]["train_loss"], rel=1e-3)
 
 
 def test_one_process_resumes_as_two(job):

@@ -20,7 +20,7 @@ def frame(rows, task="classification", seed=0):
 
 
 def test_the_consoles_warnings_are_in_the_record_and_the_report(train, tmp_path, capsys):
-    run = train(tmp_path, max_length=8, epochs=1, learning_rate=1e-9)
+    run = train(tmp_path, max_length=8, long_text="truncate", epochs=1, learning_rate=1e-9)
     lines = capsys.readouterr().err.splitlines()
     said = [line.removeprefix("Warning: ") for line in lines if line.startswith("Warning: ")]
     assert run["warnings"] == said

@@ -181,7 +181,7 @@ def test_suspects_ranks_flipped_labels_first_with_their_lines(random_bert, tmp_p
         dropout=0,
         output=tmp_path / "out.csv",
     )
-    assert {row["line"] for row in found.rows[:5]} >= {row + 2 for row in flipped}
-    assert f"line {found.rows[0]['line']}: labelled" in str(found)
+    assert {row["line"] for row in found["rows"][:5]} >= {row + 2 for row in flipped}
+    assert f"line {found['rows'][0]['line']}: labelled" in str(found)
     with (tmp_path / "out.csv").open(encoding="utf-8-sig") as file:
         assert len(list(csv.DictReader(file))) == 450

@@ -32,7 +32,7 @@ def test_plain_transformers_adds_the_memory_tokens_and_gives_our_scores(train, t
     assert not inputs["token_type_ids"][:, :4].any()
     assert inputs["input_ids"].shape[1] == 24
     theirs = AutoModelForSequenceClassification.from_pretrained(run / "best")(**inputs).logits
-    ours = pairtune.load(run).predict_proba(PAIRS)
+    ours = pairtune.load(run, long_text="truncate").predict_proba(PAIRS)
     assert ours == pytest.approx(theirs.softmax(1).detach().numpy(), abs=1e-5)
     (words,) = (t for name, t in weights_of(run).items() if "word_embeddings" in name)
     assert (words[-1] - words[:-1].mean(0)).abs().max() > 1e-3

@@ -8,7 +8,7 @@ from tabulate import tabulate
 
 from pairtune.evaluation.scores import CROSS_VALIDATION
 from pairtune.evaluation.summary import span
-from pairtune.models import lstm
+from pairtune.models.format import LSTM_FAMILY
 from pairtune.models.spec import Spec
 from pairtune.runs.record import Record
 from pairtune.runs.report.licence import Terms, start_terms
@@ -192,7 +192,7 @@ def _usage(spec: Spec, folder: Path) -> list[str]:
         'Run these in this folder, or put its path in place of `"."`.',
         _code("import pairtune\n", 'model = pairtune.load(".")', f"print(model.predict([{row}]))"),
     ]
-    if lstm.FAMILY.encode() in (folder / "config.json").read_bytes():  # Only pairtune opens it.
+    if LSTM_FAMILY.encode() in (folder / "config.json").read_bytes():  # Only pairtune opens it.
         return parts
     if spec.encoder == "bi":
         code = _code(
