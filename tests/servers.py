@@ -44,7 +44,7 @@ class Client:
 
 
 @contextmanager
-def serving(checkpoint, key=KEY, command="serve", **settings):
+def serving(subject, key=KEY, command="serve", **settings):
     """Yield a client of the command, which runs in a thread. `client.stop()` ends it early."""
     import pairtune.serving.server as module
 
@@ -67,7 +67,7 @@ def serving(checkpoint, key=KEY, command="serve", **settings):
             patch.setattr(module, "listen", listen_and_tell)
             patch.setattr(module, "StopRequest", stop_request)
             usual = {"port": 0, "device": "cpu", "precision": "fp32"}
-            served = pool.submit(getattr(pairtune, command), checkpoint, **usual | settings)
+            served = pool.submit(getattr(pairtune, command), subject, **usual | settings)
             wait_until(lambda: listening.is_set() or (served.done() and served.result()))
 
         def finish():

@@ -60,7 +60,7 @@ def test_the_report(firefox, train, tmp_path):
     train(tmp_path, epochs=1, learning_rate=1e-9)
     firefox.get((tmp_path / "report.html").as_uri())
     shows(firefox, "#verdict", "What to do next")
-    visible = "return [...document.querySelectorAll('.mistake')].filter(m => !m.hidden).length"
+    visible = "return [...document.querySelectorAll('#mistakes tr')].filter(m => !m.hidden).length"
     assert firefox.execute_script(visible)
     find(firefox, "input[type=search]").send_keys("no such words")
     wait_until(lambda: not firefox.execute_script(visible))

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from filelock import FileLock, Timeout
 
+from pairtune.data.read.header import NoRows
 from pairtune.data.read.names import name_key
 from pairtune.data.read.record_table import RecordTable
 from pairtune.data.read.settings import Reading
@@ -73,8 +74,10 @@ class AnswerFile:
 
     def _read(self) -> None:
         stamp, names, lines = self._stamp_now(), [], []
-        if stamp[1]:
-            table = RecordTable(self.path, Reading(header="yes"))
+        table = None
+        with suppress(NoRows):
+            table = RecordTable(self.path, Reading(header="yes")) if stamp[1] else None
+        if table:
             names = table.names
             self._require_all_of(table)
             for line, *cells in zip(table.lines, *table.cells, strict=True):

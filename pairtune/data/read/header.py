@@ -26,6 +26,10 @@ TITLE_ROWS = 30
 """How far down the header may be."""
 
 
+class NoRows(PairtuneError):
+    """A table is empty, or has only a header."""
+
+
 @dataclass
 class Body:
     """A table below its header."""
@@ -93,7 +97,7 @@ class HeaderFinder:
             names, data = self._split_head()
         if not data or names == []:
             below = " below its header" if names else ""
-            raise PairtuneError(
+            raise NoRows(
                 f"{self.table.source} has no rows{below}. Check that it is the right one, and that "
                 "it is complete."
             )
