@@ -74,6 +74,31 @@ class Scoring(Running, Reading):
     ensemble: bool = False
     """Average all the models of a run that was trained with --seeds."""
 
+    @property
+    def is_local(self) -> bool:
+        """Whether the model runs in this very process."""
+        return True
+
+
+@settings
+class BatchScoring(Scoring):
+    """Settings shared by the commands that may score very many pairs."""
+
+    workers: Annotated[int, Field(ge=1, le=1024)] | None = None
+    """Score in this many processes, which share the cores or take a GPU each."""
+    scheduler: str | None = None
+    """Score on the Dask cluster at this address."""
+    resume: bool = False
+    """Use what an interrupted attempt at this --output has scored."""
+
+    def __post_init__(self) -> None:
+        if self.workers and self.scheduler:
+            raise ValueError("--workers starts a cluster and --scheduler joins one. Give only one.")
+
+    @property
+    def is_local(self) -> bool:
+        return not (self.workers or self.scheduler)
+
 
 @settings
 class Config(Goal, Running, Reading):

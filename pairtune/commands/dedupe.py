@@ -5,6 +5,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from pairtune.batch.job import Job
 from pairtune.data.nearest import in_blocks
 from pairtune.inference.predictions import beside
 from pairtune.linking.clusters import Clusters
@@ -39,7 +40,11 @@ def dedupe(
     if file is None:
         raise PairtuneError("Name the table with --file.")
     places = Destinations.of(options, [file])
-    matcher = Matcher(options, [file])
+    with Job.for_file(options, places.output) as job:
+        return _deliver(Matcher(options, [file], job=job), places)
+
+
+def _deliver(matcher: Matcher, places: Destinations) -> Result:
     clusters, table = matcher.clusters(), matcher.tables.left
     verdicts = _verdicts(table, clusters)
     kept = sum(keep for _, keep, _ in verdicts)

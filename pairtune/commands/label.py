@@ -123,7 +123,7 @@ def _text_asker(options: Settings, path: Path, file: Any) -> Asker:
     predictor = (
         Checkpoint.find(options.checkpoint).predictor(options) if options.checkpoint else None
     )
-    pool = Pool.read(file, options, predictor and predictor.spec.reading)
+    pool = Pool.read(file, options, predictor.spec.reading if predictor else None)
     if pool.total > len(pool.keys):
         logger.info(f"Questions come from {len(pool.keys):,} of the {pool.total:,} rows.")
     task = Classification(_classes(options, predictor, AnswerFile(path, [], [LABEL])))

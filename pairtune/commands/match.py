@@ -5,6 +5,7 @@ from itertools import islice
 from os import PathLike
 from typing import Any
 
+from pairtune.batch.job import Job
 from pairtune.linking.matcher import Matcher
 from pairtune.linking.matches import Matches
 from pairtune.linking.report import Report
@@ -44,7 +45,11 @@ def match(
             "Name both tables, with --table_a and --table_b. For one, use `dedupe`."
         )
     places = Destinations.of(options, [table_a, table_b])
-    matcher = Matcher(options, [table_a, table_b], options.one_to_one)
+    with Job.for_file(options, places.output) as job:
+        return _deliver(Matcher(options, [table_a, table_b], options.one_to_one, job), places)
+
+
+def _deliver(matcher: Matcher, places: Destinations) -> Result:
     matches = matcher.matches()
     if len(matches) > _MOST_MATCHES:
         raise PairtuneError(

@@ -1,18 +1,22 @@
 """`pairtune predict`: the user's rows, in order, with the model's answers beside them."""
 
-from collections.abc import Iterator
 from os import PathLike, fspath
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-import numpy as np
+from pydantic import Field
 
-from pairtune.config import Scoring
-from pairtune.data.read.reader import Chunk
+from pairtune.batch.folder import Folder, is_url
+from pairtune.batch.input_files import InputFiles
+from pairtune.batch.job import Job, split_place
+from pairtune.batch.parquet import Parts, write_file
+from pairtune.batch.scoring_files import FileScoring
+from pairtune.config import BatchScoring
+from pairtune.data.read.reader import CHUNK_ROWS, Chunk
 from pairtune.data.rows_result import Rows
 from pairtune.data.writers import output_path
 from pairtune.inference.inputs import listed_pairs
-from pairtune.inference.predictions import predictions
+from pairtune.inference.predictions import Predictions, with_answers
 from pairtune.inference.predictor import Predictor
 from pairtune.runs.checkpoint import Checkpoint
 from pairtune.utils.errors import PairtuneError
@@ -21,21 +25,25 @@ from pairtune.utils.result import Result, Summary
 from pairtune.utils.settings import settings
 from pairtune.utils.wording import count
 
+_PARQUET = ".parquet"
+
 
 @settings
-class Settings(Scoring):
-    """Label a file of any size, or one pair."""
+class Settings(BatchScoring):
+    """Label files of any size, or one pair."""
 
     checkpoint: str | Path
     """A run folder, its best/, an exported folder, or any transformers classifier."""
-    file: str | Path | None = None
-    """The pairs to label."""
-    output: str | Path | None = None
-    """A .csv, .tsv, .jsonl or .xlsx file. Default: CSV on stdout."""
+    file: str | None = None
+    """The pairs to label: a file, a folder, or a pattern such as 'logs/*.csv'."""
+    output: str | None = None
+    """A .csv, .tsv, .jsonl, .xlsx or .parquet file, or a folder for parts. Default: stdout."""
     text_a: str | None = None
     """The first text of one pair, in place of --file."""
     text_b: str | None = None
     """Its second text."""
+    piece_rows: Annotated[int, Field(ge=1, le=10**6)] = CHUNK_ROWS
+    """The rows that a worker scores at a time, and that go into one part."""
     overwrite: bool = False
     """Replace the output if it exists."""
 
@@ -55,25 +63,30 @@ def predict(
         raise PairtuneError("Give either --file FILE, or one pair as --text_a TEXT --text_b TEXT.")
     if isinstance(file, list | tuple):
         raise PairtuneError("For a list of pairs, call pairtune.load(checkpoint).predict(pairs).")
-    if isinstance(file, str | PathLike) and expand(file).is_dir():
-        raise PairtuneError(f"--file {file} is a folder. Name a file in it.")
-    found, path = Checkpoint.find(checkpoint), None
-    if output is not None:
-        inputs = found.protected_inputs(file, options, output)
-        path = output_path(output, overwrite=options.overwrite, inputs=inputs)
+    found = Checkpoint.find(checkpoint)
+    if file is None:
+        return _predict_one(found, options, output)
+    inputs = InputFiles(file, options, options.piece_rows)
+    if output is None:
+        return _predict_rows(found, inputs, options)
+    if _names_a_folder(output):
+        _require_apart(output, file)
+        return _predict_parts(found, inputs, options, Folder(output))
+    return _predict_file(found, inputs, options, output)
 
+
+def _open(found: Checkpoint, options: Settings) -> Predictor:
     predictor = found.predictor(options)
     predictor.announce()
-    answered = _one_pair(predictor, options) if file is None else predictor.stream(file)
-    answers = predictions(answered, predictor.task, predictor.calibration, rank=file is not None)
-    if path is None:
-        return Rows(answers.columns, answers.chunks, key="predictions")
-    rows = answers.write(path)  # A chunk at a time, so that no file is too large.
-    return Summary({"rows": rows, "output": str(path)}, f"Wrote {count(rows, 'row')} to {path}.")
+    return predictor
 
 
-def _one_pair(predictor: Predictor, options: Settings) -> Iterator[tuple[Chunk, np.ndarray]]:
-    """--text_a and --text_b as a table of one row, with its outputs."""
+def _predict_one(found: Checkpoint, options: Settings, output: Any) -> Result:
+    """--text_a and --text_b as a table of one row."""
+    if output is not None:
+        inputs = found.protected_inputs(None, options, output)
+        output = output_path(output, overwrite=options.overwrite, inputs=inputs)
+    predictor = _open(found, options)
     single = predictor.spec.single_text
     if single != (options.text_b is None):
         fix = "single texts. Leave out --text_b" if single else "pairs. Add --text_b"
@@ -81,5 +94,76 @@ def _one_pair(predictor: Predictor, options: Settings) -> Iterator[tuple[Chunk, 
     texts = [options.text_a] if single else [options.text_a, options.text_b]
     pairs = listed_pairs([texts], single)
     outputs, evidence = predictor.answers(pairs)
-    columns = ["text_a", "text_b"][: len(texts)]
-    yield Chunk(columns, [[*texts]], pairs.with_evidence(evidence)), outputs
+    chunk = Chunk(["text_a", "text_b"][: len(texts)], [[*texts]], pairs.with_evidence(evidence))
+    answered = with_answers([(chunk, outputs)], predictor.task, predictor.calibration, rank=False)
+    table = Predictions.of(answered)
+    if output is None:
+        return Rows(table.columns, table.chunks, key="predictions")
+    return _summary(table.write(output), output)
+
+
+def _predict_rows(found: Checkpoint, inputs: InputFiles, options: Settings) -> Result:
+    """Rows that are scored as they are consumed, so that stdout gets a stream."""
+    job = Job(options)
+    answered = FileScoring(_open(found, options), inputs, options).answered(job)
+    table = Predictions.of(job.closed_after(answered))
+    return Rows(table.columns, table.chunks, key="predictions")
+
+
+def _predict_file(found: Checkpoint, inputs: InputFiles, options: Settings, output: Any) -> Result:
+    folder, name = split_place(output)
+    if not is_url(output):
+        sources = [each.source for each in inputs.files]
+        protected = sources + found.protected_inputs(sources[0], options, output)
+        output = output_path(output, overwrite=options.overwrite, inputs=protected, also=[_PARQUET])
+    elif any(each.source == output for each in inputs.files):
+        raise PairtuneError(f"--output {output} is the file being read. Choose another name.")
+    elif name in folder.names() and not options.overwrite:
+        raise PairtuneError(f"{output} exists. Choose another --output, or pass --overwrite.")
+    scoring = FileScoring(_open(found, options), inputs, options)
+    with Job.for_file(options, output) as job:
+        if name.lower().endswith(_PARQUET):
+            with folder.writing(name) as path:
+                rows = write_file(path, scoring.answered(job, is_typed=True))
+        elif is_url(output):
+            with folder.writing(name) as path:
+                rows = Predictions.of(scoring.answered(job)).write(path)
+        else:
+            rows = Predictions.of(scoring.answered(job)).write(output)
+    return _summary(rows, output)
+
+
+def _predict_parts(
+    found: Checkpoint, inputs: InputFiles, options: Settings, folder: Folder
+) -> Result:
+    parts = Parts(folder, resume=options.resume, overwrite=options.overwrite)
+    rows = FileScoring(_open(found, options), inputs, options).write_parts(parts)
+    text = f"{folder} has {count(rows, 'row')} in {count(len(parts), 'part')}."
+    if parts.skipped:
+        text += f" Of those, {parts.skipped:,} had been written before."
+    facts = {"rows": rows, "output": str(folder), "parts": len(parts), "resumed": parts.skipped}
+    return Summary(facts, text)
+
+
+def _summary(rows: int, output: Any) -> Summary:
+    text = f"Wrote {count(rows, 'row')} to {output}."
+    return Summary({"rows": rows, "output": str(output)}, text)
+
+
+def _names_a_folder(output: str | PathLike[str]) -> bool:
+    """Whether it is one already, ends in a slash, or has no ending to name a format."""
+    name = fspath(output)
+    return name.endswith(("/", "\\")) or not Path(name).suffix or expand(name).is_dir()
+
+
+def _require_apart(output: str | PathLike[str], file: Any) -> None:
+    """Refuse parts that the same command would later take for its input."""
+    if not isinstance(file, str | PathLike):
+        return
+    inner, outer = (
+        Path(each) if is_url(each) else expand(each).resolve() for each in (output, file)
+    )
+    if inner.is_relative_to(outer):
+        raise PairtuneError(
+            f"--output {output} lies within --file {file}. Choose a folder beside it."
+        )

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from pairtune.config import Scoring
+from pairtune.batch.job import Job
+from pairtune.config import BatchScoring
 from pairtune.data.ledger import Ledger
 from pairtune.data.nearest import in_blocks
 from pairtune.data.pairs import Pairs
@@ -34,7 +35,7 @@ _BLOCK_ROWS = 2000
 
 
 @settings
-class Settings(Scoring):
+class Settings(BatchScoring):
     """Search a corpus for each query, and rerank the results."""
 
     checkpoint: str | Path
@@ -88,17 +89,20 @@ def rerank(
         )
     ledger.tell()
 
-    chunks = _reranked(predictor, queries, stage, results, options.top)
+    job = Job.for_file(options, path)
+    chunks = _reranked(job, predictor, queries, stage, results, options.top)
     if path is None:
-        return Rows(_COLUMNS, chunks, key="results")
-    if path.suffix.lower() in RUN_ENDINGS:
-        rows = write_run(path, (row[:4] for chunk in chunks for row in chunk))
-    else:
-        rows = Predictions(_COLUMNS, chunks).write(path)
+        return Rows(_COLUMNS, job.closed_after(chunks), key="results")
+    with job:
+        if path.suffix.lower() in RUN_ENDINGS:
+            rows = write_run(path, (row[:4] for chunk in chunks for row in chunk))
+        else:
+            rows = Predictions(_COLUMNS, chunks).write(path)
     return Summary({"rows": rows, "output": str(path)}, f"Wrote {count(rows, 'result')} to {path}.")
 
 
 def _reranked(
+    job: Job,
     predictor: Predictor,
     queries: Corpus,
     stage: FirstStage,
@@ -107,14 +111,17 @@ def _reranked(
 ) -> Iterator[list[list[Any]]]:
     """The rows of the output, for a block of queries at a time."""
     corpus, blocks = stage.corpus, in_blocks(len(queries), max(1, _BLOCK_ROWS // stage.candidates))
+    candidates = (
+        Pairs.of(
+            [queries.texts[at] for at in block for _ in results[at]],
+            [corpus.texts[place] for at in block for place, _ in results[at]],
+        )
+        for block in blocks
+    )
     with Progress("Reranking", len(blocks)) as bar:
-        for block in blocks:
-            pairs = Pairs.of(
-                [queries.texts[at] for at in block for _ in results[at]],
-                [corpus.texts[place] for at in block for place, _ in results[at]],
-            )
+        for block, (outputs, _) in zip(blocks, job.answers(predictor, candidates), strict=True):
             # Logits, since the probabilities of several good passages may all round to 1.
-            logits = predictor.outputs(pairs)[:, 0]
+            logits = outputs[:, 0]
             ends = np.cumsum([len(results[at]) for at in block])
             rows = []
             for at, scores in zip(block, np.split(logits, ends[:-1]), strict=True):

@@ -177,7 +177,7 @@ def plain(cell: Any) -> Any:
     return plain(cell.tolist()) if hasattr(cell, "tolist") else str(cell)
 
 
-def _flat(cell: Any) -> Any:
+def flat(cell: Any) -> Any:
     """A cell as a grid can hold it: lists and objects become their JSON."""
     value = plain(cell)
     return json.dumps(value, ensure_ascii=False) if isinstance(value, list | dict) else value
@@ -215,7 +215,7 @@ class _Delimited:
         self._file.write(_utf8(text))
 
     def _cell(self, cell: Any) -> Any:
-        value = _flat(cell)
+        value = flat(cell)
         if not isinstance(value, str):
             return value
         text = defused(value)
@@ -304,7 +304,7 @@ class _Workbook:
             return cell, self._dates[type(cell)]
         if isinstance(cell, Decimal) and cell.is_finite() and Decimal(str(float(cell))) == cell:
             return cell, None
-        value = _flat(cell)
+        value = flat(cell)
         if isinstance(value, int) and abs(value) >= _EXACT_INTEGERS:
             value = str(value)
         if not isinstance(value, str):

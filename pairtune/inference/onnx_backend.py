@@ -66,13 +66,14 @@ class OnnxBackend:
     def _cached_vectors(self, tokens: Tokens) -> np.ndarray:
         """As `vectors`, but a text that was seen before is not encoded again."""
         if len(self._vectors) > _KEPT_VECTORS:
-            self._vectors.clear()
+            self._vectors = {}  # Another thread may still be reading the old ones.
+        known = self._vectors
         keys = [ids.tobytes() for ids in np.split(tokens.ids, tokens.offsets[1:-1])]
-        new = {key: sequence for sequence, key in enumerate(keys) if key not in self._vectors}
+        new = {key: sequence for sequence, key in enumerate(keys) if key not in known}
         if new:
             encoded = self._encode(tokens, np.array(list(new.values())))
-            self._vectors.update(zip(new, encoded, strict=True))
-        return np.stack([self._vectors[key] for key in keys])
+            known.update(zip(new, encoded, strict=True))
+        return np.stack([known[key] for key in keys])
 
     def _encode(self, tokens: Tokens, sequences: np.ndarray) -> np.ndarray:
         """Run the first graph on these sequences, in batches of like length."""

@@ -4,15 +4,14 @@ import pickle
 import tempfile
 from array import array
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, count
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import xxhash
 
-from pairtune.data.pairs import Pairs
 from pairtune.data.read.reader import Chunk
 from pairtune.data.writers import open_writer
 from pairtune.tasks.base import UNCALIBRATED, Calibration, Task
@@ -23,12 +22,29 @@ Rows = list[list[Any]]
 EVIDENCE = "evidence"
 
 
+class Answered(NamedTuple):
+    """Some of the user's rows, and the columns that are added to them."""
+
+    chunk: Chunk
+    columns: dict[str, list]
+
+
 @dataclass(frozen=True)
 class Predictions:
     """A table that is made a chunk at a time, as it is consumed."""
 
     columns: list[str]
     chunks: Iterator[Rows]
+
+    @staticmethod
+    def of(answered: Iterator[Answered]) -> "Predictions":
+        """The rows with their added columns. Only the first chunk is taken here."""
+        first = next(answered)
+        chunks = (
+            [[*row, *cells] for row, *cells in zip(chunk.rows, *added.values(), strict=True)]
+            for chunk, added in chain([first], answered)
+        )
+        return Predictions([*first.chunk.columns, *first.columns], chunks)
 
     def write(self, path: Path | None) -> int:
         """Write the table to a file, or for None to stdout. Returns the number of rows."""
@@ -40,36 +56,36 @@ class Predictions:
         return written
 
 
-def predictions(
-    answered: Iterator[tuple[Chunk, np.ndarray]],
+def with_answers(
+    scored: Iterable[tuple[Chunk, np.ndarray]],
     task: Task,
     calibration: Calibration = UNCALIBRATED,
     rank: bool = True,
-) -> Predictions:
-    """The rows with the task's columns added. Only the first chunk is read here."""
-    first, rank = next(answered), rank and task.kind.by_query
-    added = list(answer_columns(task, first[1][:1], calibration))
-    if rank:
-        added.append("rank")
+) -> Iterator[Answered]:
+    """Each chunk with the task's columns. If the first has `evidence`, so do all."""
+    if rank and task.kind.by_query:
+        ranked = _ranked(scored)
+    else:
+        ranked = ((chunk, outputs, None) for chunk, outputs in scored)
+    names: dict[str, str] = {}
+    for chunk, outputs, ranks in ranked:
+        added = answer_columns(task, outputs, calibration)
+        added = {name: list(map(_short, cells)) for name, cells in added.items()}
+        added[EVIDENCE] = chunk.pairs.evidence or [""] * len(outputs)
+        if ranks is not None:
+            added["rank"] = ranks
+        names = names or _names(chunk, list(added))
+        yield Answered(chunk, {name: added[ours] for ours, name in names.items()})
 
-    names, has_evidence = beside(first[0].columns, added), first[0].pairs.evidence is not None
-    if has_evidence:
-        taken, suffixed = first[0].columns, (f"{EVIDENCE}_{number}" for number in count(2))
-        name = next(name for name in chain([EVIDENCE], suffixed) if name not in taken)
-        names.insert(len(names) - rank, name)
 
-    def extend(chunk: Chunk, outputs: np.ndarray) -> Rows:
-        columns = list(answer_columns(task, outputs, calibration).values())
-        if has_evidence:
-            columns.append(chunk.pairs.evidence or [""] * len(outputs))
-        return [
-            [*row, *map(_short, cells)] for row, *cells in zip(chunk.rows, *columns, strict=True)
-        ]
-
-    every = chain([first], answered)
-    parts = ((extend(chunk, outputs), chunk.pairs, outputs) for chunk, outputs in every)
-    chunks = _ranked(parts) if rank else (rows for rows, _, _ in parts)
-    return Predictions([*first[0].columns, *names], chunks)
+def _names(chunk: Chunk, added: list[str]) -> dict[str, str]:
+    """What each added column is called, apart from the user's own."""
+    always = [name for name in added if name != EVIDENCE]
+    names = dict(zip(always, beside(chunk.columns, always), strict=True))
+    if chunk.pairs.evidence is not None:
+        tried = chain([EVIDENCE], (f"{EVIDENCE}_{number}" for number in count(2)))
+        names[EVIDENCE] = next(name for name in tried if name not in chunk.columns)
+    return {name: names[name] for name in added if name in names}
 
 
 def answer_columns(task: Task, outputs: np.ndarray, calibration: Calibration) -> dict[str, list]:
@@ -96,24 +112,29 @@ def beside(theirs: list[str], ours: list[str]) -> list[str]:
     return [name + suffix for name in ours]
 
 
-def _ranked(parts: Iterable[tuple[Rows, Pairs, np.ndarray]]) -> Iterator[Rows]:
-    """The rows, each with its rank within its query.
+def _ranked(
+    scored: Iterable[tuple[Chunk, np.ndarray]],
+) -> Iterator[tuple[Chunk, np.ndarray, list[int] | None]]:
+    """Each chunk, with each row's rank within its query.
 
     A query's rows may lie anywhere, so all rows wait on disk until the last is scored.
     """
     queries, scores, chunks = array("Q"), array("f"), 0
     with tempfile.TemporaryFile() as waiting:
-        for rows, pairs, outputs in parts:
-            keys = pairs.queries or pairs.text_a
+        for chunk, outputs in scored:
+            keys = chunk.pairs.queries or chunk.pairs.text_a
             queries.extend(xxhash.xxh3_64_intdigest(key.encode(errors="replace")) for key in keys)
             scores.extend(outputs[:, 0].tolist())
             with writing(Path(tempfile.gettempdir())):
-                pickle.dump(rows, waiting)
+                alone = replace(chunk, pairs=replace(chunk.pairs, origin=()))
+                pickle.dump((alone, outputs), waiting)
             chunks += 1
-        ranks = iter(_ranks(np.asarray(queries), np.asarray(scores)))
+        ranks, start = _ranks(np.asarray(queries), np.asarray(scores)), 0
         waiting.seek(0)
         for _ in range(chunks):
-            yield [[*row, int(next(ranks))] for row in pickle.load(waiting)]
+            chunk, outputs = pickle.load(waiting)
+            yield chunk, outputs, ranks[start : start + len(outputs)].tolist()
+            start += len(outputs)
 
 
 def _ranks(queries: np.ndarray, scores: np.ndarray) -> np.ndarray:

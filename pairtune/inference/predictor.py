@@ -1,11 +1,10 @@
 """The `Predictor`: texts in, decided answers out."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from itertools import chain, islice
 from numbers import Integral
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from pairtune.data.pairs import Pairs
 from pairtune.data.read.reader import Chunk, stream_rows
 from pairtune.inference.backends import Backend, open_backend
 from pairtune.inference.inputs import InputReader, listed_pairs
+from pairtune.inference.portable import ModelFolder, PortableBackend
 from pairtune.inference.scorer import Answers, Scorer
 from pairtune.models.model import Model
 from pairtune.models.spec import Spec
@@ -27,7 +27,7 @@ from pairtune.utils.console import Progress
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.log import logger, quiet
 
-_LONGEST_TRIED = 16
+_LONGEST_TRIED = 64
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -46,13 +46,28 @@ class Predictor:
     options: Scoring = field(default_factory=Scoring)
     other_task: Task | None = None
     """The task that the outputs are converted to, if it is not the model's own."""
+    folders: Sequence[ModelFolder] = ()
+    """The files that each back end was opened from."""
 
     @staticmethod
     def of(models: Sequence[Model], options: Scoring) -> "Predictor":
         """A predictor that averages these models, which share a tokenizer and a spec."""
-        backends = [open_backend(model, options) for model in models]
-        first = models[0]
-        return Predictor(first.name, first.spec, first.scoring_tokenizer, backends, options)
+        first, backends = models[0], list[Backend]()
+        if options.is_local:
+            backends += [open_backend(model, options) for model in models]
+        elif not Path(first.name).is_dir():
+            _ = first.module  # This downloads the weights, which the workers are then sent.
+        folders = [ModelFolder.of(model) for model in models]
+        backends = backends or [PortableBackend(folder, options) for folder in folders]
+        tokenizer = first.scoring_tokenizer
+        return Predictor(first.name, first.spec, tokenizer, backends, options, folders=folders)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds the model's files, and opens them on the device where it is first used."""
+        state = {each.name: getattr(self, each.name) for each in fields(self)}
+        if not isinstance(self.backends[0], PortableBackend):
+            state["backends"] = [PortableBackend(folder, self.options) for folder in self.folders]
+        return state
 
     def __repr__(self) -> str:
         return f"<pairtune model for {self.task.name}: {self.name}>"
@@ -135,23 +150,32 @@ class Predictor:
         return self.answers(pairs, check=check).outputs
 
     def stream(self, file: Any) -> Iterator[tuple[Chunk, np.ndarray]]:
-        """A file's rows a chunk at a time, each with its outputs.
-
-        If the file has long rows, the pairs of every chunk have their `evidence`.
-        """
-        chunks = stream_rows(file, self.options, schema=self.spec.reading)
-        first = list(islice(chunks, 2))
-        has_evidence = len(first) > 1 and self._has_long_rows(file)
+        """A file's rows a chunk at a time, each with its outputs."""
         with Progress("Predicting", None, unit="row") as progress:
-            for chunk in chain(first, chunks):
+            for chunk in stream_rows(file, self.options, schema=self.spec.reading):
                 with quiet():  # One bar for the file, not one for each chunk.
-                    outputs, evidence = self.answers(chunk.pairs)
+                    outputs = self.outputs(chunk.pairs)
                 progress.advance(len(outputs))
-                if has_evidence or any(evidence):
-                    chunk = Chunk(
-                        chunk.columns, chunk.rows, replace(chunk.pairs, evidence=evidence)
-                    )
                 yield chunk, outputs
+
+    def has_long(self, pairs: Pairs) -> bool:
+        """Whether any row would get `evidence`. Only those with most characters are tokenized."""
+        if self.scorer.spec.rule == "first" or self.task.kind.per_word:
+            return False
+        sides = filter(None, (pairs.text_a, pairs.text_b))
+        sizes = np.sum([list(map(len, side)) for side in sides], axis=0)
+        return len(self.scorer.long_rows(pairs.take(np.argsort(sizes)[-_LONGEST_TRIED:]))) > 0
+
+    @property
+    def model_digest(self) -> str:
+        """Changes with the weights, the tokenizer, and what is stored with them."""
+        return "+".join(folder.digest for folder in self.folders)
+
+    @property
+    def digest(self) -> str:
+        """Changes whenever the outputs for some pair might, by more than rounding."""
+        options = self.options
+        return f"{self.model_digest} {options.precision} {options.long_text} {self.other_task}"
 
     def query_pairs(self, query: str, texts: Any) -> Pairs:
         """The query beside each text, if the model can rank."""
@@ -291,19 +315,6 @@ class Predictor:
             f"{self.name} was trained on {wanted}, but {pairs.source} was read as {found}. Name "
             "its columns with --text_a_column, and --text_b_column or --single_text."
         )
-
-    def _has_long_rows(self, file: Any) -> bool:
-        """Look through a file ahead of scoring it. Only each chunk's longest rows are tokenized."""
-        if self.scorer.spec.rule == "first" or self.task.kind.per_word:
-            return False
-        with quiet(), suppress(PairtuneError):  # Scoring will come to the bad row, and report it.
-            for chunk in stream_rows(file, self.options, schema=self.spec.reading):
-                sides = filter(None, (chunk.pairs.text_a, chunk.pairs.text_b))
-                sizes = np.sum([list(map(len, side)) for side in sides], axis=0)
-                longest = chunk.pairs.take(np.argsort(sizes)[-_LONGEST_TRIED:])
-                if len(self.scorer.long_rows(longest)):
-                    return True
-        return False
 
 
 def evidence_field(evidence: str) -> dict[str, str]:

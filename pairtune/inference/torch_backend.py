@@ -59,7 +59,7 @@ class TorchBackend:
 
     def forget(self) -> None:
         """Drop a bi-encoder's remembered vectors, once its weights have changed."""
-        self._vectors.clear()
+        self._vectors = {}  # Another thread may still be reading the old ones.
 
     def outputs(self, tokens: Tokens, rows: np.ndarray | None = None) -> np.ndarray:
         """The outputs, float32 (rows, outputs), of all rows unless some are picked.
@@ -111,16 +111,16 @@ class TorchBackend:
         """A bi-encoder's outputs. Each distinct text is encoded once."""
         if len(self._vectors) * self.network.width * 4 > _KEPT_VECTOR_BYTES:
             self.forget()
-        sequences = np.concatenate([2 * rows, 2 * rows + 1])
+        known, sequences = self._vectors, np.concatenate([2 * rows, 2 * rows + 1])
         spans = zip(tokens.offsets[sequences], tokens.offsets[sequences + 1], strict=True)
         keys = [tokens.ids[start:end].tobytes() for start, end in spans]
         sequence_of = dict(zip(keys, sequences, strict=True))
-        new = {key: number for key, number in sequence_of.items() if key not in self._vectors}
+        new = {key: number for key, number in sequence_of.items() if key not in known}
         progress.advance(len(keys) - len(new))
         if new:
             encoded = self._encode(tokens, np.array(list(new.values())), progress)
-            self._vectors.update(zip(new, encoded, strict=True))
-        vectors = torch.from_numpy(np.stack([self._vectors[key] for key in keys]))
+            known.update(zip(new, encoded, strict=True))
+        vectors = torch.from_numpy(np.stack([known[key] for key in keys]))
         parts = (side.split(1024) for side in vectors.chunk(2))
         scored = [
             self.network.compare(u.to(self.device), v.to(self.device))

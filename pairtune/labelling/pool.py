@@ -37,10 +37,10 @@ class Pool:
         first, total = None, 0
         for chunk in stream_rows(file, options, schema=schema):
             first, total = first or chunk, total + len(chunk.rows)
-            sides = filter(None, (chunk.pairs.text_a, chunk.pairs.text_b))
-            for cells, *texts in zip(chunk.rows, *sides, strict=True):
+            columns = filter(None, (chunk.pairs.text_a, chunk.pairs.text_b))
+            for row, *texts in zip(chunk.rows, *columns, strict=True):
                 if all(texts):
-                    kept.setdefault(key_of(texts), (texts, list(map(cell_text, cells))))
+                    kept.setdefault(key_of(texts), (texts, list(map(cell_text, row))))
             kept = dict(sorted(kept.items())[:MOST_ROWS])
         if first is None or not kept:
             raise PairtuneError(f"{file} has no rows with all their texts. Check that it is whole.")

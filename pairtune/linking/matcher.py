@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from pairtune.config import Running
+from pairtune.batch.job import Job
+from pairtune.config import BatchScoring, Running
 from pairtune.data.nearest import TextIndex
 from pairtune.data.records import Records, read_records, read_two_tables
 from pairtune.linking.answers import Answers
@@ -40,8 +41,13 @@ class Matcher:
     decides alone on free text, and when the user has set a threshold for its scores.
     """
 
-    def __init__(self, options: Linking, sources: list[Any], one_to_one: bool = False) -> None:
-        """`sources` are two tables to match, or one to de-duplicate: paths or DataFrames."""
+    def __init__(
+        self, options: Linking, sources: list[Any], one_to_one: bool = False, job: Job | None = None
+    ) -> None:
+        """`sources` are two tables to match, or one to de-duplicate: paths or DataFrames.
+
+        `job` runs the model. By default it does so in this process, and saves nothing.
+        """
         self.saved = saved = _open_saved(options, "dedupe" if len(sources) == 1 else "match")
         self.options = options = _with_saved(options, saved)
         self.one_to_one = one_to_one or bool(saved and saved.one_to_one)
@@ -49,7 +55,13 @@ class Matcher:
         if options.checkpoint is not None:
             # A saved threshold that goes with the fields is not one for the model's own scores.
             scoring = replace(options, threshold=None) if saved and saved.fields else options
-            self.model = ModelScorer(options.checkpoint, scoring, options.data_dir)
+            job = job or Job(BatchScoring())
+            self.model = ModelScorer(options.checkpoint, scoring, options.data_dir, job)
+        elif not options.is_local:
+            raise PairtuneError(
+                "--workers and --scheduler share out a model's work, and there is no model. Leave "
+                "the flag out, or add --checkpoint."
+            )
         self.tables, answers = self._read(sources)
 
         self.columns: list[ColumnPair] = []

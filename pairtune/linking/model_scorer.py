@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from pairtune.batch.job import Job
 from pairtune.config import Scoring
 from pairtune.data.fingerprints import fingerprint
 from pairtune.data.nearest import in_blocks
@@ -29,11 +30,13 @@ _BLOCK_PAIRS = 1000
 class ModelScorer:
     """A model of two classes or of one score, as the judge of whether two records match."""
 
-    def __init__(self, name: str | Path, options: Scoring, data_dir: str | Path | None) -> None:
+    def __init__(
+        self, name: str | Path, options: Scoring, data_dir: str | Path | None, job: Job
+    ) -> None:
         """`data_dir` has labelled pairs, in place of those that the model was trained with."""
         self.checkpoint = Checkpoint.find(name)
         self.predictor = predictor = self.checkpoint.predictor(options)
-        self._data_dir = data_dir
+        self._data_dir, self._job = data_dir, job
         self.calls = 0
         """How many pairs it has read."""
         if predictor.spec.single_text:
@@ -101,13 +104,16 @@ class ModelScorer:
             yield fingerprint(a), fingerprint(b), label
 
     def _score(self, left: list[str], right: list[str], pairs: np.ndarray) -> np.ndarray:
-        scores = np.empty(len(pairs))
+        scores, blocks = np.empty(len(pairs)), in_blocks(len(pairs), _BLOCK_PAIRS)
+        texts = (
+            Pairs.of(
+                [left[a] for a in pairs[rows, 0]], [right[b] for b in pairs[rows, 1]], "candidates"
+            )
+            for rows in blocks
+        )
+        answers = self._job.answers(self.predictor, texts)
         with Progress("Scoring", len(pairs), unit="pair") as progress:
-            for rows in in_blocks(len(pairs), _BLOCK_PAIRS):
-                a, b = pairs[rows].T
-                texts = Pairs.of([left[at] for at in a], [right[at] for at in b], "candidates")
-                with quiet():
-                    outputs = self.predictor.outputs(texts)
+            for rows, (outputs, _) in zip(blocks, answers, strict=True):
                 scores[rows] = self.predictor.task.scores(outputs, self._temperature)
                 progress.advance(len(rows))
         self.calls += len(pairs)

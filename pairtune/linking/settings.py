@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from pairtune.config import Scoring
+from pairtune.config import BatchScoring
 from pairtune.data.writers import output_path
 from pairtune.linking.saved import SavedMatcher
 from pairtune.runs.checkpoint import Checkpoint
@@ -16,7 +16,7 @@ from pairtune.utils.settings import Count, settings
 
 
 @settings
-class Linking(Scoring):
+class Linking(BatchScoring):
     """What `match` and `dedupe` share."""
 
     checkpoint: str | Path | None = None

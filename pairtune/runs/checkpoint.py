@@ -130,6 +130,8 @@ class Checkpoint:
         """On the kind of device that trained it, a run is scored with the same arithmetic."""
         if self.record is None or self.is_export:
             return options
+        if not options.is_local and options.device not in ("auto", "cpu"):
+            return options  # That device may be on other machines only.
         from pairtune.models.devices import choose_hardware
 
         engine = self.record.engine

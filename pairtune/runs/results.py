@@ -15,7 +15,7 @@ from pairtune.data.read.reader import Chunk, source_rows
 from pairtune.evaluation.assess import Assessment, assess
 from pairtune.evaluation.deciding import decide
 from pairtune.evaluation.standing import TEACHER
-from pairtune.inference.predictions import Predictions, answer_columns, predictions
+from pairtune.inference.predictions import Predictions, answer_columns, with_answers
 from pairtune.runs.layout import PREDICTIONS
 from pairtune.runs.outputs import OUT_OF_FOLD, SWAPPED, SWAPPED_ROWS, Outputs, scored_rows
 from pairtune.runs.record import Ensemble, Record, Seed, Swapped
@@ -109,7 +109,8 @@ class Results:
             if pairs.missed.any():  # The model has no say on what the search did not return.
                 retrieved = np.flatnonzero(~pairs.missed)
                 pairs, outputs = pairs.take(retrieved), outputs[retrieved]
-            yield name, predictions(self._beside_rows(pairs, outputs), self.task, applied)
+            rows = with_answers(self._beside_rows(pairs, outputs), self.task, applied)
+            yield name, Predictions.of(rows)
 
     def as_seed(self) -> Seed:
         """This run's entry in the list of seeds. It must have been published."""

@@ -1,6 +1,5 @@
 import io
 import json
-from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -13,7 +12,6 @@ import pairtune
 from pairtune import PairtuneError
 from pairtune.cli import main
 from pairtune.data.read.reader import stream_rows
-from pairtune.inference import predictor
 
 FRAME = pd.DataFrame(made_up_rows(21, seed=9), columns=["text_a", "text_b", "label"])
 PAIRS = list(zip(FRAME.text_a, FRAME.text_b, strict=True))
@@ -27,7 +25,10 @@ READERS = {
 
 @pytest.fixture(autouse=True)
 def small_chunks(monkeypatch):
-    monkeypatch.setattr(predictor, "stream_rows", partial(stream_rows, chunk_rows=8))
+    monkeypatch.setattr(
+        "pairtune.batch.input_files.stream_rows",
+        lambda source, options, _, **rest: stream_rows(source, options, 8, **rest),
+    )
 
 
 @pytest.fixture(scope="module")
@@ -81,7 +82,7 @@ def test_mistakes_lose_nothing(trained_run, tmp_path):
         ({"file": file, "output": file, "overwrite": True}, "is the file being read"),
         ({"file": file, "output": output}, "--overwrite"),
         ({"file": file, "output": output, "overwrite": True}, "line 23"),
-        ({"file": tmp_path}, "is a folder"),
+        ({"file": tmp_path / "*.tsv"}, "no files of data"),
         ({"file": file, "text_a": "a"}, "either --file"),
         ({}, "either --file"),
         ({"text_a": "a"}, "Add --text_b"),

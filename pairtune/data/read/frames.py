@@ -3,8 +3,11 @@
 import json
 import re
 from collections.abc import Generator, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
+
+import numpy as np
 
 from pairtune.data.limits import check_columns, check_expansion
 from pairtune.data.read.table import Row, Table
@@ -30,7 +33,15 @@ def frame_table(frame: Any, source: str) -> Table:
     parts = (frame.iloc[at : at + _FRAME_ROWS] for at in range(0, len(frame), _FRAME_ROWS))
     batches = ([cells(column) for _, column in part.items()] for part in parts)
     names = [str(name[-1] if isinstance(name, tuple) else name) for name in frame.columns]
-    return Table(source, "DataFrame", _rows(batches), names)
+    return Table(source, "DataFrame", _rows(batches), names, batches=partial(_frame_batches, frame))
+
+
+def _frame_batches(frame: Any) -> Iterator[Any]:
+    """The frame in Arrow's types; nothing if a column mixes kinds of values."""
+    import pyarrow as pa
+
+    with suppress(pa.ArrowException, ValueError, OverflowError):
+        yield from pa.Table.from_pandas(frame, preserve_index=False).to_batches()
 
 
 def dataset_table(dataset: Any, source: str) -> Table:
@@ -52,15 +63,44 @@ def arrow_table(file: File) -> Table | None:
     with _arrow_file(file, form) as (schema, _):
         check_columns(file.source, len(schema.names))
 
-    def batches() -> Iterator[list[list[Any]]]:
+    def batches() -> Iterator[Any]:
         size = 0
         with _arrow_file(file, form) as (_, found):
             for batch in found:
                 size += batch.nbytes
                 check_expansion(file.source, file.size, size)
-                yield [_arrow_cells(column) for column in batch.columns]
+                yield batch
 
-    return Table(file.source, form, _rows(batches()), schema.names, class_names=_classes(schema))
+    rows = _rows([_arrow_cells(column) for column in batch.columns] for batch in batches())
+    return Table(
+        file.source, form, rows, schema.names, class_names=_classes(schema), batches=batches
+    )
+
+
+class ArrowRows:
+    """Picks rows out of a stream of record batches, from first to last."""
+
+    def __init__(self, batches: Iterator[Any]) -> None:
+        self._batches = batches
+        self._held: list[Any] = []
+        self._passed = 0
+        """The rows before those that are held."""
+
+    def take(self, rows: np.ndarray) -> Any:
+        """A table of these rows, which are counted from 1. None if the stream lacks them."""
+        import pyarrow as pa
+
+        places = rows - 1 - self._passed
+        end = int(places[-1]) + 1
+        while sum(map(len, self._held)) < end:
+            if (batch := next(self._batches, None)) is None:
+                return None
+            self._held.append(batch)
+        table = pa.Table.from_batches(self._held)
+        self._held, self._passed = table.slice(end).to_batches(), self._passed + end
+        # Slices, since `take` is not there for every type.
+        runs = np.split(places, np.flatnonzero(np.diff(places) != 1) + 1)
+        return pa.concat_tables(table.slice(run[0], len(run)) for run in runs)
 
 
 @contextmanager

@@ -17,6 +17,7 @@ from pairtune.data.pairs import Pairs, join
 from pairtune.data.read import ranked
 from pairtune.data.read.cells import Cells, shared
 from pairtune.data.read.columns import Request
+from pairtune.data.read.frames import ArrowRows
 from pairtune.data.read.header import Body, HeaderFinder
 from pairtune.data.read.links import OpenTables, missing_id
 from pairtune.data.read.names import names_aside
@@ -33,7 +34,7 @@ from pairtune.utils.files import expand
 from pairtune.utils.log import logger
 
 _SPELLED_SEPARATORS = {"newline": "\n", "\\n": "\n", "tab": "\t", "\\t": "\t"}
-_CHUNK_ROWS = 8192
+CHUNK_ROWS = 8192
 _LONGEST_STORED_HEADER = 100
 
 
@@ -44,6 +45,8 @@ class Chunk:
     columns: list[str]
     rows: list[list[object]]
     pairs: Pairs
+    arrow: Any = None
+    """If asked for, and the file has types: the rows as an Arrow table, exactly as stored."""
 
 
 def read_pairs(
@@ -71,16 +74,24 @@ def read_pairs(
 def stream_rows(
     source: Source,
     options: Reading,
-    chunk_rows: int = _CHUNK_ROWS,
+    chunk_rows: int = CHUNK_ROWS,
     *,
     schema: Schema | None = None,
+    name: str | None = None,
+    with_arrow: bool = False,
 ) -> Iterator[Chunk]:
-    """Every data row, in constant memory. Labels are passed along, but never stop the reading."""
+    """Every data row, in constant memory. Labels are passed along, but never stop the reading.
+
+    `name` is what messages call the source.
+    """
     if isinstance(source, Pairs):
         yield from _in_chunks(source.first(options.max_rows), chunk_rows)
         return
     ledger, schema = Ledger(options), schema or Schema()
-    reader = Reader(source, Request(options, schema=schema, needs_labels=False), ledger)
+    reader = Reader(source, Request(options, schema=schema, needs_labels=False), ledger, name=name)
+    table = reader.table
+    is_as_stored = with_arrow and reader.names == table.names and not reader.layout.shape
+    stored = ArrowRows(table.batches()) if is_as_stored and table.batches else None
     ledger.refuse_idle_flags()
     ledger.use_flags("minus_one")
     ledger.notes[:0] = describe([reader])
@@ -88,7 +99,8 @@ def stream_rows(
     for rows, pairs in reader.chunks(chunk_rows):
         with suppress(PairtuneError):
             (pairs,) = settle_labels([pairs], options.minus_one, Ledger(), schema=schema)
-        yield Chunk(reader.names, [reader.cells(cells) for _, cells in rows], pairs)
+        arrow = stored and stored.take(pairs.lines)
+        yield Chunk(reader.names, [reader.cells(cells) for _, cells in rows], pairs, arrow)
     ledger.tell()
 
 
@@ -112,7 +124,7 @@ def source_rows(pairs: Pairs) -> Iterator[Chunk]:
     If the input is gone or has changed, the columns are just the texts and the label.
     """
     if not pairs.origin or pairs.places is None:
-        return _in_chunks(pairs, _CHUNK_ROWS)
+        return _in_chunks(pairs, CHUNK_ROWS)
     places = pairs.places.tolist()
     wanted = {place: row for row, place in enumerate(places)}
     found: dict[int, list[object]] = {}
@@ -122,7 +134,7 @@ def source_rows(pairs: Pairs) -> Iterator[Chunk]:
         for reopen in pairs.origin:
             reader = reopen(Ledger())
             names = names or reader.names
-            for rows, read in reader.chunks(_CHUNK_ROWS):
+            for rows, read in reader.chunks(CHUNK_ROWS):
                 for at, (_, cells) in enumerate(rows):
                     row = wanted.get(start + at)
                     if row is not None and read.texts(at) == pairs.texts(row):
@@ -132,8 +144,8 @@ def source_rows(pairs: Pairs) -> Iterator[Chunk]:
         logger.warning(
             f"{pairs.source} has changed since it was read, so its other columns are left out."
         )
-        return _in_chunks(pairs, _CHUNK_ROWS)
-    return _in_chunks(pairs, _CHUNK_ROWS, names, [found[place] for place in places])
+        return _in_chunks(pairs, CHUNK_ROWS)
+    return _in_chunks(pairs, CHUNK_ROWS, names, [found[place] for place in places])
 
 
 def _in_chunks(
@@ -291,7 +303,7 @@ class Reader:
 
     def read(self) -> Pairs:
         """All rows, with labels as the cells spell them."""
-        parts = [pairs for _, pairs in self.chunks(_CHUNK_ROWS)]
+        parts = [pairs for _, pairs in self.chunks(CHUNK_ROWS)]
         if not parts:
             raise PairtuneError(f"{self.table.source} has no rows of data. Check that it is whole.")
         pairs = join(parts)

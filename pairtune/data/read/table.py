@@ -4,7 +4,7 @@ import ast
 import datetime
 import math
 import re
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -49,6 +49,8 @@ class Table:
     """For columns that store classes as numbers, the names that the numbers stand for."""
     words_column: int | None = None
     """Set for CoNLL, where the format says which column has the words, and names are made up."""
+    batches: Callable[[], Iterator[Any]] | None = None
+    """For a format that stores types: gives the rows once more, as Arrow's record batches."""
 
     def where(self, line: int) -> str:
         return f"{self.source}, {self.unit} {line}"

@@ -1,0 +1,1 @@
+"""Scoring many rows: from many files, on several workers, and resumably."""

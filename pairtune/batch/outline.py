@@ -1,0 +1,73 @@
+"""The `Outline` of the input: what must be known of all its rows before the first is written."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import pyarrow as pa
+
+from pairtune.batch.arrow_types import as_table, common_type, conform
+from pairtune.batch.input_files import InputFiles, Piece
+from pairtune.data.writers import distinct
+from pairtune.inference.predictor import Predictor
+from pairtune.utils.console import Progress
+from pairtune.utils.errors import PairtuneError, brief
+from pairtune.utils.log import quiet
+
+
+@dataclass
+class Outline:
+    """The output has the same columns and types throughout, whichever file a row is from."""
+
+    is_typed: bool
+    """Whether the output stores types, as Parquet does."""
+    columns: dict[str, str] = field(default_factory=dict)
+    """Those of all files: each one's name made distinct, and its name as written."""
+    types: dict[str, pa.DataType] = field(default_factory=dict)
+    metadata: Any = None
+    """The first file's, in which pandas keeps its own types."""
+    has_long_rows: bool = False
+    rows: int = 0
+
+    @staticmethod
+    def of(inputs: InputFiles, predictor: Predictor, is_typed: bool) -> "Outline":
+        """Read the input once. A bad row ends its file here; scoring will come to it and say so."""
+        outline = Outline(is_typed)
+        with Progress("Reading", None, unit="row") as progress:
+            pieces = inputs.pieces(predictor.spec.reading, with_arrow=is_typed, past_errors=True)
+            while True:
+                with quiet():
+                    piece = next(pieces, None)
+                if piece is None:
+                    return outline
+                outline._add(piece)
+                outline.has_long_rows = outline.has_long_rows or predictor.has_long(piece.pairs)
+                progress.advance(len(piece.rows))
+
+    def fit(self, piece: Piece) -> Piece:
+        """The piece with all of the columns, in their order."""
+        names = distinct(piece.columns)
+        if not self.columns.keys() >= {*names}:
+            raise PairtuneError(f"{piece.pairs.source} changed while it was read. Try again.")
+        arrow, rows = self._typed(piece) if self.is_typed else None, piece.rows
+        if names != list(self.columns):
+            by_name = (dict(zip(names, row, strict=True)) for row in rows)
+            rows = [[cells.get(name) for name in self.columns] for cells in by_name]
+        return replace(piece, columns=list(self.columns.values()), rows=rows, arrow=arrow)
+
+    def _add(self, piece: Piece) -> None:
+        self.columns |= dict(zip(distinct(piece.columns), piece.columns, strict=True))
+        if self.is_typed:
+            schema = as_table(piece).schema
+            self.metadata = self.metadata if self.rows else schema.metadata
+            for name, kind in zip(schema.names, schema.types, strict=True):
+                self.types[name] = common_type(self.types.get(name, kind), kind)
+        self.rows += len(piece.rows)
+
+    def _typed(self, piece: Piece) -> pa.Table:
+        try:
+            return conform(as_table(piece), pa.schema(self.types, self.metadata))
+        except pa.ArrowException as error:
+            raise PairtuneError(
+                f"{piece.pairs.where(0)} or soon after: a value does not fit the other rows' type "
+                f"({brief(error)}). Mend it, or choose a .jsonl --output."
+            ) from error
