@@ -119,12 +119,14 @@ def find(splits: Splits | dict[str, Pairs], kind: LabelKind = GUESSED) -> Findin
     train = dict(named).get("train")
     for name, pairs in named:
         problems += _label_problems(name, pairs, counts, kind)
-        problems += _repeats(name, pairs)
+        # A search gives many queries the same passage, and a corpus may hold one twice.
+        is_retrieved = pairs.id_b is not None and pairs.first_stage is not None
+        problems += [] if is_retrieved else _repeats(name, pairs)
         empty = (text_keys(pairs) == EMPTY).any(axis=0)
         problems += _rows("empty_text", name, pairs, empty, "with an empty text")
         what = "longer than a model reads at once, which it will read in windows"
         problems += _rows("long_text", name, pairs, _is_long(pairs), what)
-        if name != "train" and train:
+        if name != "train" and train and pairs.first_stage is None:
             problems += _shared(train, name, pairs, kind, summaries[name])
     return Findings(dict(named), summaries, sorted(problems, key=lambda each: each.kind in _MILD))
 

@@ -86,7 +86,7 @@ class TextAsker:
         is_partial = len(keys) < len(pool.keys)
         summary = f"It has read {len(keys):,} of {len(pool.keys):,} rows. " if is_partial else ""
         if len(set(targets)) < 2:
-            summary += "Rows come at random until two labels have been used."
+            summary += "Rows come at random until each label has been used a few times."
             return Fit(pool.keys, np.empty(0), 0, summary, is_partial)
         outputs = fit_head(task, np.array(known), np.array(targets), np.array(weights))(features)
         is_open = np.array([key not in answers for key in keys])

@@ -165,7 +165,11 @@ def _next_steps(record: Record, split: Scored, weak: bool, run_folder: Path) -> 
         flags = "--corpus CORPUS --file QUERIES --output results.csv"
         steps.append(Step("Use it on new queries:", f"pairtune rerank --checkpoint {run} {flags}"))
         return steps
-    if few_labels and not task.kind.per_word:
+    if split.pairs.first_stage is not None and needs_better:
+        why = "Judge more queries, add them to the training file, and train again:"
+        more = shlex.quote(f"{run_folder}-more")
+        steps.append(Step(why, f"pairtune train{data}{_same_job(record)} --output_dir {more}"))
+    elif few_labels and not task.kind.per_word:
         why = f"{count(training_rows, 'label')} are few. Pick more rows to label, and train again:"
         command = f"pairtune suggest --checkpoint {run} --file UNLABELLED.csv --output to_label.csv"
         steps.append(Step(why, command))
