@@ -118,7 +118,7 @@ def test_a_beir_folder(write, tmp_path):
     write(lines("d", BOOKS, title=""), "corpus.jsonl")
     write("query-id\tcorpus-id\tscore\nq0\td0\t1\nq0\td2\t0\n", "qrels/train.tsv")
     write("query-id\tcorpus-id\tscore\nq1\td1\t1\n", "qrels/test.tsv")
-    found = read_splits(tmp_path, Reading(), hold_out=False)
+    found = read_splits(tmp_path, Reading(corpus="none"), hold_out=False)
     assert rows(found.train) == [("why tides", BOOKS[0], "1"), ("why tides", BOOKS[2], "0")]
     assert rows(found.test) == [("what moss", BOOKS[1], "1")]
     assert found.train.implied.by_query and found.pool == BOOKS
@@ -130,6 +130,6 @@ def test_trec_judgements_beside_tables_without_a_header(write, tmp_path, separat
     write("301\twhy are there tides\n302\twhat is peat moss\n", "queries.train.tsv")
     write(text(enumerate(BOOKS), "\t"), "collection.tsv")
     write(text([(301, 0, 0, 1), (301, 0, 3, 0), (302, 0, 4, 1)], separator), "qrels.train.tsv")
-    train = read_splits(tmp_path, Reading(), hold_out=False).train
+    train = read_splits(tmp_path, Reading(corpus="none"), hold_out=False).train
     assert train.text_b == [BOOKS[0], BOOKS[3], BOOKS[4]] and train.labels == ["1", "0", "1"]
     assert train.text_a[2] == "what is peat moss" and train.implied.by_query
