@@ -16,6 +16,7 @@ import pairtune
 from pairtune import PairtuneError
 from pairtune.cli import main
 from pairtune.inference.predictor import Predictor
+from pairtune.inference.scorer import Answers
 
 NAMES = [f"{WORDS[at % 18]} {WORDS[at % 7]} of the model x{at * 7919 % 10007}" for at in range(400)]
 
@@ -24,12 +25,12 @@ def stand_in(monkeypatch, margin):
     """Give every model `margin(a, b)` as its log-odds. The list gains the pairs that it reads."""
     asked = []
 
-    def outputs(_, pairs, **__):
+    def answers(_, pairs, **__):
         both = list(zip(pairs.text_a, pairs.text_b, strict=True))
         asked.extend(both)
-        return np.array([[0.0, margin(a, b)] for a, b in both]).reshape(-1, 2)
+        return Answers.plain(np.array([[0.0, margin(a, b)] for a, b in both]).reshape(-1, 2))
 
-    monkeypatch.setattr(Predictor, "outputs", outputs)
+    monkeypatch.setattr(Predictor, "answers", answers)
     return asked
 
 
@@ -104,7 +105,7 @@ def test_an_interrupted_command_leaves_no_output(trained_run, tmp_path, monkeypa
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(Predictor, "outputs", interrupt)
+    monkeypatch.setattr(Predictor, "answers", interrupt)
     with pytest.raises(KeyboardInterrupt):
         pairtune.dedupe(trained_run, pd.DataFrame({"text": NAMES[:4]}), tmp_path / "out.csv")
     assert not any(tmp_path.iterdir())
