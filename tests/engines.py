@@ -45,7 +45,7 @@ def examples_for(family, count, most_words=6, apart=False):
 class SoftLabels:
     """A toy task whose target is a distribution over three classes."""
 
-    outputs, per_token = 3, False
+    outputs, per_token, list_size = 3, False, 1
 
     def loss(self, outputs, targets):
         return cross_entropy(outputs, targets, reduction="none")
@@ -61,7 +61,7 @@ class SoftLabels:
 class Tagging:
     """A toy task that labels each word with its topic, and gives special tokens no label."""
 
-    outputs, per_token = 3, True
+    outputs, per_token, list_size = 3, True, 1
 
     def loss(self, outputs, targets):
         return cross_entropy(outputs, targets.long(), reduction="none")

@@ -135,4 +135,12 @@ def _refuse(what):
 
 
 def _not_in_capture(method):
-    return lambda *args, **kwargs: _refuse(method) if Tape.recording else method(*args, **kwargs)
+    """Captures are thread-local, so the thread that writes checkpoints may go on."""
+
+    def guarded(*args, **kwargs):
+        tape = Tape.recording
+        if tape and tape.thread is threading.current_thread():
+            _refuse(method)
+        return method(*args, **kwargs)
+
+    return guarded

@@ -36,12 +36,12 @@ def settle(server):
 
 def test_waiting_requests_share_a_batch_and_a_bad_one_fails_alone():
     def fail_if_long(tokens, score):
-        if tokens.longest > 20:
+        if tokens.longest > 12:
             raise MemoryError
         return score()
 
     with serving(RUN) as server, scoring_through(fail_if_long), held_model() as held:
-        links = [send(server, ["red", text]) for text in ("bus", "apple", "pear " * 30, "ship")]
+        links = [send(server, ["red", text]) for text in ("bus", "apple", "pear " * 15, "ship")]
         held.release.set()
         for link in links:
             wait_until(lambda link=link: select.select([link], [], [], 0)[0])
