@@ -7,6 +7,7 @@ import shutil
 import pandas as pd
 import pytest
 from manual import PAGES, ROOT, examples
+from searches import write_search
 from tiny import made_up_rows, write_data
 
 import pairtune
@@ -45,10 +46,17 @@ def users_files(random_bert, tmp_path_factory):
     shutil.copytree(ROOT / "data/sample", home / "data/sample")
     for name in ("my_data", "more_data", "qqp"):
         write_data(home / name)
+    write_search(home / "obliqa")
+    (home / "queries.txt").write_text("which fruit is red\nwhere does the bus go\n")
     write_data(home / "wikiqa", "ranking")
     rows = pd.DataFrame(made_up_rows(60, seed=5), columns=COLUMNS)
     pool = pd.DataFrame(made_up_rows(60, seed=6), columns=COLUMNS).drop(columns="label")
+    (home / "tickets").mkdir()
+    (home / "pairs").mkdir()
     for name, table in {
+        "tickets/train": rows.assign(label=["billing|delivery", "account", "billing"] * 20),
+        "claims": pool.assign(text_a=pool["text_a"] + ". More words follow." * 200).head(2),
+        "pairs/monday": pool,
         "labelled": rows,
         "random_rows": rows,
         "pool": pool,
@@ -63,15 +71,14 @@ def users_files(random_bert, tmp_path_factory):
     return home
 
 
+GUIDES = ["classify", "multilabel", "long-texts", "rank", "few-labels", "serving"]
+REFERENCES = ["training", "evaluate", "predict", "python"]
 # What these need is outside the test: a tracker's account, the Hub, or someone to stop a server.
 NOT_RUN = ("serve", "wandb", "--push_to_hub", "my_nli")
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "page",
-    ["classify", "rank", "few-labels", "training", "evaluate", "predict", "serving", "python"],
-)
+@pytest.mark.parametrize("page", GUIDES + REFERENCES)
 def test_the_examples_run_in_their_order(page, users_files, tiny_starts, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(users_files, tmp_path / "home"))
     monkeypatch.setattr("pairtune.training.language_model._TOKENS_TO_READ", 500)
