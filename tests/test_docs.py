@@ -71,10 +71,10 @@ def users_files(random_bert, tmp_path_factory):
     return home
 
 
-GUIDES = ["classify", "multilabel", "long-texts", "rank", "few-labels", "serving"]
+GUIDES = ["classify", "multilabel", "long-texts", "rank", "few-labels", "scale", "serving"]
 REFERENCES = ["training", "evaluate", "predict", "python"]
-# What these need is outside the test: a tracker's account, the Hub, or someone to stop a server.
-NOT_RUN = ("serve", "wandb", "--push_to_hub", "my_nli")
+# What these need is outside the test: an account, a cluster, or someone to stop a server.
+NOT_RUN = ("serve", "wandb", "--push_to_hub", "my_nli", "--scheduler", "ray", "pyspark.sql")
 
 
 @pytest.mark.slow
@@ -86,9 +86,11 @@ def test_the_examples_run_in_their_order(page, users_files, tiny_starts, tmp_pat
     names, ran = {}, 0
     try:
         for example in examples(f"docs/{page}.md"):
+            if set(example.split() if isinstance(example, str) else example) & set(NOT_RUN):
+                continue
             if isinstance(example, str):
                 exec(example, names)
-            elif not set(example) & set(NOT_RUN):
+            else:
                 assert main(example) == 0, example
             ran += 1
     finally:
