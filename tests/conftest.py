@@ -33,6 +33,20 @@ def float32_on_any_cpu():
         yield
 
 
+_DOWNLOADED_RUNS = {
+    *("trained_run", "regression_run", "ranking_run", "bi_run"),
+    *("single_run", "seeds_run", "tagging_run"),
+}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A test that uses one of the runs below needs their base model."""
+    for item in items:
+        if _DOWNLOADED_RUNS & set(item.fixturenames):
+            item.add_marker("downloads")
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cuda"):
         import torch

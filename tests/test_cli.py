@@ -12,6 +12,8 @@ from tiny import write_data
 import pairtune
 from pairtune.cli import main
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parent.parent
 
 

@@ -18,6 +18,7 @@ COLUMNS = ["text_a", "text_b", "label"]
 BY_NAME = {"argvalues": PAGES, "ids": lambda page: page.name}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", **BY_NAME)
 def test_every_command_has_only_flags_that_exist(page, monkeypatch):
     for command in COMMANDS:

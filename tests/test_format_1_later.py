@@ -41,6 +41,7 @@ def assert_scores(scores, expected):
     assert {name: scores[name] for name in expected} == pytest.approx(expected, rel=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", DATA_OF_RUN)
 def test_a_run_finds_its_test_rows_and_scores_them_as_it_did(name):
     scores = pairtune.evaluate(name, DATA_OF_RUN[name], **CPU)
@@ -62,6 +63,7 @@ def test_a_tagger_predicts_as_it_did():
     assert model.predict(EXPECTED["words"]) == EXPECTED["tagger"]["labels"]
 
 
+@pytest.mark.slow
 def test_a_cut_run_resumes_to_the_same_end():
     """`cut` is the run `threshold`, killed after its state of step 8 of 18 was saved."""
     with before_step(0, None) as steps:

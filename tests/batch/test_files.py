@@ -171,7 +171,7 @@ def test_a_changed_job_is_not_resumed(change, classifier, rows, folder, scored, 
 
 @pytest.fixture
 def long_file(rows, tmp_path):
-    """write(changes): 1,500 rows, so that the last lie past those that the reader looks at first."""
+    """write(changes): 1,500 rows, so the last lie past those that the reader looks at first."""
     records = pd.concat([rows] * 25).to_csv(index=False).splitlines()
 
     def write(changes):

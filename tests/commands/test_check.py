@@ -64,6 +64,7 @@ def test_a_dataframe_without_labels():
     assert [row["label"] for row in pairtune.check(table, rows=True)["rows"]] == [None, None]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", [[], ["--json"], ["--rows"], ["--model", BERT]])
 def test_control_characters_never_reach_the_terminal(tmp_path, capsys, flags):
     text = "a\x1b[2J\x9b\u202e\u2028\x7f\x07b"
@@ -102,6 +103,7 @@ def test_mistakes_exit_with_two(capsys, args, message):
     assert message in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_no_heavy_library_is_imported_without_a_model():
     heavy = {"torch", "transformers", "pandas", "sklearn", "scipy"}
     code = "import sys; from pairtune.cli import main; main(['check']); "

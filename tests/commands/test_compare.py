@@ -31,6 +31,7 @@ def swapped(run, folder, rename):
     return str(folder)
 
 
+@pytest.mark.slow
 def test_the_difference_is_the_second_minus_the_first(trained_run, file, tmp_path, capsys):
     wrong = swapped(trained_run, tmp_path, rename=False)
     command = ["compare", wrong, str(trained_run), "--file", str(file)]
@@ -67,6 +68,7 @@ def test_several_checkpoints_are_corrected_for(trained_run, file, tmp_path):
     assert f"better than {wrong} in accuracy, but these rows cannot tell it" in found["verdict"]
 
 
+@pytest.mark.slow
 def test_seeds_are_used_when_both_sides_have_them(seeds_run, trained_run):
     record = json.loads((seeds_run / "run.json").read_text(encoding="utf-8"))
     found = pairtune.compare(seeds_run, seeds_run, metric="loss")
@@ -81,6 +83,7 @@ def test_seeds_are_used_when_both_sides_have_them(seeds_run, trained_run):
     assert together["checkpoints"][1]["score"] == pytest.approx(expected, rel=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "metric"), [("regression_run", "spearman"), ("ranking_run", "map")]
 )

@@ -56,6 +56,7 @@ def test_a_stored_threshold_is_applied_everywhere(trained_run, tmp_path):
     assert set(pairtune.load(run, threshold=0).predict(PAIRS)) == {"yes"}
 
 
+@pytest.mark.slow
 def test_a_goal_is_met_on_dev_stored_and_doubted_when_dev_is_small(train, tmp_path, capsys):
     run = train(tmp_path, min_recall=0.95)
     assert run.dev["recall"] == 1
@@ -80,6 +81,7 @@ def test_goals_that_make_no_sense_are_refused(train, regression_run, tmp_path):
         pairtune.evaluate(regression_run, min_precision=0.9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("encoder", ["cross", "bi"])
 def test_a_symmetric_model_gives_exactly_the_same_score_either_way(train, tmp_path, encoder):
     model = pairtune.load(train(tmp_path, symmetric=True, epochs=1, encoder=encoder, max_length=9))
@@ -88,6 +90,7 @@ def test_a_symmetric_model_gives_exactly_the_same_score_either_way(train, tmp_pa
     )
 
 
+@pytest.mark.slow
 def test_flips_and_one_sided_labels_are_reported(train, tmp_path):
     """The made-up label follows the second text alone."""
     trained_run = train(tmp_path, model=TINY_BERT, learning_rate=1e-3).output_dir

@@ -11,6 +11,8 @@ from tiny import TINY_BERT, made_up_rows
 
 from pairtune import Config, PairClassifier, PairRegressor, PairtuneError
 
+pytestmark = pytest.mark.slow
+
 FRAME = pd.DataFrame(made_up_rows(90, "three"), columns=["a", "b", "label"])
 X = FRAME[["a", "b"]]
 

@@ -31,6 +31,7 @@ def train(data, folder, model, **settings):
     return pairtune.train(data, output_dir=folder, model=model, epochs=1, **settings).output_dir
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", ["trained_run", "regression_run", "ranking_run", "bi_run", "single_run", "seeds_run"]
 )
@@ -54,6 +55,7 @@ def test_the_command_prints_tables_or_json(trained_run, capsys):
     assert scores["commonest_label_accuracy"] == pytest.approx(2 / 3)
 
 
+@pytest.mark.slow
 def test_reading_settings_follow_the_runs_data_and_no_other(random_bert, tmp_path, capsys):
     data, moved = tmp_path / "all.csv", tmp_path / "moved.csv"
     frame(150, columns=["x", "y", "z"]).assign(label="noise").to_csv(data, index=False)
@@ -123,6 +125,7 @@ def test_calibration_is_applied_on_request(trained_run, regression_run, tmp_path
         pairtune.evaluate(regression_run, calibrated=True)
 
 
+@pytest.mark.slow
 def test_any_classifier_is_scored_by_label_name(tmp_path):
     from transformers import pipeline
 

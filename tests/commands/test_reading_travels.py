@@ -38,6 +38,7 @@ def score_of(run, metric="loss"):
     return json.loads((run / "run.json").read_text(encoding="utf-8"))["test"][metric]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("names", ["title body", "body title", "single body", "swapped single"])
 @pytest.mark.parametrize("source", ["own", "file"])
 def test_compare_gives_each_model_its_own_texts(home, names, source):
@@ -49,6 +50,7 @@ def test_compare_gives_each_model_its_own_texts(home, names, source):
     assert len({round(score, 3) for score in scores}) == 2
 
 
+@pytest.mark.slow
 def test_compare_finds_the_held_out_rows_for_each_model(train, tmp_path, capsys):
     rows = table(200, 0)
     rows.assign(query=rows["query"] + [f" {n}" for n in range(200)]).to_csv(
@@ -74,6 +76,7 @@ def test_compare_refuses_models_of_different_labels(home, train, tmp_path):
         pairtune.compare(home / "title", other, file=frame)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["title", "swapped"])
 @pytest.mark.parametrize("form", ["run", "copy", "export"])
 def test_every_command_reads_as_the_run_did(home, name, form, tmp_path):

@@ -61,6 +61,7 @@ def test_a_row_that_came_back_with_an_apostrophe_is_known(train, pool, tmp_path)
     assert pairtune.suggest(run, pool[:62], top=9).to_frame().id.min() == 60
 
 
+@pytest.mark.slow
 def test_a_nested_label_is_written_where_training_finds_it(train, pool, tmp_path):
     labelled = pool[:60].assign(labels=[{"label": word} for word in ["yes", "no"] * 30])
     labelled.to_json(tmp_path / "all.jsonl", orient="records", lines=True)

@@ -18,6 +18,8 @@ from pairtune.config import Scoring
 from pairtune.training import engine
 from pairtune.training.trainer import Trainer
 
+pytestmark = pytest.mark.slow
+
 PAIRS = [row[:2] for row in made_up_rows(7, seed=9)] + [("apple " * 300, "red " * 200)]
 
 

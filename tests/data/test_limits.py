@@ -9,6 +9,7 @@ from pairtune.data import limits
 from pairtune.data.limits import MAX_CELL_CHARS, MAX_COLUMNS, MAX_JSON_DEPTH
 
 
+@pytest.mark.slow
 def test_a_long_cell_is_read_and_a_huge_one_refused(read, refusal):
     long, huge = "word, " * 50_000 + "end", "x" * (MAX_CELL_CHARS + 1)
     assert read(headed([(f'"{long}"', "b", "1"), *ROWS]))[0][0] == long

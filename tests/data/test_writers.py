@@ -103,6 +103,7 @@ def test_repeated_column_names_lose_no_cell_in_json(tmp_path):
     assert read_lines(path) == [{"a": 1, "a_3": 2, "a_2": 3}]
 
 
+@pytest.mark.slow
 @settings(max_examples=60)
 @given(st.lists(st.lists(st.text(), min_size=2, max_size=2), max_size=4))
 def test_any_text_survives(tmp_path_factory, rows):

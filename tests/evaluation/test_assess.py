@@ -130,6 +130,7 @@ def test_no_threshold_beats_the_fitted_one_on_dev(metric):
     assert TWO.metrics(outputs, dev, fitted.threshold)[metric] >= max(tried)
 
 
+@pytest.mark.slow
 def test_calibration_never_sees_test():
     rng = np.random.default_rng(0)
     truth = rng.integers(2, size=80)

@@ -17,6 +17,7 @@ from pairtune.tasks import Classification
 from pairtune.tasks.decisions import Decision
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", ["trained_run", "regression_run", "ranking_run", "bi_run", "single_run"]
 )
@@ -68,6 +69,7 @@ def card_in(best, model="owner/model", test_rows=200, decision=None, **changes):
     return re.sub(" +", " ", (best / "README.md").read_text())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "licence", "data"),
     [
@@ -91,6 +93,7 @@ def test_the_card_names_the_starts_terms_also_through_an_earlier_run(
         assert tmp_path.name not in text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("front_matter", "said"),
     [

@@ -20,12 +20,14 @@ def simulation():
     return names | {world.name: world for world in names["WORLDS"]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("world", ["two classes", "regression", "ranking"])
 def test_intervals_cover(simulation, world):
     covered = simulation["coverage"](simulation[world], 100, trials=150)
     assert min(covered.values()) >= 0.9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("world", "metric", "seeds", "luck"),
     [("two classes", "accuracy", 1, 0), ("ranking", "map", 1, 0), ("two classes", "f1", 3, 0.2)],
@@ -42,6 +44,7 @@ def test_wilson_matches_scipy(hits, rows):
     assert wilson(hits / rows, rows) == pytest.approx(list(expected))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("metric", ["f1", "auc", "spearman", "pearson"])
 def test_intervals_are_as_wide_as_a_plain_bootstraps(metric):
     rng = np.random.default_rng(0)

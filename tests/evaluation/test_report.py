@@ -12,6 +12,8 @@ from pairtune.runs.report.verdict import last_lines
 from pairtune.tasks import Classification, Ranking, Regression, Tagging
 from pairtune.utils.ragged import Ragged
 
+pytestmark = pytest.mark.slow
+
 HOSTILE = '</script><img src=x onerror="window.ran=1"><script>window.ran=1</script>{{ 7*7 }}'
 TASKS = [Classification(("0", "1")), Regression(), Ranking(("0", "1"))]
 

@@ -102,6 +102,7 @@ def test_a_limit_on_one_side_still_cuts_it():
     assert "apple" not in " ".join(windows_of("bus", text, Limits(LIMIT, None, 50)).parts)
 
 
+@pytest.mark.slow
 def test_training_learns_from_anywhere_and_evaluate_agrees(long_run):
     assert long_run.test["accuracy"] > 0.95
     assert pairtune.evaluate(long_run)["test"]["loss"] == pytest.approx(long_run.test["loss"], 1e-3)
@@ -122,6 +123,7 @@ def test_truncating_reads_what_transformers_reads(long_run):
     assert ours == pytest.approx(logits.softmax(1).numpy(), abs=1e-5)
 
 
+@pytest.mark.slow
 def test_a_model_trained_on_truncated_texts_keeps_to_them(train_long, tmp_path):
     run, pair = train_long(tmp_path, long_text="truncate", epochs=1), [long_rows(1, 9)[0][:2]]
     assert pairtune.load(run).evidence(pair) == [""]
@@ -146,6 +148,7 @@ def test_a_long_row_late_in_a_large_file_has_its_evidence(long_run):
     assert found["evidence"].map(bool).tolist() == [False] * 9000 + [True]
 
 
+@pytest.mark.slow
 def test_a_mistake_in_the_report_shows_its_window(train_long, tmp_path):
     report = (
         train_long(tmp_path, epochs=1, learning_rate=1e-6).output_dir / "report.html"
@@ -177,6 +180,7 @@ def test_an_export_reads_the_same_windows(long_run, tmp_path):
     assert exported.predict_proba(pairs) == pytest.approx(ours.predict_proba(pairs), abs=1e-4)
 
 
+@pytest.mark.slow
 def test_a_run_killed_within_an_epoch_resumes_on_the_same_windows(train_long, long_run, tmp_path):
     with killed_at(47):
         train_long(tmp_path, save_steps=5)
@@ -184,6 +188,7 @@ def test_a_run_killed_within_an_epoch_resumes_on_the_same_windows(train_long, lo
     assert results_of(tmp_path) == results_of(long_run.output_dir)
 
 
+@pytest.mark.slow
 def test_dev_chooses_the_mean_where_the_whole_text_counts(train_long, tmp_path):
     def mostly_fruit(count, seed):
         rng, rows = random.Random(seed), []
@@ -202,6 +207,7 @@ def test_dev_chooses_the_mean_where_the_whole_text_counts(train_long, tmp_path):
     assert pairtune.evaluate(run)["test"]["loss"] == pytest.approx(run.test["loss"], 1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings", [{"seeds": 2}, {"encoder": "bi"}, {"symmetric": True}, {"task": "ranking"}], ids=str
 )
@@ -217,6 +223,7 @@ def test_other_kinds_of_run_score_as_they_report(settings, train_long, tmp_path)
         assert not np.allclose(first, second)
 
 
+@pytest.mark.slow
 def test_few_long_rows_are_cross_validated_in_windows(random_bert, tmp_path):
     table = pd.DataFrame(long_rows(40, 0), columns=["text_a", "text_b", "label"])
     run = pairtune.train(table, output_dir=tmp_path, model=random_bert, max_length=LIMIT)
@@ -242,6 +249,7 @@ def test_a_tagger_labels_every_word_of_a_long_row(tagging_run):
     assert sum(right) > 0.95 * len(words) and sum(right[-60:]) > 55
 
 
+@pytest.mark.slow
 def test_a_tagger_learns_from_the_words_past_its_limit(random_bert, tmp_path):
     (tmp_path / "data").mkdir()
     for seed, split in enumerate(("train", "dev")):

@@ -58,6 +58,7 @@ def answer(client, truth, count):
     return given
 
 
+@pytest.mark.slow
 def test_answers_about_records_feed_the_command_that_it_shows(firms, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with labelling(**firms) as client:
@@ -81,6 +82,7 @@ def test_two_tables_show_like_columns_side_by_side(firms, tmp_path):
         assert "pairtune match" in client.stop()["next"][0]
 
 
+@pytest.mark.slow
 def test_a_pool_is_labelled_from_nothing_and_trains(pool, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with labelling(**pool) as client:
@@ -96,6 +98,7 @@ def test_a_pool_is_labelled_from_nothing_and_trains(pool, tmp_path, monkeypatch)
         assert sum(each["count"] for each in client.ask("/state")[1]["classes"]) == len(given)
 
 
+@pytest.mark.slow
 def test_it_says_when_answers_have_stopped_helping(firms):
     with labelling(**firms) as client:
         for _ in range(7):

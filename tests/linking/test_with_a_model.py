@@ -46,6 +46,7 @@ def asked(monkeypatch):
     return stand_in(monkeypatch, margin)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("embedder", ["none", TINY_BERT])
 def test_match_scores_only_candidates_and_finds_each_partner(trained_run, asked, embedder):
     left = pd.DataFrame({"id": [f"{at:03}" for at in range(40)], "name": NAMES[:40]})
@@ -111,6 +112,7 @@ def test_an_interrupted_command_leaves_no_output(trained_run, tmp_path, monkeypa
     assert not any(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_models_that_cannot_judge_are_refused(single_run, regression_run):
     table = pd.DataFrame({"text": NAMES[:3]})
     for run, message in ((single_run, "single texts"), (regression_run, "--threshold")):

@@ -17,6 +17,7 @@ from pairtune.models.packed import fused  # noqa: E402
 DEVICE = torch.device("cuda:0" if torch.cuda.is_available() else "cpu")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("p", [0.0, 0.25])
 def test_fused_layers_equal_the_plain_ones(p, monkeypatch):
     model = random_classifier(

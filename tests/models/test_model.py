@@ -16,6 +16,7 @@ from pairtune.models.packed.int8 import Int8
 PAIRS = [row[:2] for row in made_up_rows(40, seed=4, most_words=12)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", PACKED)
 def test_the_quick_way_and_int8_score_as_transformers_does(family, tmp_path):
     start = save_random_model(tmp_path / "start", family, head=True)
@@ -29,6 +30,7 @@ def test_the_quick_way_and_int8_score_as_transformers_does(family, tmp_path):
     assert 0 < np.abs(small - padded).mean() < 0.01
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["bi", "tagging"])
 def test_other_heads_open_the_quick_way(request, monkeypatch, kind):
     run = request.getfixturevalue(f"{kind}_run")
@@ -40,6 +42,7 @@ def test_other_heads_open_the_quick_way(request, monkeypatch, kind):
     assert quick == pairtune.load(run, device="cpu").predict(rows)
 
 
+@pytest.mark.slow
 def test_predict_imports_no_transformers_and_an_export_no_torch(trained_run, tmp_path):
     pytest.importorskip("onnxruntime")
     pairtune.export(trained_run, tmp_path / "onnx")

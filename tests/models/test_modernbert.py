@@ -17,6 +17,7 @@ def compare(limit=None, **changes):
     ).describe()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("limit", [None, 128], ids=["exact", "filler"])
 @pytest.mark.parametrize("window", [2, 8, 50, 256])
 def test_blocks_of_queries_see_the_padded_models_window(window, limit, monkeypatch):

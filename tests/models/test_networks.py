@@ -13,6 +13,7 @@ from pairtune.models.packed.cpu import GroupedAttention, add_dropped, dropout
 CPU = Hardware(torch.device("cpu"), "fp32")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("filler", [False, True])
 @pytest.mark.parametrize("family", PACKED + PADDED)
 def test_logits_and_gradients_equal_the_padded_models(family, filler):
@@ -30,6 +31,7 @@ def test_logits_and_gradients_equal_the_padded_models(family, filler):
         torch.testing.assert_close(network(inputs_of(tokens, shape)), logits, atol=1e-5, rtol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", PACKED + PADDED)
 def test_bf16_gradients_on_a_cpu_stay_close_over_thousands_of_tokens(family):
     model, tokenizer, pairs = random_classifier(family), tokenizer_for(family), texts(128, 40)
@@ -38,6 +40,7 @@ def test_bf16_gradients_on_a_cpu_stay_close_over_thousands_of_tokens(family):
     assert_near(network_results(network, inputs_of(tokens_of(tokenizer, *pairs)))[1], grads, 0.06)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", PACKED)
 def test_packed_dropout_varies_the_logits_as_much_as_the_padded_models(family):
     model, tokenizer = random_classifier(family), tokenizer_for(family)

@@ -17,6 +17,7 @@ def last_of(engine):
     return [part.detach().numpy() for part in engine.network.last.parameters()]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("encoder", ["cross", "bi"])
 @pytest.mark.parametrize("task", ["classification", "regression"])
 @pytest.mark.parametrize("family", ["bert", "distilbert", "mpnet", "xlnet"])
@@ -75,6 +76,7 @@ def test_a_model_with_one_segment_type_reads_zero_whatever_its_tokenizer_gives(p
     assert capsys.readouterr().err == ""
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("encoder", "precision", "mean"), [("cross", "bf16", 2003.9), ("bi", "fp16", 250_000)]
 )

@@ -12,6 +12,8 @@ from pairtune import PairtuneError
 from pairtune.cli import main
 from pairtune.models import weights
 
+pytestmark = pytest.mark.slow
+
 KEPT = Path(__file__).parents[1] / "format_1"
 MINE = [
     "notes.txt",

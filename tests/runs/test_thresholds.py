@@ -12,6 +12,8 @@ from tiny import made_up_rows
 
 import pairtune
 
+pytestmark = pytest.mark.slow
+
 
 def noisy_rows(count, seed):
     """A fifth of the labels are wrong, so that no threshold is right on every row."""

@@ -12,6 +12,8 @@ from pairtune import PairtuneError
 from pairtune.inference import onnx_export
 from pairtune.models.model import Model
 
+pytestmark = pytest.mark.slow
+
 onnxruntime = pytest.importorskip("onnxruntime")
 
 PAIRS = [row[:2] for row in made_up_rows(12, most_words=30)]
@@ -124,7 +126,6 @@ def test_a_failure_of_the_tracer_prints_no_graph(tmp_path, monkeypatch, capfd):
     assert "graph(" not in "".join(capfd.readouterr())
 
 
-@pytest.mark.slow
 def test_an_lstm_exports(tmp_path):
     run = Path(__file__).parents[1] / "format_1_later" / "recurrent"
     pairtune.export(run, tmp_path, max_rows=8)

@@ -73,6 +73,7 @@ def test_nothing_more_is_scored_for_a_client_that_has_left():
         assert held.sizes == [256, 1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("trickles", [False, True])
 def test_a_stalled_upload_gives_up_its_place(monkeypatch, trickles):
     monkeypatch.setattr("pairtune.serving.requests.STALL_SECONDS", 0.3)

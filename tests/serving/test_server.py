@@ -68,6 +68,7 @@ def test_coheres_own_clients_rerank(server, ranked):
         )
 
 
+@pytest.mark.slow
 def test_llama_indexs_tei_client_reranks(server, ranked):
     tei = pytest.importorskip("llama_index.postprocessor.tei_rerank")
     from llama_index.core.schema import NodeWithScore, TextNode
@@ -150,6 +151,7 @@ def relevance(server, query, documents, **options):
     return [each["relevance_score"] for each in results]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("encoder", ["cross", "bi"])
 def test_max_tokens_per_doc_never_cuts_a_symmetric_models_query(train, tmp_path, encoder):
     run = train(tmp_path, symmetric=True, encoder=encoder, epochs=1)
@@ -176,6 +178,7 @@ def test_a_regression_models_relevance_is_from_0_to_1(regression_run, tmp_path, 
     assert on_own_scale[0]["score"] == pytest.approx(scores.max(), abs=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["regression", "ranking", "bi", "single", "tagging"])
 def test_every_kind_of_run_is_served(request, kind):
     run = request.getfixturevalue(f"{kind}_run")

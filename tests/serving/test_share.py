@@ -157,6 +157,7 @@ def test_a_refused_push_keeps_the_folder(trained_run, tmp_path, hub):
     assert pairtune.load(tmp_path).labels == ["no", "yes"]
 
 
+@pytest.mark.slow
 def test_a_push_deletes_the_earlier_model_and_keeps_other_files(trained_run, bi_run, hub):
     pairtune.export(trained_run, push_to_hub="team/model")
     wanted = hub.files | {"LICENSE", ".gitattributes", "images/logo.png"}

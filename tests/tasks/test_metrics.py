@@ -64,6 +64,7 @@ def test_regression_matches_scipy(seed):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(5))
 @pytest.mark.parametrize("top", [1, 3])
 def test_ranking_matches_scikit_learn(top, seed):

@@ -69,6 +69,7 @@ def test_a_class_with_a_comma_in_its_name_stays_one_class(tmp_path):
     assert choose_task("auto", read_splits(data, pairtune.Config())).name == "classification"
 
 
+@pytest.mark.slow
 def test_the_scores_are_scikit_learns_for_the_predictions(run):
     test = table(60, 2)
     guess = [[name in names for name in NAMES] for names in pairtune.load(run).predict(test)]
@@ -83,6 +84,7 @@ def test_the_scores_are_scikit_learns_for_the_predictions(run):
     assert scores["always_positive_macro_f1"] == pytest.approx(always)
 
 
+@pytest.mark.slow
 def test_each_threshold_is_the_best_on_dev(run):
     dev, model = table(60, 1), pairtune.load(run)
     columns = zip(NAMES, model.predict_proba(dev).T, model.spec.thresholds, strict=True)
@@ -139,6 +141,7 @@ def test_an_export_gives_the_same_labels(run, tmp_path):
     assert pairtune.load(tmp_path / "onnx").predict(test) == pairtune.load(run).predict(test)
 
 
+@pytest.mark.slow
 def test_an_ensemble_has_thresholds_of_its_own(random_bert, run, tmp_path):
     data = run.output_dir.parent / "data"
     seeds = pairtune.train(data, output_dir=tmp_path, model=random_bert, epochs=1, seeds=2)
@@ -146,6 +149,7 @@ def test_an_ensemble_has_thresholds_of_its_own(random_bert, run, tmp_path):
     assert found == pytest.approx(seeds.record.ensemble.test["macro_f1"])
 
 
+@pytest.mark.slow
 def test_few_rows_are_cross_validated(random_bert, tmp_path):
     table(80).to_csv(tmp_path / "rows.csv", index=False)
     few = pairtune.train(tmp_path / "rows.csv", output_dir=tmp_path / "run", model=random_bert)

@@ -144,6 +144,7 @@ def test_predict_tags_a_file(tagging_run, tmp_path):
     assert [row["prediction"] for row in rows] == pairtune.load(tagging_run).predict(sentences)
 
 
+@pytest.mark.slow
 def test_it_resumes_bit_for_bit(tagging_run, random_bert, tmp_path):
     train = trainer_for(random_bert, tagging_run.parent / "data", epochs=2)
     with killed_at(9):
@@ -153,6 +154,7 @@ def test_it_resumes_bit_for_bit(tagging_run, random_bert, tmp_path):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "flags", [{"encoder": "bi"}, {"symmetric": True}, {"threshold": 0.5}, {"teacher": "x"}]
 )

@@ -19,6 +19,8 @@ from pairtune.tasks import Classification, Ranking
 from pairtune.training.auto import base_model, recipe
 from pairtune.training.auto.base_model import is_clearly_better
 
+pytestmark = pytest.mark.slow
+
 ENGLISH = "Where can I see the status of the order that I placed last week?"
 CHINESE = "我在哪里可以查看订单的状态"
 GERMAN = "Wo kann ich den Stand meiner Bestellung sehen und wann wird sie geliefert?"

@@ -8,6 +8,8 @@ from pairtune import PairtuneError
 from pairtune.inference.predictor import Predictor
 from pairtune.training.distillation import Distillation
 
+pytestmark = pytest.mark.slow
+
 
 def pool(path, rows, task="classification", *extra):
     made = pd.DataFrame(made_up_rows(rows, task, seed=11), columns=["text_a", "text_b", "label"])

@@ -15,6 +15,8 @@ from tiny import write_data
 
 import pairtune
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[2]
 SIZES = {"odd": (33, 7, 5), "few": (3, 1, 1)}
 

@@ -56,6 +56,7 @@ def test_steps_equal_a_plain_loop_with_torchs_adamw(random_bert, packed, batch_s
             torch.testing.assert_close(weights_of(engine)[name], parameter.data, atol=5e-5, rtol=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rounded", [False, True], ids=["exact", "filler"])
 @pytest.mark.parametrize("family", PACKED + PADDED)
 @pytest.mark.parametrize("kind", KINDS)
@@ -140,6 +141,7 @@ def test_frozen_layers_are_left_out(random_bert, packed):
     assert all(w.parameter.grad is None for w in engine.network.weights if w.depth < 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
 @pytest.mark.parametrize("packed", [True, False])
 def test_16_bit_training_learns(random_bert, precision, packed):

@@ -15,6 +15,8 @@ from pairtune.models.packed.encoder import PackedNetwork
 from pairtune.tasks import Classification
 from pairtune.utils import memory
 
+pytestmark = pytest.mark.slow
+
 
 def limit_memory(monkeypatch, most_rows):
     real = PackedNetwork.encode

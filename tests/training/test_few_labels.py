@@ -10,6 +10,8 @@ from tiny import made_up_rows, save_random_model
 import pairtune
 from pairtune.training.auto import recipe
 
+pytestmark = pytest.mark.slow
+
 
 def write_rows(path, count, *, at_random=False):
     rows = pd.DataFrame(made_up_rows(count), columns=["text_a", "text_b", "label"])
@@ -49,7 +51,6 @@ def test_a_few_held_out_rows_do_not_lead(random_bert, tmp_path):
     assert "(cross-validated accuracy" in last and "test" not in last
 
 
-@pytest.mark.slow
 def test_fine_tuning_with_no_dev_resumes_to_the_same_end(tmp_path, monkeypatch):
     """Four features cannot tell which words matter, so fine-tuning wins."""
     monkeypatch.setattr(recipe, "recipe_for", lambda *_: recipe.Recipe(1e-2, 1.0, "a tiny model"))

@@ -52,6 +52,7 @@ def assert_replays_equal_eager(tape, make, examples, size=6):
     return engine
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", [*PACKED, "mpnet", "deberta-v2"])
 def test_every_family(tape, model_of, family):
     def make():
@@ -61,6 +62,7 @@ def test_every_family(tape, model_of, family):
     assert engine.describe()["model"] == ("packed" if family in PACKED else "padded")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("packed", [True, False], ids=["packed", "padded"])
 @pytest.mark.parametrize("encoder", ["cross", "bi"])
 @pytest.mark.parametrize("task", ["classification", "regression", "ranking"])
@@ -113,6 +115,7 @@ def test_shapes_past_the_cap_run_eagerly(tape, random_bert, monkeypatch):
     assert len(engine.graphs) == 1 and tape.replays < 2 * STEPS - 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["bert", "deberta-v3", "modernbert", "mpnet"])
 def test_replays_learn_what_a_cpu_learns_without_filler(model_of, family, request):
     examples, settings = examples_for(family, 42), {"batch_size": 6, "dropout": 0.0}
@@ -124,6 +127,7 @@ def test_replays_learn_what_a_cpu_learns_without_filler(model_of, family, reques
     torch.testing.assert_close(replayed["totals"], plain["totals"], rtol=1e-4, atol=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
 def test_a_state_resumes_under_graphs_that_were_captured_before(tape, random_bert, precision):
     examples, hardware = examples_for("bert", 42), replace(GRAPHS, precision=precision)
@@ -213,6 +217,7 @@ def run(tape, random_bert, data, monkeypatch):
     return trainer_for(random_bert, data, epochs=2)
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes_bit_for_bit(run, tmp_path):
     assert run(tmp_path / "whole")["engine"]["graph_count"] > 0
     with killed_at(9):
@@ -221,6 +226,7 @@ def test_a_killed_run_resumes_bit_for_bit(run, tmp_path):
     assert results_of(tmp_path / "cut") == results_of(tmp_path / "whole")
 
 
+@pytest.mark.slow
 def test_a_run_is_saved_when_a_capture_spoils_the_device(run, tape, tmp_path, capsys):
     settings = {"data_dir": write_data(tmp_path / "data", most_words=30), "dropout": 0.0}
     whole = run(tmp_path / "whole", **settings)

@@ -13,6 +13,8 @@ from pairtune.tasks.list_loss import ListLoss
 from pairtune.training.engine import Engine
 from pairtune.training.lists import Lists
 
+pytestmark = pytest.mark.slow
+
 QUICK = {"epochs": 6, "learning_rate": 5e-3, "batch_size": 16, "candidates": 6, "device": "cpu"}
 
 

@@ -14,6 +14,8 @@ import pairtune
 from pairtune import PairtuneError
 from pairtune.training.engine import Engine
 
+pytestmark = pytest.mark.slow
+
 
 def frame(rows, task="classification", seed=0):
     return pd.DataFrame(made_up_rows(rows, task, seed), columns=["text_a", "text_b", "label"])

@@ -16,6 +16,8 @@ from pairtune.cli import main
 from pairtune.models import weights
 from pairtune.runs.folder import claim
 
+pytestmark = pytest.mark.slow
+
 
 def states(folder):
     return sorted((folder / "state").glob("*.safetensors"))

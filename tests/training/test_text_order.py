@@ -27,6 +27,7 @@ def turned_run(trained_run, turned, tmp_path_factory):
     )
 
 
+@pytest.mark.slow
 def test_the_order_that_the_start_knows_is_found(turned_run, trained_run, turned):
     assert turned_run["start"]["order"] == "swapped" and turned_run.dev["accuracy"] > 0.95
     assert pairtune.evaluate(trained_run, file=turned)["file"]["accuracy"] < 0.85
@@ -45,6 +46,7 @@ def test_transformers_takes_the_users_order_too(turned_run, turned):
     np.testing.assert_allclose(pairtune.load(best).predict_proba(rows), theirs, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_later_run_builds_on_the_swapped_one_as_it_is(turned_run, turned, tmp_path):
     run = pairtune.train(
         turned[200:260], turned[260:], model=turned_run, output_dir=tmp_path, device="cpu"
@@ -52,6 +54,7 @@ def test_a_later_run_builds_on_the_swapped_one_as_it_is(turned_run, turned, tmp_
     assert run["start"]["order"] == "given" and run.dev["accuracy"] > 0.95
 
 
+@pytest.mark.slow
 def test_both_orders_are_read_where_either_text_may_decide(trained_run, tmp_path):
     rows = pd.DataFrame(made_up_rows(300, seed=9), columns=COLUMNS)
     fruits = rows.text_a.str.split().str[0].isin(TOPICS[0])

@@ -78,6 +78,7 @@ def test_wandb_offline_gets_each_epoch_and_nothing_private(train, tmp_path, monk
     assert not list(file.parent.glob("files/*"))  # Such as requirements.txt.
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["__init__", "log", "close"])
 def test_a_tracker_that_fails_ends_no_run(train, unbroken, tmp_path, monkeypatch, capsys, method):
     pytest.importorskip("tensorboard")
@@ -92,6 +93,7 @@ def test_a_tracker_that_fails_ends_no_run(train, unbroken, tmp_path, monkeypatch
     )
 
 
+@pytest.mark.slow
 def test_on_epoch_sees_each_epoch_and_can_stop_the_run(train, tmp_path):
     seen = []
     run = train(tmp_path, on_epoch=lambda epoch: seen.append(epoch) or epoch["epoch"] == 2)
@@ -99,6 +101,7 @@ def test_on_epoch_sees_each_epoch_and_can_stop_the_run(train, tmp_path):
     assert (len(seen), record_of(tmp_path)["status"]) == (2, "complete")
 
 
+@pytest.mark.slow
 def test_an_error_in_on_epoch_loses_nothing(train, unbroken, tmp_path, capsys):
     with pytest.raises(KeyError):
         train(tmp_path, on_epoch=lambda epoch: epoch["typo"])

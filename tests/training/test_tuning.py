@@ -22,6 +22,8 @@ from pairtune.training import engine
 from pairtune.training.auto import recipe, search
 from pairtune.training.auto.recipe import Recipe, make_plan, recipe_for
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     ("family", "layers", "width", "expected"),

@@ -17,6 +17,8 @@ from pairtune.data.tokens.tokenizer import load_tokenizer
 from pairtune.models.lstm import LstmConfig, LstmForSequenceClassification, LstmModel
 from pairtune.training import language_model
 
+pytestmark = pytest.mark.slow
+
 PAIRS = [row[:2] for row in made_up_rows(8, seed=9)] + [("Red " * 40, "ship " * 40)]
 
 

@@ -94,6 +94,7 @@ def check_into(stdout, *flags):
     return subprocess.run(command, stdout=stdout, stderr=subprocess.PIPE, text=True)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
 def test_a_result_that_cannot_be_written_is_an_error():
     with Path("/dev/full").open("w") as full:
@@ -102,6 +103,7 @@ def test_a_result_that_cannot_be_written_is_an_error():
     assert done.stderr.splitlines()[-1].startswith("Error: Could not write the result to stdout")
 
 
+@pytest.mark.slow
 def test_a_closed_pipe_is_no_error():
     reader, writer = os.pipe()
     os.close(reader)
@@ -110,6 +112,7 @@ def test_a_closed_pipe_is_no_error():
     assert done.returncode == 0 and "Error" not in done.stderr
 
 
+@pytest.mark.slow
 def test_a_full_stdout_fails_the_command_but_not_the_training(
     random_bert, tmp_path, capsys, monkeypatch
 ):

@@ -44,6 +44,7 @@ def test_freed_memory_is_kept_until_the_block_ends():
     assert inside > 120 and after < 16
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "changes",
     [

@@ -236,6 +236,7 @@ def test_streaming_is_not_stopped_by_doubts_about_labels(write):
     assert chunk.columns[-1] == "column_4" and chunk.pairs.text_b == [row[1] for row in ROWS]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("spell", [headed, lambda rows: json.dumps(list(map(list, rows)))])
 def test_streaming_memory_does_not_grow_with_rows(write, spell):
     def peak(count):

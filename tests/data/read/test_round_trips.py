@@ -53,6 +53,7 @@ def random_bytes(rng, content, page):
     return rng.choice([bytes, bytes, gzip.compress])(content.encode(encoding))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", SEEDS)
 def test_written_with_quoting(read, seed):
     rng = random.Random(seed)
@@ -67,6 +68,7 @@ def test_written_with_quoting(read, seed):
     assert read(random_bytes(rng, content.getvalue(), page)) == rows
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(30))
 def test_articles_of_many_lines(read, seed):
     rng = random.Random(seed)
@@ -92,6 +94,7 @@ def test_articles_of_many_lines(read, seed):
     assert read(content) == rows
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", SEEDS)
 def test_written_without_quoting(read, seed):
     rng = random.Random(seed)
@@ -103,6 +106,7 @@ def test_written_without_quoting(read, seed):
     assert read(random_bytes(rng, content, page)) == rows
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", SEEDS)
 def test_stray_quotes_lose_no_row_in_silence(read, capsys, seed):
     rng = random.Random(seed)

@@ -50,6 +50,7 @@ def twins(request):
     return tokenizer, copy.deepcopy(tokenizer)
 
 
+@pytest.mark.slow
 @settings(max_examples=60)
 @given(rows=st.lists(st.tuples(TEXTS, TEXTS), min_size=1, max_size=8), length=st.integers(6, 48))
 def test_ids_and_segments_equal_the_tokenizers_own(twins, rows, length):
@@ -65,6 +66,7 @@ def test_every_way_of_sharing_the_room(twins, length):
     assert_as_the_tokenizer(*twins, a, b, length)
 
 
+@pytest.mark.slow
 def test_huge_cells(twins):
     long, longer = " ".join(["some words"] * 5000), "other words, " * 5000
     assert_as_the_tokenizer(*twins, [long, "short", longer], ["short", longer, long], 512)
@@ -77,6 +79,7 @@ def sided(twins, request):
     return tokenizer, copy.deepcopy(tokenizer)
 
 
+@pytest.mark.slow
 @settings(max_examples=40)
 @given(texts=st.lists(st.lists(TEXTS, max_size=6).map(" ".join), min_size=2, max_size=2))
 def test_reading_in_pieces_changes_nothing(sided, texts):
@@ -87,6 +90,7 @@ def test_reading_in_pieces_changes_nothing(sided, texts):
             assert_as_the_tokenizer(*sided, texts, texts[::-1], length)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("run", ["!", "x", " ", "中文", "😀"])
 def test_a_run_longer_than_any_piece(sided, run, monkeypatch):
     if run == "x" and "##x" not in sided[0].get_vocab():
@@ -190,6 +194,7 @@ def test_no_rows():
     assert tokens.lengths.shape == (0, 2)
 
 
+@pytest.mark.slow
 def test_the_usual_tokenizers_see_each_word_once(twins):
     seen = []
 

@@ -48,6 +48,7 @@ def test_bad_folders_are_named(tmp_path):
         load_tokenizer(tmp_path)
 
 
+@pytest.mark.slow
 def test_a_tokenizer_with_more_tokens_than_embeddings_is_refused(tmp_path):
     tokenizer = copy.deepcopy(tokenizer_of(BERT))
     tokenizer.add_tokens(["zorbling"])
