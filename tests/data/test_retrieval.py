@@ -118,6 +118,10 @@ def test_a_run_file_is_the_first_stage(beir, capsys):
         "q\tQ0\tb\t2\t0\tx\r\n\r\nq\tQ0\ta\t1\t0\tx\r\n",
         "q\ta\t1\nq\tb\t2\n",
         "\ufeffquery,doc,score\nq,b,-3\nq,a,-1\n",
+        'Results\n\n"Score";"Doc ID";"Query ID"\n"0,25";"b";"q"\n"0,5";"a";"q"\n',
+        "query_id,doc_id,rank,score,query\nq,b,2,1,why\nq,a,1,2,why\n",
+        "qid,pid,rank\nq,b,7\nq,a,3\n",
+        '{"qid": "q", "docid": "b", "score": 1}\n{"qid": "q", "docid": "a", "score": 2}\n',
     ],
 )
 def test_run_files_as_people_write_them(text, tmp_path):

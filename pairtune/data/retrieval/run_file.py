@@ -1,15 +1,18 @@
-"""Run files: a search's results in TREC's form, as lines of QUERY Q0 DOCUMENT RANK SCORE NAME."""
+"""Run files: a search's results, as TREC's QUERY Q0 DOCUMENT RANK SCORE NAME or as a table."""
 
 import math
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from pairtune.data.ledger import Ledger
+from pairtune.data.read.numbers import loose_number
+from pairtune.data.read.open import open_table
 from pairtune.data.read.settings import Reading
-from pairtune.data.read.table import shown
+from pairtune.data.read.table import cell_text, shown
 from pairtune.data.read.text import File
 from pairtune.data.schema import Schema
 from pairtune.utils.errors import PairtuneError
@@ -17,6 +20,14 @@ from pairtune.utils.files import expand, replacing
 
 RUN_ENDINGS = (".trec", ".run")
 _FORM = "Each line must be QUERY_ID Q0 DOC_ID RANK SCORE NAME, or QUERY_ID DOC_ID SCORE."
+_TABLE_ENDINGS = (".csv", ".tsv", ".xlsx", ".jsonl", ".json", ".parquet")
+_NAMES = {
+    "query": ("(query|question|topic|q)id$", "(query|question|topic)$"),
+    "doc": ("(doc|document|passage|corpus|p|d)(id|no)$", "(doc|document|passage)$"),
+    "score": ("score$", ".*(score|similarity|bm25)"),
+    "rank": ("rank$",),
+}
+"""What a header may call each column, the likelier first."""
 
 
 class Hit(NamedTuple):
@@ -40,27 +51,26 @@ class RunFile:
         """As in trec_eval, the scores give the order. Where they say nothing, the ranks do."""
         if not expand(source).is_file():
             raise PairtuneError(f"There is no run file {source}. Check the path.")
-        ledger.use_file(expand(source))
-        file = File(expand(source), source, Reading(), Schema(), ledger, may_be_a_list=False)
         found: dict[str, dict[str, tuple[Hit, float]]] = {}
-        third = ""
-        with closing(file.lines()) as lines:
-            for number, line in enumerate(lines, 1):
-                cells = line.split() if len(line.split()) > 2 else line.replace(",", " ").split()
-                if len(cells) == 3:
-                    cells = [cells[0], "Q0", cells[1], "0", cells[2]]
-                numbers = [_number(cell) for cell in cells[3:5]]
-                if not cells or (not found and not third and numbers[1:] == [None]):
-                    third = cells[4].casefold() if cells else third  # A header.
-                    continue
-                if len(numbers) < 2 or numbers[0] is None or numbers[1] is None:
-                    raise PairtuneError(f"{source}, line {number}: {shown(line.strip())}. {_FORM}")
-                hit = Hit(cells[2], numbers[1], number)
-                found.setdefault(cells[0], {}).setdefault(hit.doc_id, (hit, numbers[0]))
+        header = None
+        for line, cells in _rows(source, ledger):
+            is_above_the_results = not found and header is None
+            if not any(cells) or (is_above_the_results and sum(map(bool, cells)) == 1):
+                continue  # An empty row, or a title.
+            if is_above_the_results and all(_number(cell) is None for cell in cells):
+                header = _columns_named(cells)
+                continue
+            columns = header or _columns_by_place(cells)
+            cell = {role: "".join(cells[at : at + 1]) for role, at in columns.items()}
+            score, rank = _number(cell.get("score", "0")), _number(cell.get("rank", "0"))
+            if score is None or rank is None or not (cell["query"] and cell["doc"]):
+                raise PairtuneError(f"{source}, line {line}: {shown(' '.join(cells))}. {_FORM}")
+            hit = Hit(cell["doc"], score, line)
+            found.setdefault(cell["query"], {}).setdefault(hit.doc_id, (hit, rank))
         if not found:
             raise PairtuneError(f"{source} has no results. {_FORM}")
         by_query = [list(each.values()) for each in found.values()]
-        are_ranks = third == "rank" or all(map(_count_from_one, by_query))
+        are_ranks = "score" not in (header or ()) and all(map(_count_from_one, by_query))
         ordered = [_in_order(each, are_ranks) for each in by_query]
         return RunFile(source, dict(zip(found, ordered, strict=True)))
 
@@ -81,11 +91,45 @@ def write_run(path: Path, results: Iterable[Sequence[Any]]) -> int:
     return lines
 
 
+def _rows(source: str, ledger: Ledger) -> Iterator[tuple[int, list[str]]]:
+    """Each line's cells. TREC's are parted by any white space; other files are tables."""
+    path = expand(source)
+    if path.suffix.lower() not in _TABLE_ENDINGS:
+        file = File(path, source, Reading(), Schema(), ledger, may_be_a_list=False)
+        first = file.head.strip().partition("\n")[0]
+        if len(first.split()) > 2 and not first.startswith(('"', "{")):
+            ledger.use_file(path)
+            with closing(file.lines()) as lines:
+                yield from enumerate(map(str.split, lines), 1)
+            return
+    table = open_table(source, source, Reading(), Schema(), ledger, may_be_a_list=True)
+    if table.names:
+        yield 0, table.names
+    with closing(table.rows) as rows:
+        for line, row in rows:
+            cells = list(map(cell_text, row))
+            yield line, cells[0].split() if len(cells) == 1 and "Q0" in cells[0] else cells
+
+
+def _columns_named(header: list[str]) -> dict[str, int]:
+    """The place of each role that a header names. Empty unless it names enough of them."""
+    names, columns = [re.sub(r"[\W_]", "", name.casefold()) for name in header], {}
+    for role, patterns in _NAMES.items():
+        places = [at for each in patterns for at, name in enumerate(names) if re.match(each, name)]
+        if places:
+            columns[role] = places[0]
+    return columns if columns.keys() > {"query", "doc"} else {}
+
+
+def _columns_by_place(cells: list[str]) -> dict[str, int]:
+    if any(cells[3:]):
+        return {"query": 0, "doc": 2, "rank": 3, "score": 4}
+    return {"query": 0, "doc": 1, "score": 2}
+
+
 def _number(cell: str) -> float | None:
-    try:
-        return float(cell) if math.isfinite(float(cell)) else None
-    except ValueError:
-        return None
+    number = loose_number(cell)
+    return number if number is not None and math.isfinite(number) else None
 
 
 def _count_from_one(hits: list[tuple[Hit, float]]) -> bool:
