@@ -38,7 +38,7 @@ class Running:
     graphs: bool = True
     """Replay steps as CUDA graphs."""
     kernels: bool = True
-    """Use flash attention and fused Triton kernels where the GPU has them."""
+    """Use flash attention and Triton on a GPU, and ONNX Runtime for scoring on a CPU."""
 
 
 @settings

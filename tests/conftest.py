@@ -13,6 +13,7 @@ settings.load_profile("seeded")
 
 # Tiny models gain nothing from threads, and crawl when those compete for cores.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Some tests import ONNX Runtime before pairtune does.
 
 # Triton reads this when it is first imported. Its interpreter runs kernels on a CPU.
 if find_spec("triton") and not os.path.exists("/dev/nvidiactl"):  # noqa: PTH110

@@ -31,6 +31,7 @@ from pairtune.utils.console import table
 from pairtune.utils.log import quiet
 
 os.environ["CI"] = "true"  # OpenVINO and NNCF then send no telemetry.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 MODELS = {
     "minilm": "cross-encoder/ms-marco-MiniLM-L6-v2",
@@ -155,6 +156,7 @@ def race(peers: Peers, precision: str, sets: dict[str, Pairs], rounds: int) -> l
         "pairtune": pairtune.load(peers.folder, device="cpu", precision=precision).predict
     }
     short = sets["short"]
+    contenders["pairtune"](short[:16])  # It compiles at its first use.
     for name, run in runs.items():
         sizes = [partial(peers.score, run, tokens) for tokens in (512, 2048)]
         tries = [(seconds(partial(way, short[: len(short) // 4])), way) for way in sizes * 2]
@@ -170,6 +172,7 @@ def race(peers: Peers, precision: str, sets: dict[str, Pairs], rounds: int) -> l
         for row, each in zip(cells.values(), fastest, strict=True):
             row.append(f"{len(pairs) / each:.1f}")
     for name, way in contenders.items():
+        way(short[:1])
         lone = statistics.median(seconds(partial(way, short[:1])) for _ in range(15))
         cells[name].append(f"{1000 * lone:.1f}")
     cells["floor"].append("-")

@@ -9,6 +9,7 @@ import humanize
 
 from pairtune.data.pairs import Pairs
 from pairtune.data.read.settings import Reading
+from pairtune.inference.onnx_backend import import_runtime
 from pairtune.models.spec import Spec
 from pairtune.runs.checkpoint import Checkpoint
 from pairtune.serving.export_check import rows_to_check
@@ -78,7 +79,8 @@ def export(
     if located.is_export:
         raise PairtuneError(f"{checkpoint} is an export. Name the run that it was made from.")
     if onnx:
-        for package in ("onnx", "onnxruntime", "onnxscript"):
+        import_runtime("Export")  # Before the exporters do, with its telemetry on.
+        for package in ("onnx", "onnxscript"):
             require(package, "export", "Export")
 
     # These take seconds to import.

@@ -92,8 +92,16 @@ class OnnxBackend:
         return np.concatenate(encoded)[np.argsort(np.concatenate(batches))]
 
 
+def import_runtime(purpose: str) -> Any:
+    """ONNX Runtime, with its telemetry off. By default it reports to its makers."""
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # This is read as it starts.
+    runtime = require("onnxruntime", "export", purpose)
+    runtime.disable_telemetry_events()
+    return runtime
+
+
 def _session(path: Path) -> Any:
-    runtime = require("onnxruntime", "export", "An exported model")
+    runtime = import_runtime("An exported model")
     options = runtime.SessionOptions()
     options.intra_op_num_threads = _threads()
     options.log_severity_level = 4  # Fatal errors alone: the others are raised too.

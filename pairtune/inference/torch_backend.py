@@ -12,6 +12,7 @@ from torch import Tensor
 from pairtune.config import Scoring
 from pairtune.data.batches import exact_shape, pack, plan_scoring, round_length, sequences_of
 from pairtune.data.tokens.sequences import Tokens
+from pairtune.inference.compiled.network import CompiledNetwork
 from pairtune.inference.quantization import quantize
 from pairtune.models.devices import choose_hardware, compiles_each_shape, current_device
 from pairtune.models.model import Model
@@ -44,18 +45,24 @@ class TorchBackend:
         self._vectors: dict[bytes, np.ndarray] = {}
         self.make_room: Callable[[], bool] = lambda: False
         """Called when memory runs out; it says whether it freed any."""
+        self.compiled: CompiledNetwork | None = None
+        """The same network in ONNX Runtime, which is offered the work first."""
 
     @staticmethod
     def open(model: Model, options: Scoring) -> "TorchBackend":
         """The model on the device and in the precision that the options ask for."""
         hardware = choose_hardware(options)
         network = model.network(hardware)
+        compiles = options.kernels and CompiledNetwork.suits(network)
         if hardware.precision == "int8":
             quantize(network, model, hardware)
-        else:
+        elif not compiles:
             network.freeze()
         outputs = model.spec.as_task.outputs
-        return TorchBackend(network, hardware.device, outputs, options.batch_size)
+        backend = TorchBackend(network, hardware.device, outputs, options.batch_size)
+        if compiles:
+            backend.compiled = CompiledNetwork(network, is_int8=hardware.precision == "int8")
+        return backend
 
     def forget(self) -> None:
         """Drop a bi-encoder's remembered vectors, once its weights have changed."""
@@ -130,6 +137,8 @@ class TorchBackend:
 
     def _encode(self, tokens: Tokens, sequences: np.ndarray, progress: Progress) -> np.ndarray:
         """`Network.encode` of these sequences, in their order, run in batches of similar length."""
+        if self.compiled and self.compiled.takes(tokens, sequences):
+            return self.compiled.encode(tokens, sequences, self._most_rows, progress)
         lengths = padded = tokens.lengths.ravel()[sequences]
         if compiles_each_shape(self.device):
             padded = np.array([round_length(length, tokens.longest) for length in lengths.tolist()])

@@ -77,6 +77,7 @@ def test_control_characters_never_reach_the_terminal(tmp_path, capsys, flags):
         assert json.loads(out.splitlines()[0])["text_a"] == text
 
 
+@pytest.mark.downloads
 def test_a_model_adds_cuts_unknowns_and_tokens(data):
     result = pairtune.check(data, model=BERT, max_length=7)
     tokens = result["tokens"]

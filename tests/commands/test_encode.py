@@ -9,6 +9,7 @@ from pairtune.cli import main
 from pairtune.data.tokens.tokenizer import load_tokenizer
 
 
+@pytest.mark.downloads
 def test_the_files_hold_what_the_tokenizer_gives(data, tmp_path):
     assert (
         main(
@@ -38,6 +39,7 @@ def test_the_files_hold_what_the_tokenizer_gives(data, tmp_path):
     assert loaded.features["label"].int2str(list(loaded["label"])) == labels
 
 
+@pytest.mark.downloads
 def test_a_torch_loop_takes_it(tmp_path):
     import torch
 
@@ -57,6 +59,7 @@ def test_a_torch_loop_takes_it(tmp_path):
         encoded.to_torch("valid")
 
 
+@pytest.mark.downloads
 def test_tags_lie_on_first_pieces(tmp_path):
     encoded = pairtune.encode(write_conll(tmp_path / "data"), tmp_path / "out", model=TINY_BERT)
     rows = [row["label"].tolist() for row in encoded.to_torch("train")]
@@ -65,6 +68,7 @@ def test_tags_lie_on_first_pieces(tmp_path):
     assert tags == [tags for _, tags in made_up_sentences(96)]
 
 
+@pytest.mark.downloads
 def test_only_an_earlier_encoding_is_ever_replaced(data, tmp_path):
     with pytest.raises(PairtuneError, match="not an earlier encoding"):
         pairtune.encode(data, data, model=TINY_BERT, overwrite=True)

@@ -102,6 +102,7 @@ def test_ranks_hold_when_a_query_is_scattered(ranking_run):
 
 
 @pytest.mark.parametrize("run", ["regression_run", "bi_run", "single_run"])
+@pytest.mark.downloads
 def test_predictions_give_the_runs_own_test_score(request, run):
     folder = request.getfixturevalue(run)
     scores = json.loads((folder / "run.json").read_text())["test"]

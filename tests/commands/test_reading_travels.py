@@ -68,6 +68,7 @@ def test_compare_finds_the_held_out_rows_for_each_model(train, tmp_path, capsys)
     assert "flatters" not in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_compare_refuses_models_of_different_labels(home, train, tmp_path):
     frame = table(60, 0).assign(other=["yes", "no"] * 30)
     columns = {"text_a_column": "query", "text_b_column": "title", "label_column": "other"}
@@ -95,6 +96,7 @@ def test_every_command_reads_as_the_run_did(home, name, form, tmp_path):
         assert list(found) == pytest.approx(list(expected.probability_yes), abs=1e-4)
 
 
+@pytest.mark.slow
 def test_an_export_of_a_released_run_takes_the_runs_flags_along(home, tmp_path):
     run = shutil.copytree(home / "title", tmp_path / "run")
     config = json.loads((run / "best/config.json").read_text(encoding="utf-8"))

@@ -26,7 +26,7 @@ def test_the_quick_way_and_int8_score_as_transformers_does(family, tmp_path):
         patch.delattr("pairtune.models.loading.load_trained")
         quick = pairtune.load(tmp_path / "ours", device="cpu").predict_proba(PAIRS)
     assert quick == pytest.approx(padded, abs=1e-5)
-    small = pairtune.load(tmp_path / "ours", precision="int8").predict_proba(PAIRS)
+    small = pairtune.load(tmp_path / "ours", precision="int8", kernels=False).predict_proba(PAIRS)
     assert 0 < np.abs(small - padded).mean() < 0.01
 
 

@@ -85,6 +85,7 @@ def test_span_f1_equals_seqevals(prefixes):
         assert task.metrics(outputs, pairs)["f1"] == pytest.approx(seqeval.f1_score(truth, guess))
 
 
+@pytest.mark.downloads
 def test_the_label_sits_on_a_words_first_piece_in_the_second_text():
     tokenizer = load_tokenizer(TINY_BERT)
     words = ["unaffable", "\u200b", "red", "can't", "late"]

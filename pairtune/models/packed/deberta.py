@@ -63,30 +63,34 @@ class Deberta(Bert):
     def build_encoder(self, base: Any, at: Callable[[int], Adopt]) -> None:
         super().build_encoder(base, at)
         self.distances = Distances(at(0), base.encoder, base.config)
-        self._tables: list[Tensor] = []
-        """While frozen on a CPU, each layer's Q and K: (2, heads, rows, head_dim)."""
+        self.tables: list[Tensor] = []
+        """While frozen on a CPU, what `project_distances` gives."""
 
     @torch.no_grad()
+    def project_distances(self) -> list[Tensor]:
+        """Each layer's Q and K: (2, heads, rows, head_dim)."""
+        table = self.distances.norm.norm(self.distances.table)
+        layers: Any = self.layers
+        projected = (
+            layer.qkv.linear(table).view(len(table), 3, self.heads, -1) for layer in layers
+        )
+        return [each[:, :2].permute(1, 2, 0, 3).contiguous() for each in projected]
+
     def freeze(self) -> None:
         if self.last.weight.is_cpu:
-            table = self.distances.norm.norm(self.distances.table)
-            layers: Any = self.layers
-            projected = (
-                layer.qkv.linear(table).view(len(table), 3, self.heads, -1) for layer in layers
-            )
-            self._tables = [each[:, :2].permute(1, 2, 0, 3).contiguous() for each in projected]
+            self.tables = self.project_distances()
         super().freeze()
 
     def thaw(self) -> None:
-        self._tables = []
+        self.tables = []
         super().thaw()
 
     def attentions(self, inputs: Inputs) -> list[Any]:
-        if self._tables:
+        if self.tables:
             plain = SortedAttention(inputs, self.heads)
             rows = self.distances.rows_for(inputs.shape.longest)
             scale = (3 * self.width // self.heads) ** -0.5
-            adders = (partial(_add_relative, table, rows) for table in self._tables)
+            adders = (partial(_add_relative, table, rows) for table in self.tables)
             return [partial(plain, scale=scale, add_scores=each) for each in adders]
         attention: Any = RelativeAttention(inputs, self.distances)
         return [partial(attention, project=layer.qkv) for layer in self.layers]

@@ -18,7 +18,7 @@ _HEADROOM = 1.2
 """Where the scale is fixed, the room that is left above the trial's largest value."""
 _MOST_ERROR = 0.08
 """The error that a layer may have on the trial, relative to how its output varies by token."""
-_ZERO = 128
+ZERO = 128
 """The unsigned byte that stands for 0."""
 
 
@@ -33,21 +33,21 @@ class Int8:
         self, weight: Tensor, bias: Tensor | None, trial: Tensor, fixed: bool, dtype: torch.dtype
     ) -> None:
         """`dtype` is that of the outputs."""
-        self._dtype, self._fixed = dtype, fixed
+        self._dtype, self.is_fixed = dtype, fixed
         self._bias = weight.new_zeros(len(weight)) if bias is None else bias
         input_peaks, weight_peaks = _channel_peaks(trial), _channel_peaks(weight)
-        self._gains = (weight_peaks / input_peaks).sqrt()
+        self.gains = (weight_peaks / input_peaks).sqrt()
         if fixed:
-            self._gains *= 127 / (_HEADROOM * (input_peaks * self._gains).max())
-        weight = weight / self._gains
-        self._scales = weight.abs().amax(1).clamp(min=1e-30) / _largest_weight()
-        whole = weight.div_(self._scales[:, None]).round_().to(torch.int8)
-        self._weight = torch.ops.onednn.qlinear_prepack(whole, None)
-        self._no_shift = torch.zeros(len(whole), dtype=torch.int64)
+            self.gains *= 127 / (_HEADROOM * (input_peaks * self.gains).max())
+        weight = weight / self.gains
+        self.scales = weight.abs().amax(1).clamp(min=1e-30) / _largest_weight()
+        self.integers = weight.div_(self.scales[:, None]).round_().to(torch.int8)
+        self._weight = torch.ops.onednn.qlinear_prepack(self.integers, None)
+        self._no_shift = torch.zeros(len(weight), dtype=torch.int64)
 
     def __call__(self, x: Tensor, gelu: bool) -> Tensor:
-        x = x * self._gains
-        if self._fixed:
+        x = x * self.gains
+        if self.is_fixed:
             return self._multiply(x.clamp_(-127, 127), self._bias, self._dtype, gelu)
         steps = torch.maximum(x.amax(1, True), x.amin(1, True).neg_()).clamp_(min=1e-20).div_(127)
         y = self._multiply(x.mul_(steps.reciprocal()), None, torch.float32, False)
@@ -56,11 +56,11 @@ class Int8:
 
     def _multiply(self, x: Tensor, bias: Tensor | None, dtype: torch.dtype, gelu: bool) -> Tensor:
         # oneDNN is fast only on unsigned inputs, and torch converts to signed ones faster.
-        unsigned = x.round_().to(torch.int8).view(torch.uint8).bitwise_xor_(_ZERO)
+        unsigned = x.round_().to(torch.int8).view(torch.uint8).bitwise_xor_(ZERO)
         after: Any = ("gelu", [], "none") if gelu else ("none", [], "")
-        weights = self._weight, self._scales, self._no_shift
+        weights = self._weight, self.scales, self._no_shift
         return torch.ops.onednn.qlinear_pointwise(
-            unsigned, 1.0, _ZERO, *weights, bias, 1.0, 0, dtype, *after
+            unsigned, 1.0, ZERO, *weights, bias, 1.0, 0, dtype, *after
         )
 
 

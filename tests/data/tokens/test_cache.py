@@ -16,6 +16,8 @@ from pairtune.data.tokens.encode import Encoder, encode
 from pairtune.data.tokens.lengths import choose_limits
 from pairtune.data.tokens.sequences import Limits
 
+pytestmark = pytest.mark.downloads
+
 PAIRS = make_pairs([f"row {n} 😀 " * (n % 9) for n in range(50)], [f"b {n}" for n in range(50)])
 LIMITS = Limits(16)
 

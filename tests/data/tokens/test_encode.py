@@ -14,6 +14,8 @@ from pairtune.data.tokens.lengths import choose_limits
 from pairtune.data.tokens.sequences import Limits
 from pairtune.data.tokens.words import by_words
 
+pytestmark = pytest.mark.downloads
+
 ROBERTA = "FacebookAI/roberta-base"
 NAMES = [
     BERT,

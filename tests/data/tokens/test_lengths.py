@@ -6,6 +6,8 @@ from pairtune.data.tokens import lengths
 from pairtune.data.tokens.lengths import choose_limits
 from pairtune.data.tokens.sequences import Limits
 
+pytestmark = pytest.mark.downloads
+
 
 def pairs_of(*lengths):
     return make_pairs(["cat " * a for a, _ in lengths], ["dog " * b for _, b in lengths])

@@ -34,6 +34,7 @@ def test_a_saved_empty_tokenizer_is_refused_and_a_tiny_one_is_not(tmp_path):
     assert load_tokenizer(tmp_path).tokenize("cat") == ["cat"]
 
 
+@pytest.mark.downloads
 def test_bad_folders_are_named(tmp_path):
     with pytest.raises(PairtuneError, match="gone does not exist"):
         load_tokenizer(tmp_path / "gone")
@@ -60,6 +61,7 @@ def test_a_tokenizer_with_more_tokens_than_embeddings_is_refused(tmp_path):
     assert check(model=tmp_path)["tokens"]["max_length"] == 128
 
 
+@pytest.mark.downloads
 def test_a_model_may_be_named_from_home_or_by_the_folder_above_best(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     tokenizer_of(BERT).save_pretrained(tmp_path / "run" / "best")
@@ -80,6 +82,7 @@ def test_a_models_own_code_never_runs(tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
+@pytest.mark.downloads
 def test_a_downloaded_tokenizer_loads_without_the_network(monkeypatch):
     expected = tokenizer_of(BERT).vocab_size
     huggingface_hub.close_session()

@@ -1,0 +1,1 @@
+"""A packed network rewritten as one graph, which ONNX Runtime runs with no Python in between."""
