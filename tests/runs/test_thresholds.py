@@ -132,3 +132,30 @@ def test_a_stopped_run_says_so_wherever_it_is_used(train, data, tmp_path, capsys
     assert said in capsys.readouterr().err
     pairtune.evaluate(tmp_path / "run", min_recall=1)
     assert "The threshold is not stored" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("way", "goal"),
+    [
+        ("train", {"threshold": 0.4}),
+        ("train", {"min_precision": 0.9}),
+        ("train", {"min_recall": 0.95}),
+        ("evaluate", {"min_precision": 0.9}),
+        ("evaluate", {"min_recall": 0.95}),
+        ("inherit", {"min_recall": 0.95}),
+    ],
+)
+def test_the_report_lists_the_mistakes_that_predict_makes(
+    way, goal, train, data, browser, tmp_path
+):
+    run = train(tmp_path / "run", epochs=6, **{} if way == "evaluate" else goal)
+    if way == "evaluate":
+        pairtune.evaluate(run, **goal)
+    elif way == "inherit":
+        run = train(tmp_path / "later", model=str(run.output_dir))
+    assert_follows_its_threshold(run.output_dir)
+    rows = pairtune.predict(run, data / "test.csv").to_frame()
+    with browser.new_page() as page:
+        page.goto((run.output_dir / "report.html").as_uri())
+        listed = page.locator("#mistakes tr .texts dd:first-of-type").all_inner_texts()
+    assert listed and sorted(listed) == sorted(rows.text_a[rows.prediction != rows.label])
