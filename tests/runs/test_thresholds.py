@@ -137,7 +137,7 @@ def test_a_stopped_run_says_so_wherever_it_is_used(train, data, tmp_path, capsys
 @pytest.mark.parametrize(
     ("way", "goal"),
     [
-        ("train", {"threshold": 0.4}),
+        ("train", {"threshold": 0.3}),
         ("train", {"min_precision": 0.9}),
         ("train", {"min_recall": 0.95}),
         ("evaluate", {"min_precision": 0.9}),
