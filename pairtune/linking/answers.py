@@ -1,5 +1,6 @@
 """Reading --labels: answers about pairs of rows, or each row's true cluster."""
 
+import math
 from collections import defaultdict, deque
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -7,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pairtune.data.read.names import name_key, names_id
+from pairtune.data.read.numbers import loose_number
 from pairtune.data.read.settings import Reading
 from pairtune.data.read.table import cell_text, shown
 from pairtune.data.records import Records, read_records
@@ -220,9 +222,9 @@ def _loosened(key: str) -> str:
 
 def meaning(label: str, where: str) -> bool | None:
     """Whether the label says that the pair matches; None if it gives no answer."""
-    key = name_key(label.removesuffix(".0"))
-    if label.startswith("-") and key:
-        key = label  # -1 is not 1.
+    key, number = name_key(label), loose_number(label)
+    if number is not None and math.isfinite(number):
+        key = str(int(number)) if number in (0, 1) else label  # -1 and .1 are not 1.
     if key in _UNANSWERED:
         return None
     if key not in _YES and key not in _NO:

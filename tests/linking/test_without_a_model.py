@@ -9,6 +9,7 @@ from sklearn.metrics.cluster import pair_confusion_matrix
 import pairtune
 from pairtune import PairtuneError
 from pairtune.cli import main
+from pairtune.linking.answers import meaning
 from pairtune.linking.questions import estimate
 
 FIRMS, ENTITIES = organisations(80, seed=7)
@@ -196,3 +197,10 @@ def test_the_smallest_tables_come_back_whole(cells, tmp_path):
     found = pairtune.dedupe(file=table, questions=tmp_path / "asked.csv").to_frame()
     assert found["name"].tolist() == cells
     assert found["cluster"].nunique() == len({cell.lower() for cell in cells})
+
+
+def test_an_answer_may_be_any_spelling_of_one_or_zero_and_no_other_number():
+    assert [meaning(label, "") for label in ("1.00", "1E+00", "0,0", "NaN")] == [1, 1, 0, None]
+    for label in ("-1", ".1", "1.5"):
+        with pytest.raises(PairtuneError, match="is no answer"):
+            meaning(label, "")
