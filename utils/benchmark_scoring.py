@@ -5,7 +5,6 @@
 
 Times are from texts to logits with the model loaded, and the best of --rounds, in which the
 contenders take turns. Peers get batches sorted by length, of the size that suits them best.
-A floor is the model's matrix products alone, at the machine's best rate for that type.
 """
 
 import os
@@ -134,17 +133,9 @@ def seconds(work: Callable[[], Any]) -> float:
     return time.perf_counter() - began
 
 
-def best_rate(precision: str) -> float:
-    """Operations a second, by the faster of torch's two libraries."""
-    x = torch.randn(1024, 1024).to(
-        {"fp32": torch.float32, "bf16": torch.bfloat16}.get(precision, torch.int8)
-    )
-    ways = [partial(torch._int_mm, x, x.T)]
-    if precision != "int8":
-        weight = torch.ops.mkldnn._reorder_linear_weight(x, len(x))
-        onednn = partial(torch.ops.mkldnn._linear_pointwise, x, weight, None, "none", [], "")
-        ways = [partial(torch.mm, x, x.T), onednn]
-    return 2 * len(x) ** 3 / min(seconds(way) for way in ways * 30)
+def latency(way: Score, pair: Pairs) -> float:
+    """The median seconds for one pair."""
+    return statistics.median(seconds(partial(way, pair)) for _ in range(15))
 
 
 def race(peers: Peers, precision: str, sets: dict[str, Pairs], rounds: int) -> list[list[str]]:
@@ -162,20 +153,16 @@ def race(peers: Peers, precision: str, sets: dict[str, Pairs], rounds: int) -> l
         tries = [(seconds(partial(way, short[: len(short) // 4])), way) for way in sizes * 2]
         contenders[name] = min(tries, key=lambda each: each[0])[1]
 
-    cells: dict[str, list[str]] = {name: [] for name in [*contenders, "floor"]}
-    rate = best_rate(precision)
+    cells: dict[str, list[str]] = {name: [] for name in contenders}
     for pairs in sets.values():
         times = [
             [seconds(partial(way, pairs)) for way in contenders.values()] for _ in range(rounds)
         ]
-        fastest = [*np.min(times, axis=0), peers.operations(pairs) / rate]
-        for row, each in zip(cells.values(), fastest, strict=True):
+        for row, each in zip(cells.values(), np.min(times, axis=0), strict=True):
             row.append(f"{len(pairs) / each:.1f}")
-    for name, way in contenders.items():
-        way(short[:1])
-        lone = statistics.median(seconds(partial(way, short[:1])) for _ in range(15))
-        cells[name].append(f"{1000 * lone:.1f}")
-    cells["floor"].append("-")
+    times = [[latency(way, short[:1]) for way in contenders.values()] for _ in range(rounds + 1)]
+    for row, each in zip(cells.values(), np.min(times, axis=0), strict=True):
+        row.append(f"{1000 * each:.1f}")
     return [[f"{precision} {name}", *row] for name, row in cells.items()]
 
 

@@ -5,8 +5,9 @@ import math
 import os
 import platform
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 
 import humanize
 import psutil
@@ -68,10 +69,15 @@ def keep_freed_memory(wanted: bool) -> Iterator[None]:
     if not wanted or tuned or platform.libc_ver()[0] != "glibc":
         yield
         return
-    mallopt = ctypes.CDLL(None).mallopt
+    mallopt = _mallopt()
     mallopt(_MMAP_THRESHOLD, _USUAL_MMAP)
     mallopt(_TRIM_THRESHOLD, _NEVER)
     try:
         yield
     finally:
         mallopt(_TRIM_THRESHOLD, _USUAL_TRIM)
+
+
+@cache
+def _mallopt() -> Callable[[int, int], int]:
+    return ctypes.CDLL(None).mallopt

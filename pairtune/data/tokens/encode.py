@@ -111,6 +111,8 @@ class Encoder:
         if self._backend is None:
             encode = self._tokenizer.encode
             rows = (encode(text, add_special_tokens=False, verbose=False) for text in texts)
+        elif len(texts) <= 2:  # A batch would wake threads, which then compete with the model's.
+            rows = (self._backend.encode(text, add_special_tokens=False).ids for text in texts)
         else:
             batch = self._backend.encode_batch_fast(texts, add_special_tokens=False)
             rows = (encoding.ids for encoding in batch)

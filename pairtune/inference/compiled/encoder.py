@@ -14,6 +14,7 @@ from pairtune.models.packed.bert import Bert
 from pairtune.models.packed.deberta import Deberta
 from pairtune.models.packed.int8 import ZERO, Int8
 
+_STEP = 1 / 127
 _ACTIVATIONS = {
     torch.tanh: "Tanh",
     torch.relu: "Relu",
@@ -112,8 +113,9 @@ class _Writer:
         size, bias, kernel = len(layer.weight) // parts, _array(layer.bias), layer.kernel
         cuts = [slice(part * size, (part + 1) * size) for part in range(parts)]
         if isinstance(kernel, Int8) and kernel.is_fixed:
-            small = self._to_bytes(self.op("Mul", x, _array(kernel.gains)))
-            return [self._int8_product(kernel, small, cut, bias[cut]) for cut in cuts]
+            x = self.op("Mul", x, _array(kernel.gains))
+            small = self.op("QuantizeLinear", x, 1.0, np.uint8(ZERO))
+            return [self._int8_product(kernel, small, 1.0, cut, bias[cut]) for cut in cuts]
         return [self.op("Add", self._product(layer, x, cut), bias[cut]) for cut in cuts]
 
     def _product(self, layer: Any, x: str, cut: slice = slice(None)) -> str:
@@ -122,17 +124,14 @@ class _Writer:
         if not isinstance(kernel, Int8):
             return self.op("MatMul", x, _array(layer.weight)[cut].T)
         x = self.op("Mul", x, _array(kernel.gains))
-        peaks = self.op("ReduceMax", self.op("Abs", x), [-1])
-        steps = self.op("Div", self.op("Max", peaks, 1e-20), 127.0)
-        small = self._to_bytes(self.op("Mul", x, self.op("Reciprocal", steps)))
-        return self.op("Mul", self._int8_product(kernel, small, cut, None), steps)
+        peaks = self.op("Max", self.op("ReduceMax", self.op("Abs", x), [-1]), 1e-20)
+        small = self.op("QuantizeLinear", self.op("Div", x, peaks), _STEP, np.uint8(ZERO))
+        return self.op("Mul", self._int8_product(kernel, small, _STEP, cut, None), peaks)
 
-    def _to_bytes(self, x: str) -> str:
-        return self.op("QuantizeLinear", x, 1.0, np.uint8(ZERO))
-
-    def _int8_product(self, kernel: Int8, x: str, cut: slice, bias: np.ndarray | None) -> str:
+    def _int8_product(self, kernel: Int8, x: str, step: float, cut: slice, bias: Any) -> str:
+        """x is in bytes, each of which counts for `step`."""
         weight, scales = _array(kernel.integers)[cut].T, _array(kernel.scales)[cut]
-        inputs = x, weight, 1.0, scales, np.uint8(ZERO), None, bias
+        inputs = x, weight, step, scales, np.uint8(ZERO), None, bias
         return self.op("com.microsoft.MatMulIntegerToFloat", *inputs)
 
     # Attention
