@@ -2,7 +2,8 @@
 
 import math
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 
 import numpy as np
@@ -26,12 +27,13 @@ from pairtune.utils.memory import keep_freed_memory
 _BATCH_NUMBERS = {"cuda": 8192 * 768, "mps": 4096 * 768, "cpu": 1024 * 768}
 BLOCK_ROWS = 16384
 _KEPT_VECTOR_BYTES = 2**30
+_TOKENS_TO_COMPILE_FOR_ONCE = 50_000
 
 
 class TorchBackend:
     """Runs a network over tokenized rows, from any thread.
 
-    Training scores through this as `evaluate` does, so both see the very same batches.
+    Training scores through this as `evaluate` does, so the two differ by rounding at most.
     """
 
     def __init__(
@@ -47,6 +49,8 @@ class TorchBackend:
         """Called when memory runs out; it says whether it freed any."""
         self.compiled: CompiledNetwork | None = None
         """The same network in ONNX Runtime, which is offered the work first."""
+        self.may_compile = False
+        """Whether a network in training may be compiled, for one large piece of scoring."""
 
     @staticmethod
     def open(model: Model, options: Scoring) -> "TorchBackend":
@@ -63,6 +67,22 @@ class TorchBackend:
         if compiles:
             backend.compiled = CompiledNetwork(network, is_int8=hardware.precision == "int8")
         return backend
+
+    @contextmanager
+    def with_weights_at_rest(self, token_count: int) -> Iterator[None]:
+        """Meanwhile, a network in training is ready to score so many tokens quickly."""
+        self.forget()
+        if self.may_compile and token_count >= _TOKENS_TO_COMPILE_FOR_ONCE:
+            self.compiled = CompiledNetwork(self.network, is_int8=False)
+        else:
+            self.network.freeze()
+        try:
+            yield
+        finally:
+            if self.compiled and self.compiled.has_failed:
+                self.may_compile = False
+            self.compiled = None
+            self.network.thaw()
 
     def forget(self) -> None:
         """Drop a bi-encoder's remembered vectors, once its weights have changed."""

@@ -12,6 +12,7 @@ from torch import Tensor
 from pairtune.config import Config
 from pairtune.data.batches import Shape, exact_shape, pack, sequences_of, tokens_of
 from pairtune.data.tokens.sequences import Tokens
+from pairtune.inference.compiled.network import CompiledNetwork
 from pairtune.inference.torch_backend import TorchBackend
 from pairtune.models.devices import Hardware, compiles_each_shape, generator_of
 from pairtune.models.network import Inputs, Network, to_device
@@ -81,6 +82,7 @@ class Engine:
         self.graphs = Graphs(hardware)
         self._backend = TorchBackend(network, hardware.device, task.outputs)
         self._backend.make_room = self.graphs.make_room
+        self._backend.may_compile = config.kernels and CompiledNetwork.suits(network)
         self._step_rows = config.batch_size * config.gradient_accumulation
         self._batch_rows = self._in_whole_lists(math.ceil(config.batch_size / world.size))
         self._graph_inputs: dict[Shape, Tensor] = {}
@@ -219,13 +221,9 @@ class Engine:
     ) -> np.ndarray:
         """Let each process `run` its share of the rows, and join the results."""
         rows = np.arange(len(tokens)) if rows is None else rows
-        self._backend.forget()
         sizes = tokens.lengths[rows, 0] if self.network.per_token else None
-        self.network.freeze()
-        try:
+        with self._backend.with_weights_at_rest(tokens.lengths[rows].sum()):
             return self.world.join_shares(run(tokens, self.world.share(rows)), sizes)
-        finally:
-            self.network.thaw()
 
     def _add_batches(self, examples: Examples, rows: np.ndarray, step_targets: int) -> None:
         """Add the gradient of all these rows; or, if that fails, leave none behind."""

@@ -103,3 +103,23 @@ def test_the_runtimes_telemetry_is_off(work, tmp_path):
     code = f"import pairtune, sys; model = {model!r}; pairtune.{work}; sys.modules['onnxruntime']"
     subprocess.run([sys.executable, "-c", code], env=env, cwd=tmp_path, check=True)
     assert not list(home.rglob("*onnxruntime*"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("family", ["bert", "deberta-v3"])
+def test_training_scores_the_weights_of_the_moment(
+    family, data, tmp_path, monkeypatch, compiled_rows
+):
+    start = save_random_model(tmp_path / "start", family)
+    settings = {"model": start, "epochs": 2, "learning_rate": 3e-3, "device": "cpu"}
+    plain = pairtune.train(data, output_dir=tmp_path / "plain", **settings)
+    assert not compiled_rows
+    monkeypatch.setattr("pairtune.inference.torch_backend._TOKENS_TO_COMPILE_FOR_ONCE", 0)
+    monkeypatch.setattr("pairtune.inference.compiled.network._TOKENS_NOT_WORTH_COMPILING", 0)
+    run = pairtune.train(data, output_dir=tmp_path / "compiled", **settings)
+    assert len(compiled_rows) > 3
+    for ours, theirs in zip(run.epochs, plain.epochs, strict=True):
+        assert ours["dev"]["loss"] == pytest.approx(theirs["dev"]["loss"], abs=1e-5)
+    assert run["baselines"]["dev"]["start"]["loss"] == pytest.approx(
+        plain["baselines"]["dev"]["start"]["loss"], abs=1e-3
+    )

@@ -36,7 +36,7 @@ class CompiledNetwork:
         self._encoders: dict[int, Encoder] = {}
         """By their number of threads."""
         self._lock = threading.Lock()
-        self._is_new, self._has_failed = True, False
+        self._is_new, self.has_failed = True, False
 
     @staticmethod
     def suits(network: Network) -> bool:
@@ -59,15 +59,15 @@ class CompiledNetwork:
             return False
         threads = _threads_in_a_batch(len(sequences))
         with self._lock:
-            if threads not in self._encoders and not self._has_failed:
+            if threads not in self._encoders and not self.has_failed:
                 try:
                     self._encoders[threads] = self._compile(threads, tokens, sequences[:1])
                 except Exception as error:  # ONNX Runtime's errors share no base class.
-                    self._has_failed = True
+                    self.has_failed = True
                     logger.info(f"Going on without ONNX Runtime: {brief(error)}")
                     if self._precision == "fp32":
                         self._network.freeze()
-        return not self._has_failed
+        return not self.has_failed
 
     def encode(
         self, tokens: Tokens, sequences: np.ndarray, most_rows: int, progress: Progress
