@@ -161,3 +161,13 @@ def test_encode_writes_a_list_of_zeros_and_ones(random_bert, run, tmp_path):
     pairtune.encode(run.output_dir.parent / "data", tmp_path / "out", model=random_bert)
     labels = pq.read_table(tmp_path / "out/test.parquet")["label"].to_pylist()
     assert labels == table(60, 2)[NAMES].to_numpy().tolist()
+
+
+@pytest.mark.slow
+def test_with_no_flag_a_sentence_encoder_trains_for_longer(tiny_starts, tmp_path, monkeypatch):
+    monkeypatch.setattr("pairtune.training.auto.base_model._WAIT_PER_ROW", 0)
+    run = pairtune.train(write(tmp_path / "data"), output_dir=tmp_path / "run", batch_size=4)
+    assert (run["config"]["model"], len(run.epochs)) == (
+        "sentence-transformers/all-MiniLM-L6-v2",
+        6,
+    )

@@ -161,7 +161,8 @@ class _Choice:
         config, hardware = self.config, self.hardware
         keeps_head = model in _RERANKERS and self.task.kind.by_query
         rows = len(self.splits["train"])
-        epochs = config.epochs or epochs_for(config, rows, model in _TRAINED_ON_PAIRS, keeps_head)
+        has_head = model in _TRAINED_ON_PAIRS
+        epochs = config.epochs or epochs_for(config, self.task, rows, has_head, keeps_head)
         tokens = {name: self._tokens(pairs) for name, pairs in self.splits.items()}
         # The start and the best epoch each score dev and test, at a third of training's cost.
         scored = (2 + epochs) * tokens.get("dev", 0) + 2 * tokens.get("test", 0)
@@ -203,7 +204,8 @@ class _Choice:
             return _Candidates(presets["base"])
         if is_bi:
             return _Candidates(presets["fast"], _MPNET if language == "english" else None)
-        if is_single:
+        # Several labels mostly say what a row is about, and not how its texts relate.
+        if is_single or (kind.several and language == "english"):
             return _Candidates(presets["fast"], presets["base"])
         if language != "english":
             return _Candidates(_ANY_RERANKER if kind.by_query else _ANY_NLI)

@@ -8,6 +8,7 @@ from pairtune.config import Config, Plan
 from pairtune.models import lstm
 from pairtune.models.spec import Spec
 from pairtune.runs.record import Start
+from pairtune.tasks.base import Task
 from pairtune.tasks.checks import choose_metric
 from pairtune.utils.log import logger
 from pairtune.utils.settings import narrow
@@ -15,6 +16,8 @@ from pairtune.utils.settings import narrow
 _EPOCHS, _MOST_EPOCHS, _FEWEST_STEPS = 3, 20, 100
 # A head that is already in place needs fewer steps, and a trained one needs only one long epoch.
 _MOST_EPOCHS_WITH_HEAD, _FEWEST_STEPS_WITH_HEAD, _ENOUGH_STEPS_WITH_OWN_HEAD = 5, 30, 500
+_STEPS_FOR_SEVERAL_LABELS = 1000
+"""Rare labels are learnt last."""
 _ROWS_FOR_LSTM = 60_000
 
 
@@ -52,14 +55,17 @@ def recipe_for(model: Any, keeps_head: bool) -> Recipe:
     return Recipe(2e-5, 1.0, family)
 
 
-def epochs_for(config: Config, rows: int, has_head: bool, own_head: bool) -> int:
+def epochs_for(config: Config, task: Task, rows: int, has_head: bool, own_head: bool) -> int:
     """How many epochs suit this many rows.
 
     `has_head` is for a fitted or a trained head, and `own_head` for a trained one.
     """
     steps = math.ceil(rows / (config.batch_size * config.gradient_accumulation))
     if config.preset != "auto" or not has_head:
-        return min(_MOST_EPOCHS, max(_EPOCHS, math.ceil(_FEWEST_STEPS / steps)))
+        epochs = min(_MOST_EPOCHS, max(_EPOCHS, math.ceil(_FEWEST_STEPS / steps)))
+        if task.kind.several and config.preset != "base":
+            return max(epochs, min(2 * _EPOCHS, math.ceil(_STEPS_FOR_SEVERAL_LABELS / steps)))
+        return epochs
     epochs = min(_MOST_EPOCHS_WITH_HEAD, max(_EPOCHS, math.ceil(_FEWEST_STEPS_WITH_HEAD / steps)))
     return min(epochs, math.ceil(_ENOUGH_STEPS_WITH_OWN_HEAD / steps)) if own_head else epochs
 
@@ -84,7 +90,7 @@ def make_plan(
         decay = decay or recipe.layer_decay
         logger.info(f"Recipe for {recipe.reason}: learning rate {rate:g}, layer decay {decay:g}.")
     if epochs is None:
-        epochs = epochs_for(config, rows, keeps_head or start.fitted_head, keeps_head)
+        epochs = epochs_for(config, spec.as_task, rows, keeps_head or start.fitted_head, keeps_head)
         if architecture.model_type == lstm.FAMILY:
             epochs = max(epochs, min(_MOST_EPOCHS, _ROWS_FOR_LSTM // rows))
         if epochs != _EPOCHS:
