@@ -54,6 +54,10 @@ class Totals:
     skipped_in_a_row: int
 
 
+_MOST_TOKENS_ON_A_CPU = 4096
+"""In one batch. More is no faster, and where RAM runs out, the system kills with no warning."""
+
+
 class Engine:
     """A network with its optimizer, which trains it step by step and scores with it.
 
@@ -227,9 +231,14 @@ class Engine:
 
     def _add_batches(self, examples: Examples, rows: np.ndarray, step_targets: int) -> None:
         """Add the gradient of all these rows; or, if that fails, leave none behind."""
+        size = self._batch_rows
+        if self.hardware.device.type == "cpu" and not self._rounds_shapes:
+            parts = math.ceil(examples.tokens.lengths[rows].sum() / _MOST_TOKENS_ON_A_CPU)
+            if parts > 1:
+                size = min(size, self._in_whole_lists(math.ceil(len(rows) / parts)))
         try:
-            for start in range(0, len(rows), self._batch_rows):
-                self._add_batch(examples, rows[start : start + self._batch_rows], step_targets)
+            for start in range(0, len(rows), size):
+                self._add_batch(examples, rows[start : start + size], step_targets)
         except Exception:
             self._discard_step()
             raise

@@ -163,3 +163,20 @@ def test_the_rate_rises_and_then_falls_in_straight_lines():
     rates = [schedule.rate_at(step) for step in range(schedule.steps)]
     assert rates[:5] == pytest.approx([0.2, 0.4, 0.6, 0.8, 1.0])
     assert rates[4:] == pytest.approx([n / 16 for n in range(16, 0, -1)])
+
+
+def test_a_cpu_takes_a_step_of_many_tokens_in_parts_with_the_same_gradient(
+    random_bert, monkeypatch
+):
+    examples, found = examples_for("bert", 12), []
+    for most in (10_000, 50):
+        monkeypatch.setattr("pairtune.training.engine._MOST_TOKENS_ON_A_CPU", most)
+        engine, sizes = engine_for(random_bert, dropout=0), []
+        engine.network.register_forward_pre_hook(
+            lambda _, given, sizes=sizes: sizes.append(given[0].shape.sequences)
+        )
+        engine.accumulate(examples, examples.rows)
+        found.append((sizes, engine.optimizer.grad))
+    (whole, wanted), (parts, gradient) = found
+    assert whole == [12] and len(parts) > 1 and sum(parts) == 12
+    torch.testing.assert_close(gradient, wanted, atol=1e-6, rtol=1e-4)
