@@ -1,5 +1,6 @@
 """`pairtune predict`: the user's rows, in order, with the model's answers beside them."""
 
+from dataclasses import replace
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Annotated, Any
@@ -86,6 +87,8 @@ def _predict_one(found: Checkpoint, options: Settings, output: Any) -> Result:
     if output is not None:
         inputs = found.protected_inputs(None, options, output)
         output = output_path(output, overwrite=options.overwrite, inputs=inputs)
+    if options.precision != "int8":  # There, ONNX Runtime and torch round apart.
+        options = replace(options, kernels=False)  # Compiling takes longer than one pair does.
     predictor = _open(found, options)
     single = predictor.spec.single_text
     if single != (options.text_b is None):

@@ -60,9 +60,8 @@ class Batcher:
         self._trial_pair = Pairs.of(["a"], None if predictor.spec.single_text else ["a"])
 
     def __enter__(self) -> "Batcher":
-        """Score now, so that a faulty model is refused and the first request is quick."""
-        for _ in range(2):  # A model is compiled when it is asked again.
-            self._thread.submit(self.predictor.outputs, self._trial_pair).result()
+        """Score once, so that a faulty model is refused now and the first request is quick."""
+        self._thread.submit(self.predictor.outputs, self._trial_pair).result()
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -51,8 +51,6 @@ def two_threads():
 def test_many_pairs_and_one_score_as_in_transformers(family, tmp_path, compiled_rows, two_threads):
     model = pairtune.load(save_random_model(tmp_path, family, head=True), device="cpu")
     wanted = expected(family)
-    assert model.predict_proba(PAIRS[:1]) == pytest.approx(wanted[:1], abs=1e-5)
-    assert not compiled_rows, "a first small call is not worth compiling for"
     assert model.predict_proba(PAIRS) == pytest.approx(wanted, abs=1e-5)
     assert model.predict_proba(PAIRS[-1:]) == pytest.approx(wanted[-1:], abs=1e-5)
     assert compiled_rows == [len(PAIRS), 1]
@@ -85,7 +83,7 @@ def test_torch_takes_over_after_an_error_or_a_wrong_value(fault, tmp_path, monke
 
 def test_no_kernels_keeps_the_work_in_torch(tmp_path, compiled_rows):
     model = pairtune.load(save_random_model(tmp_path, head=True), device="cpu", kernels=False)
-    assert model.predict_proba(PAIRS * 9)[: len(PAIRS)] == pytest.approx(expected("bert"), abs=1e-5)
+    assert model.predict_proba(PAIRS) == pytest.approx(expected("bert"), abs=1e-5)
     assert not compiled_rows
 
 
@@ -115,7 +113,6 @@ def test_training_scores_the_weights_of_the_moment(
     plain = pairtune.train(data, output_dir=tmp_path / "plain", **settings)
     assert not compiled_rows
     monkeypatch.setattr("pairtune.inference.torch_backend._TOKENS_TO_COMPILE_FOR_ONCE", 0)
-    monkeypatch.setattr("pairtune.inference.compiled.network._TOKENS_NOT_WORTH_COMPILING", 0)
     run = pairtune.train(data, output_dir=tmp_path / "compiled", **settings)
     assert len(compiled_rows) > 3
     for ours, theirs in zip(run.epochs, plain.epochs, strict=True):

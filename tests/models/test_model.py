@@ -24,7 +24,7 @@ def test_the_quick_way_and_int8_score_as_transformers_does(family, tmp_path):
     padded = pairtune.load(start, packed=False, device="cpu").predict_proba(PAIRS)
     with pytest.MonkeyPatch.context() as patch:
         patch.delattr("pairtune.models.loading.load_trained")
-        quick = pairtune.load(tmp_path / "ours", device="cpu").predict_proba(PAIRS)
+        quick = pairtune.load(tmp_path / "ours", device="cpu", kernels=False).predict_proba(PAIRS)
     assert quick == pytest.approx(padded, abs=1e-5)
     small = pairtune.load(tmp_path / "ours", precision="int8", kernels=False).predict_proba(PAIRS)
     assert 0 < np.abs(small - padded).mean() < 0.01

@@ -23,20 +23,19 @@ _BATCH_NUMBERS = 128 * 768
 """Tokens times width in a batch: few enough to stay in one core's cache."""
 _SEQUENCES_FOR_A_THREAD = 4
 """From so many on, each thread takes batches of its own. Below, they share each operation."""
-_TOKENS_NOT_WORTH_COMPILING = 2000
 _MOST_ERROR = {"fp32": 1e-3, "int8": 0.2}
 """Against torch, relative to the features' size. In int8, the two round some values apart."""
 
 
 class CompiledNetwork:
-    """Scores as a packed network does, and faster. It compiles when the work first calls for it."""
+    """Scores as a packed network does, and faster. It compiles at its first use."""
 
     def __init__(self, network: Any, is_int8: bool) -> None:
         self._network, self._precision = network, "int8" if is_int8 else "fp32"
         self._encoders: dict[int, Encoder] = {}
         """By their number of threads."""
         self._lock = threading.Lock()
-        self._is_new, self.has_failed = True, False
+        self.has_failed = False
 
     @staticmethod
     def suits(network: Network) -> bool:
@@ -50,13 +49,7 @@ class CompiledNetwork:
         )
 
     def takes(self, tokens: Tokens, sequences: np.ndarray) -> bool:
-        """Get ready for these sequences. False if torch should score them."""
-        is_first, self._is_new = self._is_new, False
-        # A command that scores one pair would wait longer for compiling than for its answer.
-        # In int8 it must wait, or the pair's score would depend on what came before.
-        is_small = tokens.lengths.ravel()[sequences].sum() < _TOKENS_NOT_WORTH_COMPILING
-        if is_first and is_small and self._precision == "fp32":
-            return False
+        """Get ready for these sequences. False if that fails, and torch must score them."""
         threads = _threads_in_a_batch(len(sequences))
         with self._lock:
             if threads not in self._encoders and not self.has_failed:
