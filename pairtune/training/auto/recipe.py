@@ -67,7 +67,7 @@ def epochs_for(config: Config, task: Task, rows: int, has_head: bool, own_head: 
             return max(epochs, min(2 * _EPOCHS, math.ceil(_STEPS_FOR_SEVERAL_LABELS / steps)))
         return epochs
     epochs = min(_MOST_EPOCHS_WITH_HEAD, max(_EPOCHS, math.ceil(_FEWEST_STEPS_WITH_HEAD / steps)))
-    return min(epochs, math.ceil(_ENOUGH_STEPS_WITH_OWN_HEAD / steps)) if own_head else epochs
+    return min(epochs, max(1, round(_ENOUGH_STEPS_WITH_OWN_HEAD / steps))) if own_head else epochs
 
 
 def make_plan(
