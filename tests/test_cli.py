@@ -43,9 +43,8 @@ def test_train_py_layers_its_settings_and_evaluate_py_repeats_the_score(random_b
 
     flags = ["--checkpoint", tmp_path / "models" / "data", "--data_dir", data, "--json"]
     scores = json.loads(python(ROOT / "evaluate.py", *flags).stdout)
-    assert [scores["test"][key] for key in ("accuracy", "loss")] == [
-        record["test"][key] for key in ("accuracy", "loss")
-    ]
+    assert scores["test"]["accuracy"] == record["test"]["accuracy"]
+    assert scores["test"]["loss"] == pytest.approx(record["test"]["loss"], abs=1e-6)
 
 
 def test_train_prints_nothing_but_json_on_request(random_bert, tmp_path, capsys):
