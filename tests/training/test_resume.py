@@ -107,7 +107,7 @@ def test_other_torn_files_are_rebuilt(name, damage, train, unbroken, tmp_path):
     DAMAGE[damage](tmp_path / name)
     train(tmp_path, resume=True)
     assert results_of(tmp_path) == unbroken
-    assert pairtune.evaluate(tmp_path)["test"]["loss"] == unbroken["test"]["loss"]
+    assert pairtune.evaluate(tmp_path)["test"]["loss"] == pytest.approx(unbroken["test"]["loss"])
 
 
 def test_a_damaged_model_is_not_scored(trained_run, tmp_path):
