@@ -17,7 +17,7 @@ import time
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -118,9 +118,11 @@ def train_ours(collection: Collection, home: Path, loss: str) -> str:
     for split, table in collection.to_learn_from().items():
         header = ["query-id", "corpus-id", "score"]
         table.to_csv(data / f"qrels/{split}.tsv", sep="\t", index=False, header=header)
-    cut = {"max_length": options.max_length, "long_text": "truncate"} if options.max_length else {}
+    settings: dict[str, Any] = {"loss": loss, "epochs": options.epochs}
+    if options.max_length:
+        settings |= {"max_length": options.max_length, "long_text": "truncate"}
     with quiet():
-        pairtune.train(data, output_dir=home / "run", loss=loss, epochs=options.epochs, **cut)
+        pairtune.train(data, output_dir=home / "run", **settings)
     return str(home / "run" / "best")
 
 

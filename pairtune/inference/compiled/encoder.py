@@ -72,7 +72,7 @@ class _Writer:
         x = self._norm(embeddings.norm, self.graph.input("embedded", np.float32, shape))
         if embeddings.project is not None:
             x = self._linear(embeddings.project, x)
-        tables = [None] * len(network.layers)
+        tables: list[Any] = [None] * len(network.layers)
         if isinstance(network, Deberta):
             tables = network.tables or network.project_distances()
             self.graph.input("query_rows", np.int64, ["distances"])
