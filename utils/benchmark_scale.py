@@ -32,7 +32,8 @@ _ROWS_IN_A_FILE = 500_000
 class Options:
     only: tuple[Literal["tiny", "workers"], ...] = ("tiny", "workers")
     tiny_rows: int = 10_000_000
-    minilm_rows: int = 30_000
+    minilm_rows: tuple[int, ...] = (8192, 30_000)
+    """The difference between two sizes leaves out the time that starting takes."""
 
 
 def write_pairs(folder: Path, rows: int) -> None:
@@ -93,13 +94,14 @@ def predict(model: object, pairs: Path, cores: int, *flags: str) -> str:
 
 def main(options: Options) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        tiny, many, few = (Path(folder, name) for name in ("tiny", "many", "few"))
+        tiny, many = Path(folder, "tiny"), Path(folder, "many")
         if "tiny" in options.only:
             write_tiny_model(tiny)
             write_pairs(many, options.tiny_rows)
             print("Tiny model, one process:", predict(tiny, many, 1), flush=True)
-        if "workers" in options.only:
-            write_pairs(few, options.minilm_rows)
+        for rows in options.minilm_rows if "workers" in options.only else ():
+            few = Path(folder, str(rows))
+            write_pairs(few, rows)
             for count in (1, 2):
                 found = predict(MINILM, few, count, f"--workers={count}", "--piece_rows=512")
                 print(f"MiniLM, --workers {count} on as many cores: {found}", flush=True)
