@@ -79,7 +79,7 @@ def export(
     if located.is_export:
         raise PairtuneError(f"{checkpoint} is an export. Name the run that it was made from.")
     if onnx:
-        import_runtime("Export")  # Before the exporters do, with its telemetry on.
+        import_runtime("Export")  # First, since the exporters would leave its telemetry on.
         for package in ("onnx", "onnxscript"):
             require(package, "export", "Export")
 

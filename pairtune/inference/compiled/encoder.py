@@ -118,7 +118,7 @@ class _Writer:
             return [self._int8_product(kernel, small, 1.0, cut, bias[cut]) for cut in cuts]
         return [self.op("Add", self._product(layer, x, cut), bias[cut]) for cut in cuts]
 
-    def _product(self, layer: Any, x: str, cut: slice = slice(None)) -> str:
+    def _product(self, layer: Any, x: str, cut: slice) -> str:
         """Some outputs of a layer, without its bias. In int8, each token has its own scale."""
         kernel = layer.kernel
         if not isinstance(kernel, Int8):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from pairtune.data.batches import exact_shape, pack
+from pairtune.data.batches import exact_shape, pack, tokens_of
 from pairtune.data.tokens.sequences import Tokens
 from pairtune.models.network import Inputs, Network
 from pairtune.models.packed.bert import Bert
@@ -114,7 +114,5 @@ def _of_one_length(lengths: np.ndarray, most_tokens: int, most_rows: int) -> Ite
 
 
 def _features(encoder: Encoder, tokens: Tokens, sequences: np.ndarray) -> np.ndarray:
-    first = sequences[0]
-    places = np.arange(tokens.offsets[first + 1] - tokens.offsets[first])
-    places = tokens.offsets[sequences, None] + places
+    places = tokens_of(tokens, sequences).reshape(len(sequences), -1)
     return encoder(tokens.ids[places], tokens.segments[places])
