@@ -66,7 +66,7 @@ class _WarningCollector(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         if record.levelno == logging.WARNING:
-            self.texts.append(visible(record.getMessage()))
+            self.texts.append(record.getMessage())
 
 
 @contextmanager
@@ -84,7 +84,14 @@ def _is_wanted(record: logging.LogRecord) -> bool:
     return record.levelno >= logging.ERROR or not _quiet.get()
 
 
+def _escape(record: logging.LogRecord) -> bool:
+    """Escape the message for every handler. One that writes a file fails on a lone surrogate."""
+    record.msg, record.args = visible(record.getMessage()), None
+    return True
+
+
 logger.addFilter(_is_wanted)
+logger.addFilter(_escape)
 logger.addHandler(_StderrHandler())
 logger.propagate = False
 if logger.level == logging.NOTSET:  # The user may have set a level before importing pairtune.

@@ -1,6 +1,7 @@
 import errno
 import io
 import json
+import logging
 import os
 import subprocess
 import sys
@@ -49,6 +50,17 @@ def test_control_characters_are_escaped_and_ordinary_text_is_not(capsys):
         logger.info(text)
     out, err = capsys.readouterr()
     assert (out, err) == (f"{ESCAPED}\n" * 2 + f"{plain}\n" * 2, f"{ESCAPED}\n{plain}\n")
+
+
+def test_a_programs_own_handler_gets_escaped_messages(tmp_path):
+    handler = logging.FileHandler(tmp_path / "log.txt", encoding="utf-8")
+    logger.addHandler(handler)
+    try:
+        logger.info("%s", ODD)
+    finally:
+        logger.removeHandler(handler)
+        handler.close()
+    assert (tmp_path / "log.txt").read_text() == f"{ESCAPED}\n"
 
 
 def test_an_error_escapes_the_folders_name(tmp_path, capsys):
