@@ -126,7 +126,7 @@ def find(splits: Splits | dict[str, Pairs], kind: LabelKind = GUESSED) -> Findin
         problems += _rows("empty_text", name, pairs, empty, "with an empty text")
         what = "longer than a model reads at once, which it will read in windows"
         problems += _rows("long_text", name, pairs, _is_long(pairs), what)
-        if name != "train" and train and pairs.first_stage is None:
+        if name != "train" and train:
             problems += _shared(train, name, pairs, kind, summaries[name])
     return Findings(dict(named), summaries, sorted(problems, key=lambda each: each.kind in _MILD))
 
@@ -235,8 +235,10 @@ def _shared(
         yield from _rows("shared_group", name, pairs, inside, "with a group that is also in train")
     if pairs.text_b is None or not len(pairs):
         return
-    known, first = np.unique(text_keys(train), return_index=True)
-    keys = text_keys(pairs)
+    # A search draws every split's passages from one corpus, so there only the queries count.
+    sides = 2 if pairs.first_stage is None else 1
+    known, first = np.unique(text_keys(train)[:sides], return_index=True)
+    keys = text_keys(pairs)[:sides]
     at = np.minimum(np.searchsorted(known, keys), len(known) - 1)
     seen = (known[at] == keys) & (keys != EMPTY) & ~leaked(train, pairs)
     rows = np.flatnonzero(seen.any(axis=0))

@@ -135,6 +135,16 @@ def test_texts_that_train_has_in_other_pairs_are_counted():
     assert "5 with another label there (line 2 = train line 7;" in findings.lines()[-1]
 
 
+@pytest.mark.parametrize(("first_query", "shared"), [(5, 5), (10, 0)])
+def test_a_searchs_splits_may_share_passages_but_not_queries(first_query, shared):
+    def searched(queries):
+        pairs = rows(*[(f"Query {n}", f"Passage {at}", "1") for at, n in enumerate(queries)])
+        return replace(pairs, first_stage=[1.0] * len(pairs))
+
+    splits = Splits(searched(range(10)), None, searched(range(first_query, first_query + 10)))
+    assert find(splits).summaries["test"]["shared_texts"] == shared
+
+
 @pytest.mark.parametrize(
     ("odd", "usual", "words"),
     [("3.8", "01", "fraction"), ("[0, 1]", "01", "several"), ("a|b", "ab", "several")],
