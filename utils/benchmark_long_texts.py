@@ -23,7 +23,7 @@ from pairtune.utils.log import quiet
 
 START = "cross-encoder/nli-deberta-v3-xsmall"
 POSITIVE = "supported"
-WAYS = ("truncate", "windows")
+Way = Literal["truncate", "windows"]
 Part = Literal["lengths", "start", "trained"]
 
 
@@ -31,6 +31,9 @@ Part = Literal["lengths", "start", "trained"]
 class Options:
     data_dir: Path
     only: tuple[Part, ...] = ("lengths", "start", "trained")
+    ways: tuple[Way, ...] = ("truncate", "windows")
+    output_dir: Path = Path("models/long-texts")
+    """Where the runs are kept."""
 
 
 def scores(model: Any, yes: str, train: pd.DataFrame, test: pd.DataFrame) -> dict[str, float]:
@@ -67,14 +70,14 @@ def main(options: Options) -> None:
     )
     if "lengths" in options.only:
         print("CPU seconds a row, by words:", json.dumps(seconds_by_length(test)), flush=True)
-    for way in WAYS if "start" in options.only else ():
+    for way in options.ways if "start" in options.only else ():
         found = scores(pairtune.load(START, long_text=way), "entailment", train, test)
         print("start", way, json.dumps(found), flush=True)
-    for way in WAYS if "trained" in options.only else ():
+    for way in options.ways if "trained" in options.only else ():
         with tempfile.TemporaryDirectory() as home, quiet():
             train.to_json(Path(home, "train.jsonl"), orient="records", lines=True)
             began = time.perf_counter()
-            run = pairtune.train(home, output_dir=Path(home, "run"), long_text=way)
+            run = pairtune.train(home, output_dir=options.output_dir / way, long_text=way)
             found = {"training_seconds": round(time.perf_counter() - began)}
             found |= scores(pairtune.load(run), POSITIVE, train, test)
         print("trained", way, json.dumps(found), flush=True)
