@@ -167,7 +167,7 @@ class Config(Goal, Running, Reading):
     freeze_layers: Annotated[int, Field(ge=0)] = 0
     """Leave the embeddings and the lowest N layers untrained."""
     loss: Literal["auto", "softmax", "pointwise"] = "auto"
-    """For ranking: over each query's list, or on each row. auto: softmax, after a first stage."""
+    """For ranking: on each row, or over each query's list. auto: the list, only with --teacher."""
     class_weights: Literal["none", "balanced"] = "none"
     """balanced weights the loss so that every class counts alike."""
     metric: str | None = None

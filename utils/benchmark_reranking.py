@@ -17,7 +17,7 @@ import time
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -37,14 +37,23 @@ class Options:
     data_dir: Path | None = None
     only: tuple[Contender, ...] = ("start", "softmax", "pointwise", "sentence-transformers")
     judge_on: Literal["dev", "test"] = "test"
-    """With dev, some of train's other queries stand in for it during training."""
+    """Dev is for choosing between settings."""
     queries: int | None = None
     """For a slow machine: train on only so many queries."""
     max_length: int | None = None
     """For a slow machine: cut every pair at so many tokens."""
     epochs: int | None = None
+    learning_rate: float | None = None
+    """Of pairtune, with no layer decay."""
     passages: int | None = None
     """In place of the race, search a made-up corpus of this size."""
+
+
+class Trained(NamedTuple):
+    """A contender's model, and the time that its training steps took."""
+
+    folder: str
+    seconds: float
 
 
 class Collection:
@@ -67,11 +76,9 @@ class Collection:
         )
 
     def to_learn_from(self) -> dict[str, pd.DataFrame]:
-        """Train's and dev's judgements. The split that judges is in neither."""
+        """Train's and dev's judgements."""
         train, dev = self.qrels("train"), self.qrels("dev")
         ids = np.random.default_rng(0).permutation(train["query_id"].unique())
-        if self.options.judge_on == "dev":
-            dev, ids = train[train["query_id"].isin(ids[-50:])], ids[:-50]
         return {"train": train[train["query_id"].isin(ids[: self.options.queries])], "dev": dev}
 
     @cached_property
@@ -109,8 +116,8 @@ class Collection:
         return pd.Series({found.query_id: 100 * found.value for found in each})
 
 
-def train_ours(collection: Collection, home: Path, loss: str) -> str:
-    """Train pairtune, and return the model's folder."""
+def train_ours(collection: Collection, home: Path, loss: str) -> Trained:
+    """Train pairtune."""
     options, data = collection.options, home / "data"
     (data / "qrels").mkdir(parents=True)
     for name in ("corpus.jsonl", "queries.jsonl"):
@@ -119,14 +126,15 @@ def train_ours(collection: Collection, home: Path, loss: str) -> str:
         header = ["query-id", "corpus-id", "score"]
         table.to_csv(data / f"qrels/{split}.tsv", sep="\t", index=False, header=header)
     settings: dict[str, Any] = {"loss": loss, "epochs": options.epochs}
+    settings["learning_rate"] = options.learning_rate
     if options.max_length:
         settings |= {"max_length": options.max_length, "long_text": "truncate"}
     with quiet():
-        pairtune.train(data, output_dir=home / "run", **settings)
-    return str(home / "run" / "best")
+        run = pairtune.train(data, output_dir=home / "run", **settings)
+    return Trained(str(home / "run" / "best"), sum(epoch["seconds"] for epoch in run.epochs))
 
 
-def train_theirs(collection: Collection, home: Path) -> str:
+def train_theirs(collection: Collection, home: Path) -> Trained:
     """Mine with an embedder and train CrossEncoderTrainer, as that library's guide advises."""
     import torch
     from datasets import Dataset
@@ -162,9 +170,10 @@ def train_theirs(collection: Collection, home: Path) -> str:
         disable_tqdm=True,
     )
     loss = BinaryCrossEntropyLoss(model, pos_weight=torch.tensor(NEGATIVES))
-    cross_encoder.CrossEncoderTrainer(model, arguments, train_dataset=rows, loss=loss).train()
+    trainer = cross_encoder.CrossEncoderTrainer(model, arguments, train_dataset=rows, loss=loss)
+    seconds = trainer.train().metrics["train_runtime"]
     model.save_pretrained(str(home / "model"))
-    return str(home / "model")
+    return Trained(str(home / "model"), seconds)
 
 
 def race(options: Options, folder: Path) -> None:
@@ -174,15 +183,15 @@ def race(options: Options, folder: Path) -> None:
     print(f"BM25: {first_stage.mean():.1f} on {len(first_stage)} queries", flush=True)
     for name in options.only:
         with tempfile.TemporaryDirectory() as home:
-            began, model = time.perf_counter(), START
+            began, model = time.perf_counter(), Trained(START, 0)
             if name == "sentence-transformers":
                 model = train_theirs(collection, Path(home))
             elif name != "start":
                 model = train_ours(collection, Path(home), name)
-            seconds, scores = time.perf_counter() - began, collection.ndcg(model)
+            seconds, scores = time.perf_counter() - began, collection.ndcg(model.folder)
         gain = scores - first_stage
         line = f"{name}: {scores.mean():.1f}, a gain of {gain.mean():.1f} ± {gain.sem():.1f}"
-        print(f"{line}; {seconds:.0f} s to mine and train", flush=True)
+        print(f"{line}; {model.seconds:.0f} s of steps, {seconds:.0f} s in all", flush=True)
 
 
 def search_made_up_corpus(passages: int) -> None:

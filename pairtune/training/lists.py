@@ -78,9 +78,10 @@ class Lists:
 
 def task_to_train(config: Config, task: Task, train: Pairs) -> Task:
     """The task whose loss the engine takes. `train` includes a teacher's unlabelled rows."""
-    if config.loss == "pointwise" or not _draws_lists(config, task, train):
-        return task
     size, has_teacher = _list_size(config), config.teacher is not None
+    is_softmax = config.loss == "softmax" or (config.loss == "auto" and has_teacher)
+    if not (is_softmax and _draws_lists(config, task, train)):
+        return task
     return ListLoss(task.labels, task.positive, list_size=size, has_teacher=has_teacher)
 
 

@@ -105,11 +105,12 @@ def test_train_with_no_flag_and_evaluate(card, tiny_starts, tmp_path):
     assert on_cpu["test"]["loss"] == pytest.approx(run.test["loss"], abs=0.02)
 
 
-def test_a_reranker_learns_from_lists_in_captured_steps(card, tmp_path):
+@pytest.mark.parametrize("loss", ["pointwise", "softmax"])
+def test_a_reranker_learns_from_lists_in_captured_steps(loss, card, tmp_path):
     start = save_random_model(tmp_path / "start", head=True, num_labels=1)
     data = write_search(tmp_path / "data")
     # At the usual rate the loss falls almost to 0, where rounding is a large share of it.
-    settings = {"candidates": 8, "mine_negatives": 3, "learning_rate": 3e-4}
+    settings = {"candidates": 8, "mine_negatives": 3, "learning_rate": 3e-4, "loss": loss}
     run = train_on_both(data, tmp_path, model=start, **settings)
     assert_fastest(run, card)
     assert Tape.replays >= run["steps"]

@@ -122,7 +122,7 @@ def test_a_killed_run_resumes_on_the_same_lists(fit, run, tmp_path):
 
 
 def test_smaller_batches_part_no_list(fit, tmp_path, monkeypatch):
-    whole = fit(tmp_path / "whole", epochs=1, dropout=0)
+    whole = fit(tmp_path / "whole", epochs=1, dropout=0, loss="softmax")
     add_batch = Engine._add_batch
 
     def with_little_room(engine, examples, rows, step_targets):
@@ -131,13 +131,13 @@ def test_smaller_batches_part_no_list(fit, tmp_path, monkeypatch):
         add_batch(engine, examples, rows, step_targets)
 
     monkeypatch.setattr(Engine, "_add_batch", with_little_room)
-    parted = fit(tmp_path / "parted", epochs=1, dropout=0)
+    parted = fit(tmp_path / "parted", epochs=1, dropout=0, loss="softmax")
     assert parted.epochs[0]["train_loss"] == pytest.approx(whole.epochs[0]["train_loss"], 1e-3)
 
 
-@pytest.mark.parametrize("how", ["pointwise", "teacher"])
+@pytest.mark.parametrize("how", ["softmax", "teacher"])
 def test_other_losses_learn_too(how, fit, run, tmp_path):
-    changes = {"loss": "pointwise"} if how == "pointwise" else {"teacher": str(run.output_dir)}
+    changes = {"loss": "softmax"} if how == "softmax" else {"teacher": str(run.output_dir)}
     assert fit(tmp_path, **changes).test["ndcg_at_10"] > 0.9
 
 

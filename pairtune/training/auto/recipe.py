@@ -5,6 +5,7 @@ from dataclasses import asdict
 from typing import Any, NamedTuple
 
 from pairtune.config import Config, Plan
+from pairtune.data.pairs import Pairs
 from pairtune.models import lstm
 from pairtune.models.spec import Spec
 from pairtune.runs.record import Start
@@ -30,7 +31,21 @@ class Recipe(NamedTuple):
     """The family, in words that follow "Recipe for"."""
 
 
-def recipe_for(model: Any, keeps_head: bool) -> Recipe:
+class Workload(NamedTuple):
+    """What the choice of a recipe needs to know of the training data."""
+
+    rows: int
+    """Of one epoch."""
+    is_search: bool = False
+    """Whether they are a first stage's results."""
+
+    @staticmethod
+    def of(train: Pairs) -> "Workload":
+        """For an epoch that takes each of these rows once."""
+        return Workload(len(train), train.first_stage is not None)
+
+
+def recipe_for(model: Any, keeps_head: bool, work: Workload) -> Recipe:
     """The recipe for a transformers config. docs/accuracy.md says which ones were measured."""
     family, layers = model.model_type, getattr(model, "num_hidden_layers", 12)
     width = getattr(model, "hidden_size", 768)
@@ -38,9 +53,12 @@ def recipe_for(model: Any, keeps_head: bool) -> Recipe:
         return Recipe(2e-3, 0.5, "the LSTM")
     if layers > 22 or width > 768:
         return Recipe(1e-5, 1.0, "large models")
+    is_small_bert = family == "bert" and width <= 512 and layers <= 6
+    if keeps_head and is_small_bert and work.is_search:
+        return Recipe(1e-4, 0.9, "a small reranker on a new corpus")
     if keeps_head:
         return Recipe(2e-5, 1.0, "a model that already knows the task")
-    if family == "bert" and width <= 512 and layers <= 6:
+    if is_small_bert:
         return Recipe(4e-4, 0.8, "small BERTs")
     if family == "bert" and model.vocab_size < 100_000:
         return Recipe(2e-4, 0.8, "BERT")
@@ -55,12 +73,12 @@ def recipe_for(model: Any, keeps_head: bool) -> Recipe:
     return Recipe(2e-5, 1.0, family)
 
 
-def epochs_for(config: Config, task: Task, rows: int, has_head: bool, own_head: bool) -> int:
-    """How many epochs suit this many rows.
+def epochs_for(config: Config, task: Task, work: Workload, has_head: bool, own_head: bool) -> int:
+    """How many epochs suit this data.
 
     `has_head` is for a fitted or a trained head, and `own_head` for a trained one.
     """
-    steps = math.ceil(rows / (config.batch_size * config.gradient_accumulation))
+    steps = math.ceil(work.rows / (config.batch_size * config.gradient_accumulation))
     if config.preset != "auto" or not has_head:
         epochs = min(_MOST_EPOCHS, max(_EPOCHS, math.ceil(_FEWEST_STEPS / steps)))
         if task.kind.several and config.preset != "base":
@@ -77,12 +95,12 @@ def make_plan(
     spec: Spec,
     start: Start,
     keeps_head: bool,
-    rows: int,
+    work: Workload,
 ) -> Plan:
     """The config with every open setting filled in. `architecture` is the model's own config."""
     rate, decay, epochs = config.learning_rate, config.layer_decay, config.epochs
     if rate is None:
-        recipe = recipe_for(architecture, keeps_head)
+        recipe = recipe_for(architecture, keeps_head, work)
         # The recipe's high rates are safe only with its layer decay.
         undecayed = decay is not None and decay > max(0.9, recipe.layer_decay)
         fragile = undecayed and architecture.model_type != lstm.FAMILY
@@ -90,11 +108,11 @@ def make_plan(
         decay = decay or recipe.layer_decay
         logger.info(f"Recipe for {recipe.reason}: learning rate {rate:g}, layer decay {decay:g}.")
     if epochs is None:
-        epochs = epochs_for(config, spec.as_task, rows, keeps_head or start.fitted_head, keeps_head)
+        epochs = epochs_for(config, spec.as_task, work, keeps_head or start.fitted_head, keeps_head)
         if architecture.model_type == lstm.FAMILY:
-            epochs = max(epochs, min(_MOST_EPOCHS, _ROWS_FOR_LSTM // rows))
+            epochs = max(epochs, min(_MOST_EPOCHS, _ROWS_FOR_LSTM // work.rows))
         if epochs != _EPOCHS:
-            logger.info(f"Epochs: {epochs}, to suit {rows:,} rows. --epochs sets them.")
+            logger.info(f"Epochs: {epochs}, to suit {work.rows:,} rows. --epochs sets them.")
     chosen = {
         "model": model,
         "task": spec.task,
