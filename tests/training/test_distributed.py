@@ -55,7 +55,8 @@ def job(random_bert, tmp_path_factory):
     pairtune.train(**settings("few-alone", "few", batch_size=1))
     with killed_at(8):
         pairtune.train(**settings("begun-alone", save_steps=1))
-    lists = {"data_dir": str(write_search(home / "data-search")), "mine_negatives": 3}
+    search = str(write_search(home / "data-search"))
+    lists = {"data_dir": search, "mine_negatives": 3, "loss": "softmax"}
     pairtune.train(**settings("lists-alone", batch_size=12, **lists))
     (home / "taken" / "best").mkdir(parents=True)
     plan = [
