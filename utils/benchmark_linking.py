@@ -46,6 +46,8 @@ class Options:
     """The 100 answers are given in this many rounds."""
     checkpoint: str | None = None
     """A model that was trained on the one set in --only, to score in place of the rest."""
+    skip: tuple[str, ...] = ()
+    """Methods to leave out, by their names."""
 
 
 def link(data: LinkingSet, checkpoint: str | None = None, **settings: Any) -> Any:
@@ -146,6 +148,8 @@ def main(options: Options) -> None:
         split = "test" if name in ("abt_buy", "walmart_amazon") else None
         with tempfile.TemporaryDirectory() as folder:
             for method, run in methods(name, data, options, Path(folder)).items():
+                if method in options.skip:
+                    continue
                 started = time.process_time()
                 result = run()
                 seconds = time.process_time() - started

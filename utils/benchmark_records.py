@@ -21,14 +21,13 @@ from sklearn.metrics import average_precision_score
 import pairtune
 from pairtune.utils.log import quiet
 
-MINILM = {"model": "sentence-transformers/all-MiniLM-L6-v2", "epochs": 3}
+RERANKER = {"model": "cross-encoder/ms-marco-MiniLM-L6-v2", "epochs": 3}
 RECIPES: dict[str, dict[str, Any]] = {
-    "minilm": MINILM,
-    "minilm-6-epochs": MINILM | {"epochs": 6},
-    "minilm-either-order": MINILM | {"swapped": 0.5},
-    "minilm-dropped-fields": MINILM | {"dropped": 0.15},
-    "reranker": {"model": "cross-encoder/ms-marco-MiniLM-L6-v2", "epochs": 3},
+    "minilm": {"model": "sentence-transformers/all-MiniLM-L6-v2", "epochs": 3},
     "nli": {"model": "cross-encoder/nli-deberta-v3-xsmall", "epochs": 3},
+    "reranker": RERANKER,
+    "reranker-6-epochs": RERANKER | {"epochs": 6},
+    "reranker-augmented": RERANKER | {"swapped": 0.5, "dropped": 0.15},
 }
 """`swapped` is the share of pairs whose records change places, and `dropped` that of fields."""
 
