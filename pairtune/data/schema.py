@@ -113,6 +113,11 @@ class Schema(BaseModel, frozen=True):
             return stored | {"version": 1 if stored["released"] else 2, "cells_as_written": True}
         return stored
 
+    @property
+    def has_records(self) -> bool:
+        """Whether both texts are made of several fields, as two products or two firms are."""
+        return all(role and len(role.columns) > 1 for role in (self.text_a, self.text_b))
+
     def but(self, **changes: Any) -> "Schema":
         """A copy with these fields changed."""
         return self.model_copy(update=changes)

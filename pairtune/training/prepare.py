@@ -75,7 +75,7 @@ def prepare_trainer(
     lists = Lists.of(config, task, learnt_from if len(learnt_from) > len(train) else train)
     rows = len(lists) * lists.size if lists else len(learnt_from)
     config = replace(config, metric=choose_metric(task, config.metric, train))
-    workload = Workload.of(train)._replace(rows=rows)
+    workload = Workload(rows, is_search=train.first_stage is not None)
     plan = make_plan(config, name, model.config, spec, start, keeps_head, workload)
     waking.join()
     engine = _make_engine(

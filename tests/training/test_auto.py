@@ -1,5 +1,6 @@
 """--preset auto, and the frozen fits that it and few-label runs rest on."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -14,6 +15,7 @@ from transformers import pipeline
 
 import pairtune
 from pairtune import Config
+from pairtune.data.schema import Column, Role, Schema
 from pairtune.models.devices import Hardware
 from pairtune.tasks import Classification, Ranking
 from pairtune.training.auto import base_model, recipe
@@ -35,6 +37,7 @@ def choose(monkeypatch):
 
     def choose(text=ENGLISH, rows=4000, device="cpu", task=CLASSES, single=False, **settings):
         pairs = make_pairs([text] * rows, None if single else [text] * rows)
+        pairs = replace(pairs, schema=settings.pop("schema", None))
         hardware = Hardware(torch.device(device), settings.pop("precision", "fp32"))
         name = base_model.choose_model(Config(**settings), task, {"train": pairs}, hardware)
         return name.partition("/")[2]
@@ -92,6 +95,19 @@ def test_offline_the_best_downloaded_start_is_taken(downloaded, model, choose, m
     monkeypatch.setattr(base_model, "get_hf_file_metadata", no_network)
     monkeypatch.setattr(base_model, "try_to_load_from_cache", cached)
     assert choose() == model
+
+
+@pytest.mark.parametrize(
+    ("fields", "device", "model"),
+    [
+        ((3, 2), "cpu", "ms-marco-MiniLM-L6-v2"),
+        ((3, 2), "cuda", "nli-deberta-v3-base"),
+        ((1, 2), "cpu", "nli-deberta-v3-xsmall"),
+    ],
+)
+def test_records_start_from_the_reranker(fields, device, model, choose):
+    a, b = (Role(columns=(Column(),) * count) for count in fields)
+    assert choose(schema=Schema(text_a=a, text_b=b), device=device) == model
 
 
 def test_a_rival_is_taken_if_it_is_clearly_better_frozen(choose, monkeypatch):

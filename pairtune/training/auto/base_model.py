@@ -24,7 +24,7 @@ from pairtune.models.spec import Spec
 from pairtune.tasks.base import Task
 from pairtune.tasks.sampling import sample_rows
 from pairtune.training.auto.linear_probe import CLEARLY, FOLDS, cross_validate_head, is_better
-from pairtune.training.auto.recipe import Workload, epochs_for
+from pairtune.training.auto.recipe import epochs_for
 from pairtune.training.auto.text_order import swap
 from pairtune.utils.log import logger, quiet
 
@@ -160,8 +160,9 @@ class _Choice:
         """A guess from sizes alone, so that the same machine always makes the same choice."""
         config, hardware = self.config, self.hardware
         keeps_head = model in _RERANKERS and self.task.kind.by_query
-        has_head, workload = model in _TRAINED_ON_PAIRS, Workload.of(self.splits["train"])
-        epochs = config.epochs or epochs_for(config, self.task, workload, has_head, keeps_head)
+        rows = len(self.splits["train"])
+        has_head = model in _TRAINED_ON_PAIRS
+        epochs = config.epochs or epochs_for(config, self.task, rows, has_head, keeps_head)
         tokens = {name: self._tokens(pairs) for name, pairs in self.splits.items()}
         # The start and the best epoch each score dev and test, at a third of training's cost.
         scored = (2 + epochs) * tokens.get("dev", 0) + 2 * tokens.get("test", 0)
@@ -211,6 +212,9 @@ class _Choice:
         if kind.by_query:
             is_search = self.splits["train"].first_stage is not None
             return _Candidates(_RERANKER, rival=None if is_search else _NLI_SMALL)
+        # Records match by the words and codes that they share, which a reranker looks for.
+        if (schema := self.splits["train"].schema) and schema.has_records:
+            return _Candidates(_RERANKER, _NLI)
         return _Candidates(_NLI_SMALL, _NLI, rival=_RERANKER)
 
     def _largest_in_time(self, candidates: _Candidates) -> BaseModel:

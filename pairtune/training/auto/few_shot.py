@@ -116,10 +116,9 @@ def refit_misleading_head(config: Config, trainer: Trainer) -> None:
     A short run, at the low learning rate that a kept head gets, could not move it far enough.
     """
     task, plan, probe = trainer.task, trainer.plan, trainer.probe
-    work = Workload.of(trainer.data.labelled["train"])
-    work = work._replace(rows=len(trainer.data.examples.rows))
-    if work.is_search:  # A reranker's head means the same there, and must stay to compete on dev.
-        return
+    if trainer.data.labelled["train"].first_stage is not None:
+        return  # In a search, a reranker's head is in its place, and must stay to compete on dev.
+    work = Workload(len(trainer.data.examples.rows))
     steps = plan.epochs * work.rows / (plan.batch_size * plan.gradient_accumulation)
     can_refit = probe.own_head and trainer.model.head_bias_name and not task.kind.per_word
     if not (can_refit and config.leaves_recipe_open and steps < _SHORT_RUN_STEPS):

@@ -5,7 +5,6 @@ from dataclasses import asdict
 from typing import Any, NamedTuple
 
 from pairtune.config import Config, Plan
-from pairtune.data.pairs import Pairs
 from pairtune.models import lstm
 from pairtune.models.spec import Spec
 from pairtune.runs.record import Start
@@ -39,11 +38,6 @@ class Workload(NamedTuple):
     is_search: bool = False
     """Whether they are a first stage's results."""
 
-    @staticmethod
-    def of(train: Pairs) -> "Workload":
-        """For an epoch that takes each of these rows once."""
-        return Workload(len(train), train.first_stage is not None)
-
 
 def recipe_for(model: Any, keeps_head: bool, work: Workload) -> Recipe:
     """The recipe for a transformers config. docs/accuracy.md says which ones were measured."""
@@ -73,12 +67,12 @@ def recipe_for(model: Any, keeps_head: bool, work: Workload) -> Recipe:
     return Recipe(2e-5, 1.0, family)
 
 
-def epochs_for(config: Config, task: Task, work: Workload, has_head: bool, own_head: bool) -> int:
-    """How many epochs suit this data.
+def epochs_for(config: Config, task: Task, rows: int, has_head: bool, own_head: bool) -> int:
+    """How many epochs suit this many rows.
 
     `has_head` is for a fitted or a trained head, and `own_head` for a trained one.
     """
-    steps = math.ceil(work.rows / (config.batch_size * config.gradient_accumulation))
+    steps = math.ceil(rows / (config.batch_size * config.gradient_accumulation))
     if config.preset != "auto" or not has_head:
         epochs = min(_MOST_EPOCHS, max(_EPOCHS, math.ceil(_FEWEST_STEPS / steps)))
         if task.kind.several and config.preset != "base":
@@ -108,7 +102,8 @@ def make_plan(
         decay = decay or recipe.layer_decay
         logger.info(f"Recipe for {recipe.reason}: learning rate {rate:g}, layer decay {decay:g}.")
     if epochs is None:
-        epochs = epochs_for(config, spec.as_task, work, keeps_head or start.fitted_head, keeps_head)
+        has_head = keeps_head or start.fitted_head
+        epochs = epochs_for(config, spec.as_task, work.rows, has_head, keeps_head)
         if architecture.model_type == lstm.FAMILY:
             epochs = max(epochs, min(_MOST_EPOCHS, _ROWS_FOR_LSTM // work.rows))
         if epochs != _EPOCHS:
