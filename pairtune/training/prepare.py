@@ -25,7 +25,7 @@ from pairtune.tasks.decisions import is_positive
 from pairtune.tasks.sampling import sample_rows
 from pairtune.training.auto.base_model import choose_model, warn_of_language
 from pairtune.training.auto.linear_probe import FITTED_ROWS
-from pairtune.training.auto.recipe import Workload, make_plan
+from pairtune.training.auto.recipe import make_plan
 from pairtune.training.auto.text_order import apply_order, choose_order
 from pairtune.training.data import TrainingData
 from pairtune.training.distillation import Distillation
@@ -75,8 +75,8 @@ def prepare_trainer(
     lists = Lists.of(config, task, learnt_from if len(learnt_from) > len(train) else train)
     rows = len(lists) * lists.size if lists else len(learnt_from)
     config = replace(config, metric=choose_metric(task, config.metric, train))
-    workload = Workload(rows, is_search=train.first_stage is not None)
-    plan = make_plan(config, name, model.config, spec, start, keeps_head, workload)
+    is_search = train.first_stage is not None
+    plan = make_plan(config, name, model.config, spec, start, keeps_head, rows, is_search)
     waking.join()
     engine = _make_engine(
         model, task_to_train(config, task, learnt_from), plan, start, hardware, world

@@ -20,7 +20,7 @@ from pairtune import Config
 from pairtune.runs.record import Start
 from pairtune.training import engine
 from pairtune.training.auto import recipe, search
-from pairtune.training.auto.recipe import Recipe, Workload, make_plan, recipe_for
+from pairtune.training.auto.recipe import Recipe, make_plan, recipe_for
 
 pytestmark = pytest.mark.slow
 
@@ -40,13 +40,13 @@ def test_each_family_has_its_recipe(family, layers, width, expected):
     model = SimpleNamespace(
         model_type=family, num_hidden_layers=layers, hidden_size=width, vocab_size=30_000
     )
-    assert recipe_for(model, False, Workload(1000))[:2] == expected
+    assert recipe_for(model, keeps_head=False)[:2] == expected
 
 
 @pytest.mark.parametrize(("words", "keeps_head"), [(128_100, True), (251_000, False)])
 def test_a_kept_head_and_multilingual_deberta_get_the_cautious_recipe(words, keeps_head):
     model = SimpleNamespace(model_type="deberta-v2", vocab_size=words)
-    assert recipe_for(model, keeps_head, Workload(1000))[:2] == (2e-5, 1.0)
+    assert recipe_for(model, keeps_head)[:2] == (2e-5, 1.0)
 
 
 @pytest.mark.parametrize(
@@ -55,7 +55,7 @@ def test_a_kept_head_and_multilingual_deberta_get_the_cautious_recipe(words, kee
 )
 def test_a_small_reranker_learns_a_search_at_a_higher_rate(layers, is_search, expected):
     model = SimpleNamespace(model_type="bert", num_hidden_layers=layers, hidden_size=384)
-    assert recipe_for(model, True, Workload(1000, is_search))[:2] == expected
+    assert recipe_for(model, True, is_search)[:2] == expected
 
 
 def test_a_run_resumes_with_its_own_recipe_when_the_default_has_changed(
@@ -84,7 +84,7 @@ def test_a_run_resumes_with_its_own_recipe_when_the_default_has_changed(
 )
 def test_given_settings_override_the_recipe(given, rows, expected):
     bert = SimpleNamespace(model_type="bert", vocab_size=30_000)
-    config = make_plan(Config(**given), "bert", bert, SPEC, Start(), False, Workload(rows))
+    config = make_plan(Config(**given), "bert", bert, SPEC, Start(), False, rows)
     assert (config.learning_rate, config.layer_decay, config.epochs) == expected
 
 

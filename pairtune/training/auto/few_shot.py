@@ -12,7 +12,7 @@ from pairtune.evaluation.intervals import scores_with_intervals
 from pairtune.runs.outputs import scored_rows
 from pairtune.runs.selection import selection_key
 from pairtune.training.auto.linear_probe import CLEARLY, FOLDS, ONE_STANDARD_ERROR, is_better
-from pairtune.training.auto.recipe import Workload, make_plan
+from pairtune.training.auto.recipe import make_plan
 from pairtune.training.inheritance import seen_by_base_model
 from pairtune.training.trainer import Diverged, Trainer
 from pairtune.utils.errors import PairtuneError
@@ -118,8 +118,8 @@ def refit_misleading_head(config: Config, trainer: Trainer) -> None:
     task, plan, probe = trainer.task, trainer.plan, trainer.probe
     if trainer.data.labelled["train"].first_stage is not None:
         return  # In a search, a reranker's head is in its place, and must stay to compete on dev.
-    work = Workload(len(trainer.data.examples.rows))
-    steps = plan.epochs * work.rows / (plan.batch_size * plan.gradient_accumulation)
+    rows = len(trainer.data.examples.rows)
+    steps = plan.epochs * rows / (plan.batch_size * plan.gradient_accumulation)
     can_refit = probe.own_head and trainer.model.head_bias_name and not task.kind.per_word
     if not (can_refit and config.leaves_recipe_open and steps < _SHORT_RUN_STEPS):
         return
@@ -136,7 +136,7 @@ def refit_misleading_head(config: Config, trainer: Trainer) -> None:
         trainer.start = trainer.start.model_copy(update={"fitted_head": True})
         config = replace(config, symmetric=plan.symmetric)
         architecture, spec = trainer.model.config, trainer.model.spec
-        trainer.plan = make_plan(config, plan.model, architecture, spec, trainer.start, False, work)
+        trainer.plan = make_plan(config, plan.model, architecture, spec, trainer.start, False, rows)
 
 
 def _folds(trainer: Trainer) -> list[np.ndarray]:

@@ -30,16 +30,7 @@ class Recipe(NamedTuple):
     """The family, in words that follow "Recipe for"."""
 
 
-class Workload(NamedTuple):
-    """What the choice of a recipe needs to know of the training data."""
-
-    rows: int
-    """Of one epoch."""
-    is_search: bool = False
-    """Whether they are a first stage's results."""
-
-
-def recipe_for(model: Any, keeps_head: bool, work: Workload) -> Recipe:
+def recipe_for(model: Any, keeps_head: bool, is_search: bool = False) -> Recipe:
     """The recipe for a transformers config. docs/accuracy.md says which ones were measured."""
     family, layers = model.model_type, getattr(model, "num_hidden_layers", 12)
     width = getattr(model, "hidden_size", 768)
@@ -48,7 +39,7 @@ def recipe_for(model: Any, keeps_head: bool, work: Workload) -> Recipe:
     if layers > 22 or width > 768:
         return Recipe(1e-5, 1.0, "large models")
     is_small_bert = family == "bert" and width <= 512 and layers <= 6
-    if keeps_head and is_small_bert and work.is_search:
+    if keeps_head and is_small_bert and is_search:
         return Recipe(1e-4, 0.9, "a small reranker on a new corpus")
     if keeps_head:
         return Recipe(2e-5, 1.0, "a model that already knows the task")
@@ -89,12 +80,16 @@ def make_plan(
     spec: Spec,
     start: Start,
     keeps_head: bool,
-    work: Workload,
+    rows: int,
+    is_search: bool = False,
 ) -> Plan:
-    """The config with every open setting filled in. `architecture` is the model's own config."""
+    """The config with every open setting filled in. `architecture` is the model's own config.
+
+    `is_search` says that the rows are a first stage's results.
+    """
     rate, decay, epochs = config.learning_rate, config.layer_decay, config.epochs
     if rate is None:
-        recipe = recipe_for(architecture, keeps_head, work)
+        recipe = recipe_for(architecture, keeps_head, is_search)
         # The recipe's high rates are safe only with its layer decay.
         undecayed = decay is not None and decay > max(0.9, recipe.layer_decay)
         fragile = undecayed and architecture.model_type != lstm.FAMILY
@@ -102,12 +97,11 @@ def make_plan(
         decay = decay or recipe.layer_decay
         logger.info(f"Recipe for {recipe.reason}: learning rate {rate:g}, layer decay {decay:g}.")
     if epochs is None:
-        has_head = keeps_head or start.fitted_head
-        epochs = epochs_for(config, spec.as_task, work.rows, has_head, keeps_head)
+        epochs = epochs_for(config, spec.as_task, rows, keeps_head or start.fitted_head, keeps_head)
         if architecture.model_type == lstm.FAMILY:
-            epochs = max(epochs, min(_MOST_EPOCHS, _ROWS_FOR_LSTM // work.rows))
+            epochs = max(epochs, min(_MOST_EPOCHS, _ROWS_FOR_LSTM // rows))
         if epochs != _EPOCHS:
-            logger.info(f"Epochs: {epochs}, to suit {work.rows:,} rows. --epochs sets them.")
+            logger.info(f"Epochs: {epochs}, to suit {rows:,} rows. --epochs sets them.")
     chosen = {
         "model": model,
         "task": spec.task,
