@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field
 
-from pairtune.data.read.settings import Reading
+from pairtune.data.settings import Reading
 from pairtune.tasks import TaskFlag
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.settings import Count, settings, with_file

@@ -20,7 +20,7 @@ import numpy as np
 import psutil
 import tyro
 
-from pairtune.data.read.settings import Reading
+from pairtune.data.settings import Reading
 from pairtune.data.splits import read_splits
 from pairtune.utils.console import table
 from pairtune.utils.log import quiet

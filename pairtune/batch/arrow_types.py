@@ -5,7 +5,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from pairtune.data.read.reader import Chunk
+from pairtune.data.read import Chunk
 from pairtune.data.writers import distinct, flat
 
 _NOT_OF_THAT_TYPE = (pa.ArrowException, OverflowError, UnicodeError, TypeError)

@@ -16,12 +16,12 @@ import xxhash
 from pairtune.batch.folder import file_system, is_local, is_url, reaching
 from pairtune.data import hub
 from pairtune.data.folder import is_data, table_side
+from pairtune.data.formats.header import NoRows
 from pairtune.data.ledger import Unused, tell
-from pairtune.data.read.header import NoRows
-from pairtune.data.read.reader import Chunk, stream_rows, with_tables
-from pairtune.data.read.settings import Reading
-from pairtune.data.read.table import Source
+from pairtune.data.read import Chunk, stream_rows, with_tables
 from pairtune.data.schema import Schema
+from pairtune.data.settings import Reading
+from pairtune.data.table import Source
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.log import logger
 

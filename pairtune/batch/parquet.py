@@ -13,7 +13,7 @@ import xxhash
 
 from pairtune.batch.folder import Folder
 from pairtune.batch.input_files import InputFile, Piece
-from pairtune.data.read.reader import Chunk
+from pairtune.data.read import Chunk
 from pairtune.inference.predictions import Answered
 from pairtune.utils.errors import PairtuneError
 

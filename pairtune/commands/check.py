@@ -17,7 +17,7 @@ from pairtune.data.labels import LabelKind, label_number
 from pairtune.data.language import detect_language
 from pairtune.data.ledger import Unused, tell
 from pairtune.data.pairs import Pairs, Splits
-from pairtune.data.read.settings import Reading
+from pairtune.data.settings import Reading
 from pairtune.data.splits import first_rows, for_training, load_splits, with_negatives
 from pairtune.tasks import TaskFlag, choose_task, kind_of, task_name
 from pairtune.utils.console import show_json

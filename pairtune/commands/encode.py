@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from pairtune.data.read.settings import Reading
+from pairtune.data.settings import Reading
 from pairtune.data.splits import read_splits
 from pairtune.tasks import TaskFlag, choose_task, kind_of
 from pairtune.utils.console import table

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import humanize
 
 from pairtune.data.pairs import Pairs
-from pairtune.data.read.settings import Reading
+from pairtune.data.settings import Reading
 from pairtune.inference.onnx_backend import import_runtime
 from pairtune.models.spec import Spec
 from pairtune.runs.checkpoint import Checkpoint

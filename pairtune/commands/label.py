@@ -9,7 +9,7 @@ from pydantic import Field
 
 from pairtune.config import Scoring
 from pairtune.data.labels import order_labels, value_key
-from pairtune.data.read.settings import Reading
+from pairtune.data.settings import Reading
 from pairtune.data.writers import output_path
 from pairtune.labelling.answer_file import LABEL, AnswerFile
 from pairtune.labelling.asker import Asker

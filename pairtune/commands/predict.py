@@ -13,7 +13,7 @@ from pairtune.batch.job import Job, split_place
 from pairtune.batch.parquet import Parts, write_file
 from pairtune.batch.scoring_files import FileScoring
 from pairtune.config import BatchScoring
-from pairtune.data.read.reader import CHUNK_ROWS, Chunk
+from pairtune.data.read import CHUNK_ROWS, Chunk
 from pairtune.data.rows_result import Rows
 from pairtune.data.writers import output_path
 from pairtune.inference.inputs import listed_pairs

@@ -12,13 +12,13 @@ from pairtune.config import BatchScoring
 from pairtune.data.ledger import Ledger
 from pairtune.data.nearest import in_blocks
 from pairtune.data.pairs import Pairs
-from pairtune.data.read.settings import Reading
 from pairtune.data.retrieval.corpus import Corpus
 from pairtune.data.retrieval.first_stage import USUAL_CANDIDATES, FirstStage, Results
 from pairtune.data.retrieval.judgements import names
 from pairtune.data.retrieval.run_file import RUN_ENDINGS, RunFile, write_run
 from pairtune.data.rows_result import Rows
 from pairtune.data.schema import Schema
+from pairtune.data.settings import Reading
 from pairtune.data.writers import output_path
 from pairtune.inference.predictions import Predictions
 from pairtune.inference.predictor import Predictor

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from pairtune.config import Scoring
-from pairtune.data.read.reader import Chunk
+from pairtune.data.read import Chunk
 from pairtune.data.rows_result import Rows, as_records
 from pairtune.data.writers import output_path, plain
 from pairtune.inference.active_learning import most_uncertain, most_varied

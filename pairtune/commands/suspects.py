@@ -9,7 +9,7 @@ from pydantic import Field
 
 from pairtune.config import Config, settle
 from pairtune.data.pairs import Pairs
-from pairtune.data.read.reader import with_tables
+from pairtune.data.read import with_tables
 from pairtune.data.writers import open_writer, output_path
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.log import logger

@@ -7,8 +7,8 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
 from pairtune.data.labels import GUESSED, SEVERAL, LabelKind, label_key, label_number, order_labels
+from pairtune.data.numbers import NO_LABEL, loose_number
 from pairtune.data.pairs import Pairs
-from pairtune.data.read.numbers import NO_LABEL, loose_number
 from pairtune.data.schema import LabelLists, Schema
 
 _BRACKETED = re.compile(r"\[(.*)\]|\{(.*)\}|\((.*)\)", re.DOTALL)

@@ -12,8 +12,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from pairtune.data.read.settings import Reading
-from pairtune.data.read.table import Lines, Table, cell_text, shown
+from pairtune.data.settings import Reading
+from pairtune.data.table import Lines, Table, cell_text, shown
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.log import logger
 

@@ -12,20 +12,19 @@ from typing import Any
 
 import numpy as np
 
-from pairtune.data import labels, mining, old_mining
+from pairtune.data import labels, mining, names, old_mining
+from pairtune.data.columns import Columns
+from pairtune.data.formats.header import HeaderFinder
+from pairtune.data.guess import ColumnGuesser
 from pairtune.data.holdout import Holdout, deal
+from pairtune.data.infer import Layout, LayoutFinder
+from pairtune.data.layouts.sides import Sides, twin_fields
+from pairtune.data.layouts.tagged import TagFinder
+from pairtune.data.lookup import Link, Linker, Lookup
 from pairtune.data.pairs import Splits
-from pairtune.data.read import names
-from pairtune.data.read.columns import Columns
-from pairtune.data.read.guess import ColumnGuesser
-from pairtune.data.read.header import HeaderFinder
-from pairtune.data.read.layouts import Layout, LayoutFinder
-from pairtune.data.read.links import Link, Linker, Lookup
-from pairtune.data.read.record_table import RecordTable
-from pairtune.data.read.settings import Reading
-from pairtune.data.read.sides import Sides, twin_fields
-from pairtune.data.read.tagged import TagFinder
+from pairtune.data.record_table import RecordTable
 from pairtune.data.schema import VERSION, Column, Role, Schema
+from pairtune.data.settings import Reading
 from pairtune.utils.errors import PairtuneError
 
 

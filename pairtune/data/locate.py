@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from pairtune.data import folder, hub
+from pairtune.data.columns import Request
 from pairtune.data.folder import LABELLED, LONE, SPLITS, split_named
 from pairtune.data.ledger import Ledger
-from pairtune.data.read.columns import Request
-from pairtune.data.read.links import OpenTables
-from pairtune.data.read.reader import Reader
-from pairtune.data.read.settings import ONE_FILE_FLAGS, SPLIT_FLAGS, find_file
-from pairtune.data.read.table import Source
+from pairtune.data.lookup import OpenTables
+from pairtune.data.read import Reader
+from pairtune.data.settings import ONE_FILE_FLAGS, SPLIT_FLAGS, find_file
+from pairtune.data.table import Source
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.files import expand
 

@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 
 from pairtune.data.ledger import Ledger
-from pairtune.data.read.record_table import RecordTable, id_flag
-from pairtune.data.read.settings import TABLE_FLAGS, Reading
-from pairtune.data.read.table import Source
+from pairtune.data.record_table import RecordTable, id_flag
 from pairtune.data.schema import TEXTS, Role, Schema
+from pairtune.data.settings import TABLE_FLAGS, Reading
+from pairtune.data.table import Source
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.settings import narrow
 

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, model_validator
 
-from pairtune.data.read.names import names_hypothesis, names_premise
+from pairtune.data.names import names_hypothesis, names_premise
 
 VERSION = 3
 """The version of today's reading rules. `pairtune.data.legacy` has versions 1 and 2."""

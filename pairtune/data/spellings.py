@@ -10,10 +10,10 @@ import numpy as np
 from pairtune.data.label_sets import form_of_lists, settle_label_sets
 from pairtune.data.labels import GUESSED, LabelKind, are_scores, label_key, label_number, value_key
 from pairtune.data.ledger import Ledger
+from pairtune.data.numbers import GROUPED, NO_LABEL, NOT_A_NUMBER, loose_number
 from pairtune.data.pairs import Pairs
-from pairtune.data.read.numbers import GROUPED, NO_LABEL, NOT_A_NUMBER, loose_number
-from pairtune.data.read.table import Lines, shown
 from pairtune.data.schema import Schema
+from pairtune.data.table import Lines, shown
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.wording import count
 

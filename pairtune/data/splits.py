@@ -8,16 +8,14 @@ from typing import Any
 import numpy as np
 
 from pairtune.data import legacy, mining
+from pairtune.data.columns import Request
 from pairtune.data.folder import SPLITS, split_value
 from pairtune.data.labels import BY_QUERY, GUESSED, LabelKind
 from pairtune.data.ledger import PAST_MAX_ROWS, Ledger, Unused, tell
 from pairtune.data.locate import Part, locate
+from pairtune.data.lookup import Lookup, OpenTables
 from pairtune.data.pairs import Pairs, Splits, join_files
-from pairtune.data.read.columns import Request
-from pairtune.data.read.links import Lookup, OpenTables
-from pairtune.data.read.reader import Reader, describe
-from pairtune.data.read.settings import Reading
-from pairtune.data.read.table import Source, shown
+from pairtune.data.read import Reader, describe
 from pairtune.data.retrieval.candidates import with_candidates
 from pairtune.data.retrieval.first_stage import FirstStage
 from pairtune.data.retrieval.judgements import (
@@ -26,7 +24,9 @@ from pairtune.data.retrieval.judgements import (
     usable_judgements,
 )
 from pairtune.data.schema import VERSION, Schema
+from pairtune.data.settings import Reading
 from pairtune.data.spellings import settle_labels
+from pairtune.data.table import Source, shown
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.settings import narrow
 

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from pairtune.data.names import name_key
 from pairtune.data.pairs import Pairs
-from pairtune.data.read.names import name_key
-from pairtune.data.read.reader import source_rows
-from pairtune.data.read.table import cell_text
+from pairtune.data.read import source_rows
+from pairtune.data.table import cell_text
 from pairtune.evaluation.scores import Scored, all_scores
 from pairtune.evaluation.summary import span
 from pairtune.tasks.metrics import Scores, figure

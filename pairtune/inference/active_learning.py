@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from pairtune.data.pairs import Pairs
-from pairtune.data.read.reader import Chunk
+from pairtune.data.read import Chunk
 from pairtune.data.repeats import pair_keys
 from pairtune.data.writers import defused
 from pairtune.inference.predictor import Predictor

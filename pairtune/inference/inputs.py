@@ -5,12 +5,12 @@ from dataclasses import replace
 from os import PathLike
 from typing import Any
 
+from pairtune.data.columns import Request
 from pairtune.data.ledger import Ledger, Unused, tell
 from pairtune.data.pairs import Pairs
-from pairtune.data.read.columns import Request
-from pairtune.data.read.reader import Reader, describe
-from pairtune.data.read.settings import Reading
+from pairtune.data.read import Reader, describe
 from pairtune.data.schema import Schema
+from pairtune.data.settings import Reading
 from pairtune.models.spec import Spec
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.settings import narrow

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import xxhash
 
-from pairtune.data.read.reader import Chunk
+from pairtune.data.read import Chunk
 from pairtune.data.writers import open_writer
 from pairtune.tasks.base import UNCALIBRATED, Calibration, Task
 from pairtune.utils.files import writing

@@ -11,7 +11,7 @@ import numpy as np
 
 from pairtune.config import Scoring
 from pairtune.data.pairs import Pairs
-from pairtune.data.read.reader import Chunk, stream_rows
+from pairtune.data.read import Chunk, stream_rows
 from pairtune.inference.backends import Backend, open_backend
 from pairtune.inference.inputs import InputReader, listed_pairs
 from pairtune.inference.portable import ModelFolder, PortableBackend

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from filelock import FileLock, Timeout
 
-from pairtune.data.read.header import NoRows
-from pairtune.data.read.names import name_key
-from pairtune.data.read.record_table import RecordTable
-from pairtune.data.read.settings import Reading
+from pairtune.data.formats.header import NoRows
+from pairtune.data.names import name_key
+from pairtune.data.record_table import RecordTable
+from pairtune.data.settings import Reading
 from pairtune.data.writers import open_writer
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.log import quiet

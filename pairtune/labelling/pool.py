@@ -7,10 +7,10 @@ import numpy as np
 import xxhash
 
 from pairtune.data.pairs import Pairs
-from pairtune.data.read.reader import stream_rows
-from pairtune.data.read.settings import Reading
-from pairtune.data.read.table import cell_text
+from pairtune.data.read import stream_rows
 from pairtune.data.schema import TEXTS, Schema
+from pairtune.data.settings import Reading
+from pairtune.data.table import cell_text
 from pairtune.labelling.answer_file import LABEL, column_key
 from pairtune.utils.errors import PairtuneError
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from pairtune.data.labels import value_key
 from pairtune.data.pairs import Pairs
-from pairtune.data.read.table import shown
+from pairtune.data.table import shown
 from pairtune.inference.predictor import Predictor
 from pairtune.labelling.answer_file import LABEL, Line, column_key
 from pairtune.labelling.asker import Answers, Field, Fit

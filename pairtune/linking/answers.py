@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pairtune.data.read.names import name_key, names_id
-from pairtune.data.read.numbers import loose_number
-from pairtune.data.read.settings import Reading
-from pairtune.data.read.table import cell_text, shown
+from pairtune.data.names import name_key, names_id
+from pairtune.data.numbers import loose_number
 from pairtune.data.records import Records, read_records
+from pairtune.data.settings import Reading
+from pairtune.data.table import cell_text, shown
 from pairtune.linking.labelled import LabelledPairs
 from pairtune.linking.tables import Tables
 from pairtune.utils.errors import PairtuneError

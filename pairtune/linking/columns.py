@@ -8,8 +8,8 @@ from typing import Literal
 import numpy as np
 from pydantic import BaseModel
 
+from pairtune.data.names import name_key
 from pairtune.data.nearest import TextIndex, split_words
-from pairtune.data.read.names import name_key
 from pairtune.data.records import Records
 from pairtune.linking.tables import Table, Tables
 from pairtune.utils.errors import PairtuneError

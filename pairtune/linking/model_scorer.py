@@ -11,7 +11,7 @@ from pairtune.config import Scoring
 from pairtune.data.fingerprints import fingerprint
 from pairtune.data.nearest import in_blocks
 from pairtune.data.pairs import Pairs
-from pairtune.data.read.settings import Reading
+from pairtune.data.settings import Reading
 from pairtune.evaluation.deciding import is_positive
 from pairtune.linking.tables import Tables
 from pairtune.runs.checkpoint import Checkpoint

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from pairtune.config import Scoring
-from pairtune.data.read.reader import with_tables
-from pairtune.data.read.settings import Reading
+from pairtune.data.read import with_tables
+from pairtune.data.settings import Reading
 from pairtune.inference.onnx_backend import MODEL as ONNX_MODEL
 from pairtune.inference.predictor import Predictor
 from pairtune.models.model import Model

@@ -11,7 +11,7 @@ import numpy as np
 
 from pairtune.config import Goal
 from pairtune.data.pairs import Pairs, Splits
-from pairtune.data.read.reader import Chunk, source_rows
+from pairtune.data.read import Chunk, source_rows
 from pairtune.evaluation.assess import Assessment, assess
 from pairtune.evaluation.deciding import decide
 from pairtune.evaluation.standing import TEACHER

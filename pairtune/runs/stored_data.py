@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from pairtune.data.pairs import Pairs, Splits, join
-from pairtune.data.read.reader import read_pairs
-from pairtune.data.read.settings import SPLIT_FLAGS, Reading
+from pairtune.data.read import read_pairs
 from pairtune.data.repeats import pair_keys
+from pairtune.data.settings import SPLIT_FLAGS, Reading
 from pairtune.data.splits import read_splits
 from pairtune.models.spec import Spec
 from pairtune.runs.checkpoint import Checkpoint

@@ -7,8 +7,8 @@ from typing import Any
 
 from pairtune.config import Goal, Scoring
 from pairtune.data.pairs import Pairs, Splits
-from pairtune.data.read.reader import read_pairs
-from pairtune.data.read.settings import Reading
+from pairtune.data.read import read_pairs
+from pairtune.data.settings import Reading
 from pairtune.evaluation.deciding import decide
 from pairtune.models.model import Model
 from pairtune.models.spec import update_spec

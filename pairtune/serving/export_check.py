@@ -10,8 +10,8 @@ import numpy as np
 
 from pairtune.config import Scoring
 from pairtune.data.pairs import Pairs
-from pairtune.data.read.reader import read_pairs
-from pairtune.data.read.settings import Reading
+from pairtune.data.read import read_pairs
+from pairtune.data.settings import Reading
 from pairtune.data.splits import read_splits
 from pairtune.models.spec import Spec
 from pairtune.runs.checkpoint import Checkpoint

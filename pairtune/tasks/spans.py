@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pairtune.data.read.tags import SPAN_TAG
+from pairtune.data.tags import SPAN_TAG
 
 # BILOU and BMES are IOBES in other letters.
 _IOBES_LETTER = {"L": "E", "U": "S", "M": "I"}

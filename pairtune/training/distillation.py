@@ -10,10 +10,10 @@ import numpy as np
 
 from pairtune.config import Config, Running, Scoring
 from pairtune.data.pairs import Pairs, Splits, join
-from pairtune.data.read.reader import read_pairs
-from pairtune.data.read.settings import Reading
+from pairtune.data.read import read_pairs
 from pairtune.data.repeats import pair_keys
 from pairtune.data.schema import Role
+from pairtune.data.settings import Reading
 from pairtune.inference.predictor import Predictor
 from pairtune.runs.checkpoint import Checkpoint
 from pairtune.runs.layout import TEACHER_OUTPUTS

@@ -11,7 +11,7 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer
 import pairtune
 from pairtune import PairtuneError
 from pairtune.cli import main
-from pairtune.data.read.reader import stream_rows
+from pairtune.data.read import stream_rows
 
 FRAME = pd.DataFrame(made_up_rows(21, seed=9), columns=["text_a", "text_b", "label"])
 PAIRS = list(zip(FRAME.text_a, FRAME.text_b, strict=True))

@@ -92,7 +92,7 @@ def test_a_ranker_works_in_cross_encoder_rank(ranking_run):
 def test_a_bi_encoder_gives_sentence_transformers_vectors_and_encodes_texts_once(bi_run, packed):
     from sentence_transformers import SentenceTransformer
 
-    from pairtune.data.read.reader import read_pairs
+    from pairtune.data.read import read_pairs
     from pairtune.runs.checkpoint import Checkpoint
 
     texts = ["apple pear", "red " * 400, "train"]

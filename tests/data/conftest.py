@@ -1,7 +1,7 @@
 import pytest
 
-from pairtune.data.read.reader import read_pairs
-from pairtune.data.read.settings import Reading
+from pairtune.data.read import read_pairs
+from pairtune.data.settings import Reading
 from pairtune.utils.errors import PairtuneError
 
 

@@ -12,8 +12,8 @@ import pyarrow.parquet as pq
 import pytest
 from pair_rows import ROWS, headed
 
-from pairtune.data.read.reader import read_pairs
-from pairtune.data.read.settings import Reading
+from pairtune.data.read import read_pairs
+from pairtune.data.settings import Reading
 from pairtune.data.splits import read_splits
 from pairtune.utils.errors import PairtuneError
 

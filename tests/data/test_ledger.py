@@ -10,8 +10,8 @@ import pytest
 from pair_rows import NAMES, ROWS, headed, labelled
 
 import pairtune
-from pairtune.data.read.reader import read_pairs, stream_rows
-from pairtune.data.read.settings import Reading
+from pairtune.data.read import read_pairs, stream_rows
+from pairtune.data.settings import Reading
 from pairtune.data.splits import read_splits
 from pairtune.utils.errors import PairtuneError
 

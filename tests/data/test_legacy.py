@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from pairtune.data.legacy import empty_schema
-from pairtune.data.read.settings import Reading
 from pairtune.data.schema import Schema
+from pairtune.data.settings import Reading
 from pairtune.data.splits import read_splits
 from pairtune.tasks import kind_of
 from pairtune.utils.settings import narrow

@@ -3,9 +3,9 @@
 import pandas as pd
 import pytest
 
-from pairtune.data.read.settings import Reading
 from pairtune.data.records import read_records, read_two_tables
 from pairtune.data.schema import Column, Role, Schema
+from pairtune.data.settings import Reading
 from pairtune.utils.errors import PairtuneError
 
 HEADER = "id,name,weight,price\n"

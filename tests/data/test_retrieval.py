@@ -10,9 +10,9 @@ from searches import write_search
 from pairtune import PairtuneError, check
 from pairtune.data.labels import BY_QUERY
 from pairtune.data.ledger import Ledger
-from pairtune.data.read.settings import Reading
 from pairtune.data.retrieval.bm25 import Bm25
 from pairtune.data.retrieval.run_file import RunFile
+from pairtune.data.settings import Reading
 from pairtune.data.splits import read_splits
 
 

@@ -2,9 +2,9 @@ import pytest
 from pair_rows import ROWS, headed, labelled, text
 
 from pairtune.data.legacy import schema_of_flags
-from pairtune.data.read.reader import read_pairs, stream_rows
-from pairtune.data.read.settings import Reading
+from pairtune.data.read import read_pairs, stream_rows
 from pairtune.data.schema import Schema
+from pairtune.data.settings import Reading
 from pairtune.data.splits import read_splits
 from pairtune.tasks import kind_of
 

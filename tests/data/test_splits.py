@@ -4,8 +4,8 @@ import pandas as pd
 import pytest
 from pair_rows import NAMES, ROWS, headed, labelled, text
 
-from pairtune.data.read.settings import Reading
 from pairtune.data.schema import Schema
+from pairtune.data.settings import Reading
 from pairtune.data.splits import read_splits
 from pairtune.tasks import kind_of
 from pairtune.utils.errors import PairtuneError

@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from pairtune.data.read.settings import Reading
 from pairtune.data.records import read_records
+from pairtune.data.settings import Reading
 from pairtune.linking.clusters import Clusters
 from pairtune.linking.labelled import LabelledPairs
 from pairtune.linking.scores import Scores

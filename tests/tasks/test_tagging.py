@@ -10,7 +10,7 @@ from tiny import TINY_BERT, conll_of, made_up_sentences
 
 import pairtune
 from pairtune import PairtuneError
-from pairtune.data.read.settings import Reading
+from pairtune.data.settings import Reading
 from pairtune.data.splits import read_splits
 from pairtune.data.tokens.encode import encode
 from pairtune.data.tokens.sequences import Limits

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from pairtune.data.ledger import Ledger
+from pairtune.data.lookup import Lookup, text_fields
 from pairtune.data.mining import distinct, text_key
-from pairtune.data.read.links import Lookup, text_fields
-from pairtune.data.read.record_table import RecordTable, id_flag
-from pairtune.data.read.settings import Reading
-from pairtune.data.read.table import Source
+from pairtune.data.record_table import RecordTable, id_flag
 from pairtune.data.schema import Role
+from pairtune.data.settings import Reading
+from pairtune.data.table import Source
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,10 +6,10 @@ from functools import cached_property
 
 import xxhash
 
-from pairtune.data.read.table import shown
 from pairtune.data.retrieval.bm25 import Bm25
 from pairtune.data.retrieval.corpus import Corpus
 from pairtune.data.retrieval.run_file import RunFile
+from pairtune.data.table import shown
 from pairtune.utils.errors import PairtuneError
 
 USUAL_CANDIDATES = 20

@@ -10,12 +10,12 @@ import numpy as np
 from pairtune.data import mining
 from pairtune.data.labels import label_number, order_labels
 from pairtune.data.ledger import Ledger
+from pairtune.data.lookup import Lookup
 from pairtune.data.pairs import Pairs, join
-from pairtune.data.read.links import Lookup
-from pairtune.data.read.settings import Reading
 from pairtune.data.retrieval.corpus import Corpus
 from pairtune.data.retrieval.first_stage import USUAL_CANDIDATES, FirstStage
 from pairtune.data.retrieval.run_file import RunFile
+from pairtune.data.settings import Reading
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.wording import count, excerpt
 

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from pairtune.data.formats.open import open_table
+from pairtune.data.formats.text import File
 from pairtune.data.ledger import Ledger
-from pairtune.data.read.numbers import loose_number
-from pairtune.data.read.open import open_table
-from pairtune.data.read.settings import Reading
-from pairtune.data.read.table import cell_text, shown
-from pairtune.data.read.text import File
+from pairtune.data.numbers import loose_number
 from pairtune.data.schema import Schema
+from pairtune.data.settings import Reading
+from pairtune.data.table import cell_text, shown
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.files import expand, replacing
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import NamedTuple
 
-from pairtune.data.read.settings import Reading
+from pairtune.data.settings import Reading
 from pairtune.evaluation.analysis import analyse
 from pairtune.evaluation.assess import Assessment
 from pairtune.evaluation.baselines import ONE_SIDE

@@ -1,8 +1,8 @@
 import pytest
 from pair_rows import NAMES, ROWS, UNLABELLED, headed, text
 
-from pairtune.data.read.reader import read_pairs
-from pairtune.data.read.settings import Reading
+from pairtune.data.read import read_pairs
+from pairtune.data.settings import Reading
 
 PARSE = "( ( The cat ) ( sat down ) )"
 

@@ -1,7 +1,7 @@
 import pytest
 from pair_rows import ROWS, headed, text
 
-from pairtune.data.read.settings import Reading
+from pairtune.data.settings import Reading
 from pairtune.data.splits import read_splits
 
 PAGES = [

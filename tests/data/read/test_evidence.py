@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 from pair_rows import ROWS, UNLABELLED, headed, text
 
-from pairtune.data.read.reader import read_pairs
-from pairtune.data.read.settings import Reading
+from pairtune.data.read import read_pairs
+from pairtune.data.settings import Reading
 from pairtune.data.splits import read_splits
 from pairtune.tasks import kind_of
 

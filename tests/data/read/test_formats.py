@@ -17,8 +17,8 @@ import pytest
 import xopen
 from pair_rows import NAMES, ROWS, headed, text
 
-from pairtune.data.read.reader import read_pairs, stream_rows
-from pairtune.data.read.settings import Reading
+from pairtune.data.read import read_pairs, stream_rows
+from pairtune.data.settings import Reading
 
 RECORDS = [dict(zip(NAMES, (a, b, int(y)), strict=True)) for a, b, y in ROWS]
 FRAME = pd.DataFrame(RECORDS)

@@ -5,7 +5,7 @@ import json
 import pytest
 from pair_rows import text
 
-from pairtune.data.read.settings import Reading
+from pairtune.data.settings import Reading
 from pairtune.data.splits import read_splits
 
 BOOKS = ["Tides of the north", "Peat bog mosses", "River gravel", "Dune shapes", "Marsh birds"]

@@ -4,8 +4,8 @@ import pandas as pd
 import pytest
 from pair_rows import NAMES, ROWS, headed, labelled, text
 
-from pairtune.data.read.reader import read_pairs, source_rows, stream_rows
-from pairtune.data.read.settings import Reading
+from pairtune.data.read import read_pairs, source_rows, stream_rows
+from pairtune.data.settings import Reading
 from pairtune.data.splits import read_splits
 
 GOODS = [("desk lamp", "12", "table lamp", "", "1"), ("tea pot", "8", "oak chair", "40", "0")]

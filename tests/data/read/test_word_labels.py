@@ -5,8 +5,8 @@ import json
 import pytest
 from pair_rows import text
 
-from pairtune.data.read.reader import read_pairs, stream_rows
-from pairtune.data.read.settings import Reading
+from pairtune.data.read import read_pairs, stream_rows
+from pairtune.data.settings import Reading
 from pairtune.data.splits import read_splits
 from pairtune.tasks import kind_of
 

@@ -1,10 +1,10 @@
 """The roles that need no guess: those that flags name, and those that a schema records."""
 
-from pairtune.data.read import names
-from pairtune.data.read.columns import Columns
-from pairtune.data.read.names import name_key
-from pairtune.data.read.table import shown
+from pairtune.data import names
+from pairtune.data.columns import Columns
+from pairtune.data.names import name_key
 from pairtune.data.schema import KEYS, ROLES, TEXTS, Column, Role
+from pairtune.data.table import shown
 from pairtune.utils.errors import PairtuneError
 
 

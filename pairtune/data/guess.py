@@ -4,14 +4,14 @@ import re
 from collections.abc import Iterable
 from pathlib import PurePath
 
+from pairtune.data import names
+from pairtune.data.columns import TEXT_FLAGS, Columns
 from pairtune.data.folder import split_named
 from pairtune.data.label_sets import says_yes
 from pairtune.data.labels import GUESSED
-from pairtune.data.read import names
-from pairtune.data.read.columns import TEXT_FLAGS, Columns
-from pairtune.data.read.names import name_key, name_words, names_aside, names_id
-from pairtune.data.read.recall import known_pair, note_changed_role, settle_known_roles
-from pairtune.data.read.sides import Sides, record_sides
+from pairtune.data.layouts.sides import Sides, record_sides
+from pairtune.data.names import name_key, name_words, names_aside, names_id
+from pairtune.data.recall import known_pair, note_changed_role, settle_known_roles
 from pairtune.data.schema import KEYS, TEXTS
 from pairtune.utils.errors import PairtuneError
 

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from pairtune.data.formats.text import File
 from pairtune.data.limits import check_columns, check_expansion
-from pairtune.data.read.table import Row, Table
-from pairtune.data.read.text import File
+from pairtune.data.table import Row, Table
 
 _BATCH_ROWS, _FRAME_ROWS = 1024, 8192
 

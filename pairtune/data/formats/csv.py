@@ -6,13 +6,13 @@ from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 
+from pairtune.data.formats.dialect import USUAL_SEPARATORS, Dialect, Record
+from pairtune.data.formats.header import TITLE_ROWS, names_columns
+from pairtune.data.formats.text import File
 from pairtune.data.limits import too_long
-from pairtune.data.read.dialect import USUAL_SEPARATORS, Dialect, Record
-from pairtune.data.read.header import TITLE_ROWS, names_columns
-from pairtune.data.read.profile import is_short
-from pairtune.data.read.settings import Reading
-from pairtune.data.read.table import Lines, Row, Table
-from pairtune.data.read.text import File
+from pairtune.data.profile import is_short
+from pairtune.data.settings import Reading
+from pairtune.data.table import Lines, Row, Table
 from pairtune.utils.errors import PairtuneError
 
 _NAMED = {"tab": "\t", "comma": ",", "semicolon": ";", "pipe": "|", "space": " "}

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from typing import Any
 
+from pairtune.data.formats.header import Body, extent, padded, usual_width
 from pairtune.data.ledger import Ledger
-from pairtune.data.read.header import Body, extent, padded, usual_width
-from pairtune.data.read.names import name_key
-from pairtune.data.read.numbers import loose_number
-from pairtune.data.read.profile import RowPattern
-from pairtune.data.read.table import Lines, Row, Table, cell_text, shown
+from pairtune.data.names import name_key
+from pairtune.data.numbers import loose_number
+from pairtune.data.profile import RowPattern
+from pairtune.data.table import Lines, Row, Table, cell_text, shown
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.wording import count
 

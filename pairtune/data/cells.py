@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from typing import Any
 
+from pairtune.data.columns import Columns
 from pairtune.data.label_sets import as_label, names_in, says_yes
 from pairtune.data.limits import MAX_CELL_CHARS, too_long
-from pairtune.data.read.columns import Columns
-from pairtune.data.read.names import field_names
-from pairtune.data.read.numbers import MISSING, respelling
-from pairtune.data.read.table import ABSENT, Row, as_list, cell_text, is_nested, leaves, shown
+from pairtune.data.names import field_names
+from pairtune.data.numbers import MISSING, respelling
+from pairtune.data.table import ABSENT, Row, as_list, cell_text, is_nested, leaves, shown
 from pairtune.utils.errors import PairtuneError
 
 _SURROGATE = re.compile("[\ud800-\udfff]")

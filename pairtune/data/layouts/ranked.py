@@ -3,11 +3,11 @@
 import re
 from collections.abc import Sequence
 
+from pairtune.data.columns import Columns
 from pairtune.data.labels import GUESSED, label_key
-from pairtune.data.read.columns import Columns
-from pairtune.data.read.numbers import loose_number
-from pairtune.data.read.table import Row, cell_text, shown
+from pairtune.data.numbers import loose_number
 from pairtune.data.schema import VERSION
+from pairtune.data.table import Row, cell_text, shown
 from pairtune.utils.errors import PairtuneError
 
 _SEARCH_SCORE = re.compile(r"bm25(score)?|(retrieval|retriever|search|firststage|es)score")

@@ -13,14 +13,13 @@ from functools import cached_property
 from itertools import product
 from pathlib import Path
 
-from pairtune.data import folder
-from pairtune.data.read import names
-from pairtune.data.read.columns import Columns
-from pairtune.data.read.names import name_key, name_words, names_id, side_of
-from pairtune.data.read.record_table import RecordTable, id_flag
-from pairtune.data.read.settings import Reading, find_file
-from pairtune.data.read.table import SAMPLE_ROWS, Source, shown
+from pairtune.data import folder, names
+from pairtune.data.columns import Columns
+from pairtune.data.names import name_key, name_words, names_id, side_of
+from pairtune.data.record_table import RecordTable, id_flag
 from pairtune.data.schema import TEXTS, Column, Role
+from pairtune.data.settings import Reading, find_file
+from pairtune.data.table import SAMPLE_ROWS, Source, shown
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.files import expand
 

@@ -9,10 +9,10 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
+from pairtune.data.formats.header import TITLE_ROWS, names_columns
+from pairtune.data.formats.text import ZIP, File
 from pairtune.data.limits import check_expansion
-from pairtune.data.read.header import TITLE_ROWS, names_columns
-from pairtune.data.read.table import Row, Table, shown
-from pairtune.data.read.text import ZIP, File
+from pairtune.data.table import Row, Table, shown
 from pairtune.utils.errors import PairtuneError
 
 

@@ -9,8 +9,8 @@ from typing import Any
 from pairtune.data.labels import is_label_word
 from pairtune.data.ledger import Ledger, RowLedger
 from pairtune.data.limits import check_columns
-from pairtune.data.read.names import is_header, is_known, name_key
-from pairtune.data.read.profile import (
+from pairtune.data.names import is_header, is_known, name_key
+from pairtune.data.profile import (
     SENTENCE_ENDS,
     Profile,
     RowPattern,
@@ -18,8 +18,8 @@ from pairtune.data.read.profile import (
     profiles,
     word_count,
 )
-from pairtune.data.read.settings import Reading
-from pairtune.data.read.table import SAMPLE_ROWS, Row, Table, cell_text, shown
+from pairtune.data.settings import Reading
+from pairtune.data.table import SAMPLE_ROWS, Row, Table, cell_text, shown
 from pairtune.utils.errors import PairtuneError
 
 TITLE_ROWS = 30

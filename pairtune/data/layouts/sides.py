@@ -1,8 +1,8 @@
 """Tables with a record on each side, such as left_name, left_price, right_name, right_price."""
 
-from pairtune.data.read.columns import Columns
-from pairtune.data.read.names import is_no_field, name_words, names_aside, names_id, side_of
-from pairtune.data.read.recall import known_pair
+from pairtune.data.columns import Columns
+from pairtune.data.names import is_no_field, name_words, names_aside, names_id, side_of
+from pairtune.data.recall import known_pair
 
 Twins = list[tuple[int, int]]
 """For each field that both records have, its column on the first side and on the second."""

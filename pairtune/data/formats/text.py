@@ -18,9 +18,9 @@ from xopen import xopen
 
 from pairtune.data.ledger import Ledger
 from pairtune.data.limits import MAX_CELL_CHARS, check_expansion, too_long
-from pairtune.data.read.settings import Reading
-from pairtune.data.read.table import Lines, shown
 from pairtune.data.schema import Schema
+from pairtune.data.settings import Reading
+from pairtune.data.table import Lines, shown
 from pairtune.utils.errors import PairtuneError
 
 ZIP = b"PK\x03\x04"

@@ -6,10 +6,10 @@ from collections.abc import Generator, Iterator
 from itertools import chain, islice
 from typing import Any, TextIO
 
+from pairtune.data.formats.text import File
 from pairtune.data.limits import MAX_JSON_DEPTH, MAX_JSON_OBJECT_CHARS, check_columns
-from pairtune.data.read.names import PAIRS, is_known, name_key
-from pairtune.data.read.table import ABSENT, Row, Table, is_nested, shown
-from pairtune.data.read.text import File
+from pairtune.data.names import PAIRS, is_known, name_key
+from pairtune.data.table import ABSENT, Row, Table, is_nested, shown
 from pairtune.utils.errors import PairtuneError
 
 _START = re.compile(r"""\s*((\[\s*)*+\{\s*(["'][^\n]*:|\})|\[\s*\[\s*["\d\[-]|\[\s*\]?\s*\Z)""")

@@ -5,16 +5,16 @@ import re
 from pathlib import Path
 
 from pairtune.data import hub
+from pairtune.data.formats.conll import conll_table
+from pairtune.data.formats.csv import delimited_table
+from pairtune.data.formats.frames import arrow_table, dataset_table, frame_table
+from pairtune.data.formats.json import json_table
+from pairtune.data.formats.sheets import sheet_table
+from pairtune.data.formats.text import File
 from pairtune.data.ledger import Ledger
-from pairtune.data.read.conll import conll_table
-from pairtune.data.read.csv import delimited_table
-from pairtune.data.read.frames import arrow_table, dataset_table, frame_table
-from pairtune.data.read.json import json_table
-from pairtune.data.read.settings import Reading
-from pairtune.data.read.sheets import sheet_table
-from pairtune.data.read.table import Source, Table
-from pairtune.data.read.text import File
 from pairtune.data.schema import Schema
+from pairtune.data.settings import Reading
+from pairtune.data.table import Source, Table
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.files import expand
 

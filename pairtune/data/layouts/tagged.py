@@ -8,12 +8,12 @@ from functools import cached_property
 from itertools import chain
 from typing import Any
 
+from pairtune.data import names as known
+from pairtune.data.columns import Columns
 from pairtune.data.labels import GUESSED
-from pairtune.data.read import names as known
-from pairtune.data.read.columns import Columns
-from pairtune.data.read.names import names_aside, names_id
-from pairtune.data.read.table import Row, cell_text, is_nested
-from pairtune.data.read.tags import SPAN_TAG, are_span_tags, inner_layers
+from pairtune.data.names import names_aside, names_id
+from pairtune.data.table import Row, cell_text, is_nested
+from pairtune.data.tags import SPAN_TAG, are_span_tags, inner_layers
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.wording import count
 

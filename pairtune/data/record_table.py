@@ -9,18 +9,18 @@ from itertools import islice
 from pathlib import PurePath
 from typing import Any
 
+from pairtune.data.cells import Cells, as_field, field_text, join_fields
+from pairtune.data.columns import Columns, Request
+from pairtune.data.formats.header import HeaderFinder, extent, is_numbering
+from pairtune.data.formats.open import open_table
+from pairtune.data.formats.rows import EvenRows
 from pairtune.data.ledger import ColumnLedger, Ledger
-from pairtune.data.read.cells import Cells, as_field, field_text, join_fields
-from pairtune.data.read.columns import Columns, Request
-from pairtune.data.read.header import HeaderFinder, extent, is_numbering
-from pairtune.data.read.names import field_names, name_key, name_words, names_id
-from pairtune.data.read.numbers import loose_number, respelling
-from pairtune.data.read.open import open_table
-from pairtune.data.read.profile import CODE, Profile, is_short, mostly, profiles
-from pairtune.data.read.rows import EvenRows
-from pairtune.data.read.settings import Reading
-from pairtune.data.read.table import ABSENT, Source, shown
+from pairtune.data.names import field_names, name_key, name_words, names_id
+from pairtune.data.numbers import loose_number, respelling
+from pairtune.data.profile import CODE, Profile, is_short, mostly, profiles
 from pairtune.data.schema import Role, Schema
+from pairtune.data.settings import Reading
+from pairtune.data.table import ABSENT, Source, shown
 from pairtune.utils.errors import PairtuneError
 
 _CHUNK_ROWS = 8192

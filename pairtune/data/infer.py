@@ -3,16 +3,16 @@
 import re
 from dataclasses import dataclass, field
 
+from pairtune.data.columns import Columns, Request
+from pairtune.data.formats.header import Body
+from pairtune.data.guess import ColumnGuesser
 from pairtune.data.labels import GUESSED
-from pairtune.data.read import shapes
-from pairtune.data.read.columns import Columns, Request
-from pairtune.data.read.guess import ColumnGuesser
-from pairtune.data.read.header import Body
-from pairtune.data.read.links import Link, Linker, Lookup, OpenTables
-from pairtune.data.read.shapes import Reshaped
-from pairtune.data.read.table import Source, Table
-from pairtune.data.read.tagged import TagFinder
+from pairtune.data.layouts import shapes
+from pairtune.data.layouts.shapes import Reshaped
+from pairtune.data.layouts.tagged import TagFinder
+from pairtune.data.lookup import Link, Linker, Lookup, OpenTables
 from pairtune.data.schema import TEXTS
+from pairtune.data.table import Source, Table
 from pairtune.utils.errors import PairtuneError
 
 _QUERIES = re.compile("quer|topics", re.IGNORECASE)

@@ -4,13 +4,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from pairtune.data.formats.header import Body
 from pairtune.data.labels import GUESSED, LabelKind
-from pairtune.data.read.header import Body
-from pairtune.data.read.names import LABELS, name_key, names_aside, names_id
-from pairtune.data.read.profile import profiles
-from pairtune.data.read.settings import Reading
-from pairtune.data.read.table import Table, shown
+from pairtune.data.names import LABELS, name_key, names_aside, names_id
+from pairtune.data.profile import profiles
 from pairtune.data.schema import TEXTS, Column, Role, Schema
+from pairtune.data.settings import Reading
+from pairtune.data.table import Table, shown
 from pairtune.utils.errors import PairtuneError
 
 TEXT_FLAGS = "--text_a_column and --text_b_column"

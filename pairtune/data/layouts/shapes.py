@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
-from pairtune.data.read import names as known
-from pairtune.data.read.columns import Columns, Request
-from pairtune.data.read.header import Body, padded
-from pairtune.data.read.names import name_key, name_words
-from pairtune.data.read.profile import Profile, mostly, profiles
-from pairtune.data.read.table import ABSENT, Row, as_list, cell_text, is_nested
-from pairtune.data.read.tags import are_span_tags
+from pairtune.data import names as known
+from pairtune.data.columns import Columns, Request
+from pairtune.data.formats.header import Body, padded
+from pairtune.data.names import name_key, name_words
+from pairtune.data.profile import Profile, mostly, profiles
+from pairtune.data.table import ABSENT, Row, as_list, cell_text, is_nested
+from pairtune.data.tags import are_span_tags
 
 _POSITIVE = re.compile(r"(pos|positives?|chosen)( \d+| (text|passage|ctx|doc|document)s?)?|sent1")
 _NEGATIVE = re.compile(

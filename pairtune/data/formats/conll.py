@@ -8,11 +8,11 @@ from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 
+from pairtune.data.formats.header import usual_width
+from pairtune.data.formats.text import HEAD_CHARS, File
 from pairtune.data.limits import MAX_WORDS
-from pairtune.data.read.header import usual_width
-from pairtune.data.read.table import Row, Table
-from pairtune.data.read.tags import are_span_tags, fit_span_tags, inner_layers
-from pairtune.data.read.text import HEAD_CHARS, File
+from pairtune.data.table import Row, Table
+from pairtune.data.tags import are_span_tags, fit_span_tags, inner_layers
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.wording import count
 

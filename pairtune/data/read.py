@@ -11,24 +11,24 @@ from typing import Any
 import numpy as np
 
 from pairtune.data import legacy
+from pairtune.data.cells import Cells, shared
+from pairtune.data.columns import Request
+from pairtune.data.formats.frames import ArrowRows
+from pairtune.data.formats.header import Body, HeaderFinder
+from pairtune.data.formats.open import open_table
+from pairtune.data.formats.rows import EvenRows
 from pairtune.data.labels import BY_QUERY, GUESSED, PER_WORD, LabelKind
+from pairtune.data.layouts import ranked
+from pairtune.data.layouts.tagged import read_tagged
 from pairtune.data.ledger import ColumnLedger, Ledger
+from pairtune.data.lookup import OpenTables, missing_id
+from pairtune.data.names import names_aside
 from pairtune.data.pairs import Pairs, join
-from pairtune.data.read import ranked
-from pairtune.data.read.cells import Cells, shared
-from pairtune.data.read.columns import Request
-from pairtune.data.read.frames import ArrowRows
-from pairtune.data.read.header import Body, HeaderFinder
-from pairtune.data.read.links import OpenTables, missing_id
-from pairtune.data.read.names import names_aside
-from pairtune.data.read.open import open_table
-from pairtune.data.read.rows import EvenRows
-from pairtune.data.read.settings import Reading
-from pairtune.data.read.table import ABSENT, Row, Source, cell_text, shown
-from pairtune.data.read.tagged import read_tagged
 from pairtune.data.repeats import row_keys
 from pairtune.data.schema import ROLES, TEXTS, Schema
+from pairtune.data.settings import Reading
 from pairtune.data.spellings import settle_labels
+from pairtune.data.table import ABSENT, Row, Source, cell_text, shown
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.files import expand
 from pairtune.utils.log import logger

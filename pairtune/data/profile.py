@@ -7,8 +7,8 @@ from typing import Any
 
 from pairtune.data.folder import split_value
 from pairtune.data.labels import is_label_word, label_key, label_number
-from pairtune.data.read.numbers import NO_LABEL, NOT_A_NUMBER, loose_number
-from pairtune.data.read.table import as_list, cell_text, is_nested, leaves
+from pairtune.data.numbers import NO_LABEL, NOT_A_NUMBER, loose_number
+from pairtune.data.table import as_list, cell_text, is_nested, leaves
 
 SENTENCE_ENDS = tuple(".?!。？！")
 # Thai, Japanese and Chinese put no spaces between words.

@@ -1,0 +1,1 @@
+"""Layouts: the conventions by which a table holds pairs, one file for each."""

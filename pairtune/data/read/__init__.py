@@ -1,1 +1,0 @@
-"""From a file or a table to pairs."""
