@@ -1,11 +1,11 @@
 """Finding similar texts by their trigrams or words, in time that grows with their number."""
 
-import re
-import unicodedata
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+
+from pairtune.data.words import fold, split_words
 
 Sparse = Any
 """A scipy CSR matrix. scipy is imported only when one is made."""
@@ -20,10 +20,6 @@ _SHORTLIST = 4
 """Texts that get an exact score, for each one that is wanted."""
 _BLOCK_ROWS = 2000
 _PRODUCT_ROWS = 200
-_ACCENTS = re.compile("[\u0300-\u036f]")
-# Thai, kana and Chinese characters, which are written with no spaces between words.
-_UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
-WORD = re.compile(f"[{_UNSPACED}]|[^\\W_{_UNSPACED}]+")
 
 
 class TextIndex:
@@ -79,19 +75,6 @@ class TextIndex:
         queries.data[rarest_first[enough & (running_total(postings) > _POSTINGS)]] = 0
         queries.eliminate_zeros()
         return queries
-
-
-def fold(text: str) -> str:
-    """The text in lower case, without accents, and with single spaces."""
-    if not text.isascii():
-        text = _ACCENTS.sub("", unicodedata.normalize("NFKD", text))
-        text = unicodedata.normalize("NFC", text)
-    return " ".join(text.casefold().split())
-
-
-def split_words(text: str) -> list[str]:
-    """The text's words, folded. In a script with no spaces, each character is one."""
-    return WORD.findall(fold(text))
 
 
 def count_trigrams(texts: Sequence[str]) -> Sparse:

@@ -1,26 +1,19 @@
 """Features from counting words, for the baselines and for the report's charts."""
 
-import re
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from pairtune.data.pairs import Pairs
+from pairtune.data.words import find_words
 
 _MOST_CHARACTERS = 5_000
-
-# Thai, Lao, kana and Han are written without spaces, so each character counts as a word.
-_UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"
-_WORD = re.compile(f"[{_UNSPACED}]|[^\\W{_UNSPACED}]+")
-_PLAIN_WORD = re.compile(r"\w+", re.ASCII)
 
 
 def words(text: str) -> list[str]:
     """The words at the start of a text, in lower case."""
-    text = text[:_MOST_CHARACTERS].casefold()
-    pattern = _PLAIN_WORD if text.isascii() else _WORD
-    return pattern.findall(text)
+    return find_words(text[:_MOST_CHARACTERS].casefold())
 
 
 def jaccard(a: set, b: set) -> float:

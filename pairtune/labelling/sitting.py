@@ -1,6 +1,5 @@
 """The `Sitting`: one run of `pairtune label`. It keeps the file, and refits in the background."""
 
-import re
 import string
 import threading
 from collections import Counter
@@ -10,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from pairtune.data.nearest import WORD, fold
+from pairtune.data.words import WORD, fold
 from pairtune.labelling.answer_file import LABEL, AnswerFile, column_key
 from pairtune.labelling.asker import Answer, Asker, Fit
 from pairtune.utils.errors import PairtuneError
@@ -199,7 +198,7 @@ def _marked(texts: Sequence[str]) -> list[list[tuple[str, bool]]]:
     cut = [
         text if len(text) <= _MOST_CHARACTERS else f"{text[:_MOST_CHARACTERS]}…" for text in texts
     ]
-    pieces = [[piece for piece in re.split(f"({WORD.pattern})", text) if piece] for text in cut]
+    pieces = [[piece for piece in WORD.split(text) if piece] for text in cut]
     words = [{fold(piece) for piece in each} for each in pieces]
     return [
         [(piece, bool(other and WORD.match(piece) and fold(piece) not in other)) for piece in each]

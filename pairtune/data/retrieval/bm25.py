@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 
 from pairtune.data.language import detect_language
-from pairtune.data.nearest import WORD
 from pairtune.data.pairs import Pairs
+
+_UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
+_WORD = f"[{_UNSPACED}]|[^\\W_{_UNSPACED}]+"
 
 
 class Bm25:
@@ -16,7 +18,7 @@ class Bm25:
 
     def __init__(self, passages: list[str]) -> None:
         self._library, self._size = _import_bm25s(), len(passages)
-        self._words: dict[str, Any] = {"stopwords": None, "token_pattern": WORD.pattern}
+        self._words: dict[str, Any] = {"stopwords": None, "token_pattern": _WORD}
         if detect_language(Pairs.of(passages, None)) == "english":
             from Stemmer import Stemmer
 

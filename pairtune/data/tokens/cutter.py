@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pairtune.data.nearest import split_words
 from pairtune.data.pairs import Pairs
 from pairtune.data.tokens.encode import encode, encoder_of
 from pairtune.data.tokens.sentences import Sentences
 from pairtune.data.tokens.sequences import Limits, Tokens
 from pairtune.data.tokens.tokenizer import Tokenizer
+from pairtune.data.words import split_words
 
 WINDOW_TOKENS = 192
 """Beside another text. Models that learnt from sentences overlook one in a much longer window."""
