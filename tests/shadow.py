@@ -6,7 +6,8 @@ A tensor "on a GPU" is a CPU tensor whose storage is tagged with that GPU's numb
 - an operation mixes tensors of two devices;
 - NumPy is given a tensor that is on a GPU;
 - a graph that is being captured copies to or from the host, or waits for the GPU;
-- a kernel is launched that this card lacks, or from a thread whose current GPU is another.
+- a kernel is launched that this card lacks, or from a thread whose current GPU is another;
+- a GPU is used after an error that lasts (`lose_gpu`).
 
 CUDA graphs are tapes (tape.py), and kernels are plain torch (shadow_kernels.py). The shadow says
 nothing of speed, memory, the order of streams, or a real kernel's arithmetic.
@@ -66,6 +67,20 @@ def place_of(tensor):
         return getattr(tensor.untyped_storage(), "gpu", _HOST)
 
 
+class _Health:
+    lasting_error = None
+
+
+def lose_gpu(message="CUDA error: an illegal memory access was encountered"):
+    """From now until the shadow ends, every use of a GPU raises, as it does after such an error."""
+    _Health.lasting_error = message
+
+
+def _refuse_if_lost():
+    if _Health.lasting_error:
+        raise RuntimeError(_Health.lasting_error)
+
+
 def current_gpu():
     return _thread.current_gpu
 
@@ -100,6 +115,7 @@ def _tensors(values):
 
 
 def _refuse_in_capture(what):
+    _refuse_if_lost()
     if Tape.recording is not None and Tape.recording.thread is threading.current_thread():
         raise RuntimeError(f"CUDA error: {what} is not permitted when stream is capturing")
 
@@ -179,6 +195,8 @@ class _Operations(TorchDispatchMode):
         with torch._C.DisableTorchFunction():
             given = list(_tensors([*args, *kwargs.values()]))
             place = self._place_of_results(call, given)
+            if place is not _HOST:
+                _refuse_if_lost()
             if place is not _HOST and call.overloadpacket in _PRODUCTS:
                 self._check_product(call, given)
             result = call(*args, **kwargs)
@@ -238,6 +256,7 @@ class _Stream:
 
 class _Graph(Tape):
     def replay(self):
+        _refuse_if_lost()
         # The operations were checked when they were recorded, and a real replay runs no Python.
         with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
             super().replay()
@@ -286,6 +305,7 @@ def _stand_in_for_cuda(patch, card, gpus):
         "current_stream": _Stream,
         "stream": lambda stream: _switched_to(stream.gpu),
         "synchronize": lambda *_: _refuse_in_capture("synchronizing"),
+        "empty_cache": _refuse_if_lost,
         "CUDAGraph": _Graph,
         "graph_pool_handle": lambda: (0, next(pools)),
         "is_current_stream_capturing": lambda: Tape.recording is not None,
@@ -297,7 +317,7 @@ def _stand_in_for_cuda(patch, card, gpus):
     }
     for name in ("max_memory_reserved", "memory_reserved", "memory_allocated"):
         stand_ins[name] = answer(2**29)
-    for name in ("empty_cache", "reset_peak_memory_stats", "set_sync_debug_mode"):
+    for name in ("reset_peak_memory_stats", "set_sync_debug_mode"):
         stand_ins[name] = answer(None)
     for name, stand_in in stand_ins.items():
         patch.setattr(torch.cuda, name, stand_in)
@@ -398,6 +418,7 @@ def shadow_gpu(card, gpus=1):
     with ExitStack() as stack:
         patch = stack.enter_context(pytest.MonkeyPatch.context())
         patch.setattr(Tape, "replays", 0)
+        patch.setattr(_Health, "lasting_error", None)
         _stand_in_for_cuda(patch, card, gpus)
         _make_tensors_tell_their_place(patch)
         _teach_torch(patch)

@@ -16,6 +16,7 @@ from pairtune.data.tokens.sequences import Tokens
 from pairtune.inference.compiled.network import CompiledNetwork
 from pairtune.inference.quantization import quantize
 from pairtune.models.devices import choose_hardware, compiles_each_shape, current_device
+from pairtune.models.lost_gpu import reporting_lost_gpu
 from pairtune.models.model import Model
 from pairtune.models.network import Inputs, Network, to_device
 from pairtune.models.out_of_memory import no_room, out_of_memory
@@ -104,6 +105,7 @@ class TorchBackend:
     def vectors(self, tokens: Tokens) -> np.ndarray:
         """A bi-encoder's vectors, (texts, width)."""
         with (
+            reporting_lost_gpu(self.device),
             Progress("Encoding", len(tokens), unit="text") as progress,
             current_device(self.device),
         ):
@@ -119,6 +121,7 @@ class TorchBackend:
         result, filled = np.empty((count, width), np.float32), 0
         score = self._cross_outputs if self.network.pair_head is None else self._bi_outputs
         with (
+            reporting_lost_gpu(self.device),
             Progress("Scoring", len(rows) * tokens.per_row, unit="text") as progress,
             keep_freed_memory(self.device.type == "cpu"),
             current_device(self.device),

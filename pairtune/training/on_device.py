@@ -3,12 +3,14 @@
 import gc
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import torch
 
 from pairtune.config import Config
 from pairtune.models.devices import choose_hardware
+from pairtune.models.lost_gpu import reporting_lost_gpu
 from pairtune.training.distributed import join_world
 from pairtune.utils.errors import PairtuneError
 
@@ -19,7 +21,7 @@ def on_device(work: Callable[..., T], config: Config, data: Any) -> T:
     """Choose the device, join other processes, and call `work(config, data, hardware, world)`."""
     hardware = choose_hardware(config)
     try:
-        with join_world(hardware) as world:
+        with reporting_lost_gpu(hardware.device), join_world(hardware) as world:
             return work(config, data, hardware, world)
     except BaseException as error:
         _let_go(error, keep_lines=not isinstance(error, KeyboardInterrupt | PairtuneError))
@@ -27,7 +29,8 @@ def on_device(work: Callable[..., T], config: Config, data: Any) -> T:
     finally:
         gc.collect()
         if hardware.cuda:
-            torch.cuda.empty_cache()
+            with suppress(RuntimeError):  # A lost GPU refuses this too.
+                torch.cuda.empty_cache()
 
 
 def _let_go(error: BaseException | None, keep_lines: bool) -> None:

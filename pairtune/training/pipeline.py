@@ -20,10 +20,11 @@ from pairtune.data.pairs import Splits
 from pairtune.data.splits import read_splits
 from pairtune.models.devices import Hardware
 from pairtune.models.format import WEIGHTS
+from pairtune.models.lost_gpu import GpuLost, reporting_lost_gpu
 from pairtune.models.weights import is_whole
 from pairtune.runs import cleanup
 from pairtune.runs.folder import claim, name_folder, record_to_resume, require_free_names
-from pairtune.runs.layout import BEST
+from pairtune.runs.layout import BEST, seed_folder, state_files
 from pairtune.runs.migrations import run_schema
 from pairtune.runs.record import Record, Search
 from pairtune.runs.run import Run
@@ -119,7 +120,9 @@ def train_run(
         run, needed = Run(folder, record), _bytes_needed(trainer)
         if world.lead(partial(run.begin, keys, resumed=bool(earlier), needed_bytes=needed)):
             stack.enter_context(_on(PairtuneError, f"--overwrite has removed the run in {folder}."))
-        stack.enter_context(_on(KeyboardInterrupt, _how_to_resume(folder, config)))
+        stack.enter_context(_on(KeyboardInterrupt, f"Stopped. {_how_to_resume(folder, config)}"))
+        if world.leads:
+            stack.enter_context(_naming_the_last_state(folder, config, hardware))
         if distillation:
             world.lead(partial(run.save_teacher_outputs, distillation.arrays()))
 
@@ -235,11 +238,27 @@ def _on(kind: type[BaseException], message: str) -> Iterator[None]:
         raise
 
 
+@contextmanager
+def _naming_the_last_state(folder: Path, config: Config, hardware: Hardware) -> Iterator[None]:
+    """If the GPU is lost, nothing more can be saved, so say where the run would go on from."""
+    try:
+        with reporting_lost_gpu(hardware.device):
+            yield
+    except GpuLost as error:
+        seeds = [seed_folder(folder, config.seed + number) for number in range(config.seeds)]
+        states = [state for place in (*reversed(seeds), folder) for state in state_files(place)]
+        saved = f"The last saved state is {states[0]}." if states else "No state was saved yet."
+        raise GpuLost(
+            f"{error} {saved} {_how_to_resume(folder, config)}\n"
+            "If the GPU fails again, add --no_graphs --no_kernels."
+        ) from error.__cause__
+
+
 def _how_to_resume(folder: Path, config: Config) -> str:
     flags = f"--resume --output_dir {shlex.quote(str(folder))}"
     if config.overwrite:
         flags += " in place of --overwrite"
-    return f"Stopped. To go on, run the same command with {flags}"
+    return f"To go on, run the same command with {flags}"
 
 
 def _source(config: Config, data: Any) -> str | None:
