@@ -10,11 +10,11 @@ from pairtune.data.labels import GUESSED, SEVERAL, LabelKind, label_key, label_n
 from pairtune.data.numbers import NO_LABEL, loose_number
 from pairtune.data.pairs import Pairs
 from pairtune.data.schema import LabelLists, Schema
+from pairtune.data.vocabulary import yes_or_no
 
 _BRACKETED = re.compile(r"\[(.*)\]|\{(.*)\}|\((.*)\)", re.DOTALL)
 _ITEM = re.compile(r"""\s*(?:"((?:[^"\\]|\\.)*)"|'((?:[^'\\]|\\.)*)'|([^,]+)),?""")
 _SEPARATORS: tuple[LabelLists, ...] = ("|", ";", ",")
-_YES, _NO = {"1", "yes", "y", "true", "t", "x", "✓"}, {"0", "no", "n", "false", "f"}
 _FEWEST_LISTS = 0.01
 """Where a smaller share of the rows has a separator, those rows are more likely slips."""
 
@@ -31,9 +31,11 @@ def names_in(label: str) -> list[str]:
 
 
 def says_yes(cell: str) -> bool | None:
-    """What a cell in a label's own column says; None if it is neither a yes nor a no."""
-    key = label_key(cell)
-    return key in _YES if key in _YES | _NO else None
+    """What a cell in a label's own column says; None if it is neither a yes nor a no.
+
+    Such a column is a box to tick, so an x says yes.
+    """
+    return label_key(cell) == "x" or yes_or_no(cell)
 
 
 def form_of_lists(cells: Counter[str], kind: LabelKind, known: Schema) -> LabelLists | None:

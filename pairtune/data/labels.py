@@ -6,16 +6,16 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 
+from pairtune.data.vocabulary import NO, YES
+
 # Stricter than float(), which also takes "nan", "infinity" and "1_000".
 _NUMBER = re.compile(r"[+-]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][+-]?[0-9]{1,3})?")
 POSITIVE = re.compile(
-    r"yes|y|true|t|pos(itive)?|(is )?dup(licate)?s?|entail(s|ed|ment)?|paraphrases?|equivalent"
-    r"|match(es|ed|ing)?|same|similar|relevant|related|correct|是|相似|匹配|はい|да|oui|ja|s[ií]"
+    "|".join(YES) + r"|pos(itive)?|(is )?dup(licate)?s?|entail(s|ed|ment)?|paraphrases?|equivalent"
+    r"|match(es|ed|ing)|similar|relevant|related|correct|相似|匹配"
 )
-NEGATIVE = re.compile(
-    r"no|n|false|f|neg(ative)?|diff(erent)?|distinct|contradiction|neutral|wrong|nein|нет|いいえ|否"
-    r"|contradictory"
-)
+NEGATIVE = re.compile("|".join(NO) + r"|neg(ative)?|diff|contradict(ion|ory)|neutral|wrong")
+"""Yes and no, and the names of classes that lean one way."""
 NEGATION = re.compile(r"(not|non|no|un|dis|ir|in|mis|не|不|非) ?")
 _GOOD = re.compile(
     rf"{POSITIVE.pattern}|1|accept(ed|able)?|approved?|click(ed)?|helpful|useful|good|right|valid"

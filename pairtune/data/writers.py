@@ -6,7 +6,6 @@ import datetime
 import json
 import math
 import os
-import re
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -15,6 +14,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, BinaryIO, Protocol
 
+from pairtune.data.escaping import escaped, starts_a_formula
 from pairtune.data.folder import is_data, list_folder, split_named
 from pairtune.utils.console import show_data
 from pairtune.utils.errors import PairtuneError
@@ -25,9 +25,6 @@ from pairtune.utils.wording import count
 Rows = Iterable[Sequence[Any]]
 
 _SUFFIXES = (".csv", ".tsv", ".jsonl", ".xlsx")
-# Some spreadsheets trim a cell before they look at it, and East Asian ones take full-width signs.
-_FORMULA = re.compile(r"[\t\r]|\s*[=+\-@＝＋－＠]")
-_NUMBER_OR_SIGN = re.compile(r" *[+-]([0-9.,]+([eE][+-]?[0-9]+)?%?)? *")
 
 _SHEET_ROWS = 1_048_576
 _SHEET_COLUMNS = 16_384
@@ -192,7 +189,7 @@ class _Delimited:
 
     def __init__(self, file: BinaryIO | None, columns: Sequence[str], separator: str) -> None:
         self._file, self._separator = file, separator
-        self._defused = 0
+        self._escaped = 0
         self._ascii = True
         self.write([columns])
 
@@ -218,22 +215,17 @@ class _Delimited:
         value = flat(cell)
         if not isinstance(value, str):
             return value
-        text = defused(value)
+        text = escaped(value)
         if text != value:
-            self._defused += 1
+            self._escaped += 1
         return text
 
     def finish(self) -> None:
-        if self._defused:
+        if self._escaped:
             logger.info(
-                f"Put an apostrophe before {count(self._defused, 'cell')} that a spreadsheet "
+                f"Put an apostrophe before {count(self._escaped, 'cell')} that a spreadsheet "
                 "could take for a formula. A .jsonl or .xlsx --output keeps every text exact."
             )
-
-
-def defused(text: str) -> str:
-    """With an apostrophe first, if a spreadsheet could take the text for a formula."""
-    return f"'{text}" if _FORMULA.match(text) and not _NUMBER_OR_SIGN.fullmatch(text) else text
 
 
 def _prepend(file: BinaryIO, start: bytes, block: int = 1 << 20) -> None:
@@ -313,7 +305,7 @@ class _Workbook:
         if len(units) > 2 * _CELL_CHARACTERS:
             self._cut += 1
         text = units[: 2 * _CELL_CHARACTERS].decode("utf-16-le", "ignore")
-        return text, self._stays_text if _FORMULA.match(text) else None
+        return text, self._stays_text if starts_a_formula(text) else None
 
     def finish(self) -> None:
         from xlsxwriter.exceptions import FileCreateError

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from pairtune.data.escaping import escaped
 from pairtune.data.pairs import Pairs
 from pairtune.data.read import Chunk
 from pairtune.data.repeats import pair_keys
-from pairtune.data.writers import defused
 from pairtune.inference.predictor import Predictor
 from pairtune.tasks.outputs import uncertainty
 from pairtune.utils.log import logger
@@ -125,7 +125,7 @@ def _is_known(pairs: Pairs, keys: np.ndarray, known: np.ndarray | None) -> np.nd
     if known is None:
         return np.zeros(len(pairs), bool)
     # A row that was picked before has come back with the apostrophes that guard a spreadsheet.
-    text_a = [defused(text) for text in pairs.text_a]
-    text_b = None if pairs.text_b is None else [defused(text) for text in pairs.text_b]
+    text_a = [escaped(text) for text in pairs.text_a]
+    text_b = None if pairs.text_b is None else [escaped(text) for text in pairs.text_b]
     as_written = pair_keys(replace(pairs, text_a=text_a, text_b=text_b), either_order=True)
     return np.isin(keys, known) | np.isin(as_written, known)

@@ -1,6 +1,5 @@
 """Reading --labels: answers about pairs of rows, or each row's true cluster."""
 
-import math
 from collections import defaultdict, deque
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -8,18 +7,15 @@ from typing import NamedTuple
 import numpy as np
 
 from pairtune.data.names import name_key, names_id
-from pairtune.data.numbers import loose_number
 from pairtune.data.records import Records, read_records
 from pairtune.data.settings import Reading
 from pairtune.data.table import cell_text, shown
+from pairtune.data.vocabulary import is_unsure, yes_or_no
 from pairtune.linking.labelled import LabelledPairs
 from pairtune.linking.tables import Tables
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.log import logger, quiet
 
-_YES = {"1", "y", "yes", "t", "true", "same", "match", "duplicate"}
-_NO = {"0", "n", "no", "f", "false", "different", "distinct", "nomatch", "nonmatch", "notduplicate"}
-_UNANSWERED = {"", "u", "unsure", "unknown", "maybe", "skip", "na", "nan"}
 _LABEL_COLUMNS = ("label", "answer", "match", "ismatch", "same", "duplicate", "isduplicate")
 
 
@@ -222,14 +218,10 @@ def _loosened(key: str) -> str:
 
 def meaning(label: str, where: str) -> bool | None:
     """Whether the label says that the pair matches; None if it gives no answer."""
-    key, number = name_key(label), loose_number(label)
-    if number is not None and math.isfinite(number):
-        key = str(int(number)) if number in (0, 1) else label  # -1 and .1 are not 1.
-    if key in _UNANSWERED:
-        return None
-    if key not in _YES and key not in _NO:
+    is_match = yes_or_no(label)
+    if is_match is None and not is_unsure(label):
         raise PairtuneError(
             f"{where}: the label {shown(label)} is no answer. Write 1 or yes for the same thing, "
             "0 or no for different things, or leave it empty."
         )
-    return key in _YES
+    return is_match
