@@ -18,7 +18,7 @@ from pairtune.inference.portable import ModelFolder, PortableBackend
 from pairtune.inference.scorer import Answers, Scorer
 from pairtune.models.model import Model
 from pairtune.models.spec import Spec
-from pairtune.tasks import task_to_score, tell_positive
+from pairtune.tasks import task_to_score
 from pairtune.tasks.base import UNCALIBRATED, Calibration, Task
 from pairtune.tasks.checks import require_row_labels, require_two_classes
 from pairtune.tasks.conversion import conversion_matrix, output_order, score_weights
@@ -160,7 +160,7 @@ class Predictor:
 
     def has_long(self, pairs: Pairs) -> bool:
         """Whether any row would get `evidence`. Only those with most characters are tokenized."""
-        if self.scorer.spec.rule == "first" or self.task.kind.per_word:
+        if self.scorer.spec.rule == "first" or not self.task.has_window_rule:
             return False
         sides = filter(None, (pairs.text_a, pairs.text_b))
         sizes = np.sum([list(map(len, side)) for side in sides], axis=0)
@@ -251,7 +251,7 @@ class Predictor:
                 "row. --long_text windows reads the rest."
             )
         if self.task.kind.by_query and not self.spec.foreign:
-            tell_positive(self.task)
+            self.task.tell_positive()
 
     # Reading the outputs as another task's
 
@@ -280,7 +280,7 @@ class Predictor:
         for pairs in splits:
             task.targets(pairs)
         task.check_scoring(largest)
-        tell_positive(task)
+        task.tell_positive()
         return predictor
 
     @property

@@ -50,7 +50,7 @@ def write_split(path: Path, pairs: Pairs, tokens: Tokens, task: Task) -> None:
     if any(label is not None for label in pairs.labels):
         columns["label"] = _label_column(pairs, tokens, task)
     table = pa.table(columns)
-    if task.classes and not task.kind.several:  # `datasets` reads the names from here.
+    if task.head.picks_class:  # `datasets` reads the names from here.
         features = {"label": {"names": task.classes, "_type": "ClassLabel"}}
         metadata = json.dumps({"info": {"features": features}})
         table = table.replace_schema_metadata({"huggingface": metadata})

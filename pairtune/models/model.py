@@ -126,6 +126,16 @@ class Model:
         self.new_weights = frozenset(new & weights.keys())
         self._find_names(weights)
 
+    def swap_texts(self) -> None:
+        """Read the second text of each pair first. Users go on giving them in their own order."""
+        from pairtune.data.tokens.templates import with_texts_swapped
+
+        self.tokenizer = with_texts_swapped(self.tokenizer)
+
+    def read_both_orders(self) -> None:
+        """Read each pair both ways, and give the mean."""
+        self.spec = self.spec.but(symmetric=True)
+
     def initial_weights(self, seed: int) -> "dict[str, Tensor]":
         """The weights that training starts from. They depend on nothing but the seed."""
         import torch

@@ -8,7 +8,6 @@ from pairtune.data.labels import (
     GUESSED,
     LabelKind,
     are_scores,
-    known_positive,
     order_labels,
 )
 from pairtune.data.legacy import first_positive_label
@@ -20,7 +19,7 @@ from pairtune.tasks.multilabel import MultiLabel
 from pairtune.tasks.ranking import Ranking
 from pairtune.tasks.regression import Regression
 from pairtune.tasks.tagging import Tagging
-from pairtune.tasks.targets import listed, named_positive
+from pairtune.tasks.targets import named_positive
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.log import logger
 
@@ -74,7 +73,7 @@ def choose_task(requested: str, splits: Splits, positive: str | None = None) -> 
     if requested == "auto":
         for line in task.announce(train):
             logger.info(line)
-    tell_positive(task, " (--positive_label changes this)" if positive is None else "")
+    task.tell_positive(" (--positive_label changes this)" if positive is None else "")
     return task
 
 
@@ -88,19 +87,6 @@ def restore_task(
     if positive is None and name == Classification.name and len(labels) == 2:
         positive = first_positive_label(labels)
     return TASKS[name](labels, positive, thresholds)
-
-
-def tell_positive(task: Task, advice: str = "") -> None:
-    """Log which label counts as yes, or ranks first."""
-    if task.positive:
-        logger.info(f"Positive label: {listed([task.positive])}{advice}.")
-    elif task.kind.by_query:
-        logger.info(f"Positive label: {listed(task.labels[-1:])} ranks first.")
-        known = known_positive(task.labels)
-        if known not in (None, task.labels[-1]):
-            logger.warning(
-                f"This model ranks backwards. Train it again with --positive_label {known}."
-            )
 
 
 def task_of_head(names: Sequence[str], problem_type: str | None, per_token: bool = False) -> Task:
@@ -156,9 +142,4 @@ def _task_of_one_output(pairs: Pairs) -> str:
 def _with_positive(task: Task, given: str | None) -> Task:
     """The task with the label that --positive_label names, if it is given."""
     positive = named_positive(task.labels, given)
-    if positive is None:
-        return task
-    labels = task.labels
-    if task.kind.by_query:  # Grades run from worst to best.
-        labels = tuple(sorted(labels, key=lambda label: label == positive))
-    return type(task)(labels, positive)
+    return task if positive is None else task.with_positive(positive)

@@ -5,18 +5,21 @@ Throughout, `outputs` is (rows, task.outputs), as the model's last layer gives i
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 
 from pairtune.data.labels import LabelKind
 from pairtune.data.pairs import Pairs
+from pairtune.data.repeats import pair_keys
 from pairtune.tasks.head import Head
 from pairtune.tasks.linear import Linear, fit_ridge, fit_sigmoids, fit_softmax
 from pairtune.tasks.metrics import Tally
+from pairtune.tasks.targets import listed
 from pairtune.utils.errors import PairtuneError
+from pairtune.utils.log import logger
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -33,6 +36,10 @@ class Calibration:
 
 
 UNCALIBRATED = Calibration()
+
+Skill = Literal["relations", "relevance", "topics", "words"]
+"""What a base model may know: how two texts relate, which answers a query, what a text is about,
+or what each of its words is."""
 
 
 class Scale(NamedTuple):
@@ -70,6 +77,22 @@ class Task(ABC):
     """Whether `hits` is defined, so that training has an accuracy."""
     list_size = 1
     """How many neighbouring rows `loss` takes together. A batch never parts them."""
+    unit: ClassVar[str] = "rows"
+    """What a score is a mean over, for messages. See `groups`."""
+
+    # What training goes by where the user leaves a choice open
+    skill: ClassVar[Skill] = "relations"
+    """What the base model should know already."""
+    texts_may_swap: ClassVar[bool] = True
+    """Whether it makes sense to read a pair in the other order."""
+    can_cross_validate: ClassVar[bool] = True
+    """Whether few labelled rows are judged in folds."""
+    has_window_rule: ClassVar[bool] = True
+    """Whether a rule makes one answer out of a long row's windows."""
+    favours_base_model: ClassVar[bool] = False
+    """Whether a base model that was trained for this task is kept unless it is clearly beaten."""
+    steps_to_learn: ClassVar[int] = 0
+    """Where the usual epochs take fewer steps than this, up to twice as many are trained."""
 
     # Meeting the data
 
@@ -85,6 +108,41 @@ class Task(ABC):
     def announce(self, train: Pairs) -> Iterator[str]:
         """The lines that tell the user that this task was guessed."""
         yield f"Task: {self.name} (--task changes this)."
+
+    def tell_positive(self, advice: str = "") -> None:
+        """Log which label counts as yes, if one does."""
+        if self.positive:
+            logger.info(f"Positive label: {listed([self.positive])}{advice}.")
+
+    def with_positive(self, label: str) -> Self:
+        """The same task, with this one of its two labels as yes."""
+        return type(self)(self.labels, label)
+
+    def check_teacher(self, teacher: "Task", name: str) -> None:
+        """Refuse the task of a teacher that would teach nonsense. `name` begins the message."""
+        if teacher.kind.scale != self.kind.scale:
+            raise PairtuneError(
+                f"{name} is a {teacher.name} model, and cannot teach {self.name}. Train the "
+                "teacher on this data first."
+            )
+
+    # Rows that belong together
+
+    def groups(self, pairs: Pairs) -> np.ndarray:
+        """(rows,): a number from 0 that is the same for the rows that are scored together."""
+        return np.arange(len(pairs))
+
+    def fold_keys(self, pairs: Pairs) -> np.ndarray:
+        """(rows,): a key that is the same for the rows that must be in the same fold."""
+        return pair_keys(pairs, either_order=True)
+
+    def held_out_groups(self, pairs: Pairs) -> Sequence[str | None]:
+        """For each row, the name in any file of the group that is held out with it, or None."""
+        return pairs.group_ids or [None] * len(pairs)
+
+    def sample_size(self, pairs: Pairs, most: int) -> int:
+        """How many of these rows a sample holds, where it would hold `most` of one label each."""
+        return most
 
     # The head
 
@@ -102,6 +160,11 @@ class Task(ABC):
     def classes(self) -> tuple[str, ...]:
         """The columns of `probabilities`; none for a model of scores."""
         return ()
+
+    @property
+    def is_yes_or_no(self) -> bool:
+        """Whether each row has one of just two labels."""
+        return self.head.picks_class and self.outputs == 2
 
     # Targets and loss
 
@@ -137,6 +200,10 @@ class Task(ABC):
 
     # Predictions
 
+    def by_row(self, outputs: np.ndarray, pairs: Pairs) -> Any:
+        """Outputs for each of these rows' `targets`, in the form that a model gives them."""
+        return outputs
+
     def tuned(self, outputs: np.ndarray, pairs: Pairs) -> Self:
         """The task with its `thresholds` chosen on these rows, if it has any to choose."""
         return self
@@ -164,6 +231,14 @@ class Task(ABC):
         return outputs.max(axis=1)
 
     # Metrics
+
+    def usual_metric(self, pairs: Pairs | None = None) -> str:
+        """The metric that picks the best epoch on such rows, unless --metric names another."""
+        return self.metric_names[0]
+
+    def metric_for_heads(self, metric: str) -> str:
+        """What two heads are compared by, where `metric` picks the best epoch."""
+        return "loss"
 
     @abstractmethod
     def tallies(

@@ -22,16 +22,14 @@ def require_two_classes(task: Task, flag: str) -> None:
 
 def require_row_labels(task: Task, purpose: str) -> None:
     """Refuse a task that labels words. `purpose` begins the message."""
-    if task.kind.per_word:
+    if task.head.per_token:
         raise PairtuneError(f"{purpose} needs one label for each row, but this task labels words.")
 
 
 def choose_metric(task: Task, given: str | None, pairs: Pairs | None = None) -> str:
     """The metric that --metric names, or else the usual one for the task and these rows."""
-    if given is None and task.kind.by_query and pairs and pairs.first_stage:
-        return "ndcg_at_10"
     if given is None:
-        return task.metric_names[0]
+        return task.usual_metric(pairs)
     if given not in task.metric_names:
         raise PairtuneError(
             f"--metric is {given!r}, but {task.name} has {', '.join(task.metric_names)}."

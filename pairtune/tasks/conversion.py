@@ -29,7 +29,7 @@ def conversion_matrix(task: Task, other: Task, model: str) -> np.ndarray:
         return score_weights(other, model)
     if order := output_order(task, other):
         return np.eye(task.outputs)[:, order]
-    if task.kind.per_word:
+    if task.head.per_token:
         raise PairtuneError(f"{model} does not label words with {listed(task.labels)}.")
     if other.classes:
         raise PairtuneError(
@@ -47,7 +47,7 @@ def conversion_matrix(task: Task, other: Task, model: str) -> np.ndarray:
 
 def score_weights(task: Task, model: str) -> np.ndarray:
     """(task.outputs, 1): turns the outputs of `model` into one score, if they can give one."""
-    if task.kind.per_word:
+    if task.head.per_token:
         raise PairtuneError(f"{model} labels words, and gives no one score for a row.")
     if task.outputs == 1:
         return np.ones((1, 1))

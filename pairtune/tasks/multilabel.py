@@ -34,6 +34,8 @@ class MultiLabel(Task):
     kind = SEVERAL
     metric_names = ("macro_f1", "micro_f1", "loss")
     epoch_metrics = ("macro_f1", "micro_f1")
+    skill = "topics"  # Several labels mostly say what a row is about, not how its texts relate.
+    steps_to_learn = 1000  # Rare labels are learnt last.
 
     @classmethod
     def of(cls, pairs: Pairs, positive: str | None = None) -> Self:

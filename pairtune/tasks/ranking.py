@@ -1,11 +1,11 @@
 """Ranking: ordering the candidates of each query, by one logit for each row."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from pairtune.data.labels import LabelKind, known_positive, label_number, order_labels
+from pairtune.data.labels import BY_QUERY, known_positive, label_number, order_labels
 from pairtune.data.pairs import Pairs
 from pairtune.tasks import metrics
 from pairtune.tasks.base import UNCALIBRATED, Calibration, Task, row_losses
@@ -13,6 +13,7 @@ from pairtune.tasks.head import Head
 from pairtune.tasks.metrics import Tally
 from pairtune.tasks.targets import balanced, class_numbers, listed, named_positive, numbers
 from pairtune.utils.errors import PairtuneError
+from pairtune.utils.log import logger
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -27,10 +28,14 @@ class Ranking(Task):
     """
 
     name = "ranking"
-    kind = LabelKind(scale=False, by_query=True)
+    kind = BY_QUERY
     metric_names = ("map", "mrr", "ndcg", "ndcg_at_10", "recall_at_10", "loss")
     epoch_metrics = ("map", "mrr")
     has_hits = True
+    unit = "queries"
+    skill = "relevance"
+    texts_may_swap = False
+    favours_base_model = True
     head = Head(
         ("score",),
         "one logit; the higher it is, the better the second text answers the first",
@@ -54,7 +59,7 @@ class Ranking(Task):
                 f"{pairs.source} has the labels {listed(labels)}, and nothing says which marks a "
                 "right answer. Name it with --positive_label."
             )
-        return cls(tuple(sorted(labels, key=lambda label: label == best)), best)
+        return cls(labels).with_positive(best)
 
     def check_scoring(self, pairs: Pairs) -> None:
         if not self.gains(pairs).any():
@@ -71,6 +76,42 @@ class Ranking(Task):
 
     def announce(self, train: Pairs) -> Iterator[str]:
         yield "Task: ranking, since each query has right and wrong answers (--task changes this)."
+
+    def tell_positive(self, advice: str = "") -> None:
+        if self.positive:
+            super().tell_positive(advice)
+            return
+        logger.info(f"Positive label: {listed(self.labels[-1:])} ranks first.")
+        known = known_positive(self.labels)
+        if known not in (None, self.labels[-1]):
+            logger.warning(
+                f"This model ranks backwards. Train it again with --positive_label {known}."
+            )
+
+    def with_positive(self, label: str) -> Self:
+        worst_to_best = tuple(sorted(self.labels, key=lambda each: each == label))
+        return type(self)(worst_to_best, label)
+
+    def check_teacher(self, teacher: Task, name: str) -> None:
+        super().check_teacher(teacher, name)
+        if isinstance(teacher, Ranking) and teacher.labels == self.labels[::-1]:
+            raise PairtuneError(
+                f"{name} ranks {self.labels[0]!r} first, and this run {self.labels[-1]!r}. Give "
+                "both the same --positive_label."
+            )
+
+    def groups(self, pairs: Pairs) -> np.ndarray:
+        return pairs.groups
+
+    def fold_keys(self, pairs: Pairs) -> np.ndarray:
+        return pairs.groups
+
+    def held_out_groups(self, pairs: Pairs) -> Sequence[str | None]:
+        return pairs.group_ids or pairs.text_a
+
+    @property
+    def is_yes_or_no(self) -> bool:
+        return len(self.labels) == 2
 
     def gains(self, pairs: Pairs) -> np.ndarray:
         """(rows,): 0 for a wrong answer, and 1 for the best grade that training saw."""
@@ -97,6 +138,12 @@ class Ranking(Task):
 
     def predictions(self, outputs: np.ndarray, calibration: Calibration = UNCALIBRATED) -> list:
         return self.scores(outputs).tolist()
+
+    def usual_metric(self, pairs: Pairs | None = None) -> str:
+        return "ndcg_at_10" if pairs and pairs.first_stage else super().usual_metric()
+
+    def metric_for_heads(self, metric: str) -> str:
+        return metric  # The loss would judge a ranker's scale, which does not matter.
 
     def per_query(self, outputs: np.ndarray, pairs: Pairs) -> metrics.Values:
         """Each query's metrics. A model cannot rank a passage that the search has missed."""

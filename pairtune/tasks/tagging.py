@@ -27,6 +27,8 @@ from pairtune.utils.ragged import Ragged
 
 _FEWEST_WORDS_TO_REFUSE = 20
 """Beyond this many words, a file whose tags are mostly unknown has the wrong column."""
+_WORDS_FOR_A_ROW = 4
+"""In a sample, this many words count as one row of another task."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,9 @@ class Tagging(CrossEntropyTask):
     kind = PER_WORD
     metric_names = ("f1", "accuracy", "mcc", "loss")
     epoch_metrics = ("f1", "accuracy")
+    skill = "words"
+    can_cross_validate = False
+    has_window_rule = False
 
     @classmethod
     def of(cls, pairs: Pairs, positive: str | None = None) -> Self:
@@ -62,6 +67,10 @@ class Tagging(CrossEntropyTask):
             counted = "all tags, averaged"
         tags = f"{len(self.labels):,} tags: {listed(self.labels)}"
         yield f"Task: tagging, with {tags}. f1 is of {counted}."
+
+    def sample_size(self, pairs: Pairs, most: int) -> int:
+        words = sum(map(len, pairs.word_lists()))
+        return max(1, most * _WORDS_FOR_A_ROW * len(pairs) // max(words, 1))
 
     @cached_property
     def has_spans(self) -> bool:
@@ -97,6 +106,9 @@ class Tagging(CrossEntropyTask):
     def targets(self, pairs: Pairs) -> np.ndarray:
         """(words,): the number of each word's tag, with the rows laid end to end."""
         return self.numbered_tags(pairs)[0].values
+
+    def by_row(self, outputs: np.ndarray, pairs: Pairs) -> Ragged:
+        return Ragged(outputs, list(map(len, pairs.word_lists())))
 
     def predictions(self, outputs: Any, calibration: Calibration = UNCALIBRATED) -> list:
         return [[self.labels[at] for at in row.argmax(axis=1).tolist()] for row in outputs]

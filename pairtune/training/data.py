@@ -91,6 +91,12 @@ class TrainingData:
         every = self.examples.rows
         return replace(self.examples, rows=every[np.isin(self.owners[every], rows)])
 
+    def weights_of(self, rows: np.ndarray) -> np.ndarray:
+        """How much each target of these rows of train counts in fitting a head."""
+        if self.task.head.per_token:
+            return np.ones(len(self.task.targets(self.labelled["train"].take(rows))))
+        return self.examples.weights[self.examples.rows[rows]]
+
     def lists_of(self, rows: np.ndarray | None) -> Lists | None:
         """The lists that go with `examples_of`."""
         return self.lists.among(rows) if self.lists and rows is not None else self.lists

@@ -1,7 +1,6 @@
 """Distilling: a teacher's outputs as targets, on the training rows and on unlabelled ones."""
 
 import time
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -113,20 +112,7 @@ def _ask_teacher(
 def _require_fit(predictor: Predictor, task: Task, train: Pairs) -> None:
     """Refuse a teacher of another task or of other columns, which would teach nonsense."""
     teacher, theirs, ours = f"--teacher {predictor.name}", predictor.spec.reading, train.schema
-    if predictor.task.kind.scale != task.kind.scale:
-        raise PairtuneError(
-            f"{teacher} is a {predictor.task.name} model, and cannot teach {task.name}. Train the "
-            "teacher on this data first."
-        )
-    if (
-        task.kind.by_query
-        and predictor.task.kind.by_query
-        and predictor.task.labels == task.labels[::-1]
-    ):
-        raise PairtuneError(
-            f"{teacher} ranks {task.labels[0]!r} first, and this run {task.labels[-1]!r}. Give "
-            "both the same --positive_label."
-        )
+    task.check_teacher(predictor.task, teacher)
     if not (theirs and ours):
         return
     for side in ("text_a", "text_b"):
@@ -158,8 +144,9 @@ def _with_unlabelled(config: Config, task: Task, splits: Splits, train: Pairs) -
     pool = join([replace(part, queries=None, group_ids=None) for part in parts])
     keys = pair_keys(pool, either_order=True)
     held = [pair_keys(pairs, either_order=True) for _, pairs in splits.items()[1:]]
-    groups = {each for _, pairs in splits.items()[1:] for each in _groups(pairs, task)} - {None}
-    in_group = [each in groups for part in parts for each in _groups(part, task)]
+    groups = {each for _, pairs in splits.items()[1:] for each in task.held_out_groups(pairs)}
+    groups.discard(None)
+    in_group = [each in groups for part in parts for each in task.held_out_groups(part)]
     leaks = np.isin(keys, np.concatenate(held)) | in_group
     new = np.zeros(len(pool), bool)
     new[np.unique(pair_keys(pool), return_index=True)[1]] = True
@@ -172,11 +159,6 @@ def _with_unlabelled(config: Config, task: Task, splits: Splits, train: Pairs) -
             f"{(in_file & ~new & ~leaks).sum():,} that repeat a row."
         )
     return pool.take(np.flatnonzero(~extra | (new & ~leaks)))
-
-
-def _groups(pairs: Pairs, task: Task) -> Sequence[str | None]:
-    """What is held out together with each row: its group, or else its query."""
-    return pairs.group_ids or (pairs.text_a if task.kind.by_query else [None] * len(pairs))
 
 
 def _stored(folder: Path) -> dict[str, np.ndarray] | None:

@@ -28,7 +28,7 @@ from pairtune.runs.layout import BEST, seed_folder, state_files
 from pairtune.runs.migrations import run_schema
 from pairtune.runs.record import Record, Search
 from pairtune.runs.run import Run
-from pairtune.tasks import choose_task, kind_of, restore_task, tell_positive
+from pairtune.tasks import choose_task, kind_of, restore_task
 from pairtune.tasks.base import Task
 from pairtune.training import inheritance, resuming
 from pairtune.training.auto import few_shot
@@ -38,6 +38,8 @@ from pairtune.training.distillation import Distillation
 from pairtune.training.distributed import World
 from pairtune.training.language_model import is_lstm, learned_start
 from pairtune.training.prepare import prepare_trainer
+from pairtune.training.publishing import publish_run
+from pairtune.training.scoring import rival_outputs
 from pairtune.training.seeds import SeedTraining
 from pairtune.training.trackers import require_trackers
 from pairtune.training.trainer import Trainer
@@ -100,7 +102,7 @@ def train_run(
         digest = learned.name if learned else trainer.model.digest()
         if earlier:
             resuming.require_same_model(earlier.model_digest, digest, config.model)
-        out_of_fold = _cross_validate_if_few(config, trainer, resumed=earlier is not None)
+        trainer, out_of_fold = _cross_validate_if_few(config, trainer, resumed=earlier is not None)
         trained_on = distillation.pairs if distillation else trainer.data.labelled["train"]
         keys = inheritance.row_keys(trainer.plan, trained_on, splits)
 
@@ -128,9 +130,12 @@ def train_run(
 
         # Train.
         if record.search and record.search.winner is None:
-            search(trainer, run)
-        training = SeedTraining(trainer, splits, distillation, out_of_fold, warnings, on_epoch)
-        return training.finish(run)
+            trainer = search(trainer, run)
+        by_seed = SeedTraining(trainer, splits, out_of_fold, on_epoch).train(run, warnings)
+
+        # Publish the results, beside those of the models that this one should beat.
+        rivals = rival_outputs(trainer, out_of_fold, distillation)
+        return world.lead(partial(publish_run, run, splits, by_seed, rivals, warnings))
 
 
 def _refuse_contradictions(config: Config) -> None:
@@ -166,26 +171,26 @@ def _choose_task(config: Config, splits: Splits, earlier: Record | None) -> Task
     if earlier is None:
         return choose_task(config.task, splits, config.positive_label)
     task = restore_task(earlier.task, earlier.labels, earlier.positive_label)
-    tell_positive(task)
+    task.tell_positive()
     return task
 
 
 def _cross_validate_if_few(
     config: Config, trainer: Trainer, *, resumed: bool
-) -> few_shot.OutOfFold | None:
-    """Settle how the head starts. With few labels, also return the out-of-fold outputs."""
+) -> tuple[Trainer, few_shot.OutOfFold | None]:
+    """The trainer with its head's start settled, and with few labels the out-of-fold outputs."""
     if resumed and trainer.start.cross_validation:
-        return few_shot.repeat_cross_validation(trainer)
+        return trainer, few_shot.repeat_cross_validation(trainer)
     if not resumed and few_shot.applies(config, trainer):
         return few_shot.choose_how_to_train(trainer)
     if not resumed:
-        few_shot.refit_misleading_head(config, trainer)
+        trainer = few_shot.refit_misleading_head(config, trainer)
     rows = len(trainer.data.labelled["dev"])
     if rows < _FEWEST_DEV_ROWS and trainer.plan.epochs > 1:
         logger.warning(
             f"Dev has only {rows} rows, so the choice of the best epoch is largely chance."
         )
-    return None
+    return trainer, None
 
 
 def _describe(trainer: Trainer) -> dict[str, Any]:

@@ -20,7 +20,7 @@ from pairtune.models.spec import Spec, is_classifier
 from pairtune.runs.checkpoint import Checkpoint
 from pairtune.runs.record import Start
 from pairtune.tasks.base import Task
-from pairtune.tasks.checks import choose_metric, is_binary, require_row_labels
+from pairtune.tasks.checks import choose_metric, require_row_labels
 from pairtune.tasks.decisions import is_positive
 from pairtune.tasks.sampling import sample_rows
 from pairtune.training.auto.base_model import choose_model, warn_of_language
@@ -128,7 +128,7 @@ def _refuse_misfits(config: Config, task: Task, labelled: dict[str, Pairs]) -> N
         require_row_labels(task, flag)
         if train.text_b is None:
             raise PairtuneError(f"{flag} needs two texts a row, but {train.source} has one.")
-    if config.symmetric and task.kind.by_query:
+    if config.symmetric and not task.texts_may_swap:
         raise PairtuneError("--symmetric cannot rank, since a query and its answer have an order.")
     require_decidable(config, task, labelled.get("dev", train))
 
@@ -144,13 +144,12 @@ def _make_spec(config: Config, task: Task, model: Model, labelled: dict[str, Pai
         max_length_a=config.max_length_a,
         max_length_b=config.max_length_b,
         apart=config.encoder == "bi",
-        per_word=task.kind.per_word,
     )
     fingerprints = None
-    if dev and dev.text_b and len(task.labels) == 2 and (is_binary(task) or task.kind.by_query):
+    if dev and dev.text_b and task.is_yes_or_no:
         fingerprints = Fingerprints.of(dev, is_positive(task, dev))
     label_range = None
-    if task.kind.scale and not task.kind.by_query:
+    if task.kind.scale:
         targets = task.targets(train)
         label_range = float(targets.min()), float(targets.max())
     return Spec.of(
@@ -167,7 +166,8 @@ def _make_spec(config: Config, task: Task, model: Model, labelled: dict[str, Pai
 def _was_trained_on_pairs(model: Model) -> bool:
     """Whether the base model is a classifier that will go on reading its texts together."""
     spec = model.spec
-    return spec.encoder == "cross" and is_classifier(model.config) and not spec.limits.per_word
+    is_one_answer = spec.encoder == "cross" and not spec.as_task.head.per_token
+    return is_one_answer and is_classifier(model.config)
 
 
 def _choose_start(config: Config, model: Model, train: Pairs, keeps_head: bool) -> Start:
@@ -176,7 +176,7 @@ def _choose_start(config: Config, model: Model, train: Pairs, keeps_head: bool) 
         return Start()
     task = model.spec.as_task
     sample = task.targets(train.take(sample_rows(task, train, FITTED_ROWS)))
-    has_every_class = task.kind.several or len(np.unique(sample)) >= task.outputs
+    has_every_class = not task.head.picks_class or len(np.unique(sample)) >= task.outputs
     can_fit = model.head_bias_name is not None and has_every_class
     return Start(
         fitted_head=can_fit and _was_trained_on_pairs(model) and not keeps_head,
@@ -186,7 +186,7 @@ def _choose_start(config: Config, model: Model, train: Pairs, keeps_head: bool) 
 
 def _order_is_open(config: Config, model: Model, train: Pairs) -> bool:
     """Whether to try the texts in the other order too."""
-    if train.text_b is None or config.symmetric or model.spec.as_task.kind.by_query:
+    if train.text_b is None or config.symmetric or not model.spec.as_task.texts_may_swap:
         return False
     if train.schema and train.schema.order_is_known:
         return False

@@ -1,5 +1,6 @@
 """The `Trainer`: the one training loop, and the one cross-validation that is built on it."""
 
+import copy
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -13,6 +14,7 @@ from pairtune.data.pairs import Pairs
 from pairtune.evaluation.cross_validation import out_of_fold
 from pairtune.inference.scorer import Answers, Scorer
 from pairtune.models.model import Model
+from pairtune.models.spec import WindowRule
 from pairtune.runs.record import Epoch, Point, Start
 from pairtune.runs.selection import selection_key
 from pairtune.tasks.metrics import Scores
@@ -21,7 +23,7 @@ from pairtune.training.callbacks import Callback
 from pairtune.training.checkpointer import Checkpointer
 from pairtune.training.data import TrainingData
 from pairtune.training.engine import Engine, Examples
-from pairtune.training.long_rows import choose_rule, pick_windows
+from pairtune.training.long_rows import choose_rule, pick_windows, tell_of_rule
 from pairtune.training.monitor import Monitor
 from pairtune.training.schedule import Best, History, Schedule
 from pairtune.utils.console import Progress
@@ -52,16 +54,32 @@ class Trainer:
         self, model: Model, data: TrainingData, engine: Engine, plan: Plan, start: Start
     ) -> None:
         self.model, self.data, self.engine = model, data, engine
-        self.plan, self.start = plan, start
+        self._plan, self._start = plan, start
         self.task, self.world = data.task, engine.world
         self.probe = LinearProbe(model, data, engine)
         self.scorer = Scorer(model.spec, model.tokenizer, [engine])
-        self.rule_is_open = model.spec.window_rule is None and not self.task.kind.per_word
+        self._rule_is_open = model.spec.window_rule is None and self.task.has_window_rule
         """Whether dev may still choose how long rows are read."""
-        self.start_on_dev: np.ndarray | None = None
+        self.base_model_on_dev: np.ndarray | None = None
         """The base model's outputs, if it competes with the epochs."""
         self._latest_on_dev = np.empty(0)
         self._monitor = Monitor(engine.hardware)
+
+    @property
+    def plan(self) -> Plan:
+        """The settings that it trains with."""
+        return self._plan
+
+    @property
+    def start(self) -> Start:
+        """How its training begins."""
+        return self._start
+
+    def but(self, *, plan: Plan | None = None, start: Start | None = None) -> "Trainer":
+        """A trainer with another plan or start. It takes over the engine and the probe."""
+        other = copy.copy(self)
+        other._plan, other._start = plan or self._plan, start or self._start
+        return other
 
     def fit(
         self,
@@ -144,7 +162,7 @@ class Trainer:
             # The encoder has not changed, so its one pass over the rows serves every head.
             refit = self.start.fitted_head
             return Answers.plain(self.probe.outputs(self.plan.seed, split, refit=refit))
-        if split != "dev" or not self.rule_is_open:
+        if split != "dev" or not self._rule_is_open:
             return self._on_users_scale(self.scorer.score_tokens(pairs, tokens))
         rule, answers = choose_rule(self.model.spec, self.scorer, self.data, self.plan.metric)
         self.scorer = replace(self.scorer, spec=self.model.spec.but(window_rule=rule))
@@ -155,6 +173,14 @@ class Trainer:
         outputs, dev = self.predict_split("dev").outputs, self.data.labelled["dev"]
         self._latest_on_dev = outputs
         return self.task.tuned(outputs, dev).metrics(outputs, dev)
+
+    def settle_window_rule(self) -> WindowRule | None:
+        """Keep the rule that dev last chose, so that all later seeds read long rows alike."""
+        rule = self.scorer.spec.window_rule
+        if rule and self._rule_is_open:
+            tell_of_rule(rule)
+        self._rule_is_open = False
+        return rule
 
     def count_parameters(self) -> dict[str, int]:
         """How many numbers the model has, and how many of them are trained."""
@@ -187,12 +213,12 @@ class Trainer:
         """Resume if there is a state. A trained reranker competes on dev as epoch 0."""
         dev_rows, is_trained = self.data.labelled.get("dev"), self.probe.own_head is not None
         is_changed = self.start.fitted_head or self.start.cross_validation
-        competes = self.task.kind.by_query and dev_rows and is_trained and not is_changed
-        if competes and self.start_on_dev is None:
-            self.start_on_dev = self.predict_split("dev").outputs
+        competes = self.task.favours_base_model and dev_rows and is_trained and not is_changed
+        if competes and self.base_model_on_dev is None:
+            self.base_model_on_dev = self.predict_split("dev").outputs
         history = checkpointer.resume(schedule, self._rank_epoch)
-        if self.start_on_dev is not None and dev_rows and not (history.best or history.step):
-            history.best = Best(0, self.task.metrics(self.start_on_dev, dev_rows))
+        if self.base_model_on_dev is not None and dev_rows and not (history.best or history.step):
+            history.best = Best(0, self.task.metrics(self.base_model_on_dev, dev_rows))
             checkpointer.save_best(history.best)
         if history.epochs and history.best is None:  # best/ is lost, so this state takes its place.
             dev = self.score_dev() if "dev" in self.data.labelled else history.epochs[-1].dev
@@ -297,17 +323,17 @@ class Trainer:
 
     def _keep_if_best(self, dev: Scores, history: History, checkpointer: Checkpointer) -> None:
         latest = Best(len(history.epochs), dev)
-        if history.best and history.best.epoch == 0 and not self._beats_the_start():
+        if history.best and history.best.epoch == 0 and not self._beats_base_model():
             return
         if history.best is None or self._rank_epoch(latest) > self._rank_epoch(history.best):
             history.best = latest
             checkpointer.save_best(latest)
 
-    def _beats_the_start(self) -> bool:
-        """The start wins ties. With few queries, a lead of under a standard error is one."""
-        dev, start, metric = self.data.labelled["dev"], self.start_on_dev, self.plan.metric
-        assert start is not None
-        return is_better(self.task, dev, self._latest_on_dev, start, metric, ONE_STANDARD_ERROR)
+    def _beats_base_model(self) -> bool:
+        """The base model wins ties. With few queries, a lead of under a standard error is one."""
+        dev, base, metric = self.data.labelled["dev"], self.base_model_on_dev, self.plan.metric
+        assert base is not None
+        return is_better(self.task, dev, self._latest_on_dev, base, metric, ONE_STANDARD_ERROR)
 
     def _rank_epoch(self, epoch: Best) -> tuple[float, float]:
         """A sort key by which the better epoch is higher."""

@@ -36,7 +36,7 @@ class BaseModel(NamedTuple):
     cost: float
     """Milliseconds for a token of training, on two 2.6 GHz cores in fp32."""
     knows: str
-    """Why it is a good start, in words that follow "it is"."""
+    """Why it is a good base model, in words that follow "it is"."""
 
 
 _MINILM = BaseModel("sentence-transformers/all-MiniLM-L6-v2", 0.35, "a small sentence encoder")
@@ -159,12 +159,12 @@ class _Choice:
     def seconds(self, model: BaseModel) -> float:
         """A guess from sizes alone, so that the same machine always makes the same choice."""
         config, hardware = self.config, self.hardware
-        keeps_head = model in _RERANKERS and self.task.kind.by_query
+        keeps_head = model in _RERANKERS and self.task.skill == "relevance"
         rows = len(self.splits["train"])
         has_head = model in _TRAINED_ON_PAIRS
         epochs = config.epochs or epochs_for(config, self.task, rows, has_head, keeps_head)
         tokens = {name: self._tokens(pairs) for name, pairs in self.splits.items()}
-        # The start and the best epoch each score dev and test, at a third of training's cost.
+        # The base model and the best epoch each score dev and test, at a third of training's cost.
         scored = (2 + epochs) * tokens.get("dev", 0) + 2 * tokens.get("test", 0)
         trained = self._tokens(self.splits["train"], one_window=True)
         # Before each later epoch, the model reads windows to pick one for each long row.
@@ -194,22 +194,21 @@ class _Choice:
         return float(np.where(sizes <= limit, sizes, long).mean() * len(pairs))
 
     def _candidates(self) -> _Candidates:
-        presets, language, kind = self.presets, self.language, self.task.kind
+        presets, language, skill = self.presets, self.language, self.task.skill
         is_bi, is_single = self.config.encoder == "bi", self.splits["train"].text_b is None
-        if kind.per_word and language != "english":
+        if skill == "words" and language != "english":
             return _Candidates(presets["base"])
-        if kind.per_word:
+        if skill == "words":
             return _Candidates(_CASED) if is_single else _Candidates(_NLI_SMALL, _NLI)
         if language == "chinese" and (is_bi or is_single):
             return _Candidates(presets["base"])
         if is_bi:
             return _Candidates(presets["fast"], _MPNET if language == "english" else None)
-        # Several labels mostly say what a row is about, and not how its texts relate.
-        if is_single or (kind.several and language == "english"):
+        if is_single or (skill == "topics" and language == "english"):
             return _Candidates(presets["fast"], presets["base"])
         if language != "english":
-            return _Candidates(_ANY_RERANKER if kind.by_query else _ANY_NLI)
-        if kind.by_query:
+            return _Candidates(_ANY_RERANKER if skill == "relevance" else _ANY_NLI)
+        if skill == "relevance":
             is_search = self.splits["train"].first_stage is not None
             return _Candidates(_RERANKER, rival=None if is_search else _NLI_SMALL)
         # Records match by the words and codes that they share, which a reranker looks for.
@@ -233,7 +232,7 @@ def is_clearly_better(rival: str, usual: str, task: Task, train: Pairs, hardware
     pairs = train.take(sample_rows(task, train, _TRIAL_ROWS))
     theirs = _probe(rival, task, pairs, hardware)
     # The usual model may only have been given its texts in the wrong order.
-    for rows in [pairs] if task.kind.by_query else [pairs, swap(pairs)]:
+    for rows in [pairs, swap(pairs)] if task.texts_may_swap else [pairs]:
         if not is_better(task, pairs, theirs, _probe(usual, task, rows, hardware), "loss", CLEARLY):
             return False
     return True

@@ -41,14 +41,14 @@ def applies(config: Config, trainer: Trainer) -> bool:
     """Whether this run is to be judged by cross-validation."""
     if "dev" not in trainer.data.labelled:
         return True
-    few = len(trainer.data.labelled["train"]) <= FEW_ROWS and not trainer.task.kind.per_word
+    few = len(trainer.data.labelled["train"]) <= FEW_ROWS and trainer.task.can_cross_validate
     if not (few and is_allowed(config) and trainer.model.head_bias_name):
         return False
     return len(_folds(trainer)) == FOLDS
 
 
-def choose_how_to_train(trainer: Trainer) -> OutOfFold:
-    """Set the trainer to the better way: a head on the frozen model, or fine-tuning from there."""
+def choose_how_to_train(trainer: Trainer) -> tuple[Trainer, OutOfFold]:
+    """A trainer for the better way: a head on the frozen model, or fine-tuning from there."""
     task, train, metric = trainer.task, trainer.data.labelled["train"], trainer.plan.metric
     folds = _folds(trainer)
     if len(folds) < 2:
@@ -72,12 +72,12 @@ def choose_how_to_train(trainer: Trainer) -> OutOfFold:
     if trainer.probe.own_head:
         as_it_is = _own_outputs(trainer, folds)
         wins = score(as_it_is, judged) >= score(frozen, judged)
-        if task.kind.by_query and not wins:  # A trained reranker also wins what could be chance.
+        if task.favours_base_model and not wins:  # It also wins what could be chance.
             rows = train.take(np.flatnonzero(judged))
             wins = not is_better(task, rows, frozen[judged], as_it_is[judged], metric, CLEARLY)
         if wins:
             frozen, refit = as_it_is, False
-    trainer.start = trainer.start.model_copy(update={"fitted_head": refit})
+    trainer = trainer.but(start=trainer.start.model_copy(update={"fitted_head": refit}))
 
     def leads(tuned: np.ndarray, scored: np.ndarray) -> bool:
         return score(tuned, scored)[0] > score(frozen, scored)[0]
@@ -110,33 +110,33 @@ def repeat_cross_validation(trainer: Trainer) -> OutOfFold | None:
     return OutOfFold(trainer.cross_validate(folds), frozen)
 
 
-def refit_misleading_head(config: Config, trainer: Trainer) -> None:
+def refit_misleading_head(config: Config, trainer: Trainer) -> Trainer:
     """Treat a kept head as a new one, if it has the user's label names and means something else.
 
     A short run, at the low learning rate that a kept head gets, could not move it far enough.
     """
     task, plan, probe = trainer.task, trainer.plan, trainer.probe
     if trainer.data.labelled["train"].first_stage is not None:
-        return  # In a search, a reranker's head is in its place, and must stay to compete on dev.
+        return trainer  # In a search, a reranker's head must stay, to compete on dev.
     rows = len(trainer.data.examples.rows)
     steps = plan.epochs * rows / (plan.batch_size * plan.gradient_accumulation)
-    can_refit = probe.own_head and trainer.model.head_bias_name and not task.kind.per_word
+    can_refit = probe.own_head and trainer.model.head_bias_name and task.can_cross_validate
     if not (can_refit and config.leaves_recipe_open and steps < _SHORT_RUN_STEPS):
-        return
+        return trainer
     pairs = probe.pairs("train")
     folds = fold_masks(task, pairs, FOLDS, plan.seed)
     if len(folds) < FOLDS:
-        return
+        return trainer
     refitted, as_it_is = probe.cross_validate(plan.seed, folds), probe.outputs(plan.seed, "train")
-    metric = plan.metric if task.kind.by_query else "loss"  # A ranker's scale does not matter.
-    if is_better(task, pairs, refitted, as_it_is, metric, CLEARLY):
-        logger.info(
-            "Refitting the head after all: in cross-validation, a new one fits these rows better."
-        )
-        trainer.start = trainer.start.model_copy(update={"fitted_head": True})
-        config = replace(config, symmetric=plan.symmetric)
-        architecture, spec = trainer.model.config, trainer.model.spec
-        trainer.plan = make_plan(config, plan.model, architecture, spec, trainer.start, False, rows)
+    if not is_better(task, pairs, refitted, as_it_is, task.metric_for_heads(plan.metric), CLEARLY):
+        return trainer
+    logger.info(
+        "Refitting the head after all: in cross-validation, a new one fits these rows better."
+    )
+    start = trainer.start.model_copy(update={"fitted_head": True})
+    config, model = replace(config, symmetric=plan.symmetric), trainer.model
+    plan = make_plan(config, plan.model, model.config, model.spec, start, False, rows)
+    return trainer.but(plan=plan, start=start)
 
 
 def _folds(trainer: Trainer) -> list[np.ndarray]:
@@ -172,8 +172,8 @@ def _nothing_to_judge_by(trainer: Trainer) -> PairtuneError:
     )
 
 
-def _conclude(trainer: Trainer, found: OutOfFold, *, head_only: bool) -> OutOfFold:
-    """Note the way that won, with its estimate, in the trainer."""
+def _conclude(trainer: Trainer, found: OutOfFold, *, head_only: bool) -> tuple[Trainer, OutOfFold]:
+    """The trainer for the way that won, whose start holds that way's estimate."""
     pairs, outputs = scored_rows(trainer.data.labelled["train"], found.model)
     if not len(pairs):
         raise Diverged("the outputs in cross-validation were not finite")
@@ -184,7 +184,5 @@ def _conclude(trainer: Trainer, found: OutOfFold, *, head_only: bool) -> OutOfFo
         ),
         "cross_validated_rows": len(pairs),
     }
-    trainer.start = trainer.start.model_copy(update=changes)
-    if head_only:
-        trainer.plan = replace(trainer.plan, epochs=1)
-    return found
+    plan = replace(trainer.plan, epochs=1) if head_only else trainer.plan
+    return trainer.but(plan=plan, start=trainer.start.model_copy(update=changes)), found

@@ -55,7 +55,7 @@ class LinearProbe:
         """The windows of `rows(split)`; None if the rows are read at once."""
         if split not in self._windows:
             model, spec, windows = self._model, self._model.spec, None
-            if self._data.tokens[split].cut and spec.rule != "first" and not spec.limits.per_word:
+            if self._data.tokens[split].cut and spec.rule != "first" and self._task.has_window_rule:
                 windows = Windows.of(self.pairs(split), model.tokenizer, spec.limits)
             self._windows[split] = windows if windows and any(windows.parts) else None
         return self._windows[split]
@@ -101,10 +101,7 @@ class LinearProbe:
         targets = self._task.targets(data.labelled["train"].take(sample[kept]))
         if (data.scale.centre, data.scale.spread) != (0, 1):
             targets = (targets - data.scale.centre) / data.scale.spread
-        if self._task.kind.per_word:
-            weights = np.ones(len(targets))
-        else:
-            weights = data.examples.weights[data.examples.rows[sample[kept]]]
+        weights = data.weights_of(sample[kept])
         fit = partial(fit_head, self._task, features, targets, weights, final=final)
         return self._engine.world.lead(fit)
 

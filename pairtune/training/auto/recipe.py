@@ -16,8 +16,6 @@ from pairtune.utils.settings import narrow
 _EPOCHS, _MOST_EPOCHS, _FEWEST_STEPS = 3, 20, 100
 # A head that is already in place needs fewer steps, and a trained one needs only one long epoch.
 _MOST_EPOCHS_WITH_HEAD, _FEWEST_STEPS_WITH_HEAD, _ENOUGH_STEPS_WITH_OWN_HEAD = 5, 30, 500
-_STEPS_FOR_SEVERAL_LABELS = 1000
-"""Rare labels are learnt last."""
 _ROWS_FOR_LSTM = 60_000
 
 
@@ -66,9 +64,9 @@ def epochs_for(config: Config, task: Task, rows: int, has_head: bool, own_head: 
     steps = math.ceil(rows / (config.batch_size * config.gradient_accumulation))
     if config.preset != "auto" or not has_head:
         epochs = min(_MOST_EPOCHS, max(_EPOCHS, math.ceil(_FEWEST_STEPS / steps)))
-        if task.kind.several and config.preset != "base":
-            return max(epochs, min(2 * _EPOCHS, math.ceil(_STEPS_FOR_SEVERAL_LABELS / steps)))
-        return epochs
+        if config.preset == "base":
+            return epochs
+        return max(epochs, min(2 * _EPOCHS, math.ceil(task.steps_to_learn / steps)))
     epochs = min(_MOST_EPOCHS_WITH_HEAD, max(_EPOCHS, math.ceil(_FEWEST_STEPS_WITH_HEAD / steps)))
     return min(epochs, max(1, round(_ENOUGH_STEPS_WITH_OWN_HEAD / steps))) if own_head else epochs
 

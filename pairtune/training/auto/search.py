@@ -52,8 +52,8 @@ def names_to_tune(config: Config) -> list[str]:
     )
 
 
-def search(trainer: Trainer, run: Run) -> None:
-    """Try settings until the time is up, and give the best to the trainer and the run.
+def search(trainer: Trainer, run: Run) -> Trainer:
+    """Try settings until the time is up. Note the best in the run, and return a trainer with them.
 
     Test is never scored.
     """
@@ -81,7 +81,7 @@ def search(trainer: Trainer, run: Run) -> None:
             if signal := world.most(stop.signal)[0]:
                 raise Interrupted(signal)
 
-    trainer.plan = plan = _winning_plan(plan, log)
+    plan = _winning_plan(plan, log)
     defaults = asdict(Config())
     kept = {k: v for k, v in asdict(plan).items() if v != defaults[k] and k not in _NOT_IN_WINNER}
     comment = f"The best on dev of {len(log.trials)} trials. Use it with --config."
@@ -90,6 +90,7 @@ def search(trainer: Trainer, run: Run) -> None:
     winner = {name: getattr(plan, name) for name in names}
     run.update(config=plan, search=Search(tuned=names, trials=len(log.trials), winner=winner))
     world.lead(run.save_record)
+    return trainer.but(plan=plan)
 
 
 def _winning_plan(plan: Plan, log: _Log) -> Plan:

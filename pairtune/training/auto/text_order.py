@@ -11,7 +11,6 @@ import numpy as np
 from pairtune.data.holdout import FEW_ROWS
 from pairtune.data.pairs import Pairs
 from pairtune.data.tokens.encode import encode
-from pairtune.data.tokens.templates import with_texts_swapped
 from pairtune.evaluation.cross_validation import fold_masks
 from pairtune.inference.windows import closest_windows
 from pairtune.models.model import Model
@@ -64,13 +63,13 @@ def apply_order(model: Model, order: Order) -> None:
         logger.info(
             "Order: the model reads text_b first, since frozen it fits these rows better so."
         )
-        model.tokenizer = with_texts_swapped(model.tokenizer)
+        model.swap_texts()
     elif order == "both":
         logger.info(
             "Order: the model reads each pair both ways, as with --symmetric, since frozen it fits "
             "these rows better so."
         )
-        model.spec = model.spec.but(symmetric=True)
+        model.read_both_orders()
 
 
 def swap(pairs: Pairs) -> Pairs:
