@@ -42,14 +42,33 @@ def migrate_record(content: Mapping[str, Any]) -> dict[str, Any]:
         content["given"] = migrate_settings(content.get("given", {}))
         warnings = content.get("warnings", [])
         content["training_warnings"] = [line for line in warnings if not line.startswith(_VERDICTS)]
-        content["decision"] = _with_what_it_reached(content.get("decision"), content.get("dev"))
         if ensemble := content.get("ensemble"):
-            decision = _with_what_it_reached(ensemble.get("decision"), ensemble["dev"])
+            decision = with_what_it_reached(ensemble.get("decision"), ensemble["dev"])
             content["ensemble"] = ensemble | {"decision": decision}
+    # Formats 1 and 2 kept a copy of the model's decision here, and the ensemble's in three parts.
+    content.pop("decision", None)
+    content.pop("calibration", None)
+    if "calibration" in (content.get("ensemble") or {}):
+        ensemble = dict(content["ensemble"])
+        content["ensemble"] = migrate_spec(ensemble.pop("calibration") | ensemble)
     return content
 
 
-def _with_what_it_reached(decision: dict | None, dev: dict | None) -> dict | None:
+def migrate_spec(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """The "pairtune" entry of a model's config.json.
+
+    Formats 1 and 2 kept what was fitted on dev beside the decision, and not in it.
+    """
+    spec = dict(stored)
+    decision = dict(spec.get("decision") or {})
+    if fitted := {name: spec.pop(name) for name in ("temperature", "threshold") if name in spec}:
+        decision["calibration"] = fitted
+    if "thresholds" in spec:
+        decision["label_thresholds"] = spec.pop("thresholds")
+    return spec | {"decision": decision}
+
+
+def with_what_it_reached(decision: dict | None, dev: dict | None) -> dict | None:
     """Format 1 kept a threshold's goal alone. Dev's scores say what it reached, unless stale."""
     if not (decision and dev) or dev.get("threshold") != decision["threshold"]:
         return decision

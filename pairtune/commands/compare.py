@@ -102,8 +102,8 @@ def compare(*checkpoints: str | Path, **settings: Any) -> Summary:
                 rows = rows_of(predictor)
             trials.append(_try(predictor, rows, metric))
         seen |= _trained_on(checkpoint, rows)
-        goal = predictor.decision if predictor.decision and not by_seeds else ""
-        sides.append(Side(checkpoint.name, trials, str(goal)))
+        note = "" if by_seeds or options.threshold is not None else str(predictor.decision)
+        sides.append(Side(checkpoint.name, trials, note))
 
     fresh = independent_rows(task, pairs.take(np.flatnonzero(~seen)))
     if fresh < FEWEST_ROWS:

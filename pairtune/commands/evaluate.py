@@ -79,14 +79,14 @@ def evaluate(
             outputs[name] = predictor.outputs(pairs, check=False)
     if has_goal:
         dev = inputs.scored["dev"]
-        decision = decide(options, task, outputs["dev"], dev, cross_validated=is_cross_validated)
+        chosen = decide(options, task, outputs["dev"], dev, cross_validated=is_cross_validated)
+        decision = decision.with_threshold_of(chosen)
     train = _usable(inputs.train, task)
     assessment = assess(
         task,
         Splits(train, None if is_cross_validated else inputs.scored.get("dev"), None),
         outputs,
         record.metric if record else None,
-        calibration=predictor.fitted_calibration,
         calibrated=options.calibrated,
         decision=decision,
         threshold=options.threshold,
@@ -100,8 +100,8 @@ def evaluate(
         assessment.splits[name].scores["by"] = scores_by(assessment.splits[name], rows)
     if options.precision == "int8":
         _count_changes(assessment, outputs, options)
-    if has_goal and decision:
-        store_threshold(found, decision, inputs.scored["dev"], options, data_dir)
+    if has_goal:
+        store_threshold(found, chosen, inputs.scored["dev"], options, data_dir)
         if isinstance(checkpoint, Run):
             checkpoint.record = Run.read(checkpoint.output_dir).record
     _warn_of_seen_rows(assessment, found, skip_dev=is_cross_validated)
@@ -188,7 +188,8 @@ def _count_changes(found: Assessment, outputs: dict[str, np.ndarray], options: S
     exact = Checkpoint.find(options.checkpoint).predictor(
         replace(options, precision="fp32", device="cpu")
     )
-    task, temperature = found.task, found.calibration.temperature if options.calibrated else None
+    task = found.task
+    temperature = found.decision.in_force(calibrated=options.calibrated).temperature
     for name, split in found.splits.items():
         sides = exact.for_task(task).outputs(split.pairs, check=False), outputs[name]
         applied = Calibration(temperature, split.threshold)
@@ -237,7 +238,9 @@ def _as_text(assessment: Assessment, options: Settings) -> str:
         parts.append(summary(split, assessment.metric, assessment.decision))
         if split.finite:
             parts += [table(each.rows) for each in analyse(split).tables()]
-            parts.append(calibration_line(split, assessment.calibration, options.calibrated))
+            parts.append(
+                calibration_line(split, assessment.decision.calibration, options.calibrated)
+            )
         if groups := split.scores.get("by"):
             metrics = list(dict.fromkeys([assessment.metric, *task.epoch_metrics]))
             parts.append(table(group_rows(groups, options.by or "", metrics)))

@@ -21,10 +21,10 @@ from pairtune.evaluation.intervals import scores_with_intervals
 from pairtune.evaluation.scores import Scored, all_scores, is_too_small
 from pairtune.evaluation.summary import summary
 from pairtune.evaluation.warnings import model_warnings, threshold_warnings
-from pairtune.tasks.base import UNCALIBRATED, Calibration, Task
+from pairtune.tasks.base import UNCALIBRATED, Task
 from pairtune.tasks.calibration import fit_calibration
 from pairtune.tasks.checks import choose_metric
-from pairtune.tasks.decisions import Decision, overruled
+from pairtune.tasks.decisions import Decision
 from pairtune.tasks.metrics import Scores
 from pairtune.tasks.sampling import sample_rows
 
@@ -45,8 +45,8 @@ class Assessment:
     splits: dict[str, Scored]
     without_threshold: dict[str, Scored]
     """The same, with the user's threshold left out. It tells what the model itself has learnt."""
-    calibration: Calibration
-    decision: Decision | None = None
+    decision: Decision
+    """The user's threshold, with all that was fitted on dev."""
 
     @property
     def scores(self) -> dict[str, Scores]:
@@ -73,7 +73,7 @@ class Assessment:
         if not self.splits:
             return []
         found = list(model_warnings(self.without_threshold[self.headline.name], self.metric))
-        if self.decision:
+        if self.decision.threshold is not None:
             found += threshold_warnings(self.decision, self.splits.get("dev"), self.headline)
         return found
 
@@ -88,7 +88,6 @@ def assess(
     outputs: Mapping[str, np.ndarray],
     metric: str | None = None,
     *,
-    calibration: Calibration | None = None,
     calibrated: bool = False,
     decision: Decision | None = None,
     threshold: float | None = None,
@@ -101,23 +100,23 @@ def assess(
     Out-of-fold outputs for the training rows go under "dev" if there is no dev split, and
     otherwise under "cross_validation".
 
-    calibration: fitted on dev unless it is given, and applied only if `calibrated`
-    decision:    the stored threshold, which a `threshold` overrides
-    rivals:      other models to show beside the baselines, such as the start
+    decision:   if it has no calibration, one is fitted on dev
+    calibrated: whether to apply that calibration
+    threshold:  overrides the decision's
+    rivals:     other models to show beside the baselines, such as the start
     """
     train = splits.train.labelled() if splits.train else None
     scored = _rows_to_score(splits, train, outputs, scored)
     dev = scored.get("dev")
     if metric is None or metric not in task.metric_names or metric == "loss":
         metric = choose_metric(task, None, next(iter(scored.values()), None))
-    if calibration is None:
-        calibration = fit_calibration(task, outputs["dev"], dev, metric) if dev else UNCALIBRATED
+    decision = (decision or Decision()).but(label_thresholds=task.thresholds)
+    if dev and decision.calibration == UNCALIBRATED:
+        decision = decision.but(calibration=fit_calibration(task, outputs["dev"], dev, metric))
     if threshold is not None:
-        decision = Decision(threshold=threshold)
-    elif decision and decision.goal and dev and dev is train:
-        decision = decision.model_copy(update={"cross_validated": True})
-    own = calibration if calibrated else UNCALIBRATED
-    applied = overruled(own, decision, threshold)
+        decision = decision.with_threshold_of(Decision(threshold=threshold))
+    own = decision.calibration if calibrated else UNCALIBRATED
+    applied = decision.in_force(calibrated=calibrated, given=threshold)
 
     answers: dict[str, dict[str, Answers]] = {}
     is_search = task.kind.by_query and any(pairs.first_stage for pairs in scored.values())
@@ -130,11 +129,11 @@ def assess(
         else:
             answers[name] = _with_their_rows(task, by_split, scored)
 
-    def judge(threshold: float | None, decision: Decision | None) -> dict[str, Scored]:
+    def judge(threshold: float | None, decision: Decision) -> dict[str, Scored]:
         others: dict[str, Mapping[str, Scores]] = {
             name: baseline_scores(task, each, decision) for name, each in answers.items()
         }
-        if decision is None:
+        if decision.threshold is None:
             others |= stored
         judged = {}
         for name, pairs in scored.items():
@@ -152,9 +151,9 @@ def assess(
             judged[name] = split
         return judged
 
-    plain = judge(own.threshold, None)
-    decided = judge(applied.threshold, decision) if decision else plain
-    return Assessment(task, metric, decided, plain, calibration, decision)
+    plain = judge(own.threshold, Decision())
+    decided = plain if decision.threshold is None else judge(applied.threshold, decision)
+    return Assessment(task, metric, decided, plain, decision)
 
 
 def _rows_to_score(
@@ -178,10 +177,10 @@ def _rows_to_score(
 
 
 def _with_rows_for_goal(
-    scored: dict[str, Pairs], train: Pairs | None, decision: Decision | None
+    scored: dict[str, Pairs], train: Pairs | None, decision: Decision
 ) -> dict[str, Pairs]:
     """The splits, with a stand-in for dev if the baselines need one to choose their thresholds."""
-    if decision is None or decision.goal is None or "dev" in scored:
+    if decision.goal is None or "dev" in scored:
         return scored
     return scored | {"dev": train or next(iter(scored.values()))}
 

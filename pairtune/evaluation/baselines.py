@@ -35,7 +35,7 @@ Answers = tuple[Pairs, np.ndarray]
 """Some rows, and a model's outputs for them."""
 
 
-def constant_baselines(task: Task, pairs: Pairs, decision: Decision | None) -> dict[str, Scores]:
+def constant_baselines(task: Task, pairs: Pairs, decision: Decision) -> dict[str, Scores]:
     """The scores of answers that ignore the texts. Each entry is of one answer, in every metric.
 
     They go by these rows' own labels, since train's commonest could do worse here than chance.
@@ -67,9 +67,9 @@ def constant_baselines(task: Task, pairs: Pairs, decision: Decision | None) -> d
     baselines = {}
     for name, threshold in thresholds.items():
         scores: Scores = task.metrics(outputs, pairs, threshold)
-        if decision:
+        if decision.threshold is not None:
             scores |= _precision_and_recall(task, (pairs, outputs), threshold)
-        if decision and decision.goal:
+        if decision.goal:
             scores["goal_met"] = bool(scores[decision.goal[0]] >= decision.goal[1])
         baselines[name] = scores
     return baselines
@@ -144,7 +144,7 @@ def _cross_validated(task: Task, pairs: Pairs, features: Any) -> np.ndarray:
 
 
 def baseline_scores(
-    task: Task, answers: Mapping[str, Answers], decision: Decision | None
+    task: Task, answers: Mapping[str, Answers], decision: Decision
 ) -> dict[str, Scores]:
     """One baseline's scores on each split, under the same terms as the model.
 
@@ -154,7 +154,7 @@ def baseline_scores(
     if answers:
         pairs, outputs = answers.get("dev") or next(iter(answers.values()))
         task = task.tuned(outputs, pairs)
-    if decision is None:
+    if decision.threshold is None:
         return {name: task.metrics(outputs, pairs) for name, (pairs, outputs) in answers.items()}
     terms: Scores = {"threshold": decision.threshold}
     if decision.goal:

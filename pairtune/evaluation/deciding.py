@@ -24,11 +24,11 @@ def require_decidable(wanted: Goal, task: Task, dev: Pairs) -> None:
 
 def decide(
     wanted: Goal, task: Task, outputs: np.ndarray, dev: Pairs, *, cross_validated: bool = False
-) -> Decision | None:
+) -> Decision:
     """The threshold that the settings ask for, if any, chosen on dev's outputs."""
     flag = wanted.flag()
     if flag is None:
-        return None
+        return Decision()
     value = getattr(wanted, flag.removeprefix("--"))
     if flag == "--threshold":
         return Decision(threshold=value)

@@ -19,10 +19,10 @@ from pairtune.inference.scorer import Answers, Scorer
 from pairtune.models.model import Model
 from pairtune.models.spec import Spec
 from pairtune.tasks import task_to_score
-from pairtune.tasks.base import UNCALIBRATED, Calibration, Task
+from pairtune.tasks.base import Calibration, Task
 from pairtune.tasks.checks import require_row_labels, require_two_classes
 from pairtune.tasks.conversion import conversion_matrix, output_order, score_weights
-from pairtune.tasks.decisions import Decision, overruled
+from pairtune.tasks.decisions import Decision
 from pairtune.utils.console import Progress
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.log import logger, quiet
@@ -202,38 +202,29 @@ class Predictor:
     @cached_property
     def calibration(self) -> Calibration:
         """The temperature and the threshold in force, under the options."""
-        decision, fitted = self.decision, UNCALIBRATED
         if self.options.calibrated:
-            fitted = self.require_fitted_calibration()
-        return overruled(fitted, decision, self.options.threshold)
+            self.require_fitted_calibration()
+        given = self.options.threshold
+        return self.decision.in_force(calibrated=self.options.calibrated, given=given)
 
     @cached_property
-    def decision(self) -> Decision | None:
-        """The threshold that is stored with the model, unless --threshold overrides it."""
-        given, stored = self.options.threshold, self.spec.decision
-        if given is not None:
-            require_two_classes(self.task, "--threshold")
-            if not 0 <= given <= 1:
-                raise PairtuneError(f"--threshold is {given:g}, but a probability is from 0 to 1.")
-            return None
-        if stored is None or not self.task.classes:
-            return None
-        return Decision(threshold=1 - stored.threshold) if self.is_reversed else stored
+    def decision(self) -> Decision:
+        """The stored decision, as it applies to the task. --threshold replaces its threshold."""
+        stored = self.spec.decision if self.task.classes else Decision()
+        if self.is_reversed:
+            stored = stored.for_other_class()
+        given = self.options.threshold
+        if given is None:
+            return stored
+        require_two_classes(self.task, "--threshold")
+        if not 0 <= given <= 1:
+            raise PairtuneError(f"--threshold is {given:g}, but a probability is from 0 to 1.")
+        return stored.with_threshold_of(Decision(threshold=given))
 
-    @property
-    def fitted_calibration(self) -> Calibration | None:
-        """The temperature and the threshold that training fitted on dev, if it did."""
-        if self.spec.temperature is None or not self.task.classes:
-            return None
-        threshold = self.spec.threshold
-        if threshold is not None and self.is_reversed:
-            threshold = 1 - threshold
-        return Calibration(self.spec.temperature, threshold)
-
-    def require_fitted_calibration(self) -> Calibration:
-        """`fitted_calibration`, which --calibrated cannot do without."""
-        if self.fitted_calibration:
-            return self.fitted_calibration
+    def require_fitted_calibration(self) -> None:
+        """Refuse --calibrated, unless training fitted a temperature on dev."""
+        if self.decision.calibration.temperature is not None:
+            return
         why = f"{self.name} has no temperature fitted on dev"
         if not self.task.classes:
             why = f"this task is {self.task.name}"
@@ -243,7 +234,8 @@ class Predictor:
 
     def announce(self) -> None:
         """Check the options against the model, and say how its answers will be decided."""
-        if self.calibration.threshold is not None and self.decision:
+        _ = self.calibration
+        if self.decision.threshold is not None and self.options.threshold is None:
             logger.info(str(self.decision))
         if self.options.long_text is None and self.spec.window_rule == "first":
             logger.info(

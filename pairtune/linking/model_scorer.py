@@ -52,10 +52,10 @@ class ModelScorer:
                 "the same, with --threshold."
             )
         self.threshold = 0.5 if threshold is None else threshold
-        stored = predictor.spec.decision if options.threshold is None else None
-        self.goal = stored.goal if stored else None
+        stored = predictor.spec.decision
+        self.goal = stored.goal if options.threshold is None else None
         """The precision or recall that the stored threshold was chosen for."""
-        self.has_users_threshold = options.threshold is not None or stored is not None
+        self.has_users_threshold = options.threshold is not None or stored.threshold is not None
         tell_positive(predictor.task)
 
     def score(self, tables: Tables, pairs: np.ndarray) -> np.ndarray:

@@ -10,8 +10,10 @@ from pairtune.data.fingerprints import Fingerprints
 from pairtune.data.labels import label_key
 from pairtune.data.schema import Schema
 from pairtune.data.tokens.sequences import Limits
+from pairtune.migrations import migrate_spec
+from pairtune.models.format import FORMAT_VERSION
 from pairtune.tasks import restore_task
-from pairtune.tasks.base import Calibration, Task
+from pairtune.tasks.base import Task
 from pairtune.tasks.decisions import Decision
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.files import write_json, writing
@@ -36,13 +38,7 @@ class Spec(BaseModel, frozen=True):
     """None for the usual one. See `rule`."""
     encoder: Literal["cross", "bi"] = "cross"
     single_text: bool = False
-    temperature: float | None = None
-    threshold: float | None = None
-    """These two were fitted on dev, and apply only with --calibrated."""
-    decision: Decision | None = None
-    """The user's own threshold, which always applies."""
-    thresholds: tuple[float, ...] = ()
-    """For several labels a row, each one's least probability, as chosen on dev."""
+    decision: Decision = Decision()
     symmetric: bool = False
     positive: str | None = None
     reading: Schema | None = None
@@ -68,7 +64,7 @@ class Spec(BaseModel, frozen=True):
     @property
     def as_task(self) -> Task:
         """The task that `task` names."""
-        return restore_task(self.task, self.labels, self.positive, self.thresholds)
+        return restore_task(self.task, self.labels, self.positive, self.decision.label_thresholds)
 
     @property
     def limits(self) -> Limits:
@@ -81,10 +77,12 @@ class Spec(BaseModel, frozen=True):
         """How long rows are read. A pair usually asks whether something is in its longer text."""
         return self.window_rule or ("mean" if self.single_text else "best")
 
-    @property
-    def calibration(self) -> Calibration:
-        """What was fitted on dev."""
-        return Calibration(self.temperature, self.threshold)
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A pickled model holds its spec, which may be of an earlier release."""
+        stored = state["__dict__"]
+        decision = stored["decision"] and vars(stored["decision"])
+        spec = Spec.model_validate(migrate_spec(stored | {"decision": decision}))
+        super().__setstate__(spec.__getstate__())
 
 
 def stored_spec(config: Any, name: str | Path) -> Spec | None:
@@ -93,8 +91,8 @@ def stored_spec(config: Any, name: str | Path) -> Spec | None:
     if stored is None:
         return None
     try:
-        spec = Spec.model_validate(stored)
-    except ValueError as error:
+        spec = Spec.model_validate(migrate_spec(stored))
+    except (ValueError, TypeError) as error:
         raise PairtuneError(
             f'The "pairtune" entry in the config.json of {name} is damaged. Copy the model again.'
         ) from error
@@ -109,15 +107,27 @@ def stored_spec(config: Any, name: str | Path) -> Spec | None:
     return spec.but(labels=names, positive=positive if has_positive else None)
 
 
+def read_spec(folder: Path) -> Spec:
+    """The spec that is stored in a model's folder, read without transformers."""
+    return Spec.model_validate(_read_config(folder)["pairtune"])
+
+
 def update_spec(folder: Path, **changes: object) -> Spec:
     """Change fields of the spec that is stored in a model's folder, and return it."""
+    config = _read_config(folder)
+    spec = Spec.model_validate(config["pairtune"]).but(**changes)
+    config["pairtune"] |= spec.model_dump(mode="json", include=set(changes))
+    write_json(folder / "config.json", config)
+    return spec
+
+
+def _read_config(folder: Path) -> dict[str, Any]:
+    """A model's config.json, with its spec in today's format."""
     path = folder / "config.json"
     with writing(path):
         config = json.loads(path.read_bytes())
-    spec = Spec.model_validate(config["pairtune"]).but(**changes)
-    config["pairtune"] |= spec.model_dump(mode="json", include=set(changes))
-    write_json(path, config)
-    return spec
+    config["pairtune"] = migrate_spec(config["pairtune"]) | {"format_version": FORMAT_VERSION}
+    return config
 
 
 def class_names(config: Any) -> tuple[str, ...]:

@@ -1,7 +1,7 @@
 """The `Checkpoint`: the model behind what a user names, with its run if it has one."""
 
 import shlex
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from pairtune.inference.onnx_backend import MODEL as ONNX_MODEL
 from pairtune.inference.predictor import Predictor
 from pairtune.models.model import Model
 from pairtune.runs.layout import BEST, RECORD, has_model, seed_folder
-from pairtune.runs.migrations import with_reading
+from pairtune.runs.migrations import with_goal_outcome, with_reading
 from pairtune.runs.record import Record, read_record
 from pairtune.runs.row_keys import RowKeys
 from pairtune.utils.errors import PairtuneError
@@ -87,9 +87,7 @@ class Checkpoint:
         self._warn_if_unfinished()
         model = Model(self.model)
         model.spec = with_reading(model.spec, self.record, single_text)
-        stored, recorded = model.spec.decision, self.record and self.record.decision
-        if stored and recorded and stored.threshold == recorded.threshold:
-            model.spec = model.spec.but(decision=recorded)  # An older model has only the goal.
+        model.spec = with_goal_outcome(model.spec, self.record)
         return model
 
     def predictor(self, options: Scoring) -> Predictor:
@@ -101,11 +99,7 @@ class Checkpoint:
             raise self._no_ensemble()
         ensemble = self.record.ensemble
         predictor = Predictor.of([Model(folder) for folder in self.seeds], running)
-        spec = predictor.spec.but(
-            **asdict(ensemble.calibration),
-            decision=ensemble.decision,
-            thresholds=ensemble.thresholds,
-        )
+        spec = predictor.spec.but(decision=ensemble.decision)
         spec = with_reading(spec, self.record, options.single_text)
         return replace(predictor, name=self.model, spec=spec)
 

@@ -5,6 +5,7 @@ from dataclasses import asdict
 from pairtune.data import legacy
 from pairtune.data.labels import label_key
 from pairtune.data.schema import VERSION, Schema
+from pairtune.migrations import with_what_it_reached
 from pairtune.models.spec import Spec
 from pairtune.runs.record import Record
 
@@ -15,6 +16,13 @@ def run_schema(record: Record) -> Schema:
         return record.data_schema
     sources = {name: split.source for name, split in record.data.items()}
     return legacy.schema_of_run(record.reader, sources)
+
+
+def with_goal_outcome(spec: Spec, record: Record | None) -> Spec:
+    """The spec with what its threshold reached on dev, for a checkpoint that did not store it."""
+    if record is None or spec.decision.goal is None or spec.decision.dev_recall is not None:
+        return spec
+    return spec.but(decision=with_what_it_reached(spec.decision.model_dump(), record.dev))
 
 
 def with_reading(spec: Spec, record: Record | None, single_text: bool) -> Spec:

@@ -13,7 +13,6 @@ from pairtune.migrations import migrate_record
 from pairtune.models.format import FORMAT_VERSION, too_new
 from pairtune.models.spec import WindowRule
 from pairtune.runs.layout import BEST, RECORD
-from pairtune.tasks.base import Calibration
 from pairtune.tasks.decisions import Decision
 from pairtune.tasks.metrics import Scores
 from pairtune.utils.errors import PairtuneError
@@ -105,13 +104,11 @@ class Seed(BaseModel):
 
 
 class Ensemble(BaseModel):
-    """How the mean of the seeds does, with its own calibration and threshold."""
+    """How the mean of the seeds does, and how it decides."""
 
     dev: Scores
     test: Scores | None
-    calibration: Calibration
-    decision: Decision | None = None
-    thresholds: tuple[float, ...] = ()
+    decision: Decision
 
 
 class Swapped(BaseModel):
@@ -168,8 +165,6 @@ class Record(BaseModel, extra="allow"):
     """Of the model card as we wrote it, which shows whether it has been edited since."""
     # These keys are left out of the file until they have a value.
     baselines: dict[str, dict[str, Scores]] | None = None
-    calibration: Calibration | None = None
-    decision: Decision | None = None
     window_rule: WindowRule | None = None
     swapped: Swapped | None = None
     teacher: Teacher | None = None

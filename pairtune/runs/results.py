@@ -21,7 +21,7 @@ from pairtune.runs.outputs import OUT_OF_FOLD, SWAPPED, SWAPPED_ROWS, Outputs, s
 from pairtune.runs.record import Ensemble, Record, Seed, Swapped
 from pairtune.tasks import restore_task
 from pairtune.tasks.base import UNCALIBRATED, Task
-from pairtune.tasks.decisions import Decision, overruled
+from pairtune.tasks.decisions import Decision
 from pairtune.tasks.metrics import Scores
 from pairtune.tasks.outputs import average_outputs
 from pairtune.tasks.sampling import sample_rows
@@ -53,12 +53,12 @@ class Results:
                 found[name] = self.outputs.model[name][rows]
         return found
 
-    def decide(self, goal: Goal) -> Decision | None:
+    def decide(self, goal: Goal) -> Decision:
         """The threshold for this goal, chosen on dev, or else on the out-of-fold outputs."""
         pairs, outputs = self._dev
         return decide(goal, self.task, outputs, pairs, cross_validated=not self.splits.dev)
 
-    def assess(self, decision: Decision | None) -> Assessment:
+    def assess(self, decision: Decision) -> Assessment:
         """The scores under this threshold, with their intervals, beside the baselines."""
         record, outputs, held_out = self.record, dict(self.labelled_outputs), self._held_out
         splits = replace(self.splits, dev=held_out.get("dev"), test=held_out.get("test"))
@@ -91,20 +91,18 @@ class Results:
             dev=scores["dev"],
             test=scores.get("test"),
             baselines=assessment.baselines,
-            calibration=assessment.calibration,
-            decision=assessment.decision,
             swapped=self._count_flips(assessment.decision),
             warnings=list(dict.fromkeys([*record.training_warnings, *assessment.warnings])),
         )
 
-    def predictions(self, decision: Decision | None) -> Iterator[tuple[str, Predictions]]:
+    def predictions(self, decision: Decision) -> Iterator[tuple[str, Predictions]]:
         """For dev and test, the user's rows with the model's answers beside them."""
         answered = {
             name: (pairs, self.outputs.model[name]) for name, pairs in self._held_out.items()
         }
         if not self.splits.dev:
             answered["dev"] = self._cross_validated
-        applied = overruled(UNCALIBRATED, decision, None)
+        applied = decision.in_force()
         for name, (pairs, outputs) in answered.items():
             if pairs.missed.any():  # The model has no say on what the search did not return.
                 retrieved = np.flatnonzero(~pairs.missed)
@@ -136,7 +134,7 @@ class Results:
         return replace(first, outputs=Outputs(averaged))
 
     @staticmethod
-    def over_seeds(seeds: Sequence["Results"], decision: Decision | None) -> dict[str, Any]:
+    def over_seeds(seeds: Sequence["Results"], decision: Decision) -> dict[str, Any]:
         """The record's fields that sum up its seeds. `decision` is the ensemble's threshold."""
         entries, together = [seed.as_seed() for seed in seeds], Results.ensemble(seeds)
         assessment = together.assess(decision)
@@ -151,9 +149,7 @@ class Results:
         ensemble = Ensemble(
             dev=assessment.scores["dev"],
             test=assessment.scores.get("test"),
-            calibration=assessment.calibration,
-            decision=decision,
-            thresholds=together.task.thresholds,
+            decision=assessment.decision,
         )
         return {"seeds": entries, "mean": mean, "spread": spread, "ensemble": ensemble}
 
@@ -187,13 +183,14 @@ class Results:
         sources = {Path(split.source).name for split in self.record.data.values()}
         return Path(pairs.source).name in set(PREDICTIONS.values()) - sources
 
-    def _count_flips(self, decision: Decision | None) -> Swapped | None:
+    def _count_flips(self, decision: Decision) -> Swapped | None:
         """How many of dev's answers change when the two texts are swapped."""
         swapped = self.outputs.model.get(SWAPPED)
         if swapped is None or not self.splits.dev:
-            return self.record.swapped if decision == self.record.decision else None
+            counted_under = (self.record.dev or {}).get("threshold")
+            return self.record.swapped if decision.threshold == counted_under else None
         rows = sample_rows(self.task, self.splits.dev.labelled(), SWAPPED_ROWS)
-        applied = overruled(UNCALIBRATED, decision, None)
+        applied = decision.in_force()
         before = self.task.predictions(self.labelled_outputs["dev"][rows], applied)
         after = self.task.predictions(swapped, applied)
         return Swapped(rows=len(rows), flipped=sum(map(operator.ne, before, after)))

@@ -16,10 +16,11 @@ from pairtune.data.pairs import Splits
 from pairtune.evaluation.assess import Assessment
 from pairtune.models.format import WEIGHTS
 from pairtune.models.model import Model
-from pairtune.models.spec import Spec, update_spec
+from pairtune.models.spec import Spec, read_spec, update_spec
 from pairtune.runs import cleanup, layout
 from pairtune.runs.checkpoint import Checkpoint
 from pairtune.runs.epoch_table import epoch_cells
+from pairtune.runs.migrations import with_goal_outcome
 from pairtune.runs.outputs import Outputs
 from pairtune.runs.record import Record, read_record
 from pairtune.runs.report.card import write_card
@@ -82,8 +83,13 @@ class Run(Result):
         return self.record.to_dict()["test"]
 
     def to_dict(self) -> dict[str, Any]:
-        """The contents of run.json, and `output_dir`."""
-        return {**self.record.to_dict(), "output_dir": str(self.output_dir)}
+        """The contents of run.json, with `output_dir`, and the `decision` of the model in best/."""
+        facts = self.record.to_dict() | {"output_dir": str(self.output_dir)}
+        best = self.output_dir / layout.BEST
+        if (best / "config.json").is_file():
+            spec = with_goal_outcome(read_spec(best), self.record)
+            facts["decision"] = spec.decision.model_dump(mode="json")
+        return facts
 
     def to_frame(self) -> "pd.DataFrame":
         """A row for each epoch, as run.json has them."""
@@ -172,7 +178,7 @@ class Run(Result):
         return Results(self.record, splits, outputs)
 
     def publish(
-        self, splits: Splits, decision: Decision | None, ensemble_decision: Decision | None = None
+        self, splits: Splits, decision: Decision, ensemble_decision: Decision | None = None
     ) -> Assessment:
         """Write all that follows from the run's state under this threshold, and mark it complete.
 
@@ -183,17 +189,11 @@ class Run(Result):
         record = results.scored_record(assessment)
         if record.seeds:
             seeds = [run.results(splits) for run in self.seed_runs()]
-            record = record.but(**Results.over_seeds(seeds, ensemble_decision))
+            record = record.but(**Results.over_seeds(seeds, ensemble_decision or Decision()))
         for name, predictions in results.predictions(decision):
             predictions.write(folder / layout.PREDICTIONS[name])
-        fitted = assessment.calibration
         spec = update_spec(
-            folder / layout.BEST,
-            temperature=fitted.temperature,
-            threshold=fitted.threshold,
-            decision=decision,
-            thresholds=results.task.thresholds,
-            window_rule=record.window_rule,
+            folder / layout.BEST, decision=assessment.decision, window_rule=record.window_rule
         )
         findings = record.findings
         if findings is None:

@@ -50,7 +50,7 @@ def _store_with_model(checkpoint: Checkpoint, chosen: Decision) -> None:
     folder, spec = Path(checkpoint.model), Model(checkpoint.model).spec
     if spec.foreign or not folder.is_dir():
         raise PairtuneError("pairtune stores one only in a folder that it wrote.")
-    update_spec(folder, decision=chosen)
+    update_spec(folder, decision=spec.decision.with_threshold_of(chosen))
     restate_threshold(folder, spec.decision, chosen)
 
 
@@ -65,7 +65,7 @@ def _store_with_run(
     splits = own_splits(run.record, data) or _read_prediction_files(run)
     goal = Goal(min_precision=chosen.min_precision, min_recall=chosen.min_recall)
 
-    def choose(model: Run, *, ensemble: bool = False) -> Decision | None:
+    def choose(model: Run, *, ensemble: bool = False) -> Decision:
         with quiet():
             predictor = Checkpoint.find(model).predictor(replace(options, ensemble=ensemble))
         return decide(goal, predictor.task, predictor.outputs(dev), dev)

@@ -1,4 +1,4 @@
-"""The `Decision`: a threshold that the user asked for, and the precision and recall it gives."""
+"""The `Decision`: how a model's outputs become answers, and what its threshold reaches."""
 
 import math
 from typing import Any
@@ -7,18 +7,23 @@ import numpy as np
 from pydantic import BaseModel
 
 from pairtune.data.pairs import Pairs
-from pairtune.tasks.base import Calibration, Task
+from pairtune.tasks.base import UNCALIBRATED, Calibration, Task
 from pairtune.tasks.metrics import wilson
 from pairtune.tasks.thresholds import choose_threshold
 
 
 class Decision(BaseModel, frozen=True):
-    """The user's own threshold, stored with a model. Unlike a calibration, it needs no flag."""
+    """How a model's outputs become answers. It is stored once, in the model's config.json."""
 
-    threshold: float
-    """The positive label's least probability, before any temperature."""
+    calibration: Calibration = UNCALIBRATED
+    """Fitted on dev, and applied only with --calibrated."""
+    label_thresholds: tuple[float, ...] = ()
+    """For several labels a row, each one's least probability, as chosen on dev."""
+    threshold: float | None = None
+    """The user's own: the positive label's least probability, before any temperature."""
     min_precision: float | None = None
     min_recall: float | None = None
+    """The goal that the threshold was chosen for, if the user did not give it outright."""
     dev_precision: float | None = None
     """What it reached on the rows that it was chosen on; None if that was not recorded."""
     dev_recall: float | None = None
@@ -46,14 +51,51 @@ class Decision(BaseModel, frozen=True):
             cross_validated=cross_validated,
         )
 
+    def but(self, **changes: object) -> "Decision":
+        """A copy with these fields changed."""
+        return self.model_copy(update=changes)
+
+    def with_threshold_of(self, other: "Decision") -> "Decision":
+        """What was fitted on dev, with another decision's threshold and goal."""
+        return other.but(calibration=self.calibration, label_thresholds=self.label_thresholds)
+
+    def for_other_class(self) -> "Decision":
+        """The same answers, with thresholds on the negative label's probability."""
+        fitted = self.calibration
+        return Decision(
+            calibration=Calibration(fitted.temperature, _complement(fitted.threshold)),
+            threshold=_complement(self.threshold),
+        )
+
+    def in_force(self, *, calibrated: bool = False, given: float | None = None) -> Calibration:
+        """The temperature and the threshold to apply.
+
+        A `given` --threshold comes first, then the stored one, then the one that was fitted.
+        """
+        fitted = self.calibration if calibrated else UNCALIBRATED
+        if given is not None:
+            return Calibration(fitted.temperature, given)
+        if self.threshold is None:
+            return fitted
+        return Calibration(fitted.temperature, _tempered(self.threshold, fitted.temperature))
+
     @property
     def goal(self) -> tuple[str, float] | None:
-        """("precision", least) or ("recall", least); None if the user gave the threshold itself."""
+        """("precision", least) or ("recall", least); None if there is no goal."""
         if self.min_precision is not None:
             return "precision", self.min_precision
         if self.min_recall is not None:
             return "recall", self.min_recall
         return None
+
+    @property
+    def flags(self) -> dict[str, float | None]:
+        """The settings that ask for this threshold. At most one has a value."""
+        return {
+            "min_precision": self.min_precision,
+            "min_recall": self.min_recall,
+            "threshold": None if self.goal else self.threshold,
+        }
 
     @property
     def goal_met(self) -> bool | None:
@@ -69,14 +111,10 @@ class Decision(BaseModel, frozen=True):
         """Where it was chosen, as words for a sentence."""
         return "in cross-validation" if self.cross_validated else "on dev"
 
-    def at(self, temperature: float | None) -> float:
-        """The same threshold, among probabilities that a temperature has calibrated."""
-        if not temperature or not 0 < self.threshold < 1:
-            return self.threshold
-        margin = math.log(self.threshold / (1 - self.threshold)) / temperature
-        return float(np.exp(-np.logaddexp(0, -margin)))
-
     def __str__(self) -> str:
+        """The user's threshold and its goal, as sentences; empty if there is none."""
+        if self.threshold is None:
+            return ""
         threshold = f"Threshold: {self.threshold:.6g}."
         if self.goal is None:
             return threshold
@@ -88,13 +126,16 @@ class Decision(BaseModel, frozen=True):
         return f"{threshold} The goal, {goal}, was {outcome}: {self.chosen_where}, {reached}."
 
 
-def overruled(fitted: Calibration, decision: Decision | None, given: float | None) -> Calibration:
-    """The calibration in force: --threshold comes first, then a decision, then the fitted one."""
-    if given is not None:
-        return Calibration(fitted.temperature, given)
-    if decision is not None:
-        return Calibration(fitted.temperature, decision.at(fitted.temperature))
-    return fitted
+def _complement(threshold: float | None) -> float | None:
+    return None if threshold is None else 1 - threshold
+
+
+def _tempered(threshold: float, temperature: float | None) -> float:
+    """The same threshold, among probabilities that a temperature has calibrated."""
+    if not temperature or not 0 < threshold < 1:
+        return threshold
+    margin = math.log(threshold / (1 - threshold)) / temperature
+    return float(np.exp(-np.logaddexp(0, -margin)))
 
 
 def is_positive(task: Task, pairs: Pairs) -> np.ndarray:

@@ -93,7 +93,7 @@ def _ask_teacher(
     if task_to_train(config, task, pairs).list_size > 1:
         targets = taught[:, 0]  # A loss over lists takes the teacher's margins from its logits.
     else:
-        targets = soft_targets(task, taught, predictor.spec.temperature)
+        targets = soft_targets(task, taught, predictor.spec.decision.calibration.temperature)
         labelled = targets[: len(train)]
         labelled += _LABEL_SHARE * (as_soft_targets(task, task.targets(train)) - labelled)
 

@@ -26,7 +26,7 @@ def with_inherited_goal(config: Config, task: Task) -> Config:
     for flag, checkpoint in _earlier_runs(config):
         spec = Model(checkpoint.model).spec
         decision = spec.decision
-        if decision is None:
+        if decision.threshold is None:
             continue
         if label_key(spec.as_task.positive or "") != label_key(task.positive or ""):
             logger.warning(

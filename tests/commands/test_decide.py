@@ -37,7 +37,7 @@ def test_a_stored_threshold_is_applied_everywhere(trained_run, tmp_path):
     config = json.loads((run / "best/config.json").read_text())
     chances = pairtune.load(run).predict_proba(PAIRS)[:, 1]
     line = float(np.sort(chances)[-4:-2].mean())
-    config["pairtune"]["decision"] = {"threshold": line}
+    config["pairtune"]["decision"] |= {"threshold": line}
     (run / "best/config.json").write_text(json.dumps(config))
     wanted = np.where(chances >= line, "yes", "no").tolist()
     pairtune.export(run, tmp_path / "shared", format="transformers")
@@ -70,7 +70,8 @@ def test_evaluate_stores_the_threshold_that_it_chooses(trained_run, tmp_path):
     run = shutil.copytree(trained_run, tmp_path / "run")
     pairtune.evaluate(run, min_precision=0.9)
     stored = json.loads((run / "best/config.json").read_text())["pairtune"]["decision"]
-    assert stored == record_of(run)["decision"]
+    assert stored["threshold"] == record_of(run)["dev"]["threshold"]
+    assert not {"decision", "calibration"} & record_of(run).keys()
     assert stored["min_precision"] == 0.9
 
 

@@ -113,7 +113,7 @@ def test_rows_from_train_are_noticed(trained_run):
 def test_calibration_is_applied_on_request(trained_run, regression_run, tmp_path):
     best = shutil.copytree(trained_run / "best", tmp_path / "model")
     config = json.loads((best / "config.json").read_text())
-    config["pairtune"] |= {"temperature": 1000.0, "threshold": 0.4}
+    config["pairtune"]["decision"]["calibration"] = {"temperature": 1000.0, "threshold": 0.4}
     (best / "config.json").write_text(json.dumps(config))
     plain, mended = (
         pairtune.evaluate(best, file=frame(), calibrated=flag)["file"] for flag in (False, True)

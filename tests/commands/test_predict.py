@@ -118,7 +118,8 @@ def test_predictions_give_the_runs_own_test_score(request, run):
 
 
 def test_calibration_and_ensembles(trained_run, logits, seeds_run, regression_run):
-    stored = json.loads((trained_run / "run.json").read_text())["calibration"]
+    config = json.loads((trained_run / "best/config.json").read_text())
+    stored = config["pairtune"]["decision"]["calibration"]
     out = answers(trained_run, FRAME, calibrated=True)
     wanted = (logits / stored["temperature"]).softmax(1)[:, 1]
     np.testing.assert_allclose(out.probability_yes, wanted, atol=1e-3)

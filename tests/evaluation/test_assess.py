@@ -13,6 +13,7 @@ from pairtune.evaluation.assess import assess
 from pairtune.evaluation.baselines import baseline_scores, word_baselines
 from pairtune.tasks import Classification, Ranking, Regression
 from pairtune.tasks.calibration import calibration_error, fit_calibration
+from pairtune.tasks.decisions import Decision
 from pairtune.utils.settings import in_force
 
 TWO = Classification(("0", "1"))
@@ -91,14 +92,14 @@ def test_word_overlap_learns_with_and_without_spaces(first, joint):
 
     for train in (pairs(100), None):
         answers = word_baselines(TWO, train, {"test": pairs(60)})["word_overlap"]
-        assert baseline_scores(TWO, answers, None)["test"]["accuracy"] > 0.9
+        assert baseline_scores(TWO, answers, Decision())["test"]["accuracy"] > 0.9
 
 
 def test_cross_validation_never_scores_a_row_that_it_learnt():
     labels = np.random.default_rng(0).integers(2, size=200)
     pairs = replace(labelled(labels), text_a=[f"word{row}" for row in range(200)], text_b=None)
     seen, unseen = (
-        baseline_scores(TWO, word_baselines(TWO, train, {"file": pairs})["word_counts"], None)
+        baseline_scores(TWO, word_baselines(TWO, train, {"file": pairs})["word_counts"], Decision())
         for train in (replace(pairs), None)
     )
     assert seen["file"]["accuracy"] > 0.95 and unseen["file"]["accuracy"] < 0.65
@@ -139,7 +140,7 @@ def test_calibration_never_sees_test():
         assess(TWO, Splits(None, labelled(truth), labelled(test)), outputs)
         for test in (truth, 1 - truth)
     )
-    assert one.calibration == other.calibration
+    assert one.decision == other.decision
     assert one.scores["test"]["accuracy"] > 0.7 > other.scores["test"]["accuracy"]
 
 

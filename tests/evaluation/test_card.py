@@ -62,10 +62,10 @@ def card_in(best, model="owner/model", test_rows=200, decision=None, **changes):
     splits = Splits(None, labelled(truth["dev"]), labelled(truth["test"]))
     outputs = {name: np.eye(2)[labels] for name, labels in truth.items()}
     assessment = assess(Classification(SPEC.labels), splits, outputs, decision=decision)
-    record = record_for(assessment, model=str(model), decision=decision, **changes)
+    record = record_for(assessment, model=str(model), **changes)
     best.mkdir(parents=True, exist_ok=True)
     (best / "config.json").write_text("{}")
-    write_card(best, record, SPEC.but(decision=decision))
+    write_card(best, record, SPEC.but(decision=assessment.decision))
     return re.sub(" +", " ", (best / "README.md").read_text())
 
 
@@ -126,7 +126,7 @@ def test_cross_validation_leads_when_few_rows_are_held_out(tmp_path, test_rows, 
     assert "dev" not in text
 
 
-@pytest.mark.parametrize("old", [None, Decision(threshold=0.625)])
+@pytest.mark.parametrize("old", [Decision(), Decision(threshold=0.625)])
 def test_a_new_threshold_leaves_nothing_stale_in_a_card(tmp_path, old):
     assert "| `accuracy` |" in card_in(tmp_path, decision=old)
     new = Decision(threshold=0.25, min_recall=0.9, dev_precision=0.5, dev_recall=0.95)

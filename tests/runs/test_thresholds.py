@@ -45,7 +45,7 @@ def train(random_bert, data):
 def assert_follows_its_threshold(folder):
     """The prediction file, the scores, the model, the card and the report all agree."""
     record = record_of(folder)
-    threshold = record["decision"]["threshold"]
+    threshold = pairtune.load(folder).decision.threshold
     rows = pd.read_csv(folder / "test_predictions.csv")
     assert list(rows.columns[:5]) == ["text_a", "text_b", "label", "note", "prediction"]
     assert len(rows.columns) == 7

@@ -87,7 +87,9 @@ def test_the_scores_are_scikit_learns_for_the_predictions(run):
 @pytest.mark.slow
 def test_each_threshold_is_the_best_on_dev(run):
     dev, model = table(60, 1), pairtune.load(run)
-    columns = zip(NAMES, model.predict_proba(dev).T, model.spec.thresholds, strict=True)
+    columns = zip(
+        NAMES, model.predict_proba(dev).T, model.spec.decision.label_thresholds, strict=True
+    )
     for name, chances, threshold in columns:
         best = max(f1_score(dev[name], chances >= other) for other in chances)
         assert f1_score(dev[name], chances >= threshold) == pytest.approx(best)
@@ -153,7 +155,7 @@ def test_an_ensemble_has_thresholds_of_its_own(random_bert, run, tmp_path):
 def test_few_rows_are_cross_validated(random_bert, tmp_path):
     table(80).to_csv(tmp_path / "rows.csv", index=False)
     few = pairtune.train(tmp_path / "rows.csv", output_dir=tmp_path / "run", model=random_bert)
-    assert few.dev["macro_f1"] > 0.7 and len(pairtune.load(few).spec.thresholds) == 3
+    assert few.dev["macro_f1"] > 0.7 and len(pairtune.load(few).spec.decision.label_thresholds) == 3
     assert pairtune.evaluate(few)["dev"]["macro_f1"] == pytest.approx(few.dev["macro_f1"])
 
 

@@ -61,7 +61,7 @@ def write_card(best_folder: Path, record: Record, spec: Spec) -> None:
         f"{start}, trained with pairtune on {count(record.data['train'].rows, 'row')}. "
         f"It gives {task.head.meaning}.",
         *_labels(task),
-        *_scores(record, task),
+        *_scores(record, spec),
         "## Use",
         *_caveats(spec),
         *_usage(spec, best_folder),
@@ -87,7 +87,7 @@ def write_shared_card(folder: Path, source: Path, spec: Spec, one_logit: bool) -
     write_text(folder / _CARD, _for_one_logit(card, spec) if one_logit else card)
 
 
-def restate_threshold(folder: Path, old: Decision | None, new: Decision) -> None:
+def restate_threshold(folder: Path, old: Decision, new: Decision) -> None:
     """Bring the card of a model that has no run up to date with its new threshold.
 
     The scores that the threshold moves cannot be measured again here, so they are taken out.
@@ -101,7 +101,7 @@ def restate_threshold(folder: Path, old: Decision | None, new: Decision) -> None
         card, replaced = re.subn(r"(?m)^## Use$", f"## Use\n\n{line}", card, count=1)
     if not replaced:
         card = _joined([card.rstrip(), line])
-    if old is None or old.threshold != new.threshold:
+    if old.threshold != new.threshold:
         stale_rows = rf"(?m)^\| `({'|'.join(_MOVED_BY_THRESHOLD)})` .*\n"
         card, removed = re.subn(stale_rows, "", card)
         if removed:
@@ -116,13 +116,13 @@ def _for_one_logit(card: str, spec: Spec) -> str:
     meaning = f"one logit, whose sigmoid is the probability of {_plain(str(task.positive))}"
     card = re.sub(r"(?ms)^## (Labels|Use)$.*?(?=^## |\Z)", "", card)
     parts = [card.replace(task.head.meaning, meaning).rstrip(), "## Use"]
-    if spec.decision:
+    if spec.decision.threshold is not None:
         parts.append(f"{spec.decision} Apply it to that probability.")
     usage = _code(
         "from sentence_transformers import CrossEncoder\n",
         'print(CrossEncoder(".").rank("A query.", ["A text.", "Another text."]))',
     )
-    return _joined([*parts, *_caveats(spec.but(decision=None)), usage])
+    return _joined([*parts, *_caveats(spec.but(decision=Decision())), usage])
 
 
 def _labels(task: Task) -> list[str]:
@@ -138,10 +138,11 @@ def _labels(task: Task) -> list[str]:
     return parts
 
 
-def _scores(record: Record, task: Task) -> list[str]:
+def _scores(record: Record, spec: Spec) -> list[str]:
     """The section of scores, with the estimate to trust in the first column."""
-    found, metrics = estimates(record), list(task.metric_names)
-    if record.decision:
+    found, metrics = estimates(record), list(spec.as_task.metric_names)
+    has_threshold = spec.decision.threshold is not None
+    if has_threshold:
         metrics = ["precision", "recall", *metrics]
     header = ["metric"]
     for estimate in found:
@@ -161,7 +162,7 @@ def _scores(record: Record, task: Task) -> list[str]:
         )
     elif found[0].name == CROSS_VALIDATION and len(found) > 1:
         notes.append("Judge by the cross-validation: the held-out rows are too few.")
-    if record.decision and any("threshold" not in each.scores for each in found):
+    if has_threshold and any("threshold" not in each.scores for each in found):
         notes.append("The cross-validation was scored with no threshold.")
     notes.append("On text unlike the training data, expect less.")
     return ["## Scores", _table(header, rows), " ".join(notes)]
@@ -170,12 +171,12 @@ def _scores(record: Record, task: Task) -> list[str]:
 def _caveats(spec: Spec) -> list[str]:
     """What pairtune does with this model, and other libraries do not."""
     lines = []
-    if spec.decision:
+    if spec.decision.threshold is not None:
         lines.append(f"{spec.decision} {_APPLY_THRESHOLD}")
-    if spec.thresholds:
+    if spec.decision.label_thresholds:
         lines.append(
             "pairtune gives a label where its probability reaches that label's own threshold. "
-            "They are in `config.json`, under `pairtune.thresholds`."
+            "They are in `config.json`, under `pairtune.decision.label_thresholds`."
         )
     if spec.symmetric and spec.encoder == "cross":
         lines.append(

@@ -1,5 +1,6 @@
 """report.html: one page, with no outside files, that says how a run went."""
 
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ from pairtune.runs.report.charts import slice_charts, training_charts
 from pairtune.runs.report.glossary import explain_columns, explain_metrics
 from pairtune.runs.report.summary import Estimate, how_it_decides, how_trained, teacher_rows
 from pairtune.runs.report.verdict import verdict_on
+from pairtune.tasks.decisions import Decision
 from pairtune.tasks.metrics import figure
 from pairtune.utils import charts, memory
 from pairtune.utils.console import clock
@@ -66,7 +68,7 @@ def write_report(path: Path, record: Record, assessment: Assessment, findings: l
         task=assessment.task,
         split=split,
         verdict=verdict,
-        notes=[*how_it_decides(record), *how_trained(record)],
+        notes=[*how_it_decides(record, assessment.decision), *how_trained(record)],
         tiles=_tiles(record, verdict.estimate, metric),
         score_cards=score_cards,
         metric_meanings=explain_metrics(assessment.task),
@@ -76,7 +78,7 @@ def write_report(path: Path, record: Record, assessment: Assessment, findings: l
         training=training_charts(record, metric, dev_name),
         epochs=_epoch_rows(record, metric, dev_name),
         seeds=_seed_rows(record.seeds or [], metric),
-        settings=_settings(record),
+        settings=_settings(record, assessment.decision),
         frame=charts,
         **_error_analysis(assessment),
     )
@@ -122,7 +124,7 @@ def _error_analysis(assessment: Assessment) -> dict[str, Any]:
     return {
         "tables": analysis.tables(),
         "error_charts": [
-            *analysis.charts(assessment.calibration),
+            *analysis.charts(assessment.decision.calibration),
             *slice_charts(split, analysis.row_scores()),
         ],
         "mistakes": analysis.mistakes(),
@@ -170,9 +172,11 @@ def _seed_rows(seeds: list[Seed], metric: str) -> list[list[str]]:
     ]
 
 
-def _settings(record: Record) -> dict[str, dict[str, Any]]:
+def _settings(record: Record, decision: Decision) -> dict[str, dict[str, Any]]:
     """For each group of settings, those that have a value."""
     stored, groups = record.to_dict(), {}
+    stored["config"] |= decision.flags  # `evaluate` may have changed them since training.
+    stored["calibration"] = asdict(decision.calibration)
     for key, title in _SETTING_GROUPS.items():
         values = {
             name: f"{value:.4g}" if isinstance(value, float) else value

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from pairtune.evaluation.scores import CROSS_VALIDATION, is_too_small
 from pairtune.evaluation.summary import span
 from pairtune.runs.record import Record
+from pairtune.tasks.decisions import Decision
 from pairtune.tasks.metrics import Scores, figure
 from pairtune.utils.wording import count, share
 
@@ -102,9 +103,9 @@ def how_trained(record: Record) -> list[str]:
     return lines
 
 
-def how_it_decides(record: Record) -> list[str]:
+def how_it_decides(record: Record, decision: Decision) -> list[str]:
     """The run's threshold, and whether its answers depend on the order of the texts."""
-    lines = [str(record.decision)] if record.decision else []
+    lines = [] if decision.threshold is None else [str(decision)]
     if swapped := record.swapped:
         split = "dev" if "dev" in record.data else "training"
         line = (

@@ -76,14 +76,18 @@ def verdict_on(record: Record, assessment: Assessment, run_folder: Path) -> Verd
         )
     elif estimate.name == "dev":
         findings.append("There is no labelled test split. Dev chose the epoch, so it leans high.")
-    steps = _next_steps(record, split, weak, run_folder)
+    steps = _next_steps(record, assessment.decision, split, weak, run_folder)
     return Verdict(estimate, plain, findings, steps, _if_search_wins(split, metric))
 
 
 def last_lines(record: Record, assessment: Assessment, run_folder: Path) -> list[str]:
     """What the terminal says at the end of a run: the same as the top of its report."""
     verdict = verdict_on(record, assessment, run_folder)
-    lines = [*filter(None, [verdict.first_word]), *how_trained(record), *how_it_decides(record)]
+    lines = [
+        *filter(None, [verdict.first_word]),
+        *how_trained(record),
+        *how_it_decides(record, assessment.decision),
+    ]
     if rows := teacher_rows(record):
         lines.append(table(rows))
     lines += filter(None, [verdict.in_plain_words, *verdict.findings])
@@ -111,7 +115,7 @@ def _worth(record: Record, split: Scored, metric: str) -> list[str]:
 
     def against(name: str) -> str:
         ours, theirs = split.scores[metric], split.baselines[name][metric]
-        note = ", both with no threshold" if record.decision else ""
+        note = ", both with no threshold" if "threshold" in (record.dev or {}) else ""
         return f"{metric} {figure(metric, ours)} against {figure(metric, theirs)}{note}"
 
     if simple := _unbeaten_baseline(split, metric):
@@ -149,12 +153,14 @@ def _is_weak(split: Scored, metric: str) -> bool:
     return not gained or _unbeaten_baseline(split, metric) is not None
 
 
-def _next_steps(record: Record, split: Scored, weak: bool, run_folder: Path) -> list[Step]:
+def _next_steps(
+    record: Record, decision: Decision, split: Scored, weak: bool, run_folder: Path
+) -> list[Step]:
     """The most useful things to do next. A word in capitals is for the user to fill in."""
     run, data = shlex.quote(str(run_folder)), _data_flag(record)
     task, scores, steps = split.task, split.scores, []
     training_rows = record.data["train"].rows
-    needs_better = weak or _goal_is_too_hard(record.decision, scores)
+    needs_better = weak or _goal_is_too_hard(decision, scores)
     is_small = record.parameters["total"] < _BASE_PARAMETERS
 
     if scores.get("leaked_rows", 0) > 0.05 * len(split.pairs):
@@ -181,7 +187,7 @@ def _next_steps(record: Record, split: Scored, weak: bool, run_folder: Path) -> 
         command = f"pairtune suspects{data}{_same_job(record)}"
         steps.append(Step("Look for wrong labels among the training rows:", command))
 
-    if record.decision is None and "precision" in scores and not split.cross_validated:
+    if decision.threshold is None and "precision" in scores and not split.cross_validated:
         gap = scores["precision"] - scores["recall"]
         if gap > _LOPSIDED:
             why = "It misses more than it wrongly flags. To find more, at the cost of false alarms:"
