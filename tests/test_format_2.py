@@ -1,0 +1,182 @@
+"""What release 0.2.0 stored must open in every later release. Never regenerate it.
+
+Each run holds a random model of about a thousand numbers, briefly trained on made-up words, and
+`expected.json` holds what the release answered. The runs name their data by a folder that does not
+exist, as a run does once it has been copied to another machine.
+"""
+
+import json
+import pickle
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from runs import before_step
+from servers import labelling, wait_until
+from sklearn.base import clone
+
+import pairtune
+
+KEPT = Path(__file__).parent / "format_2"
+EXPECTED = json.loads((KEPT / "expected.json").read_text(encoding="utf-8"))
+CPU = {"device": "cpu", "precision": "fp32"}
+
+DATA_OF_RUN = {
+    "threshold": "data",  # --min_precision 0.9
+    "symmetric": "data",
+    "few": "few.csv",  # So few rows that the run has no dev or test.
+    "fields": "fields.csv",  # Two seeds. Three columns make the first text; rows were held out.
+    "mined": "matches.csv",  # Matches alone, so the run added its own negatives.
+    "reranker": "search",  # BEIR's layout, with BM25 as the first stage.
+    "corpus": "questions.csv",  # With --corpus, which lacks one of the answers.
+    "windows": "long",
+    "windows_single": "long_single",
+    "multilabel": "topics",
+    "tagger": "tagged",
+}
+ROWS_TO_PREDICT = {"windows": "long_pairs", "windows_single": "long_texts", "tagger": "words"}
+
+
+@pytest.fixture(autouse=True)
+def in_a_copy(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(KEPT, tmp_path / "format_2"))
+    for record in Path().glob("*corpus/run.json"):  # These name a file outside their data.
+        here = json.dumps(str(Path("passages.csv").resolve()))
+        record.write_text(
+            record.read_text("utf-8").replace('"/content/passages.csv"', here), "utf-8"
+        )
+
+
+def assert_scores(scores, expected):
+    numbers = {name: value for name, value in expected.items() if isinstance(value, int | float)}
+    if "ndcg" in expected:  # So small a model all but ties many rows, and rounding orders them.
+        numbers = {"loss": expected["loss"]}
+    assert {name: scores[name] for name in numbers} == pytest.approx(numbers, rel=1e-3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [name for name in DATA_OF_RUN if name != "few"])
+def test_a_run_finds_its_held_out_rows_and_scores_them_as_it_did(name, capsys):
+    scores = pairtune.evaluate(name, DATA_OF_RUN[name], **CPU)
+    assert "has changed" not in capsys.readouterr().err
+    for split in ("dev", "test"):
+        assert_scores(scores[split], EXPECTED[name][split])
+
+
+@pytest.mark.parametrize("name", DATA_OF_RUN)
+def test_a_model_predicts_as_it_did(name):
+    rows, expected = EXPECTED[ROWS_TO_PREDICT.get(name, "pairs")], EXPECTED[name]
+    model = pairtune.load(name, **CPU)
+    if name in ("reranker", "corpus"):
+        assert model.predict(rows) == pytest.approx(expected["labels"], abs=1e-4)
+    else:
+        assert model.predict(rows) == expected["labels"]
+    if "probabilities" in expected:
+        np.testing.assert_allclose(model.predict_proba(rows), expected["probabilities"], atol=1e-4)
+    if "calibrated" in expected:
+        model = pairtune.load(name, calibrated=True, **CPU)
+        np.testing.assert_allclose(model.predict_proba(rows), expected["calibrated"], atol=1e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["few", "fields", "mined", "reranker"])
+def test_a_complete_run_knows_its_data_and_is_not_trained_again(name):
+    with before_step(0, None) as steps:
+        run = pairtune.train(DATA_OF_RUN[name], output_dir=name, resume=True, **CPU)
+    assert not steps
+    assert_scores(run.dev, EXPECTED[name]["dev"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "name", ["threshold", "mined", "reranker", "corpus", "windows", "multilabel"]
+)
+def test_a_cut_run_resumes_to_the_same_end(name):
+    """`cut_NAME` is the run `NAME`, killed in its second epoch."""
+    with before_step(0, None) as steps:
+        run = pairtune.train(DATA_OF_RUN[name], output_dir=f"cut_{name}", resume=True, **CPU)
+    assert len(steps) == EXPECTED[name]["steps_left"]
+    assert_scores(run.test, EXPECTED[name]["test"])
+
+
+def test_a_pickled_estimator_predicts_as_it_did():
+    estimator = pickle.loads(Path("estimator.pickle").read_bytes())
+    pairs, expected = EXPECTED["pairs"], EXPECTED["estimator"]
+    np.testing.assert_allclose(estimator.predict_proba(pairs), expected["probabilities"], atol=1e-4)
+    assert estimator.predict(pairs).tolist() == expected["labels"]
+    assert clone(estimator).get_params()["learning_rate"] == 0.03
+
+
+def test_a_saved_matcher_gives_the_same_clusters():
+    found, expected = (
+        pairtune.dedupe("dedupe_matcher", "firms.csv").to_frame(),
+        EXPECTED["dedupe_matcher"],
+    )
+    assert found.cluster.tolist() == expected["cluster"]
+    np.testing.assert_allclose(found.score.astype(float), expected["score"], atol=1e-3)
+
+
+def test_a_saved_matcher_gives_the_same_matches():
+    found = pairtune.match("match_matcher", "firms_a.csv", "firms_b.csv").to_frame()
+    links = [f"{a} {b}" for a, b in zip(found.id_a, found.id_b, strict=True)]
+    expected = EXPECTED["match_matcher"]
+    assert dict(zip(links, found.score.astype(float), strict=True)) == pytest.approx(
+        dict(zip(expected["links"], expected["score"], strict=True)), abs=1e-3
+    )
+
+
+@pytest.mark.parametrize("how", [{"labels": "answers.csv"}, {"checkpoint": "dedupe_matcher"}])
+def test_answers_from_the_labelling_page_are_obeyed(how):
+    found = pairtune.dedupe(file="firms.csv", **how).to_frame()
+    cluster = dict(zip(found.id, found.cluster, strict=True))
+    answers = pd.read_csv("answers.csv")
+    together = answers.id_a.map(cluster) == answers.id_b.map(cluster)
+    assert together.tolist() == answers.label.astype(bool).tolist()
+
+
+def test_answers_to_a_file_of_questions_are_obeyed():
+    found = pairtune.match(None, "firms_a.csv", "firms_b.csv", labels="match_answers.csv")
+    links = set(found.to_frame()[["id_a", "id_b"]].itertuples(index=False, name=None))
+    for answer in pd.read_csv("match_answers.csv").itertuples():
+        assert ((answer.id_a, answer.id_b) in links) == bool(answer.label)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("file", "source", "label"),
+    [
+        ("answers.csv", {"table_a": "firms.csv"}, "0"),
+        ("pool_answers.csv", {"file": "pool.csv", "checkpoint": "threshold", **CPU}, "no"),
+    ],
+)
+def test_the_labelling_page_goes_on_from_its_answers(file, source, label):
+    pytest.importorskip("uvicorn")
+    before = pd.read_csv(file, dtype=str)
+    with labelling(Path(file), **source) as client:
+        wait_until(lambda: client.ask("/state")[1]["ready"])
+        question = client.ask("/state")[1]["question"]
+        assert client.ask("/answer", {"key": question["key"], "label": label})[0] == 200
+    after = pd.read_csv(file, dtype=str)
+    assert len(after) == len(before) + 1
+    pd.testing.assert_frame_equal(after[before.columns][:-1], before)
+
+
+def assert_answers(found):
+    expected = pd.DataFrame(EXPECTED["shards"])
+    pd.testing.assert_frame_equal(found[expected.columns], expected, atol=1e-4, check_dtype=False)
+
+
+def test_an_unfinished_folder_of_parts_is_completed():
+    finished = {part: part.read_bytes() for part in Path("parts").glob("part-*")}
+    pairtune.predict("threshold", "shards", "parts", piece_rows=8, resume=True, **CPU)
+    assert len(finished) == 4
+    assert {part: part.read_bytes() for part in finished} == finished
+    assert_answers(pd.read_parquet("parts"))
+
+
+def test_an_unfinished_file_is_completed_from_its_saved_scores(capsys):
+    pairtune.predict("threshold", "shards", "scored.csv", resume=True, **CPU)
+    assert "24 pairs had been scored before" in capsys.readouterr().err
+    assert_answers(pd.read_csv("scored.csv"))
