@@ -227,6 +227,8 @@ class Columns:
         return Schema(
             version=self.known.version,
             cells_as_written=self.known.cells_as_written,
+            keeps_apostrophes=self.known.keeps_apostrophes,
+            by_names_alone=self.known.by_names_alone,
             labels_by_value=self.known.labels_by_value,
             width=self.width,
             passed_over=tuple(others[:_MOST_STORED]),

@@ -47,7 +47,13 @@ def rules_of(schema: Schema) -> Rules:
 
 def empty_schema(version: int) -> Schema:
     """A schema that leaves everything to the guesses of this version."""
-    return Schema(version=version, cells_as_written=version < 3, labels_by_value=version < 2)
+    return Schema(
+        version=version,
+        cells_as_written=version < 3,
+        keeps_apostrophes=version < 3,
+        labels_by_value=version < 2,
+        by_names_alone=version < 2,
+    )
 
 
 def schema_of_run(version: int, sources: Mapping[str, str]) -> Schema:

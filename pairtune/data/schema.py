@@ -91,6 +91,10 @@ class Schema(BaseModel, frozen=True):
     pair_separator: str | None = None
     cells_as_written: bool = False
     """Whether texts keep the file's spelling of numbers and lists, such as 399.0 for 399."""
+    keeps_apostrophes: bool = False
+    """Whether a CSV's cell such as '=1 keeps the apostrophe that escapes it."""
+    by_names_alone: bool = False
+    """Whether open roles go by the usual names as they are listed, and by no layout."""
 
     label_lists: LabelLists | None = None
     """None where a row has one label."""
@@ -109,6 +113,8 @@ class Schema(BaseModel, frozen=True):
     @classmethod
     def _open_stored(cls, stored: Any) -> Any:
         """Before schemas had a version, they stored `released`: True for the first rules."""
+        if isinstance(stored, dict) and "width" in stored:
+            stored = {"keeps_apostrophes": True} | stored
         if isinstance(stored, dict) and "released" in stored and "version" not in stored:
             return stored | {"version": 1 if stored["released"] else 2, "cells_as_written": True}
         return stored

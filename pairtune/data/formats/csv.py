@@ -3,9 +3,11 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 
+from pairtune.data.escaping import unescaped
 from pairtune.data.formats.dialect import USUAL_SEPARATORS, Dialect, Record
 from pairtune.data.formats.header import TITLE_ROWS, names_columns
 from pairtune.data.formats.text import File
@@ -48,6 +50,8 @@ def delimited_table(file: File) -> Table:
         form, rows = f"{form}, quoted cells", _quoted_rows(file, dialect)
     else:
         rows = ((number, dialect.split_plain(line)) for number, line in enumerate(lines(), 1))
+    if not file.hints.keeps_apostrophes:
+        rows = _unescaped_rows(rows)
     return Table(
         file.source,
         form,
@@ -57,6 +61,14 @@ def delimited_table(file: File) -> Table:
         encoding=file.encoding,
         quoting=quoting,
     )
+
+
+def _unescaped_rows(rows: Generator[Row, None, None]) -> Generator[Row, None, None]:
+    """The rows without the apostrophes that keep a spreadsheet from running a text as a formula."""
+    with closing(rows):
+        for line, cells in rows:
+            may_be_escaped = "\0'" in "\0" + "\0".join(cells)
+            yield line, list(map(unescaped, cells)) if may_be_escaped else cells
 
 
 def _flagged_separator(options: Reading) -> str | None:

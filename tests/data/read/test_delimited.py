@@ -2,7 +2,9 @@ import pytest
 from pair_rows import NAMES, ROWS, UNLABELLED, headed, labelled, text
 
 from pairtune.data.read import read_pairs
+from pairtune.data.schema import Schema
 from pairtune.data.settings import Reading
+from pairtune.data.splits import read_splits
 
 COMMA = '"Yes, we do.",We do.,1\n'
 
@@ -204,3 +206,11 @@ def test_the_separator_flag(read, refusal):
     assert read(text(ROWS, "%"), separator="%") == ROWS
     assert read(headed(separator="\t"), separator="tab") == ROWS
     assert "one character" in refusal(headed(), separator="::")
+
+
+def test_an_escaped_formula_is_read_back_as_it_was(read, write):
+    content = "text_a,text_b,label\n'@ann hello,'tis so,1\n'=1+1 is two,''-ish,0\n"
+    assert read(content) == [("@ann hello", "'tis so", "1"), ("=1+1 is two", "'-ish", "0")]
+    earlier = Schema.model_validate({"width": 3})
+    again = read_splits(write(content), Reading(), hold_out=False, replay=earlier)
+    assert again.train.text_a[0] == "'@ann hello"
