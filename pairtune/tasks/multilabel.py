@@ -22,8 +22,8 @@ from pairtune.utils.errors import PairtuneError
 if TYPE_CHECKING:
     from torch import Tensor
 
-_FEWEST_POSITIVES = 5
-"""A label with fewer rows in dev gets the threshold that is best for all labels together."""
+_BY_CHANCE = 0.001
+"""A p-value. It is strict because the threshold under test is the best of many, for many labels."""
 
 
 @dataclass(frozen=True)
@@ -88,15 +88,17 @@ class MultiLabel(Task):
         return binary_cross_entropy_with_logits(outputs.float(), targets, reduction="none").mean(1)
 
     def tuned(self, outputs: np.ndarray, pairs: Pairs) -> Self:
-        """With the threshold that gives each label its best f1 on these rows."""
+        """With a threshold for each label, chosen on these rows.
+
+        It is the one with the label's best f1, if the rows show that the model knows the label.
+        Otherwise it is the one that is best for all labels together.
+        """
         if not np.isfinite(outputs).all():
             return self
         chances, truth = self.probabilities(outputs), self.targets(pairs) > 0
         shared = choose_threshold(chances.ravel(), truth.ravel(), default=0.5)
         thresholds = [
-            choose_threshold(own, wanted, default=shared)
-            if wanted.sum() >= _FEWEST_POSITIVES
-            else shared
+            _own_threshold(own, wanted, shared)
             for own, wanted in zip(chances.T, truth.T, strict=True)
         ]
         return replace(self, thresholds=tuple(thresholds))
@@ -120,6 +122,20 @@ class MultiLabel(Task):
         hit_and_miss = np.array([np.tile(occurs, 3), np.concatenate([0 * occurs, occurs, occurs])])
         losses = (np.logaddexp(0, outputs) - outputs * truth).mean(axis=1)
         return [Tally(sums, _f1, hit_and_miss), metrics.means(blocks, loss=losses)]
+
+
+def _own_threshold(chances: np.ndarray, truth: np.ndarray, shared: float) -> float:
+    """One label's best threshold, or `shared` if the rows that it flags could be a random draw.
+
+    For a label that the model has not learnt, the best f1 comes from giving it to nearly every row.
+    """
+    from scipy.stats import hypergeom
+
+    threshold = choose_threshold(chances, truth, default=shared)
+    flagged = chances >= threshold
+    found = truth[flagged].sum()
+    p_value = hypergeom.sf(found - 1, len(truth), truth.sum(), flagged.sum())
+    return threshold if p_value < _BY_CHANCE else shared
 
 
 def _f1(totals: np.ndarray) -> metrics.Values:

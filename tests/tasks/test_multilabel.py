@@ -2,6 +2,7 @@
 
 import json
 import random
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -13,8 +14,10 @@ from tiny import TOPICS
 
 import pairtune
 from pairtune.data.label_sets import names_in
+from pairtune.data.pairs import Pairs
 from pairtune.data.splits import read_splits
 from pairtune.tasks import choose_task
+from pairtune.tasks.multilabel import MultiLabel
 
 NAMES = ["fruit", "travel", "colour"]
 
@@ -93,6 +96,19 @@ def test_each_threshold_is_the_best_on_dev(run):
     for name, chances, threshold in columns:
         best = max(f1_score(dev[name], chances >= other) for other in chances)
         assert f1_score(dev[name], chances >= threshold) == pytest.approx(best)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_label_that_was_not_learnt_gets_no_threshold_of_its_own(seed):
+    rng = np.random.default_rng(seed)
+    truth = rng.random((152, 4)) < 0.4
+    truth[:, 2:] = (np.arange(152) < 5)[:, None]
+    # Two common labels are learnt. Of two rare ones, the first is learnt but never gets far.
+    logits = np.where(truth, [3, 3, -2, -4], [-3, -3, -5, -4]) + rng.normal(0, 0.3, truth.shape)
+    cells = [json.dumps(np.array(list("abcd"))[row].tolist()) for row in truth]
+    dev = replace(Pairs.of(["text"] * 152, None), labels=cells)
+    given = MultiLabel.of(dev).tuned(logits, dev).decide(logits)
+    assert (given[:, :3] == truth[:, :3]).all() and not given[:, 3].any()
 
 
 def test_transformers_reads_the_checkpoint(run):

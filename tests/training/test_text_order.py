@@ -55,12 +55,14 @@ def test_a_later_run_builds_on_the_swapped_one_as_it_is(turned_run, turned, tmp_
 
 
 @pytest.mark.slow
-def test_both_orders_are_read_where_either_text_may_decide(trained_run, tmp_path):
+@pytest.mark.parametrize("symmetric", [False, True])
+def test_both_orders_are_read_only_when_asked_for(symmetric, trained_run, tmp_path):
+    """Either text may decide, so cross-validation would favour the mean of both orders."""
     rows = pd.DataFrame(made_up_rows(300, seed=9), columns=COLUMNS)
     fruits = rows.text_a.str.split().str[0].isin(TOPICS[0])
     rows["label"] = np.where(fruits | (rows.label == "yes"), "yes", "no")
-    run = pairtune.train(
-        rows[:100], rows[100:], model=trained_run, output_dir=tmp_path, device="cpu"
-    )
-    assert run["start"]["order"] == "both" and run["config"]["symmetric"]
-    assert run.dev["accuracy"] > 0.9
+    settings = {"model": trained_run, "symmetric": symmetric, "device": "cpu"}
+    run = pairtune.train(rows[:100], rows[100:], output_dir=tmp_path, **settings)
+    assert run["config"]["symmetric"] == symmetric
+    forth, back = pairtune.load(run).predict_proba([("apple", "bus"), ("bus", "apple")])
+    assert (forth == back).all() == symmetric
