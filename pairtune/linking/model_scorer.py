@@ -16,7 +16,6 @@ from pairtune.evaluation.deciding import is_positive
 from pairtune.linking.tables import Tables
 from pairtune.runs.checkpoint import Checkpoint
 from pairtune.runs.stored_data import read_inputs
-from pairtune.tasks import tell_positive
 from pairtune.tasks.conversion import score_weights
 from pairtune.utils.console import Progress
 from pairtune.utils.errors import PairtuneError
@@ -56,7 +55,7 @@ class ModelScorer:
         self.goal = stored.goal if options.threshold is None else None
         """The precision or recall that the stored threshold was chosen for."""
         self.has_users_threshold = options.threshold is not None or stored.threshold is not None
-        tell_positive(predictor.task)
+        predictor.task.tell_positive()
 
     def score(self, tables: Tables, pairs: np.ndarray) -> np.ndarray:
         """Each pair's score. Duplicates have no order, so theirs is the mean of both orders."""
