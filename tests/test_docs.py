@@ -12,6 +12,7 @@ from tiny import made_up_rows, write_data
 
 import pairtune
 from pairtune.cli import COMMANDS, main
+from pairtune.training.auto import recipe
 from pairtune.utils.result import Summary
 
 COLUMNS = ["text_a", "text_b", "label"]
@@ -82,8 +83,8 @@ NOT_RUN = ("serve", "wandb", "--push_to_hub", "my_nli", "--scheduler", "ray", "p
 @pytest.mark.parametrize("page", GUIDES + REFERENCES)
 def test_the_examples_run_in_their_order(page, users_files, tiny_starts, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(users_files, tmp_path / "home"))
-    monkeypatch.setattr("pairtune.training.language_model._TOKENS_TO_READ", 500)
-    monkeypatch.setattr("pairtune.training.auto.recipe._ROWS_FOR_LSTM", 1)
+    monkeypatch.setattr("pairtune.models.lstm.language_model._TOKENS_TO_READ", 500)
+    monkeypatch.setattr(recipe, "_LSTM", recipe._LSTM._replace(rows_to_see=1))
     names, ran = {}, 0
     try:
         for example in examples(f"docs/{page}.md"):

@@ -166,7 +166,7 @@ def _view_tokens(named: dict[str, Pairs], options: Settings) -> "TokenView | Non
         return None
     # Imported here, so that a check without a model does not wait for the tokenizing code.
     from pairtune.data.tokens.view import view_tokens
-    from pairtune.models import lstm
+    from pairtune.models.lstm import architecture as lstm
     from pairtune.runs.checkpoint import Checkpoint
 
     lstm.register()

@@ -16,9 +16,9 @@ from pairtune.data.tokens.tokenizer import (
     load_config,
     loading_errors,
 )
-from pairtune.models import lstm
 from pairtune.models.bi_encoder import HEAD, BiEncoder, named_weights
 from pairtune.models.format import WEIGHTS, require_known_format
+from pairtune.models.lstm import architecture as lstm
 from pairtune.models.parts import last_linear
 from pairtune.models.spec import Spec, class_names, head_suffix, is_classifier
 from pairtune.models.weights import DamagedFile, read_weights
@@ -81,11 +81,11 @@ def with_dropout(config: Any, rate: float | None, scale: float | None) -> Any:
 
 
 def load_with_head(
-    name: str, config: Any, spec: Spec, tokenizer: Any, added_token: int | None
+    name: str, config: Any, spec: Spec, tokenizer: Any, added_tokens: list[int]
 ) -> tuple[Any, set[str]]:
     """A module to train, with a head for `spec`, and the names of its tensors that are new.
 
-    `config` is changed to fit the head. `added_token` is the id of a token that needs an embedding.
+    `config` is changed to fit the head. `added_tokens` are the ids that need an embedding.
     """
     had_head, order = is_classifier(config), head_order(config, spec)
     old_labels = list(config.id2label.values())
@@ -105,8 +105,8 @@ def load_with_head(
             f"{name} lacks {len(lacking)} of its encoder's weights, such as {lacking[0]}, or they "
             "do not fit its config.json. Save or download the model again."
         )
-    if added_token is not None:
-        _add_embedding(module, added_token)
+    for number in added_tokens:
+        _add_embedding(module, number)
     if spec.encoder == "bi":
         module = BiEncoder(module, spec)
         if spec.as_task.head.cosine is None:  # A head that reads the cosine starts as the identity.

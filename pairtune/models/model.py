@@ -32,14 +32,18 @@ class Model:
     model a head for the task with `set_head`.
     """
 
-    def __init__(self, name: str | Path) -> None:
+    def __init__(self, name: str | Path, *, digest: str | None = None) -> None:
+        """`digest` stands in for the checksum of weights that are not the same on every machine."""
         self.name = str(name)
         self.new_weights: frozenset[str] = frozenset()
         """After `set_head`, the tensors that the checkpoint lacked, or had for other labels."""
         self.loaded_weights: dict[str, Tensor] = {}
         """After `set_head`, the weights as loaded, on the CPU. Training never writes to them."""
         self._own_files = OwnFiles.read(Path(name))
-        self._added_token: int | None = None
+        self.must_train_embeddings = False
+        """Whether the tokenizer has been extended."""
+        self._added_tokens: list[int] = []
+        self._digest = digest
 
     @cached_property
     def config(self) -> Any:
@@ -91,15 +95,13 @@ class Model:
 
     # Getting ready to train
 
-    def add_memory_tokens(self, count: int) -> None:
-        """Make the tokenizer put this many copies of a learned token after [CLS]."""
-        from pairtune.data.tokens.templates import MEMORY, with_memory
-
+    def extend_tokenizer(self, extended: Any) -> None:
+        """Use this copy of the tokenizer. `set_head` gives each token that it adds an embedding."""
         require_fit(self.config, self.tokenizer, self.name)
-        is_new = MEMORY not in self.tokenizer.get_vocab()
-        self.tokenizer = with_memory(self.tokenizer, count, self.name)
-        if is_new:
-            self._added_token = self.tokenizer.convert_tokens_to_ids(MEMORY)
+        known = self.tokenizer.get_vocab()
+        added = [number for token, number in extended.get_vocab().items() if token not in known]
+        self.tokenizer, self._added_tokens = extended, sorted(added)
+        self.must_train_embeddings = True
 
     def has_head_for(self, spec: Spec) -> bool:
         """Whether the checkpoint's own head was trained for these labels."""
@@ -114,11 +116,11 @@ class Model:
         from pairtune.models.bi_encoder import named_weights
         from pairtune.models.loading import load_with_head, with_dropout
 
-        if self._added_token is None:
+        if not self._added_tokens:
             require_fit(self.config, self.tokenizer, self.name)
         config = with_dropout(self.config, dropout, dropout_scale)
         self.module, new = load_with_head(
-            self.name, config, spec, self.tokenizer, self._added_token
+            self.name, config, spec, self.tokenizer, self._added_tokens
         )
         self.spec, self._own_files = spec, None
         weights = named_weights(self.module)
@@ -155,6 +157,8 @@ class Model:
         """A checksum of the weights that came from the checkpoint."""
         from pairtune.models.weights import checksum
 
+        if self._digest:
+            return self._digest
         weights = self.loaded_weights.items()
         return checksum({name: each for name, each in weights if name not in self.new_weights})
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from pairtune.models import lstm
+from pairtune.models.format import LSTM_FAMILY
 from pairtune.models.model import Model
 from pairtune.models.parts import last_linear
 from pairtune.models.spec import Spec
@@ -17,7 +17,7 @@ from pairtune.utils.errors import PairtuneError
 def write_shared(folder: Path, model: Model, one_logit: bool) -> Spec:
     """Save the model for other libraries, and return the checkpoint's own spec."""
     module, spec = model.module, model.spec
-    if module.config.model_type == lstm.FAMILY:
+    if module.config.model_type == LSTM_FAMILY:
         raise PairtuneError("Only pairtune opens its LSTM. To share it, copy the run's best/.")
     if one_logit:
         model.spec = _to_one_logit(module, spec, model.name)

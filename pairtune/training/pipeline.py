@@ -36,13 +36,13 @@ from pairtune.training.auto.search import names_to_tune, require_optuna, search
 from pairtune.training.callbacks import OnEpoch
 from pairtune.training.distillation import Distillation
 from pairtune.training.distributed import World
-from pairtune.training.language_model import is_lstm, learned_start
 from pairtune.training.prepare import prepare_trainer
 from pairtune.training.publishing import publish_run
 from pairtune.training.scoring import rival_outputs
 from pairtune.training.seeds import SeedTraining
 from pairtune.training.trackers import require_trackers
 from pairtune.training.trainer import Trainer
+from pairtune.training.variants import check_variants
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.files import expand
 from pairtune.utils.log import collect_warnings, logger
@@ -87,19 +87,11 @@ def train_run(
         distillation = None
         if config.teacher:
             distillation = Distillation.of(config, task, splits, world, earlier, folder)
-        with learned_start(config, splits, hardware, world) as learned:
-            trainer = prepare_trainer(
-                config,
-                splits,
-                task,
-                hardware,
-                world,
-                resumed=earlier.start if earlier else None,
-                distillation=distillation,
-                learned=learned,
-            )
-        # A learned LSTM goes by its texts, since another machine would round its weights otherwise.
-        digest = learned.name if learned else trainer.model.digest()
+        start = earlier.start if earlier else None
+        trainer = prepare_trainer(
+            config, splits, task, hardware, world, resumed=start, distillation=distillation
+        )
+        digest = trainer.model.digest()
         if earlier:
             resuming.require_same_model(earlier.model_digest, digest, config.model)
         trainer, out_of_fold = _cross_validate_if_few(config, trainer, resumed=earlier is not None)
@@ -141,14 +133,9 @@ def train_run(
 def _refuse_contradictions(config: Config) -> None:
     """Refuse settings that cannot work together, or that need a missing package."""
     replace(config, seed=config.seed + config.seeds - 1)  # The last seed must be in range too.
-    if config.unlabelled is not None and not (config.teacher or config.resume or is_lstm(config)):
-        raise PairtuneError(
-            "--unlabelled needs --teacher, a trained run that can label the rows, or --model lstm."
-        )
+    check_variants(config)
     if config.dropout is not None and config.dropout_scale is not None:
         raise PairtuneError("--dropout sets the rates and --dropout_scale scales them: give one.")
-    if config.memory_tokens and config.freeze_layers:
-        raise PairtuneError("--memory_tokens learns an embedding, which --freeze_layers freezes.")
     require_trackers(config)
     if config.search:
         require_optuna()

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 
@@ -12,20 +11,18 @@ from pairtune.data.fingerprints import Fingerprints
 from pairtune.data.pairs import Pairs, Splits
 from pairtune.data.tokens.lengths import choose_limits
 from pairtune.evaluation.deciding import require_decidable
-from pairtune.models import lstm
 from pairtune.models.devices import Hardware, wake
 from pairtune.models.model import Model
 from pairtune.models.out_of_memory import out_of_memory
 from pairtune.models.spec import Spec, is_classifier
-from pairtune.runs.checkpoint import Checkpoint
 from pairtune.runs.record import Start
 from pairtune.tasks.base import Task
 from pairtune.tasks.checks import choose_metric, require_row_labels
 from pairtune.tasks.decisions import is_positive
 from pairtune.tasks.sampling import sample_rows
-from pairtune.training.auto.base_model import choose_model, warn_of_language
+from pairtune.training.auto.base_model import choose_model
 from pairtune.training.auto.linear_probe import FITTED_ROWS
-from pairtune.training.auto.recipe import make_plan
+from pairtune.training.auto.recipe import hardware_for, make_plan
 from pairtune.training.auto.text_order import apply_order, choose_order
 from pairtune.training.data import TrainingData
 from pairtune.training.distillation import Distillation
@@ -34,6 +31,7 @@ from pairtune.training.engine import Engine
 from pairtune.training.lists import Lists, task_to_train
 from pairtune.training.long_rows import tell_of_windows
 from pairtune.training.trainer import Trainer
+from pairtune.training.variants import open_base_model
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.log import logger
 
@@ -47,11 +45,10 @@ def prepare_trainer(
     *,
     resumed: Start | None = None,
     distillation: Distillation | None = None,
-    learned: Path | None = None,
 ) -> Trainer:
     """Choose what the settings leave open, load the model, and tokenize the data.
 
-    `resumed` is how a run that is being resumed began. `learned` is the folder of a new LSTM.
+    `resumed` is how a run that is being resumed began.
     """
     labelled = {name: pairs.labelled() for name, pairs in splits.items() if any(pairs.labels)}
     train = labelled["train"]
@@ -59,17 +56,11 @@ def prepare_trainer(
 
     waking = wake(hardware)
     name = world.lead(partial(choose_model, config, task, labelled, hardware))
-    model = Model(Checkpoint.find(learned or name).model)
-    if model.config.model_type == lstm.FAMILY:
-        hardware = replace(hardware, precision="fp32", graphs=False)
-    elif config.model is not None:
-        warn_of_language(name, model.tokenizer, train)
-    if config.memory_tokens:
-        model.add_memory_tokens(config.memory_tokens)
-
-    spec = _make_spec(config, task, model, labelled)
-    keeps_head = model.has_head_for(spec)
-    model.set_head(spec, config.dropout, config.dropout_scale)
+    with open_base_model(name, config, splits, hardware, world) as model:
+        spec = _make_spec(config, task, model, labelled)
+        keeps_head = model.has_head_for(spec)
+        model.set_head(spec, config.dropout, config.dropout_scale)
+    hardware = hardware_for(model.config, hardware)
     start = resumed or _choose_start(config, model, train, keeps_head)
     learnt_from = distillation.pairs if distillation else train
     lists = Lists.of(config, task, learnt_from if len(learnt_from) > len(train) else train)
@@ -106,7 +97,7 @@ def _without_likely_answers(
     """The data, less the search's unjudged results that the base model takes for answers."""
     if data.lists is None:
         return data
-    logger.info(f"The start reads train's {len(data.examples.rows):,} candidates.")
+    logger.info(f"The base model reads train's {len(data.examples.rows):,} candidates.")
     engine.start(model.initial_weights(seed), 1.0)
     logits = engine.predict(data.examples.tokens, data.examples.rows)[:, 0]
     lists = data.lists.without_likely_answers(logits)
@@ -180,7 +171,7 @@ def _choose_start(config: Config, model: Model, train: Pairs, keeps_head: bool) 
     can_fit = model.head_bias_name is not None and has_every_class
     return Start(
         fitted_head=can_fit and _was_trained_on_pairs(model) and not keeps_head,
-        frozen_words=model.config.model_type == "deberta-v2" and not config.memory_tokens,
+        frozen_words=model.config.model_type == "deberta-v2" and not model.must_train_embeddings,
     )
 
 

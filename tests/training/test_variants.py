@@ -12,10 +12,10 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 import pairtune
 from pairtune import PairtuneError
-from pairtune.data.tokens.templates import with_memory
 from pairtune.data.tokens.tokenizer import load_tokenizer
-from pairtune.models.lstm import LstmConfig, LstmForSequenceClassification, LstmModel
-from pairtune.training import language_model
+from pairtune.models.lstm import language_model
+from pairtune.models.lstm.architecture import LstmConfig, LstmForSequenceClassification, LstmModel
+from pairtune.models.memory_tokens import with_memory
 
 pytestmark = pytest.mark.slow
 

@@ -12,9 +12,7 @@ from tokenizers.processors import TemplateProcessing
 
 from pairtune.data.tokens.encode import Slot, encoder_of
 from pairtune.data.tokens.tokenizer import Tokenizer
-from pairtune.utils.errors import PairtuneError
 
-MEMORY = "[mem]"
 _KEPT_SETTINGS = (
     "model_max_length",
     "model_input_names",
@@ -24,22 +22,6 @@ _KEPT_SETTINGS = (
 )
 
 
-def with_memory(tokenizer: Tokenizer, count: int, name: str) -> Tokenizer:
-    """A copy that puts `count` memory tokens after the first, in place of any that it had."""
-    encoder = encoder_of(tokenizer)
-    if not tokenizer.is_fast or encoder.pair[0].special is None:
-        raise PairtuneError(f"--memory_tokens needs a model that starts with [CLS], unlike {name}.")
-    backend = copy.deepcopy(tokenizer.backend_tokenizer)
-    backend.add_special_tokens([MEMORY])
-    memory = Slot(segment=0, special=backend.token_to_id(MEMORY))
-
-    def insert(slots: Sequence[Slot]) -> list[Slot]:
-        first, *rest = (slot for slot in slots if slot.special != memory.special)
-        return [first, *[memory] * count, *rest]
-
-    return _with_template(tokenizer, backend, insert(encoder.single), insert(encoder.pair))
-
-
 def with_texts_swapped(tokenizer: Tokenizer) -> Tokenizer:
     """A copy of a fast tokenizer that puts each text of a pair where the other one was."""
     encoder = encoder_of(tokenizer)
@@ -47,10 +29,10 @@ def with_texts_swapped(tokenizer: Tokenizer) -> Tokenizer:
         slot if slot.text is None else replace(slot, text=1 - slot.text) for slot in encoder.pair
     ]
     backend = copy.deepcopy(tokenizer.backend_tokenizer)
-    return _with_template(tokenizer, backend, encoder.single, pair)
+    return with_template(tokenizer, backend, encoder.single, pair)
 
 
-def _with_template(
+def with_template(
     tokenizer: Tokenizer, backend: Any, single: Sequence[Slot], pair: Sequence[Slot]
 ) -> Tokenizer:
     """A tokenizer around `backend`, which lays its sequences out in these slots."""

@@ -1,11 +1,12 @@
 """Choosing the learning rate, the layer decay and the epochs where the user has not."""
 
 import math
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any, NamedTuple
 
 from pairtune.config import Config, Plan
-from pairtune.models import lstm
+from pairtune.models.devices import Hardware
+from pairtune.models.format import LSTM_FAMILY
 from pairtune.models.spec import Spec
 from pairtune.runs.record import Start
 from pairtune.tasks.base import Task
@@ -16,7 +17,6 @@ from pairtune.utils.settings import narrow
 _EPOCHS, _MOST_EPOCHS, _FEWEST_STEPS = 3, 20, 100
 # A head that is already in place needs fewer steps, and a trained one needs only one long epoch.
 _MOST_EPOCHS_WITH_HEAD, _FEWEST_STEPS_WITH_HEAD, _ENOUGH_STEPS_WITH_OWN_HEAD = 5, 30, 500
-_ROWS_FOR_LSTM = 60_000
 
 
 class Recipe(NamedTuple):
@@ -26,14 +26,23 @@ class Recipe(NamedTuple):
     layer_decay: float
     reason: str
     """The family, in words that follow "Recipe for"."""
+    needs_decay: bool = True
+    """Whether a high rate is safe only with the layer decay."""
+    rows_to_see: int = 0
+    """Over all epochs. A small set gets more epochs, to come near this."""
+    is_plain: bool = False
+    """Whether it trains only in fp32 and without CUDA graphs."""
+
+
+_LSTM = Recipe(2e-3, 0.5, "the LSTM", needs_decay=False, rows_to_see=60_000, is_plain=True)
 
 
 def recipe_for(model: Any, keeps_head: bool, is_search: bool = False) -> Recipe:
     """The recipe for a transformers config. docs/accuracy.md says which ones were measured."""
     family, layers = model.model_type, getattr(model, "num_hidden_layers", 12)
     width = getattr(model, "hidden_size", 768)
-    if family == lstm.FAMILY:
-        return Recipe(2e-3, 0.5, "the LSTM")
+    if family == LSTM_FAMILY:
+        return _LSTM
     if layers > 22 or width > 768:
         return Recipe(1e-5, 1.0, "large models")
     is_small_bert = family == "bert" and width <= 512 and layers <= 6
@@ -54,6 +63,13 @@ def recipe_for(model: Any, keeps_head: bool, is_search: bool = False) -> Recipe:
     if family in ("bert", "distilbert", "modernbert"):
         return Recipe(5e-5, 1.0, "multilingual BERT" if family == "bert" else family)
     return Recipe(2e-5, 1.0, family)
+
+
+def hardware_for(architecture: Any, hardware: Hardware) -> Hardware:
+    """The hardware, less the fast paths that a model with this config cannot train on."""
+    if recipe_for(architecture, False).is_plain:
+        return replace(hardware, precision="fp32", graphs=False)
+    return hardware
 
 
 def epochs_for(config: Config, task: Task, rows: int, has_head: bool, own_head: bool) -> int:
@@ -86,18 +102,15 @@ def make_plan(
     `is_search` says that the rows are a first stage's results.
     """
     rate, decay, epochs = config.learning_rate, config.layer_decay, config.epochs
+    recipe = recipe_for(architecture, keeps_head, is_search)
     if rate is None:
-        recipe = recipe_for(architecture, keeps_head, is_search)
-        # The recipe's high rates are safe only with its layer decay.
         undecayed = decay is not None and decay > max(0.9, recipe.layer_decay)
-        fragile = undecayed and architecture.model_type != lstm.FAMILY
-        rate = min(recipe.rate, 5e-5) if fragile else recipe.rate
+        rate = min(recipe.rate, 5e-5) if undecayed and recipe.needs_decay else recipe.rate
         decay = decay or recipe.layer_decay
         logger.info(f"Recipe for {recipe.reason}: learning rate {rate:g}, layer decay {decay:g}.")
     if epochs is None:
         epochs = epochs_for(config, spec.as_task, rows, keeps_head or start.fitted_head, keeps_head)
-        if architecture.model_type == lstm.FAMILY:
-            epochs = max(epochs, min(_MOST_EPOCHS, _ROWS_FOR_LSTM // rows))
+        epochs = max(epochs, min(_MOST_EPOCHS, recipe.rows_to_see // rows))
         if epochs != _EPOCHS:
             logger.info(f"Epochs: {epochs}, to suit {rows:,} rows. --epochs sets them.")
     chosen = {

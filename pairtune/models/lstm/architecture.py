@@ -18,14 +18,13 @@ from transformers.modeling_outputs import (
 
 from pairtune.models.format import LSTM_FAMILY
 
-FAMILY = LSTM_FAMILY
 State = list[tuple[Tensor, Tensor]]
 
 
 class LstmConfig(transformers.PreTrainedConfig):
     """The LSTM's sizes and dropout rates."""
 
-    model_type = FAMILY
+    model_type = LSTM_FAMILY
 
     def __init__(self, **given: Any) -> None:
         usual = {
@@ -159,7 +158,7 @@ class LstmForTokenClassification(_Lstm):
 
 def register() -> None:
     """Let transformers' Auto classes open a saved LSTM."""
-    transformers.AutoConfig.register(FAMILY, LstmConfig, exist_ok=True)
+    transformers.AutoConfig.register(LSTM_FAMILY, LstmConfig, exist_ok=True)
     for auto, kind in (
         (transformers.AutoModel, LstmModel),
         (transformers.AutoModelForSequenceClassification, LstmForSequenceClassification),

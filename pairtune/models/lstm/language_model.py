@@ -1,8 +1,8 @@
-"""`--model lstm`: a start that is learned from the user's own texts, with nothing downloaded."""
+"""Learning an LSTM base model from the user's own texts, by predicting each next word."""
 
 import math
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -16,14 +16,10 @@ import xxhash
 from torch import Tensor
 from torch.nn import functional
 
-from pairtune.config import Config
 from pairtune.data.pairs import Pairs, Splits
-from pairtune.models.devices import Hardware
 from pairtune.models.format import WEIGHTS
-from pairtune.models.lstm import LstmConfig, LstmModel
+from pairtune.models.lstm.architecture import LstmConfig, LstmModel
 from pairtune.models.weights import DamagedFile, read_weights, write_weights
-from pairtune.training.distillation import read_unlabelled
-from pairtune.training.distributed import World
 from pairtune.utils.cache import make_private, private_cache
 from pairtune.utils.console import Progress
 from pairtune.utils.errors import PairtuneError
@@ -40,27 +36,19 @@ _HIDDEN_SHARE = 0.5
 """How often a word that occurs once is read as <unk>, so that <unk> is learned too."""
 
 
-def is_lstm(config: Config) -> bool:
-    """Whether --model asks for a new LSTM. A folder of that name is a model like any other."""
-    return config.model == "lstm" and not Path("lstm", "config.json").exists()
-
-
 @contextmanager
-def learned_start(
-    config: Config, splits: Splits, hardware: Hardware, world: World
-) -> Iterator[Path | None]:
-    """A model folder, named by a digest of its texts. None unless the model is the LSTM."""
-    if not is_lstm(config):
-        yield None
-        return
-    if config.freeze_layers:
-        raise PairtuneError("--freeze_layers is for pretrained models; the LSTM must learn whole.")
+def learned_lstm(
+    splits: Splits, unlabelled: Pairs | None, device: torch.device, lead: Callable[..., Any]
+) -> Iterator[Path]:
+    """A temporary model folder, which is named by a digest of the texts that it has learnt from.
+
+    `lead` calls a function in one of the run's processes, and gives all of them its result.
+    """
     assert splits.train
     texts = _texts(splits.train)
-    if config.unlabelled is not None:
+    if unlabelled is not None:
         held = {text for _, pairs in splits.items()[1:] for text in _texts(pairs)}
-        extra = _texts(read_unlabelled(config, splits.train))
-        texts |= {text: None for text in extra if text not in held}
+        texts |= {text: None for text in _texts(unlabelled) if text not in held}
     tokenizer = _tokenizer(list(texts))
     architecture = LstmConfig(vocab_size=len(tokenizer), pad_token_id=tokenizer.pad_token_id)
     digest = xxhash.xxh3_128_hexdigest(repr([*texts, architecture.to_diff_dict()]).encode())
@@ -70,7 +58,7 @@ def learned_start(
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         folder = Path(scratch, digest)
         corpus = _Corpus(tokenizer, list(texts), unseen or dev)
-        weights = world.lead(partial(_weights, architecture, corpus, digest, hardware.device))
+        weights = lead(partial(_weights, architecture, corpus, digest, device))
         with writing(folder):
             architecture.save_pretrained(folder)
             tokenizer.save_pretrained(folder)
