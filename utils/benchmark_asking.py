@@ -19,7 +19,7 @@ from pairtune.data.pairs import Pairs
 from pairtune.labelling.features import features_of_start
 from pairtune.labelling.strategy import order_to_ask
 from pairtune.tasks import Classification
-from pairtune.training.auto.linear_probe import fit_head
+from pairtune.training.linear_probe import fit_head
 
 ROWS, SCORED, POOL = 4500, 1500, 1500
 BUDGETS = (50, 100, 200, 400)

@@ -16,7 +16,7 @@ from pairtune.labelling.features import Features
 from pairtune.labelling.pool import Pool, key_of
 from pairtune.labelling.strategy import order_to_ask
 from pairtune.tasks import Classification
-from pairtune.training.auto.linear_probe import fit_head
+from pairtune.training.linear_probe import fit_head
 from pairtune.utils.errors import PairtuneError
 
 _ROWS_AT_ONCE, _SECONDS_AT_ONCE = 32, 1.5

@@ -8,9 +8,9 @@ from pairtune.inference.scorer import Answers, Scorer
 from pairtune.inference.windows import Windows
 from pairtune.models.spec import Spec, WindowRule
 from pairtune.runs.selection import selection_key
-from pairtune.training.auto.linear_probe import is_better
 from pairtune.training.data import TrainingData
 from pairtune.training.engine import Engine, Examples
+from pairtune.training.linear_probe import is_better
 from pairtune.utils.log import logger
 from pairtune.utils.wording import count
 

@@ -21,13 +21,13 @@ from pairtune.tasks.checks import choose_metric, require_row_labels
 from pairtune.tasks.decisions import is_positive
 from pairtune.tasks.sampling import sample_rows
 from pairtune.training.auto.base_model import choose_model
-from pairtune.training.auto.linear_probe import FITTED_ROWS
 from pairtune.training.auto.recipe import hardware_for, make_plan
 from pairtune.training.auto.text_order import apply_order, choose_order
 from pairtune.training.data import TrainingData
 from pairtune.training.distillation import Distillation
 from pairtune.training.distributed import World
 from pairtune.training.engine import Engine
+from pairtune.training.linear_probe import FITTED_ROWS
 from pairtune.training.lists import Lists, task_to_train
 from pairtune.training.long_rows import tell_of_windows
 from pairtune.training.trainer import Trainer

@@ -18,11 +18,11 @@ from pairtune.models.spec import WindowRule
 from pairtune.runs.record import Epoch, Point, Start
 from pairtune.runs.selection import selection_key
 from pairtune.tasks.metrics import Scores
-from pairtune.training.auto.linear_probe import ONE_STANDARD_ERROR, LinearProbe, is_better
 from pairtune.training.callbacks import Callback
 from pairtune.training.checkpointer import Checkpointer
 from pairtune.training.data import TrainingData
 from pairtune.training.engine import Engine, Examples
+from pairtune.training.linear_probe import ONE_STANDARD_ERROR, LinearProbe, is_better
 from pairtune.training.long_rows import choose_rule, pick_windows, tell_of_rule
 from pairtune.training.monitor import Monitor
 from pairtune.training.schedule import Best, History, Schedule

@@ -23,9 +23,9 @@ from pairtune.models.model import Model
 from pairtune.models.spec import Spec
 from pairtune.tasks.base import Task
 from pairtune.tasks.sampling import sample_rows
-from pairtune.training.auto.linear_probe import CLEARLY, FOLDS, cross_validate_head, is_better
 from pairtune.training.auto.recipe import epochs_for
 from pairtune.training.auto.text_order import swap
+from pairtune.training.linear_probe import CLEARLY, FOLDS, cross_validate_head, is_better
 from pairtune.utils.log import logger, quiet
 
 

@@ -11,9 +11,9 @@ from pairtune.evaluation.cross_validation import fold_masks
 from pairtune.evaluation.intervals import scores_with_intervals
 from pairtune.runs.outputs import scored_rows
 from pairtune.runs.selection import selection_key
-from pairtune.training.auto.linear_probe import CLEARLY, FOLDS, ONE_STANDARD_ERROR, is_better
 from pairtune.training.auto.recipe import make_plan
 from pairtune.training.inheritance import seen_by_base_model
+from pairtune.training.linear_probe import CLEARLY, FOLDS, ONE_STANDARD_ERROR, is_better
 from pairtune.training.trainer import Diverged, Trainer
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.log import logger

@@ -17,14 +17,14 @@ from pairtune.inference.windows import closest_windows
 from pairtune.models.model import Model
 from pairtune.runs.record import Order
 from pairtune.tasks.sampling import sample_rows
-from pairtune.training.auto.linear_probe import (
+from pairtune.training.engine import Engine
+from pairtune.training.linear_probe import (
     CLEARLY,
     FOLDS,
     ONE_STANDARD_ERROR,
     cross_validate_head,
     is_better,
 )
-from pairtune.training.engine import Engine
 from pairtune.utils.log import logger
 
 _TRIAL_ROWS = 300
