@@ -70,8 +70,8 @@ def encode(
         max_length=options.max_length,
         max_length_a=options.max_length_a,
         max_length_b=options.max_length_b,
-        per_word=task.kind.per_word,
     )
+    limits = task.limits(limits)
     facts = {
         "model": options.model,
         "task": task.name,

@@ -20,8 +20,8 @@ from pairtune.models.model import Model
 from pairtune.models.spec import Spec
 from pairtune.tasks import task_to_score
 from pairtune.tasks.base import Calibration, Task
-from pairtune.tasks.checks import require_row_labels, require_two_classes
-from pairtune.tasks.conversion import conversion_matrix, output_order, score_weights
+from pairtune.tasks.checks import require_two_classes
+from pairtune.tasks.conversion import as_answered_by, conversion_matrix, score_weights
 from pairtune.tasks.decisions import Decision
 from pairtune.utils.console import Progress
 from pairtune.utils.errors import PairtuneError
@@ -242,21 +242,14 @@ class Predictor:
                 f"As on dev, the model reads only the first {self.spec.max_length} tokens of a "
                 "row. --long_text windows reads the rest."
             )
-        if self.task.kind.by_query and not self.spec.foreign:
-            self.task.tell_positive()
+        if not self.spec.foreign:
+            self.task.announce_model()
 
     # Reading the outputs as another task's
 
     def for_task(self, task: Task) -> "Predictor":
         """The same model with its outputs converted for `task`, such as two classes to a score."""
-        if not task.kind.per_word:
-            require_row_labels(self._own_task, f"Scoring {self.name} as {task.name}")
-        conversion_matrix(task, self._own_task, self.name)  # It refuses a task that does not fit.
-        own = self._own_task
-        if task.kind.several:  # The thresholds are this model's, and not those of the task given.
-            order = output_order(task, own) if own.thresholds else None
-            task = replace(task, thresholds=tuple(own.thresholds[at] for at in order or ()))
-        return replace(self, other_task=task)
+        return replace(self, other_task=as_answered_by(task, self._own_task, self.name))
 
     def for_labels(
         self, requested: str, positive: str | None, splits: Iterable[Pairs]

@@ -4,6 +4,7 @@ torch and transformers take seconds to import, and scoring can often do without 
 this module imports them only in the methods that need them.
 """
 
+import copy
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
@@ -44,6 +45,7 @@ class Model:
         """Whether the tokenizer has been extended."""
         self._added_tokens: list[int] = []
         self._digest = digest
+        self._spec = self._own_files.spec if self._own_files else None
 
     @cached_property
     def config(self) -> Any:
@@ -62,12 +64,18 @@ class Model:
         """A tokenizer that gives the same ids, and that opens without transformers if it can."""
         return self._own_files.tokenizer if self._own_files else self.tokenizer
 
-    @cached_property
+    @property
     def spec(self) -> Spec:
         """What the model expects and returns: as stored, or as inferred for someone else's."""
-        if self._own_files:
-            return self._own_files.spec
-        return stored_spec(self.config, self.name) or self._inferred_spec()
+        if self._spec is None:
+            self._spec = stored_spec(self.config, self.name) or self._inferred_spec()
+        return self._spec
+
+    def but(self, spec: Spec) -> "Model":
+        """The same weights and tokenizer, under another spec."""
+        other = copy.copy(self)
+        other._spec = spec
+        return other
 
     @cached_property
     def module(self) -> Any:
@@ -122,7 +130,7 @@ class Model:
         self.module, new = load_with_head(
             self.name, config, spec, self.tokenizer, self._added_tokens
         )
-        self.spec, self._own_files = spec, None
+        self._spec, self._own_files = spec, None
         weights = named_weights(self.module)
         self.loaded_weights = {name: tensor.detach() for name, tensor in weights.items()}
         self.new_weights = frozenset(new & weights.keys())
@@ -133,10 +141,6 @@ class Model:
         from pairtune.data.tokens.templates import with_texts_swapped
 
         self.tokenizer = with_texts_swapped(self.tokenizer)
-
-    def read_both_orders(self) -> None:
-        """Read each pair both ways, and give the mean."""
-        self.spec = self.spec.but(symmetric=True)
 
     def initial_weights(self, seed: int) -> "dict[str, Tensor]":
         """The weights that training starts from. They depend on nothing but the seed."""

@@ -20,7 +20,7 @@ def write_shared(folder: Path, model: Model, one_logit: bool) -> Spec:
     if module.config.model_type == LSTM_FAMILY:
         raise PairtuneError("Only pairtune opens its LSTM. To share it, copy the run's best/.")
     if one_logit:
-        model.spec = _to_one_logit(module, spec, model.name)
+        model = model.but(_to_one_logit(module, spec, model.name))
     model.save(folder)
     return spec
 

@@ -86,9 +86,8 @@ class Checkpoint:
         """The trained model. `single_text` tells what someone else's classifier does not record."""
         self._warn_if_unfinished()
         model = Model(self.model)
-        model.spec = with_reading(model.spec, self.record, single_text)
-        model.spec = with_goal_outcome(model.spec, self.record)
-        return model
+        spec = with_reading(model.spec, self.record, single_text)
+        return model.but(with_goal_outcome(spec, self.record))
 
     def predictor(self, options: Scoring) -> Predictor:
         """The trained model, or with --ensemble the mean of the run's seeds, ready to answer."""

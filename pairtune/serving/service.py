@@ -41,9 +41,10 @@ class Service:
             "id2label": dict(enumerate(task.head.names)),
             "label2id": {name: number for number, name in enumerate(task.head.names)},
         }
+        is_reranker = task.head.pipeline == "text-ranking"
         return {
             "model_id": self._name,
-            "model_type": {"reranker" if task.kind.by_query else "classifier": labels},
+            "model_type": {"reranker" if is_reranker else "classifier": labels},
             "max_input_length": spec.max_length,
             "max_client_batch_size": self._max_texts,
             "auto_truncate": True,
@@ -64,12 +65,12 @@ class Service:
         pairs = listed_pairs(inputs, self._predictor.spec.single_text)
         outputs, evidence = await self.batcher.answers(pairs, request.truncation)
         raw = bool(request.raw_scores)
-        if self._task.kind.per_word:
+        if self._task.head.per_token:
             answers = self._word_answers(pairs, outputs, raw)
-        elif self._task.kind.several:
-            answers = self._label_answers(outputs, raw)
-        elif self._task.classes:
+        elif self._task.head.picks_class:
             answers = self._class_answers(outputs, raw)
+        elif self._task.classes:
+            answers = self._label_answers(outputs, raw)
         else:
             answers = self._score_answers(outputs, raw)
         for answer, text in zip(answers, evidence, strict=True):

@@ -14,6 +14,7 @@ import numpy as np
 from pairtune.data.labels import LabelKind
 from pairtune.data.pairs import Pairs
 from pairtune.data.repeats import pair_keys
+from pairtune.data.tokens.sequences import Limits
 from pairtune.tasks.head import Head
 from pairtune.tasks.linear import Linear, fit_ridge, fit_sigmoids, fit_softmax
 from pairtune.tasks.metrics import Tally
@@ -109,6 +110,9 @@ class Task(ABC):
         """The lines that tell the user that this task was guessed."""
         yield f"Task: {self.name} (--task changes this)."
 
+    def announce_model(self) -> None:  # noqa: B027
+        """Log what the user of a saved model must know to read its answers, if anything."""
+
     def tell_positive(self, advice: str = "") -> None:
         """Log which label counts as yes, if one does."""
         if self.positive:
@@ -125,6 +129,10 @@ class Task(ABC):
                 f"{name} is a {teacher.name} model, and cannot teach {self.name}. Train the "
                 "teacher on this data first."
             )
+
+    def limits(self, limits: Limits) -> Limits:
+        """How the texts become sequences for this task, within these lengths."""
+        return limits
 
     # Rows that belong together
 

@@ -1,9 +1,11 @@
 """Reading one model's outputs as another task's: classes in another order, or two as one score."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from pairtune.tasks.base import Task
-from pairtune.tasks.checks import is_binary
+from pairtune.tasks.checks import is_binary, require_row_labels
 from pairtune.tasks.targets import class_key, listed
 from pairtune.utils.errors import PairtuneError
 
@@ -19,6 +21,18 @@ def output_order(task: Task, other: Task) -> list[int] | None:
     if sorted(wanted) != sorted(offered) or len(set(wanted)) < len(wanted):
         return None
     return [offered.index(name) for name in wanted]
+
+
+def as_answered_by(task: Task, other: Task, model: str) -> Task:
+    """The task as `model`, which was trained for `other`, answers it: with that model's thresholds.
+
+    It refuses a model whose outputs cannot be converted.
+    """
+    if not task.head.per_token:
+        require_row_labels(other, f"Scoring {model} as {task.name}")
+    conversion_matrix(task, other, model)
+    order = output_order(task, other) if other.thresholds else None
+    return replace(task, thresholds=tuple(other.thresholds[at] for at in order or ()))
 
 
 def conversion_matrix(task: Task, other: Task, model: str) -> np.ndarray:

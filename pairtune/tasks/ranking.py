@@ -77,6 +77,9 @@ class Ranking(Task):
     def announce(self, train: Pairs) -> Iterator[str]:
         yield "Task: ranking, since each query has right and wrong answers (--task changes this)."
 
+    def announce_model(self) -> None:
+        self.tell_positive()
+
     def tell_positive(self, advice: str = "") -> None:
         if self.positive:
             super().tell_positive(advice)

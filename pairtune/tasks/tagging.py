@@ -5,7 +5,7 @@ A tagger's outputs are `Ragged`: for each row, (words, tags).
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
 from typing import Any, Self
@@ -15,6 +15,7 @@ import numpy as np
 from pairtune.data.labels import PER_WORD
 from pairtune.data.limits import MAX_CLASSES
 from pairtune.data.pairs import Pairs
+from pairtune.data.tokens.sequences import Limits
 from pairtune.tasks import metrics
 from pairtune.tasks.base import UNCALIBRATED, Calibration
 from pairtune.tasks.classification import CrossEntropyTask
@@ -67,6 +68,9 @@ class Tagging(CrossEntropyTask):
             counted = "all tags, averaged"
         tags = f"{len(self.labels):,} tags: {listed(self.labels)}"
         yield f"Task: tagging, with {tags}. f1 is of {counted}."
+
+    def limits(self, limits: Limits) -> Limits:
+        return replace(limits, per_word=True)
 
     def sample_size(self, pairs: Pairs, most: int) -> int:
         words = sum(map(len, pairs.word_lists()))

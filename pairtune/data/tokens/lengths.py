@@ -30,7 +30,6 @@ def choose_limits(
     max_length_a: int | None = None,
     max_length_b: int | None = None,
     apart: bool = False,
-    per_word: bool = False,
 ) -> Limits:
     """The limits that the flags give, checked; or else a length that nearly all rows fit in."""
     if pairs.text_b is None and max_length_b is not None:
@@ -50,9 +49,9 @@ def choose_limits(
             )
         for flag, length in sides.items():
             _check_fits(f"{flag} {length} is", length, model_limit)
-        return Limits(max_length, max_length_a, max_length_b, apart, per_word=per_word)
+        return Limits(max_length, max_length_a, max_length_b, apart)
 
-    limits = Limits(0, max_length_a, max_length_b, apart, per_word=per_word)
+    limits = Limits(0, max_length_a, max_length_b, apart)
     if sides:
         given = " and ".join(f"{flag} {length}" for flag, length in sides.items())
         # A second text in the same sequence needs one token at the least.

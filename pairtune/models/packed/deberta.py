@@ -18,7 +18,8 @@ from torch import Tensor, nn
 from pairtune.models.devices import Hardware
 from pairtune.models.network import Inputs
 from pairtune.models.packed.attention import Padding
-from pairtune.models.packed.bert import Bert, Family
+from pairtune.models.packed.bert import Bert
+from pairtune.models.packed.bert_layer import Family
 from pairtune.models.packed.cpu import dropout
 from pairtune.models.packed.encoder import Adopt, Affine
 from pairtune.models.packed.inference import SortedAttention

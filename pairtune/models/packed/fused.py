@@ -14,7 +14,7 @@ from triton import cdiv, next_power_of_2
 
 from pairtune.models.devices import side_stream
 from pairtune.models.packed import kernels
-from pairtune.models.packed.bert import Layer
+from pairtune.models.packed.bert_layer import Layer
 from pairtune.models.packed.encoder import Affine
 
 _NORM_ROWS, _NORM_WARPS = 8, 8
