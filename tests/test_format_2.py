@@ -128,8 +128,15 @@ def test_a_saved_matcher_gives_the_same_matches():
 
 
 @pytest.mark.parametrize("how", [{"labels": "answers.csv"}, {"checkpoint": "dedupe_matcher"}])
-def test_answers_from_the_labelling_page_are_obeyed(how):
-    found = pairtune.dedupe(file="firms.csv", **how).to_frame()
+@pytest.mark.parametrize("is_changed", [False, True])
+def test_answers_from_the_labelling_page_are_obeyed(how, is_changed):
+    firms = pd.read_csv("firms.csv", dtype=str)
+    changed = firms[firms.columns[::-1]].assign(source="survey").sort_values("name")
+    table = changed if is_changed else "firms.csv"
+    result = pairtune.dedupe(file=table, save="again", **how)
+    line = f"Labelled pairs that it obeys: {len(pd.read_csv('answers.csv'))}."
+    assert line in str(result) and line in str(pairtune.dedupe("again", table))
+    found = result.to_frame()
     cluster = dict(zip(found.id, found.cluster, strict=True))
     answers = pd.read_csv("answers.csv")
     together = answers.id_a.map(cluster) == answers.id_b.map(cluster)
@@ -157,7 +164,13 @@ def test_the_labelling_page_goes_on_from_its_answers(file, source, label):
     with labelling(Path(file), **source) as client:
         wait_until(lambda: client.ask("/state")[1]["ready"])
         question = client.ask("/state")[1]["question"]
-        assert client.ask("/answer", {"key": question["key"], "label": label})[0] == 200
+        assert (
+            client.ask(
+                "/answer",
+                {"job": client.ask("/state")[1]["job"], "key": question["key"], "label": label},
+            )[0]
+            == 200
+        )
     after = pd.read_csv(file, dtype=str)
     assert len(after) == len(before) + 1
     pd.testing.assert_frame_equal(after[before.columns][:-1], before)

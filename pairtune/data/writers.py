@@ -115,10 +115,13 @@ def _same(one: Path, other: Path) -> bool:
 
 
 @contextmanager
-def open_writer(path: Path | None, columns: Sequence[str]) -> Iterator[Writer]:
+def open_writer(
+    path: Path | None, columns: Sequence[str], separator: str = ","
+) -> Iterator[Writer]:
     """A table in the format that `path` ends with, or CSV on stdout for None.
 
     The file appears, or replaces an earlier one, only when the block ends without an error.
+    `separator` is that of a .csv file.
     """
     if path is None:
         text = _Delimited(None, columns, ",")
@@ -136,7 +139,7 @@ def open_writer(path: Path | None, columns: Sequence[str]) -> Iterator[Writer]:
                 yield book
                 book.finish()
         else:
-            text = _Delimited(file, columns, "\t" if suffix == ".tsv" else ",")
+            text = _Delimited(file, columns, "\t" if suffix == ".tsv" else separator)
             yield text
             text.finish()
 

@@ -11,18 +11,19 @@ from pairtune.data.formats.header import NoRows
 from pairtune.data.names import name_key
 from pairtune.data.record_table import RecordTable
 from pairtune.data.settings import Reading
-from pairtune.data.writers import open_writer
+from pairtune.data.writers import distinct, open_writer
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.log import quiet
 
 LABEL = "label"
+_SEPARATORS = (",", ";", "\t", "|")
 
 
 class Line(NamedTuple):
     """One row of the file."""
 
     cells: dict[str, str]
-    """By the `name_key` of each column."""
+    """By each column's name: for one of the page's own columns, as the page spells it."""
     where: str
 
 
@@ -34,7 +35,9 @@ class AnswerFile:
         self.path, self._own_columns, self._required = path, list(columns), required
         self._stamp: tuple[int, int] | None = None
         self._columns: dict[str, str] = {}
+        """Each key of `Line.cells`, with the name that the file has for it."""
         self._lines: list[Line] = []
+        self._separator = ","
 
     def lines(self) -> list[Line]:
         """The rows as they are on disk now."""
@@ -44,7 +47,8 @@ class AnswerFile:
 
     def write(self, rows: Sequence[dict[str, str]]) -> None:
         """Replace the rows. When this returns, they are on disk."""
-        with quiet(), open_writer(self.path, list(self._columns.values())) as writer:
+        names = list(self._columns.values())
+        with quiet(), open_writer(self.path, names, self._separator) as writer:
             writer.write([row.get(key, "") for key in self._columns] for row in rows)
         self._stamp = None
 
@@ -73,28 +77,35 @@ class AnswerFile:
         return status.st_mtime_ns, status.st_size
 
     def _read(self) -> None:
-        stamp, names, lines = self._stamp_now(), [], []
+        stamp, columns, lines = self._stamp_now(), {}, []
         table = None
         with suppress(NoRows):
             table = RecordTable(self.path, Reading(header="yes")) if stamp[1] else None
         if table:
-            names = table.names
-            self._require_all_of(table)
+            columns = dict(zip(self._keys(table.names), table.names, strict=True))
+            self._require_all_of(table, list(columns))
             for line, *cells in zip(table.lines, *table.cells, strict=True):
-                by_key = dict(zip(map(column_key, names), cells, strict=True))
+                by_key = dict(zip(columns, cells, strict=True))
                 lines.append(Line(by_key, f"{self.path}, {table.unit} {line}"))
-        self._columns = {column_key(name): name for name in names}
-        for name in self._own_columns:
-            self._columns.setdefault(column_key(name), name)
+            separator = table.columns.table.separator
+            self._separator = separator if separator in _SEPARATORS else ","
+        self._columns = columns | {name: name for name in self._own_columns if name not in columns}
         self._stamp, self._lines = stamp, lines
 
-    def _require_all_of(self, table: RecordTable) -> None:
+    def _keys(self, names: list[str]) -> list[str]:
+        """A key for each of the file's columns. Label is our label, but Phone # is not Phone."""
+        own = [*self._own_columns, *self._required]
+        lacking = {column_key(name): name for name in own if name not in names}
+        return distinct(
+            [name if name in own else lacking.pop(column_key(name), name) for name in names]
+        )
+
+    def _require_all_of(self, table: RecordTable, keys: list[str]) -> None:
         """Refuse a file of another kind, and one that would lose anything by being rewritten."""
-        keys = list(map(column_key, table.names))
-        if not set(map(column_key, self._required)) <= set(keys) or len(set(keys)) < len(keys):
+        if not set(self._required) <= set(keys):
             raise PairtuneError(
                 f"{self.path} has the columns {', '.join(table.names[:8])}, but these answers need "
-                f"{', '.join(self._required)}, each once. Rename them, or name a new --labels file."
+                f"{', '.join(self._required)}. Rename them, or name a new --labels file."
             )
         lost = [each for each in table.ledger.unused() if "empty" not in each.why]
         if lost:

@@ -24,6 +24,8 @@ _MOST_BYTES = 10_000
 class _Move(BaseModel):
     """What the page sends. With no label, it is about a skip."""
 
+    job: str
+    """That of the state in which the page was given the question."""
     key: str
     label: str | None = None
 
@@ -31,7 +33,12 @@ class _Move(BaseModel):
 def labelling_app(sitting: Sitting, host: str) -> ASGIApp:
     """The page and its three moves, each of which is answered with the new state."""
 
+    def require_own(move: _Move) -> None:
+        if move.job != sitting.job:
+            raise Conflict("This page is from other data than is being labelled now. Reload it.")
+
     def answer(move: _Move) -> dict[str, Any]:
+        require_own(move)
         if move.label is None:
             sitting.skip(move.key)
         else:
@@ -39,6 +46,7 @@ def labelling_app(sitting: Sitting, host: str) -> ASGIApp:
         return sitting.state()
 
     def undo(move: _Move) -> dict[str, Any]:
+        require_own(move)
         sitting.undo(move.key, move.label)
         return sitting.state(move.key)
 

@@ -1,6 +1,6 @@
 """The `Asker`: what a sitting needs from the thing that is being labelled."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -18,6 +18,16 @@ class Answer(NamedTuple):
 
 Answers = Mapping[str, Answer]
 """By each question's key."""
+
+
+class Entry(NamedTuple):
+    """What a line of the file says."""
+
+    key: str | None
+    """Its question. None for a mere note, or for a question that the data no longer has."""
+    label: str | None
+    cells: dict[str, str]
+    """The line as it is to be written next."""
 
 
 class Field(NamedTuple):
@@ -55,9 +65,11 @@ class Asker(Protocol):
     """The file's columns, and those of them that say what was asked."""
     unit: str
     """What `Fit.size` counts, in the plural."""
+    subject: str
+    """What is being labelled. While it stays the same, a key stands for the same question."""
 
-    def read(self, line: Line) -> tuple[str, str | None]:
-        """A row's key, and its label if it has one."""
+    def read(self, lines: Sequence[Line]) -> list[Entry]:
+        """What each line of the file says."""
 
     def row(self, key: str) -> list[str]:
         """The cells of `columns` for a question. It raises LookupError for a key that is none."""

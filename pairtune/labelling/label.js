@@ -3,6 +3,10 @@
 
 const byId = (id) => document.getElementById(id);
 const POLL_MILLISECONDS = 1000;
+/** No one reads a question in less. A move that comes sooner is the rest of a double tap. */
+const READING_MILLISECONDS = 400;
+/** With more classes than this, the buttons do not float over the text. */
+const MOST_FLOATING_CLASSES = 4;
 
 /** What the server last said. */
 let state = null;
@@ -11,8 +15,10 @@ let busy = false;
 /** Counts the moves, so that a poll which one has overtaken is ignored. */
 let moveCount = 0;
 let isCutOff = false;
-/** This tab's moves, for undo. They outlive a reload. */
-const moves = JSON.parse(sessionStorage.getItem("moves") ?? "[]");
+/** The timer that runs while the question is too new to have been read, or else null. */
+let unread = null;
+/** This tab's moves in this job, for undo. They outlive a reload. */
+let moves = [];
 
 // Talking to the server
 
@@ -37,7 +43,7 @@ async function send(path, move, done) {
   busy = true;
   moveCount += 1;
   try {
-    const answer = await ask(path, move);
+    const answer = await ask(path, { ...move, job: state.job });
     done();
     byId("problem").textContent = "";
     show(answer);
@@ -45,10 +51,13 @@ async function send(path, move, done) {
     byId("problem").textContent = error.message;
     byId("saved").textContent = "Not saved.";
     isCutOff = false;
-    if (error.isConflict && path === "undo") moves.pop();
-    if (error.isConflict) await ask("state").then(show, () => {});
+    const fresh = error.isConflict && (await ask("state").catch(() => null));
+    if (fresh?.job === state.job) {
+      if (path === "undo") moves.pop();
+      show(fresh);
+    }
   } finally {
-    sessionStorage.setItem("moves", JSON.stringify(moves));
+    sessionStorage.setItem(`moves ${state.job}`, JSON.stringify(moves));
     byId("undo").disabled = !moves.length;
     busy = false;
   }
@@ -56,7 +65,7 @@ async function send(path, move, done) {
 
 /** With no class, it is a skip. */
 function answer(chosen) {
-  if (!state?.question) return;
+  if (!state?.question || unread) return;
   const move = { key: state.question.key, label: chosen?.label ?? null };
   send("answer", move, () => {
     moves.push(move);
@@ -65,7 +74,7 @@ function answer(chosen) {
 }
 
 function undo() {
-  if (!moves.length) return;
+  if (!moves.length || unread) return;
   send("undo", moves.at(-1), () => {
     moves.pop();
     byId("saved").textContent = "Undone. Here it is again.";
@@ -77,6 +86,9 @@ async function poll() {
   const before = moveCount;
   try {
     const fresh = await ask("state");
+    if (state && fresh.job !== state.job) {
+      throw new Error("This page is from other data than is being labelled now. Reload it.");
+    }
     if (isCutOff) byId("problem").textContent = "";
     isCutOff = false;
     if (!state) byId("saved").textContent = `Answers go to ${fresh.file}.`;
@@ -122,18 +134,34 @@ function classButton(each) {
   return button;
 }
 
+/** The buttons are not disabled outright, since they would lose the keyboard's focus. */
+function giveTimeToRead() {
+  const buttons = [...byId("classes").children, byId("skip"), byId("undo")];
+  const setWaiting = (isWaiting) => buttons.forEach((button) => button.setAttribute("aria-disabled", isWaiting));
+  clearTimeout(unread);
+  setWaiting(true);
+  unread = setTimeout(() => {
+    unread = null;
+    setWaiting(false);
+  }, READING_MILLISECONDS);
+}
+
 function show(fresh) {
   const earlier = state;
   state = fresh;
   if (!earlier) {
     byId("title").textContent = state.title;
     byId("classes").replaceChildren(...state.classes.map(classButton));
+    byId("controls").classList.toggle("many", state.classes.length > MOST_FLOATING_CLASSES);
+    moves = JSON.parse(sessionStorage.getItem(`moves ${state.job}`) ?? "[]");
   }
   if (!state.question) {
     const words = state.ready ? "There is nothing more to ask. Press Finish." : "Choosing the first question…";
     byId("question").replaceChildren(words);
   } else if (state.question !== earlier?.question) {
     byId("question").replaceChildren(questionTable(state.question, state.sides));
+    scrollTo(0, 0);
+    if (earlier?.question) giveTimeToRead();
   }
   for (const button of [...byId("classes").children, byId("skip")]) button.disabled = !state.question;
   byId("undo").disabled = !moves.length;
@@ -158,7 +186,9 @@ function finishOrGoOn() {
 // Keys and buttons
 
 document.addEventListener("keydown", (event) => {
-  // A key that is held down must not answer questions that nobody has read.
+  // A key that is held down must not answer questions that nobody has read. Enter would press
+  // the button that has the focus over and over.
+  if (event.repeat && event.key === "Enter") event.preventDefault();
   if (event.repeat || event.ctrlKey || event.metaKey || event.altKey || !state) return;
   const key = event.key.toLowerCase();
   const chosen = state.classes.find((each) => each.key === key);

@@ -2,16 +2,21 @@
 
 import shlex
 from collections import defaultdict
+from collections.abc import Sequence
 from itertools import product
 
 import numpy as np
+import xxhash
 
-from pairtune.labelling.answer_file import LABEL, Line, column_key
-from pairtune.labelling.asker import Answers, Field, Fit
+from pairtune.data.records import Records
+from pairtune.labelling.answer_file import Line
+from pairtune.labelling.asker import Answers, Entry, Field, Fit
 from pairtune.linking import answers as linking
+from pairtune.linking.answer_lines import AnswerLine, Layout, PairFinder, warn_of_lost
 from pairtune.linking.clusters import Clusters
 from pairtune.linking.matcher import Matcher
 from pairtune.linking.questions import QuestionTable, choose_questions
+from pairtune.linking.references import contents_of
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.wording import count
 
@@ -32,19 +37,34 @@ class RecordAsker:
         self._matcher, self._command = matcher, command
         self._left, self._right = matcher.tables.left, matcher.tables.right
         self._table = QuestionTable(matcher.tables, matcher.columns)
-        self._finders = linking.RowFinder(self._left.rows), linking.RowFinder(self._right.rows)
+        self._finder = PairFinder(self._left.rows, self._right.rows)
+        self._has_read = False
+        self.subject = " ".join(_digest(each.rows) for each in (self._left, self._right))
         self.columns = self._table.header
         self.sides: tuple[str, ...] = (self._left.rows.source, self._right.rows.source)
         if matcher.tables.single:
             self.sides = ("One row", "Another row")
 
-    def read(self, line: Line) -> tuple[str, str | None]:
-        ids = (line.cells[column_key(name)] for name in self.key_columns)
-        a, b = (
-            finder.find(key, line.where) for finder, key in zip(self._finders, ids, strict=True)
-        )
-        is_match = linking.meaning(line.cells[LABEL], line.where)
-        return self._key(a, b), None if is_match is None else str(int(is_match))
+    def read(self, lines: Sequence[Line]) -> list[Entry]:
+        if not lines:
+            return []
+        layout = Layout.of(list(lines[0].cells))
+        assert layout, "The file has the key columns."
+        cells = [list(line.cells.values()) for line in lines]
+        found = self._finder.read(layout, cells, [line.where for line in lines])
+        if not self._has_read:
+            warn_of_lost(found)
+        self._has_read = True
+        return [self._entry(line, each) for line, each in zip(lines, found, strict=True)]
+
+    def _entry(self, line: Line, found: AnswerLine) -> Entry:
+        """The line's ids and cells are brought up to date, so that all lines quote one table."""
+        if found.rows is None:
+            return Entry(None, None, line.cells)
+        label = None if found.is_match is None else str(int(found.is_match))
+        fresh = zip(self.columns, self._table.row(*found.rows), strict=True)
+        cells = line.cells | {name: cell for name, cell in fresh if cell is not None}
+        return Entry(self._key(*found.rows), label, cells)
 
     def row(self, key: str) -> list[str]:
         return [cell or "" for cell in self._table.row(*_rows(key))]
@@ -108,6 +128,11 @@ class RecordAsker:
             for key, answer in answers.items()
         ]
         return linking.Answers(self._left.rows, self._right.rows, pairs)
+
+
+def _digest(table: Records) -> str:
+    """A hash that changes with any of a table's cells, and with the order of its rows."""
+    return xxhash.xxh3_64_hexdigest(contents_of([table.ids, *table.fields.values()]).tobytes())
 
 
 def _rows(key: str) -> tuple[int, int]:

@@ -1,5 +1,6 @@
 """The `Sitting`: one run of `pairtune label`. It keeps the file, and refits in the background."""
 
+import json
 import string
 import threading
 from collections import Counter
@@ -8,10 +9,11 @@ from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
+import xxhash
 
 from pairtune.data.words import WORD, fold
-from pairtune.labelling.answer_file import LABEL, AnswerFile, column_key
-from pairtune.labelling.asker import Answer, Asker, Fit
+from pairtune.labelling.answer_file import LABEL, AnswerFile, Line
+from pairtune.labelling.asker import Answer, Asker, Entry, Fit
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.log import logger, quiet
 
@@ -37,6 +39,11 @@ class Sitting:
         self._earlier: dict[int, np.ndarray] = {}
         """The decisions after each of the last numbers of answers."""
         self._failure, self._is_over = "", False
+        self._read: tuple[list[Line], list[Entry]] = ([], [])
+        """The file's lines when it was last read, and what they say."""
+        job = json.dumps([str(file.path.resolve()), asker.subject, asker.classes])
+        self.job = xxhash.xxh3_64_hexdigest(job.encode())
+        """Differs between sittings whose data, classes or file differ."""
         asker.check(self._answers()[0])
 
     @contextmanager
@@ -56,25 +63,24 @@ class Sitting:
         """Store an answer. One that is there already is never replaced."""
         if label not in self._asker.classes:
             raise LookupError(label)
-        row = dict(zip(map(column_key, self._asker.columns), self._asker.row(key), strict=True))
+        row = dict(zip(self._asker.columns, self._asker.row(key), strict=True))
         with self._lock:
             answers, places = self._answers()
-            if key in answers and answers[key].label == label:
-                return
-            if key in answers:
+            if key in answers:  # Even if it is the same, or this tab's undo would delete it.
                 earlier = self._asker.classes[answers[key].label]
                 raise Conflict(f"That one has the answer “{earlier}” already, which is kept.")
+            self._asker.check(answers)  # A contradiction in the file is no fault of this answer.
             try:
                 self._asker.check(answers | {key: Answer(label, "This answer")})
             except PairtuneError as error:
                 self._skipped.add(key)
                 raise Conflict(f"Not saved. {error}") from None
-            rows = [line.cells for line in self._file.lines()]
+            rows = [entry.cells for entry in self._entries()]
             if key in places:  # It was in the file with no label.
                 rows[places[key]] = rows[places[key]] | {LABEL: label}
             else:
                 rows.append(row | {LABEL: label})
-            self._save(rows)
+            self._file.write(rows)
 
     def skip(self, key: str) -> None:
         """Ask no more about this one in this sitting."""
@@ -91,13 +97,13 @@ class Sitting:
                 return
             if answers[key].label != label:
                 raise Conflict("That answer has been changed since, so it is kept.")
-            rows = [line.cells for line in self._file.lines()]
-            own = set(map(column_key, self._asker.columns))
+            rows = [entry.cells for entry in self._entries()]
+            own = set(self._asker.columns)
             if any(cell for name, cell in rows[places[key]].items() if name not in own):
                 rows[places[key]] = rows[places[key]] | {LABEL: ""}  # The user's notes stay.
             else:
                 del rows[places[key]]
-            self._save(rows)
+            self._file.write(rows)
 
     def state(self, wanted: str | None = None) -> dict[str, Any]:
         """All that the page shows. The question is the `wanted` one, if that is still open."""
@@ -110,6 +116,7 @@ class Sitting:
         counts = Counter(answer.label for answer in answers.values())
         shortcuts = _shortcuts(list(asker.classes.values()))
         return {
+            "job": self.job,
             "title": asker.title,
             "file": str(self._file.path),
             "sides": asker.sides,
@@ -130,8 +137,10 @@ class Sitting:
         """The answers in the file, and the place among its rows of each key that it has."""
         answers: dict[str, Answer] = {}
         places: dict[str, int] = {}
-        for at, line in enumerate(self._file.lines()):
-            key, label = self._asker.read(line)
+        entries = self._entries()
+        for at, (line, (key, label, _)) in enumerate(zip(self._read[0], entries, strict=True)):
+            if key is None:
+                continue
             if key in answers and label not in (None, answers[key].label):
                 raise PairtuneError(
                     f"{line.where} gives another answer than {answers[key].where} to the same "
@@ -142,9 +151,13 @@ class Sitting:
             places.setdefault(key, at)
         return answers, places
 
-    def _save(self, rows: list[dict[str, str]]) -> None:
-        self._file.write(rows)
-        self._changed.set()
+    def _entries(self) -> list[Entry]:
+        """What the file's lines say now. Any change to it, ours or the user's, is learnt from."""
+        lines = self._file.lines()
+        if lines is not self._read[0]:
+            self._read = lines, self._asker.read(lines)
+            self._changed.set()
+        return self._read[1]
 
     def _question(self, key: str) -> dict[str, Any]:
         fields = self._asker.fields(key)
@@ -195,12 +208,14 @@ def _shortcuts(names: list[str]) -> Sequence[str]:
 
 def _marked(texts: Sequence[str]) -> list[list[tuple[str, bool]]]:
     """Each text in pieces, of which the words that the other text lacks are marked."""
-    cut = [
-        text if len(text) <= _MOST_CHARACTERS else f"{text[:_MOST_CHARACTERS]}…" for text in texts
-    ]
+    cut = [text[:_MOST_CHARACTERS] for text in texts]
     pieces = [[piece for piece in WORD.split(text) if piece] for text in cut]
     words = [{fold(piece) for piece in each} for each in pieces]
-    return [
+    marked = [
         [(piece, bool(other and WORD.match(piece) and fold(piece) not in other)) for piece in each]
         for each, other in zip(pieces, words[::-1], strict=True)
     ]
+    for text, each in zip(texts, marked, strict=True):
+        if len(text) > _MOST_CHARACTERS:
+            each.append((f"… [and {len(text) - _MOST_CHARACTERS:,} more characters]", False))
+    return marked

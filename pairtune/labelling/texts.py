@@ -2,6 +2,7 @@
 
 import shlex
 import time
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
@@ -10,8 +11,8 @@ from pairtune.data.labels import value_key
 from pairtune.data.pairs import Pairs
 from pairtune.data.table import shown
 from pairtune.inference.predictor import Predictor
-from pairtune.labelling.answer_file import LABEL, Line, column_key
-from pairtune.labelling.asker import Answers, Field, Fit
+from pairtune.labelling.answer_file import LABEL, Line
+from pairtune.labelling.asker import Answers, Entry, Field, Fit
 from pairtune.labelling.features import Features
 from pairtune.labelling.pool import Pool, key_of
 from pairtune.labelling.strategy import order_to_ask
@@ -44,13 +45,19 @@ class TextAsker:
         self.classes = {label: label for label in task.labels}
         self.columns, self.key_columns = pool.columns, pool.text_columns
         self.sides = tuple(pool.text_columns)
+        self.subject = " ".join(self.sides)  # A key is a hash of its question.
         self._texts: dict[str, list[str]] = {}
         """Of the answered rows, which need not be in the pool."""
         self._features: dict[str, np.ndarray] = {}
         self._read_rows = 0
 
-    def read(self, line: Line) -> tuple[str, str | None]:
-        texts = [line.cells[column_key(name)] for name in self.key_columns]
+    def read(self, lines: Sequence[Line]) -> list[Entry]:
+        return list(map(self._entry, lines))
+
+    def _entry(self, line: Line) -> Entry:
+        texts = [line.cells[name] for name in self.key_columns]
+        if not all(texts):
+            return Entry(None, None, line.cells)
         key, label = key_of(texts), line.cells[LABEL]
         if label and value_key(label) not in self._labels:
             raise PairtuneError(
@@ -58,7 +65,7 @@ class TextAsker:
                 "Mend it, or add it to --classes."
             )
         self._texts[key] = texts
-        return key, self._labels[value_key(label)] if label else None
+        return Entry(key, self._labels[value_key(label)] if label else None, line.cells)
 
     def row(self, key: str) -> list[str]:
         return [*self._pool.rows[self._places[key]], ""]

@@ -6,17 +6,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pairtune.data.names import name_key, names_id
-from pairtune.data.records import Records, read_records
+from pairtune.data.names import name_key
+from pairtune.data.record_table import RecordTable
+from pairtune.data.records import Records
 from pairtune.data.settings import Reading
 from pairtune.data.table import cell_text, shown
-from pairtune.data.vocabulary import is_unsure, yes_or_no
+from pairtune.linking.answer_lines import Layout, PairFinder, no_such_id, warn_of_lost
 from pairtune.linking.labelled import LabelledPairs
+from pairtune.linking.quoted import QuoteFinder
 from pairtune.linking.tables import Tables
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.log import logger, quiet
-
-_LABEL_COLUMNS = ("label", "answer", "match", "ismatch", "same", "duplicate", "isduplicate")
 
 
 class Answer(NamedTuple):
@@ -41,25 +41,23 @@ class Answers:
     def read_file(self, path: str) -> None:
         """Add a file of id_a, id_b and label; or, for one table, of id and cluster."""
         with quiet():
-            file = read_records(path, Reading(header="yes"), keep_rows=True)
-        keys = [name_key(name) for name in file.names]
-        ids = [keys.index(key) for key in ("ida", "idb") if key in keys]
-        if len(ids) < 2:
-            ids = [at for at, name in enumerate(file.names) if names_id(name)]
-        label = next((keys.index(key) for key in _LABEL_COLUMNS if key in keys), None)
+            file = RecordTable(path, Reading(header="yes"))
         places = [f"{file.source}, {file.unit} {line}" for line in file.lines]
-        rows = zip(places, ([cell_text(cell) for cell in row] for row in file.rows), strict=True)
-        left, right = RowFinder(self.left), RowFinder(self.right)
-        if len(ids) == 2 and label is not None:
-            for where, cells in rows:
-                is_match = meaning(cells[label], where)
-                if is_match is not None:
-                    a, b = left.find(cells[ids[0]], where), right.find(cells[ids[1]], where)
-                    self.pairs.append(Answer(a, b, is_match, where))
+        keys = [name_key(name) for name in file.names]
+        layout = Layout.of(file.names)
+        if layout and layout.label is not None:
+            lines = list(zip(*file.cells, strict=True))
+            found = PairFinder(self.left, self.right).read(layout, lines, places)
+            self.pairs += [
+                Answer(*line.rows, line.is_match, line.where)
+                for line in found
+                if line.rows and line.is_match is not None
+            ]
+            warn_of_lost(found)
         elif len(keys) == 2 and self.left is self.right and keys != ["ida", "idb"]:
             own = name_key(self.left.id_column or "id")
             at = keys.index(own) if own in keys else 0
-            self._add_clusters([(left.find(c[at], where), c[1 - at], where) for where, c in rows])
+            self._add_clusters(file.cells[at], file.cells[1 - at], places)
         else:
             raise PairtuneError(
                 f"{file.source}, {file.unit} 1: the columns are {', '.join(file.names[:8])}, but "
@@ -121,6 +119,16 @@ class Answers:
         groups = {row: same[row] for row in same}
         return groups, groups
 
+    def after(self, earlier: list[Answer]) -> "Answers":
+        """These answers together with earlier ones, which they overrule."""
+
+        def pair(answer: Answer) -> tuple[int, ...]:
+            return tuple(sorted(answer[:2]) if self.left is self.right else answer[:2])
+
+        answered = set(map(pair, self.pairs))
+        kept = [answer for answer in earlier if pair(answer) not in answered]
+        return replace(self, pairs=kept + self.pairs)
+
     def labelled(self, tables: Tables, candidates: np.ndarray) -> LabelledPairs:
         """The answers by record. True clusters label each candidate whose records both have one."""
         left, right = tables.left.record_of, tables.right.record_of
@@ -147,11 +155,15 @@ class Answers:
             labels += [(record, other, True) for other in members[clusters[0][record]]]
         return LabelledPairs.of(tables, labels)
 
-    def _add_clusters(self, rows: list[tuple[int, str, str]]) -> None:
-        """Each is a row's number, its cluster's id, and the place that says so."""
+    def _add_clusters(self, ids: list[str], clusters: list[str], places: list[str]) -> None:
+        """Add rows' true clusters. `places` has the line that gives each."""
+        finder = QuoteFinder(self.left)
         numbers: dict[str, int] = {}
         first = 1 + max(self.entities[0].values(), default=-1)
-        for row, cluster, where in rows:
+        for row_id, cluster, where in zip(ids, clusters, places, strict=True):
+            row = finder.row_with_id(row_id)
+            if row is None:
+                raise no_such_id(self.left, row_id, where)
             if not cluster:
                 continue
             number = numbers.setdefault(cluster, first + len(numbers))
@@ -186,42 +198,3 @@ class Answers:
             f"{'the same' if answer.is_match else 'different'}, which contradicts "
             f"{' and '.join(others)}. Correct one of these answers, or empty its label."
         )
-
-
-class RowFinder:
-    """Finds a row by its id, even after a spreadsheet has turned 007 into 7."""
-
-    def __init__(self, table: Records) -> None:
-        self._table = table
-        self._exact = {key: row for row, key in enumerate(table.ids)}
-        self._loose: dict[str, list[int]] = defaultdict(list)
-
-    def find(self, key: str, where: str) -> int:
-        """The row's number. `where` is the place that names it, for the message if none does."""
-        if key in self._exact:
-            return self._exact[key]
-        if not self._loose:
-            for row, each in enumerate(self._table.ids):
-                self._loose[_loosened(each)].append(row)
-        rows = self._loose.get(_loosened(key), []) if key else []
-        if len(rows) != 1:
-            raise PairtuneError(
-                f"{where}: {self._table.source} has no row with the id {shown(key)}. Correct the "
-                "id, or remove the answer."
-            )
-        return rows[0]
-
-
-def _loosened(key: str) -> str:
-    return key.removeprefix("'").removesuffix(".0").lstrip("0")
-
-
-def meaning(label: str, where: str) -> bool | None:
-    """Whether the label says that the pair matches; None if it gives no answer."""
-    is_match = yes_or_no(label)
-    if is_match is None and not is_unsure(label):
-        raise PairtuneError(
-            f"{where}: the label {shown(label)} is no answer. Write 1 or yes for the same thing, "
-            "0 or no for different things, or leave it empty."
-        )
-    return is_match

@@ -11,7 +11,7 @@ from pairtune.batch.job import Job
 from pairtune.config import BatchScoring, Running
 from pairtune.data.nearest import TextIndex
 from pairtune.data.records import Records, read_records, read_two_tables
-from pairtune.linking.answers import Answers
+from pairtune.linking.answers import Answer, Answers
 from pairtune.linking.blend import Blend, BlendWeights
 from pairtune.linking.candidates import Index, nearest_pairs
 from pairtune.linking.clusters import Clusters
@@ -62,6 +62,7 @@ class Matcher:
                 "--workers and --scheduler share out a model's work, and there is no model. Leave "
                 "the flag out, or add --checkpoint."
             )
+        self._saved_answers: list[Answer] = []
         self.tables, answers = self._read(sources)
 
         self.columns: list[ColumnPair] = []
@@ -81,8 +82,9 @@ class Matcher:
         """Score the candidates after these answers, in place of any earlier ones."""
         self._new_answers = self.labelled = answers.labelled(self.tables, self.candidates)
         """The user's answers, which are obeyed."""
-        if self.saved:
-            self.labelled = self.saved.labelled(self.tables) | self.labelled
+        if self._saved_answers:
+            both = answers.after(self._saved_answers)
+            self.labelled = both.labelled(self.tables, self.candidates)
         self.scores, self.weights, self._blend_weights = self._score(self._new_answers, obey=True)
 
     def matches(self) -> Matches:
@@ -150,7 +152,8 @@ class Matcher:
             calibrated=self.options.calibrated,
             ensemble=self.options.ensemble,
             blend=self._blend_weights,
-            answers=earlier + SavedMatcher.hashed(self._new_answers),
+            answers=earlier + SavedMatcher.stored(self._new_answers, self.columns),
+            old_answers=self.saved.old_answers if self.saved else (),
         )
 
     # Reading, and finding candidates
@@ -173,7 +176,11 @@ class Matcher:
             answers.read_column(column)
         if options.labels is not None:
             answers.check()
-        tables = [Table(each, apart) for each, apart in zip(rows, answers.groups(), strict=False)]
+        if self.saved:
+            self.saved, earlier = self.saved.applied_to(rows[0], rows[-1])
+            self._saved_answers = earlier.pairs
+        groups = answers.after(self._saved_answers).groups()
+        tables = [Table(each, apart) for each, apart in zip(rows, groups, strict=False)]
         return Tables(tables[0], tables[-1]), answers
 
     def _model_decides_alone(self) -> bool:

@@ -11,7 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from pairtune.data.names import name_key
 from pairtune.data.writers import open_writer
+from pairtune.linking.answer_lines import protect_answers
 from pairtune.linking.columns import ColumnPair
 from pairtune.linking.labelled import LabelledPairs
 from pairtune.linking.scores import Scores
@@ -141,7 +143,12 @@ class QuestionTable:
         for side, rows in enumerate(self._sides):
             shown += [(side, name) for name in rows.fields if (side, name) not in shown]
         self._shown = shown
-        self.header = ["id_a", "id_b", "label", *(f"{name}_{'ab'[side]}" for side, name in shown)]
+        self.header = ["id_a", "id_b", "label"]
+        for side, name in shown:
+            title = f"{name}_{'ab'[side]}"
+            while name_key(title) in ("ida", "idb") or title in self.header:
+                title = f"own_{title}"  # A field that is called id is not the row's id.
+            self.header.append(title)
 
     def row(self, a: int, b: int) -> list[str | None]:
         """The cells for a row of the first table and a row of the second."""
@@ -151,6 +158,7 @@ class QuestionTable:
 
     def write(self, path: Path, questions: np.ndarray) -> None:
         """Write these pairs of records."""
+        protect_answers(path, "--questions")  # Someone may have answered while the matcher worked.
         lefts, rights = self._tables.left.first_rows, self._tables.right.first_rows
         with open_writer(path, self.header) as writer:
             writer.write(self.row(lefts[a], rights[b]) for a, b in questions.tolist())

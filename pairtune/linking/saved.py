@@ -1,15 +1,19 @@
 """`SavedMatcher`: what --save stores, as one JSON file that holds no record's text."""
 
+import json
 from pathlib import Path
 from typing import Literal
 
-import numpy as np
 from pydantic import BaseModel
 
+from pairtune.compat.matchers import OldAnswer, find_old_records, upgrade_matcher
+from pairtune.data.records import Records
+from pairtune.linking.answers import Answers
 from pairtune.linking.columns import ColumnPair
 from pairtune.linking.field_scorer import FieldWeights
 from pairtune.linking.labelled import LabelledPairs
-from pairtune.linking.tables import Table, Tables, find_in
+from pairtune.linking.references import RecordFinder
+from pairtune.linking.saved_answers import Finders, SavedAnswers
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.files import expand, write_json
 
@@ -19,7 +23,7 @@ _FILE = "matcher.json"
 class SavedMatcher(BaseModel, frozen=True):
     """All that a `Matcher` needs to give the same answers again."""
 
-    format_version: Literal[1] = 1
+    format_version: Literal[2] = 2
     command: Literal["match", "dedupe"]
     one_to_one: bool
     candidates: int
@@ -33,8 +37,10 @@ class SavedMatcher(BaseModel, frozen=True):
     calibrated: bool = False
     ensemble: bool = False
     blend: tuple[float, float, float] | None = None
-    answers: tuple[tuple[str, str, bool], ...] = ()
-    """The labelled pairs, each record as the hash of its fields, so that they are still obeyed."""
+    answers: tuple[SavedAnswers, ...] = ()
+    """The labelled pairs, so that they are still obeyed. Later ones overrule earlier ones."""
+    old_answers: tuple[OldAnswer, ...] = ()
+    """Those from 0.2.0. Each joins `answers` when a table has its records."""
 
     @staticmethod
     def is_in(folder: str | Path) -> bool:
@@ -46,7 +52,7 @@ class SavedMatcher(BaseModel, frozen=True):
         """The matcher that --save wrote there."""
         path = expand(folder) / _FILE
         try:
-            return SavedMatcher.model_validate_json(path.read_bytes())
+            return SavedMatcher.model_validate(upgrade_matcher(json.loads(path.read_bytes())))
         except (OSError, ValueError) as error:
             raise PairtuneError(
                 f"{path} is damaged, or is from a newer pairtune. Upgrade, or --save it again."
@@ -67,18 +73,57 @@ class SavedMatcher(BaseModel, frozen=True):
         write_json(folder / _FILE, self.model_dump())
 
     @staticmethod
-    def hashed(labelled: LabelledPairs) -> tuple[tuple[str, str, bool], ...]:
+    def stored(labelled: LabelledPairs, columns: list[ColumnPair]) -> tuple[SavedAnswers, ...]:
         """Labelled pairs as `answers` holds them."""
-        left, right = labelled.tables.left.keys, labelled.tables.right.keys
-        return tuple((f"{left[a]:x}", f"{right[b]:x}", same) for a, b, same in labelled.triples())
+        left, right = labelled.tables.left, labelled.tables.right
+        rows = [
+            (left.first_rows[a], right.first_rows[b], same) for a, b, same in labelled.triples()
+        ]
+        return (SavedAnswers.of(_finders(left.rows, right.rows), columns, rows),) if rows else ()
 
-    def labelled(self, tables: Tables) -> LabelledPairs:
-        """Those of its answers whose records are in these tables."""
+    def applied_to(self, left: Records, right: Records) -> tuple["SavedMatcher", Answers]:
+        """The matcher under these tables' names for its columns, and its answers about them.
 
-        def records(table: Table, keys: list[str]) -> list[int]:
-            return find_in(table.keys, np.array([int(key, 16) for key in keys], np.uint64)).tolist()
+        The answers show which column is which, so without any a renamed column is not known again.
+        """
+        finders, found = _finders(left, right), Answers(left, right)
+        upgraded = self._with_old_answers_found(finders)
+        names: tuple[dict[str, str], dict[str, str]] = ({}, {})
+        answers = []
+        for stored in upgraded.answers:
+            renamed = stored.renamed(finders)
+            answers.append(renamed or stored)
+            if renamed:
+                found = Answers(left, right, renamed.find(finders)).after(found.pairs)
+                for side, new in enumerate(renamed.columns):
+                    names[side].update(zip(stored.columns[side], new, strict=True))
+        return upgraded._renamed(*names).model_copy(update={"answers": tuple(answers)}), found
 
-        lefts = records(tables.left, [a for a, _, _ in self.answers])
-        rights = records(tables.right, [b for _, b, _ in self.answers])
-        rows = zip(lefts, rights, [same for _, _, same in self.answers], strict=True)
-        return LabelledPairs.of(tables, [(a, b, same) for a, b, same in rows if min(a, b) >= 0])
+    def _renamed(self, left: dict[str, str], right: dict[str, str]) -> "SavedMatcher":
+        """A copy in which the columns of each table have new names."""
+        columns = tuple(
+            each.model_copy(update={"a": left.get(each.a, each.a), "b": right.get(each.b, each.b)})
+            for each in self.columns
+        )
+        return self.model_copy(update={"columns": columns})
+
+    def _with_old_answers_found(self, finders: Finders) -> "SavedMatcher":
+        """A copy in which those `old_answers` whose records are here have become `answers`."""
+        old = self.old_answers
+        if not old:
+            return self
+        hashes = [each for a, b, _ in old for each in (a, b)]
+        left = right = find_old_records(finders[0].table, [c.a for c in self.columns], hashes)
+        if finders[1] is not finders[0]:
+            right = find_old_records(finders[1].table, [c.b for c in self.columns], hashes)
+        rows = [(left[a], right[b], same) for a, b, same in old if a in left and b in right]
+        if not rows:
+            return self
+        rest = tuple((a, b, same) for a, b, same in old if a not in left or b not in right)
+        answers = (SavedAnswers.of(finders, self.columns, rows), *self.answers)
+        return self.model_copy(update={"answers": answers, "old_answers": rest})
+
+
+def _finders(left: Records, right: Records) -> Finders:
+    finder = RecordFinder(left)
+    return finder, finder if left is right else RecordFinder(right)

@@ -8,6 +8,7 @@ from pydantic import Field
 
 from pairtune.config import BatchScoring
 from pairtune.data.writers import output_path
+from pairtune.linking.answer_lines import protect_answers
 from pairtune.linking.saved import SavedMatcher
 from pairtune.runs.checkpoint import Checkpoint
 from pairtune.utils.errors import PairtuneError
@@ -24,7 +25,7 @@ class Linking(BatchScoring):
     output: str | Path | None = None
     """A .csv, .tsv, .jsonl or .xlsx file. Default: CSV on stdout."""
     overwrite: bool = False
-    """Replace the output, the questions and the saved matcher if they exist."""
+    """Replace the output, the questions and the saved matcher if they exist, but never answers."""
     threshold: float | None = None
     """The least score of a match. With a model, this makes the model decide alone."""
     labels: str | Path | None = None
@@ -83,6 +84,8 @@ def _file(options: Linking, flag: str, tables: list[Any]) -> Path | None:
         for table in tables:
             inputs += checkpoint.protected_inputs(table, options, path)
     try:
-        return output_path(path, overwrite=options.overwrite, inputs=inputs)
+        place = output_path(path, overwrite=options.overwrite, inputs=inputs)
     except PairtuneError as error:
         raise PairtuneError(str(error).replace("--output", f"--{flag}")) from None
+    protect_answers(place, f"--{flag}")
+    return place

@@ -1,6 +1,6 @@
 """The tables to be linked, as distinct records: rows that are copies are compared only once."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -14,8 +14,9 @@ _FREE_TEXT_WORDS = 5
 
 
 class Table:
-    """A table's distinct records, numbered in an order that the order of its rows cannot change.
+    """A table's distinct records, numbered by what they hold.
 
+    Neither the order of the rows nor the order or names of the columns change a record's number.
     Rows are copies if all their fields are equal but for case and spacing. An empty row is no
     record, and matches nothing.
     """
@@ -23,20 +24,12 @@ class Table:
     def __init__(self, rows: Records, kept_apart: Mapping[int, int] | None = None) -> None:
         """Copies with different numbers in `kept_apart`, which is by row, are different records."""
         self.rows = rows
-        keys = [_key(cells) for cells in zip(*rows.fields.values(), strict=True)]
-        variants: dict[int | None, dict[int, None]] = {}
-        for row, number in (kept_apart or {}).items():
-            variants.setdefault(keys[row], {})[number] = None
-        for row, number in (kept_apart or {}).items():
-            key = keys[row]
-            if key is not None:
-                keys[row] = (key + list(variants[key]).index(number)) % 2**64
-
+        keys = _keys(list(rows.fields.values()), kept_apart or {})
         filled = np.flatnonzero([key is not None for key in keys])
         hashes = np.array([key for key in keys if key is not None], np.uint64)
         distinct, numbers = np.unique(hashes, return_inverse=True)
         self.keys: np.ndarray = distinct
-        """For each record, a hash of its fields."""
+        """For each record, a hash of its cells."""
         self.record_of = np.full(len(keys), -1)
         """For each row, its record, or -1 if the row is empty."""
         self.record_of[filled] = numbers
@@ -116,9 +109,39 @@ def find_in(ordered: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     return np.where(ordered[places] == wanted, places, -1)
 
 
-def _key(cells: tuple[str, ...]) -> int | None:
-    """A hash of a row's fields, or None if all are empty."""
-    if not any(cells):
-        return None
-    folded = " ".join("\0".join(cells).casefold().split())
-    return xxhash.xxh3_64_intdigest(folded.encode("utf-8", "surrogatepass"))
+def _keys(columns: list[list[str]], kept_apart: Mapping[int, int]) -> list[int | None]:
+    """For each row, a hash that it shares with its copies alone; None if it is empty."""
+    telling = [cells for cells in columns if len(set(cells)) > 1] or columns
+    is_filled = map(any, zip(*columns, strict=True))
+    keys: list[int | None] = []
+    # Rows with the same cells in other columns, such as swapped names, have one hash at first.
+    layouts: dict[int, int] = {}
+    shared = set()
+    for cells, filled in zip(zip(*telling, strict=True), is_filled, strict=True):
+        folded = _folded(cells)
+        key, layout = _hash("\0".join(sorted(folded.split("\0")))), _hash(folded)
+        keys.append(key if filled else None)
+        if layouts.setdefault(key, layout) != layout:
+            shared.add(key)
+
+    if shared:
+        by_content = sorted(telling, key=lambda cells: sum(_hash(_folded([c])) for c in cells))
+        for row, each in enumerate(keys):
+            if each in shared:
+                keys[row] = _hash(_folded([cells[row] for cells in by_content]))
+
+    variants: dict[int | None, dict[int, int]] = {}
+    for row, number in kept_apart.items():
+        own, known = keys[row], variants.setdefault(keys[row], {})
+        if own is not None:
+            keys[row] = (own + known.setdefault(number, len(known))) % 2**64
+    return keys
+
+
+def _folded(cells: Sequence[str]) -> str:
+    """The cells as one text, without case or spacing."""
+    return " ".join("\0".join(cells).casefold().split())
+
+
+def _hash(text: str) -> int:
+    return xxhash.xxh3_64_intdigest(text.encode("utf-8", "surrogatepass"))

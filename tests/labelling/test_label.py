@@ -4,6 +4,7 @@ import shlex
 import subprocess
 import sys
 
+import numpy as np
 import pandas as pd
 import pytest
 from made_up_records import organisations
@@ -13,6 +14,8 @@ from tiny import TOPICS, made_up_rows
 import pairtune
 from pairtune import PairtuneError
 from pairtune.cli import main
+from pairtune.data.read import read_pairs
+from pairtune.data.settings import Reading
 
 pytest.importorskip("uvicorn")
 FIRMS, ENTITIES = organisations(60, seed=7)
@@ -38,6 +41,10 @@ def first_question(client):
     return client.ask("/state")[1]["question"]
 
 
+def move(client, path, body):
+    return client.ask(path, body | {"job": client.ask("/state")[1]["job"]})
+
+
 def truth_of_firms(question):
     a, b = map(int, question["key"].split())
     return str(int(ENTITIES[a] == ENTITIES[b]))
@@ -52,7 +59,7 @@ def answer(client, truth, count):
     question, given = first_question(client), {}
     for _ in range(count):
         given[question["key"]] = truth(question)
-        status, state = client.ask("/answer", {"key": question["key"], "label": truth(question)})
+        status, state = move(client, "/answer", {"key": question["key"], "label": truth(question)})
         assert status == 200, state
         question = state["question"]
     return given
@@ -111,16 +118,16 @@ def test_it_says_when_answers_have_stopped_helping(firms):
 def test_a_second_tab_overwrites_nothing_and_undo_asks_again(firms):
     with labelling(**firms) as client:
         key = first_question(client)["key"]
-        assert client.ask("/answer", {"key": key, "label": "1"})[0] == 200
-        assert client.ask("/answer", {"key": key, "label": "1"})[0] == 200
-        assert client.ask("/answer", {"key": key, "label": "0"})[0] == 409
-        assert client.ask("/undo", {"key": key, "label": "0"})[0] == 409
+        assert move(client, "/answer", {"key": key, "label": "1"})[0] == 200
+        assert move(client, "/answer", {"key": key, "label": "1"})[0] == 409
+        assert move(client, "/answer", {"key": key, "label": "0"})[0] == 409
+        assert move(client, "/undo", {"key": key, "label": "0"})[0] == 409
         assert pd.read_csv(firms["labels"]).label.tolist() == [1]
-        assert client.ask("/undo", {"key": key, "label": "1"})[1]["question"]["key"] == key
+        assert move(client, "/undo", {"key": key, "label": "1"})[1]["question"]["key"] == key
         assert pd.read_csv(firms["labels"]).empty
-        assert client.ask("/answer", {"key": key})[1]["question"]["key"] != key
+        assert move(client, "/answer", {"key": key})[1]["question"]["key"] != key
         for unknown in ("0 99999", "-1 2", "x"):
-            assert client.ask("/answer", {"key": unknown, "label": "1"})[0] == 409
+            assert move(client, "/answer", {"key": unknown, "label": "1"})[0] == 409
         with pytest.raises(PairtuneError, match="Another `pairtune label`"):
             pairtune.label(**firms, port=0)
 
@@ -128,8 +135,8 @@ def test_a_second_tab_overwrites_nothing_and_undo_asks_again(firms):
 def test_an_answer_that_contradicts_others_is_not_saved(firms):
     with labelling(**firms) as client:
         for key in ("0 1", "1 2"):
-            client.ask("/answer", {"key": key, "label": "1"})
-        status, refusal = client.ask("/answer", {"key": "0 2", "label": "0"})
+            move(client, "/answer", {"key": key, "label": "1"})
+        status, refusal = move(client, "/answer", {"key": "0 2", "label": "0"})
         assert status == 409 and "line 2" in refusal["error"]
     assert len(pd.read_csv(firms["labels"])) == 2
 
@@ -139,9 +146,9 @@ def test_a_file_that_was_edited_by_hand_keeps_its_edits(firms):
     lines = ["Label;ID_A;ID_B;notes", f"Yes;{ids[0]};{ids[1]};déjà vu", "", f";{ids[2]};{ids[3]};?"]
     firms["labels"].write_text("\r\n".join(lines), encoding="utf-16")
     with labelling(**firms) as client:
-        assert client.ask("/answer", {"key": "2 3", "label": "0"})[0] == 200
+        assert move(client, "/answer", {"key": "2 3", "label": "0"})[0] == 200
         answer(client, truth_of_firms, 1)
-    saved = pd.read_csv(firms["labels"], dtype=str, keep_default_na=False)
+    saved = pd.read_csv(firms["labels"], sep=";", dtype=str, keep_default_na=False)
     assert saved["Label"].tolist()[:2] == ["Yes", "0"] and saved.notes.tolist() == [
         "déjà vu",
         "?",
@@ -164,8 +171,9 @@ def test_a_file_that_does_not_fit_is_refused_and_left_alone(firms, content, word
 
 def test_other_sites_are_refused(firms):
     with labelling(**firms) as client:
-        move = {"key": first_question(client)["key"], "label": "1"}
-        assert client.ask("/answer", move, Origin="http://other.example")[0] == 403
+        key, job = first_question(client)["key"], client.ask("/state")[1]["job"]
+        body = {"job": job, "key": key, "label": "1"}
+        assert client.ask("/answer", body, Origin="http://other.example")[0] == 403
         assert client.ask("/state", Host="other.example")[0] == 403
     assert not firms["labels"].exists()
 
@@ -180,3 +188,62 @@ def test_a_kill_loses_no_confirmed_answer(firms):
             answer(Client(int(line.split(":")[2].split(".")[0])), truth_of_firms, 5)
             process.kill()
         assert len(pd.read_csv(firms["labels"])) == 5 * sitting
+
+
+def test_a_field_called_id_and_fields_with_like_names_keep_their_own_columns(tmp_path):
+    table = FIRMS.assign(id=np.arange(len(FIRMS))[::-1] // 1.2).rename(columns={"city": "phone #"})
+    labels = tmp_path / "answers.csv"
+    for _ in range(2):
+        with labelling(labels, table_a=table) as client:
+            answer(client, truth_of_firms, 3)
+    saved = pd.read_csv(labels, keep_default_na=False)
+    assert len(saved) == 6
+    for side in "ab":
+        rows = table.iloc[saved[f"id_{side}"] - 1]
+        assert saved[f"own_id_{side}"].tolist() == rows["id"].tolist()
+        for name in ("name", "phone", "phone #"):
+            assert saved[f"{name}_{side}"].tolist() == rows[name].tolist()
+
+
+def test_the_page_goes_on_after_the_table_has_changed(tmp_path):
+    table, labels = FIRMS.drop(columns="id"), tmp_path / "answers.csv"
+    with labelling(labels, table_a=table) as client:
+        given = answer(client, truth_of_firms, 8)
+    gone = next(iter(given)).split()[0]
+    kept = sum(gone not in key.split() for key in given)
+    later = table.drop(int(gone))[::-1].rename(columns={"name": "firm"}).assign(checked="no")
+    with labelling(labels, table_a=later) as client:
+        assert sum(each["count"] for each in client.ask("/state")[1]["classes"]) == kept
+        answer(client, lambda _: "0", 2)
+    assert pd.read_csv(labels).label.astype(str).tolist() == [*given.values(), "0", "0"]
+    result = pairtune.dedupe(file=later.sort_values("firm"), labels=labels)
+    assert f"obeys: {kept + 2}." in str(result)
+
+
+def test_a_contradiction_in_the_file_is_shown_and_skips_nothing(firms):
+    with labelling(**firms) as client:
+        job = client.ask("/state")[1]["job"]
+        firms["labels"].write_text("id_a,id_b,label\nr0,r1,1\nr1,r2,1\nr0,r2,0\n")
+        status, refusal = client.ask("/answer", {"job": job, "key": "5 6", "label": "0"})
+        assert status == 422 and "line 4" in refusal["error"]
+        assert client.ask("/state")[1]["skipped"] == 0
+
+
+@pytest.mark.parametrize("note", [",,,ask the clerk", "Checked up to here,,,"])
+@pytest.mark.parametrize("place", [1, 3])
+def test_a_row_that_holds_only_a_note_is_kept(firms, note, place):
+    lines = ["id_a,id_b,label,notes", "r0,r1,0,", "r2,r3,0,"]
+    firms["labels"].write_text("\n".join([*lines[:place], note, *lines[place:]]) + "\n")
+    with labelling(**firms) as client:
+        assert move(client, "/answer", {"key": "5 6", "label": "0"})[0] == 200
+    assert note.strip(",") in firms["labels"].read_text().splitlines()[place]
+    assert "obeys: 3." in str(pairtune.dedupe(file=firms["table_a"], labels=firms["labels"]))
+
+
+def test_a_text_that_starts_like_a_formula_is_read_back_as_it_was(tmp_path, tiny_starts):
+    texts, labels = ["@ada hello", "- a list", "=1+1", "'@quoted'", "'tis"], tmp_path / "a.csv"
+    pool = pd.DataFrame({"text_a": texts, "text_b": "some words"})
+    with labelling(labels, file=pool) as client:
+        answer(client, lambda _: "yes", len(texts))
+    assert all(cell.startswith("'") for cell in pd.read_csv(labels).text_a)
+    assert sorted(read_pairs(labels, Reading()).text_a) == sorted(texts)

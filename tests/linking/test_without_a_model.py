@@ -9,7 +9,7 @@ from sklearn.metrics.cluster import pair_confusion_matrix
 import pairtune
 from pairtune import PairtuneError
 from pairtune.cli import main
-from pairtune.linking.answers import meaning
+from pairtune.linking.answer_lines import meaning
 from pairtune.linking.questions import estimate
 
 FIRMS, ENTITIES = organisations(80, seed=7)
