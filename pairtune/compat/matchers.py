@@ -16,7 +16,7 @@ _MOST_HASHES = 3_000_000
 _MOST_COPIES = 4
 
 
-def upgrade_matcher(stored: Any) -> Any:
+def migrate_matcher(stored: Any) -> Any:
     """The content of a matcher.json, in today's format."""
     if not isinstance(stored, dict) or stored.get("format_version", 1) != 1:
         return stored

@@ -6,7 +6,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from pairtune.compat.matchers import OldAnswer, find_old_records, upgrade_matcher
+from pairtune.compat.matchers import OldAnswer, find_old_records, migrate_matcher
 from pairtune.data.records import Records
 from pairtune.linking.answers import Answers
 from pairtune.linking.columns import ColumnPair
@@ -52,7 +52,7 @@ class SavedMatcher(BaseModel, frozen=True):
         """The matcher that --save wrote there."""
         path = expand(folder) / _FILE
         try:
-            return SavedMatcher.model_validate(upgrade_matcher(json.loads(path.read_bytes())))
+            return SavedMatcher.model_validate(migrate_matcher(json.loads(path.read_bytes())))
         except (OSError, ValueError) as error:
             raise PairtuneError(
                 f"{path} is damaged, or is from a newer pairtune. Upgrade, or --save it again."
