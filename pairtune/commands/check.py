@@ -83,7 +83,7 @@ def check(path: Any = None, **settings: Any) -> Result:
     task = task_name(options.task, list(named.values()))
     doubt = doubtful_labels(splits, kind)
     if options.rows:
-        warnings = [f"line {doubt.lines[0][0]}: {doubt.message}."] if doubt else []
+        warnings = Findings(dict(splits.items()), {}, [doubt]).problem_lines() if doubt else []
         notes = splits.notes + _advice_on_task(options, task, named)
         tell(notes, splits.warnings + warnings, splits.unused)
         return _PairLines(named)
@@ -264,7 +264,7 @@ def _ends(pairs: Pairs, longest: int) -> dict[str, dict[str, Any]]:
     columns = {"text_a": pairs.text_a, "text_b": pairs.text_b, "label": pairs.labels}
     ends: dict[str, dict[str, Any]] = {}
     for end, row in (("first", 0), ("last", -1)):
-        ends[end] = {"line": int(pairs.lines[row])}
+        ends[end] = {"line": pairs.file_and_line(pairs.lines[row])[1]}
         for key, column in columns.items():
             if column is not None:
                 cell = column[row]

@@ -15,7 +15,7 @@ from pairtune.data.pairs import Pairs
 from pairtune.data.repeats import pair_keys
 from pairtune.evaluation.comparison import FEWEST_ROWS, Comparison, Evidence, Side, Trial
 from pairtune.evaluation.intervals import BLOCKS
-from pairtune.evaluation.scores import CROSS_VALIDATION, extra_scores
+from pairtune.evaluation.scores import CROSS_VALIDATION
 from pairtune.evaluation.searches import is_a_search, tally_of
 from pairtune.inference.predictor import Predictor
 from pairtune.runs.checkpoint import Checkpoint
@@ -24,6 +24,7 @@ from pairtune.runs.stored_data import read_inputs, same_rows, trained_keys
 from pairtune.tasks import Classification, TaskFlag
 from pairtune.tasks.base import Calibration, Task
 from pairtune.tasks.checks import choose_metric, is_binary
+from pairtune.tasks.decisions import operating_point
 from pairtune.tasks.sampling import independent_rows
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.log import logger
@@ -114,8 +115,7 @@ def compare(*checkpoints: str | Path, **settings: Any) -> Summary:
     for at, name in enumerate(names):
         if is_a_search(name):
             sides.insert(at, Side(name, [Trial(tally_of(name, task, pairs, metric), None, {})]))
-    unit = "queries" if task.kind.by_query else "rows"
-    return Comparison(sides, metric, Evidence(pairs.source, len(pairs), fresh, unit)).summary()
+    return Comparison(sides, metric, Evidence(pairs.source, len(pairs), fresh, task.unit)).summary()
 
 
 def _compares_seeds(found: Sequence[Checkpoint], options: Settings) -> bool:
@@ -202,8 +202,9 @@ def _try(predictor: Predictor, pairs: Pairs, metric: str) -> Trial:
     if metric == "accuracy" and isinstance(task, Classification):
         hits = task.decide(outputs, Calibration(None, threshold)) == task.targets(pairs)
     if is_binary(task):
-        scores = {"threshold": 0.5} | extra_scores(task, outputs, pairs, threshold)
-        point = {name: scores[name] for name in ("threshold", "precision", "recall")}
+        scores = operating_point(task, outputs, pairs, threshold)
+        point = {"threshold": 0.5 if threshold is None else threshold}
+        point |= {name: scores[name] for name in ("precision", "recall")}
     return Trial(defined[0], hits, point)
 
 

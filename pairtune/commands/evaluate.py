@@ -13,7 +13,7 @@ from pairtune.evaluation.analysis import analyse
 from pairtune.evaluation.assess import Assessment, assess
 from pairtune.evaluation.deciding import decide, require_decidable
 from pairtune.evaluation.subgroups import group_rows, rows_by, scores_by
-from pairtune.evaluation.summary import calibration_line, summary, verdict
+from pairtune.evaluation.summary import calibration_line, summary
 from pairtune.inference.predictor import Predictor
 from pairtune.runs.checkpoint import Checkpoint
 from pairtune.runs.outputs import OUT_OF_FOLD, Outputs, scored_rows
@@ -195,7 +195,7 @@ def _count_changes(found: Assessment, outputs: dict[str, np.ndarray], options: S
         applied = Calibration(temperature, split.threshold)
         before = task.metrics(sides[0] / (temperature or 1), split.pairs, split.threshold)
         split.baselines["fp32"] = before
-        if task.has_hits and not task.kind.by_query:
+        if task.head.link == "softmax":
             answers = (task.predictions(each, applied) for each in sides)
             split.scores["labels_changed"] = sum(map(operator.ne, *answers))
         split.scores["largest_difference"] = disagreement(task, *sides)["largest_difference"]
@@ -224,18 +224,16 @@ def _as_result(assessment: Assessment, options: Settings) -> Summary:
     for name, split in assessment.splits.items():
         rivals = {f"{rival}_{metric}": values[metric] for rival, values in split.baselines.items()}
         facts[name] = split.scores | rivals
-    footer = "\n".join(
-        [verdict(assessment.headline, metric, assessment.decision), *assessment.warnings]
-    )
+    footer = "\n".join(dict.fromkeys([*assessment.verdict.lines, *assessment.warnings]))
     text = _as_text(assessment, options)
     return Summary(facts, text, frame=lambda: _as_frame(assessment), footer=footer)
 
 
 def _as_text(assessment: Assessment, options: Settings) -> str:
-    """For each split, its scores, the task's tables, and any subgroups."""
+    """For each split, its scores, the task's tables and any subgroups; then the verdict."""
     parts, task = [], assessment.task
     for split in assessment.splits.values():
-        parts.append(summary(split, assessment.metric, assessment.decision))
+        parts.append(summary(split))
         if split.finite:
             parts += [table(each.rows) for each in analyse(split).tables()]
             parts.append(
@@ -244,7 +242,8 @@ def _as_text(assessment: Assessment, options: Settings) -> str:
         if groups := split.scores.get("by"):
             metrics = list(dict.fromkeys([assessment.metric, *task.epoch_metrics]))
             parts.append(table(group_rows(groups, options.by or "", metrics)))
-    return "\n\n".join(filter(None, parts))
+    ending = "\n".join([*assessment.verdict.lines, str(assessment.decision)]).strip()
+    return "\n\n".join(filter(None, [*parts, ending]))
 
 
 def _as_frame(assessment: Assessment) -> "pd.DataFrame":

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from itertools import combinations
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -49,7 +50,7 @@ class Problem:
     count: int
     message: str
     lines: list[list[int]] = field(default_factory=list)
-    """The first examples, each the lines of the split's file that belong together."""
+    """The first examples, each the split's `lines` that belong together."""
     other_split: str | None = None
     """For a leak, where the pair was first. An example is then [line here, line there]."""
 
@@ -63,8 +64,25 @@ class Findings:
     problems: list[Problem]
 
     def to_dict(self) -> dict[str, Any]:
-        problems = [asdict(problem) for problem in self.problems]
-        return {"splits": self.summaries, "problems": problems}
+        return {"splits": self.summaries, "problems": list(map(self._as_dict, self.problems))}
+
+    def _as_dict(self, problem: Problem) -> dict[str, Any]:
+        """The problem with each file's own lines. Where files were joined, `files` names them."""
+        examples = [
+            [pairs.file_and_line(line) for pairs, line in self._with_splits(problem, lines)]
+            for lines in problem.lines
+        ]
+        facts = asdict(problem) | {"lines": [[line for _, line in each] for each in examples]}
+        if any(pairs.files for pairs in self.splits.values()):
+            facts["files"] = [[file for file, _ in each] for each in examples]
+        return facts
+
+    def _with_splits(self, problem: Problem, lines: list[int]) -> list[tuple[Pairs, int]]:
+        """Each line of an example, beside the split that it is in."""
+        here = self.splits[problem.split]
+        if problem.other_split:
+            return [(here, lines[0]), (self.splits[problem.other_split], lines[1])]
+        return [(here, line) for line in lines]
 
     def split_lines(self) -> list[str]:
         """A line for each split: its size and its labels."""
@@ -92,14 +110,23 @@ class Findings:
         return f"{problem.split}: {problem.message}{where}."
 
     def _place(self, problem: Problem, lines: list[int]) -> str:
-        unit = self.splits[problem.split].unit
+        pairs = self.splits[problem.split]
         if problem.other_split:
-            other_unit = self.splits[problem.other_split].unit
-            return f"{unit} {lines[0]} = {problem.other_split} {other_unit} {lines[1]}"
-        if len(lines) == 1:
-            return f"{unit} {lines[0]}"
-        numbers = ", ".join(map(str, lines[:_SHOWN]))
-        return f"{unit}s {numbers}, ..." if len(lines) > _SHOWN else f"{unit}s {numbers}"
+            there = _cite(self.splits[problem.other_split], lines[1:])
+            return f"{_cite(pairs, lines[:1])} = {problem.other_split} {there}"
+        return _cite(pairs, lines[:_SHOWN]) + (", ..." if len(lines) > _SHOWN else "")
+
+
+def _cite(pairs: Pairs, lines: list[int]) -> str:
+    """Such as "lines 3, 8"; for a split of several files, "a.csv lines 3, 8 and b.csv line 2"."""
+    by_file: dict[str, list[str]] = {}
+    for file, line in map(pairs.file_and_line, lines):
+        by_file.setdefault(file, []).append(str(line))
+    places = []
+    for file, numbers in by_file.items():
+        place = f"{pairs.unit}{'s' if len(numbers) > 1 else ''} {', '.join(numbers)}"
+        places.append(f"{PurePath(file).name} {place}" if pairs.files else place)
+    return " and ".join(places)
 
 
 def find(splits: Splits | dict[str, Pairs], kind: LabelKind = GUESSED) -> Findings:

@@ -94,10 +94,14 @@ class Pairs:
 
     def where(self, row: int) -> str:
         """A row's file and line, for a message."""
-        line = self.lines[row]
+        source, line = self.file_and_line(self.lines[row])
+        return f"{source}, {self.unit} {line}"
+
+    def file_and_line(self, line: int) -> tuple[str, int]:
+        """For one of `lines`: the file that it is in, and its number there."""
         earlier = [file for file in self.files if file[1] < line]
         source, offset = earlier[-1] if earlier else (self.source, 0)
-        return f"{source}, {self.unit} {line - offset}"
+        return source, int(line - offset)
 
     def take(self, rows: Sequence[int] | np.ndarray) -> "Pairs":
         """These rows, in this order."""

@@ -1,4 +1,4 @@
-"""The `Assessment`: from a model's outputs to scores, baselines, calibration and warnings."""
+"""The `Assessment`: from a model's outputs to scores, baselines, a verdict and warnings."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -9,24 +9,28 @@ import numpy as np
 
 from pairtune.data.findings import leaked
 from pairtune.data.pairs import Pairs, Splits
+from pairtune.evaluation.analysis import analyse
 from pairtune.evaluation.baselines import (
-    MOST_SCORED,
-    Answers,
-    baseline_scores,
-    constant_baselines,
-    word_baselines,
+    CONSTANT,
+    Baseline,
+    linear_baseline,
+    model_baseline,
+    on_same_terms,
 )
-from pairtune.evaluation.first_stage import gains, search_baselines
+from pairtune.evaluation.first_stage import CEILING
 from pairtune.evaluation.intervals import scores_with_intervals
-from pairtune.evaluation.scores import Scored, all_scores, is_too_small
+from pairtune.evaluation.scores import Scored, is_too_small
 from pairtune.evaluation.summary import summary
-from pairtune.evaluation.warnings import model_warnings, threshold_warnings
+from pairtune.evaluation.verdict import Verdict, verdict_on
+from pairtune.evaluation.warnings import threshold_warnings
 from pairtune.tasks.base import UNCALIBRATED, Task
 from pairtune.tasks.calibration import fit_calibration
 from pairtune.tasks.checks import choose_metric
 from pairtune.tasks.decisions import Decision
 from pairtune.tasks.metrics import Scores
-from pairtune.tasks.sampling import sample_rows
+
+_MOST_CLASSES = 100
+"""With more classes than this, the linear baselines would take too long."""
 
 Rivals = Mapping[str, Mapping[str, Any]]
 """model -> split -> its outputs, for all labelled rows or for their sample of MOST_SCORED.
@@ -43,8 +47,6 @@ class Assessment:
     metric: str
     """The one that the verdict is about."""
     splits: dict[str, Scored]
-    without_threshold: dict[str, Scored]
-    """The same, with the user's threshold left out. It tells what the model itself has learnt."""
     decision: Decision
     """The user's threshold, with all that was fitted on dev."""
 
@@ -68,18 +70,25 @@ class Assessment:
         return splits[-1]
 
     @cached_property
+    def verdict(self) -> Verdict:
+        """How good the model is, by the `headline` split."""
+        return verdict_on(self.headline, self.metric, self.decision)
+
+    @cached_property
     def warnings(self) -> list[str]:
         """What the user should know before they trust the model."""
-        if not self.splits:
-            return []
-        found = list(model_warnings(self.without_threshold[self.headline.name], self.metric))
-        if self.decision.threshold is not None:
-            found += threshold_warnings(self.decision, self.splits.get("dev"), self.headline)
-        return found
+        split = self.headline
+        found = [self.verdict.conclusion] if self.verdict.has_learnt_nothing else []
+        if not split.finite:
+            return found
+        if self.decision.threshold is None:
+            return [*found, *analyse(split).warnings(self.metric)]
+        # The user's threshold gives up accuracy on purpose, which is no fault of the model's.
+        found += analyse(replace(split, threshold=None)).warnings(self.metric)
+        return [*found, *threshold_warnings(self.decision, self.splits.get("dev"), split)]
 
     def __str__(self) -> str:
-        parts = [summary(split, self.metric, self.decision) for split in self.splits.values()]
-        return "\n\n".join(parts)
+        return summary(self.headline)
 
 
 def assess(
@@ -115,45 +124,66 @@ def assess(
         decision = decision.but(calibration=fit_calibration(task, outputs["dev"], dev, metric))
     if threshold is not None:
         decision = decision.with_threshold_of(Decision(threshold=threshold))
-    own = decision.calibration if calibrated else UNCALIBRATED
     applied = decision.in_force(calibrated=calibrated, given=threshold)
 
-    answers: dict[str, dict[str, Answers]] = {}
-    is_search = task.kind.by_query and any(pairs.first_stage for pairs in scored.values())
-    if word_baseline and scored and not is_search:
-        answers = word_baselines(task, train, _with_rows_for_goal(scored, train, decision))
+    unscored = {}
+    for name, pairs in scored.items():
+        values = outputs[name].astype(np.float64) / (applied.temperature or 1)
+        unscored[name] = Scored(name, task, pairs, values, applied.threshold, pairs is train)
+
+    others: dict[str, dict[str, Baseline]] = {}
+    if word_baseline and task.outputs <= _MOST_CLASSES:
+        analysis = analyse(next(iter(unscored.values())))
+        rows = _with_rows_for_goal(scored, train, decision)
+        for name, read in analysis.word_baselines(has_train=bool(train)).items():
+            others[name] = on_same_terms(linear_baseline(task, train, rows, read), decision)
     stored: dict[str, Mapping[str, Scores]] = {}
     for name, by_split in (rivals or {}).items():
-        if any(isinstance(each, dict) for each in by_split.values()):
+        if not any(isinstance(each, dict) for each in by_split.values()):
+            others[name] = on_same_terms(model_baseline(task, by_split, scored), decision)
+        elif decision.threshold is None:
             stored[name] = by_split
-        else:
-            answers[name] = _with_their_rows(task, by_split, scored)
 
-    def judge(threshold: float | None, decision: Decision) -> dict[str, Scored]:
-        others: dict[str, Mapping[str, Scores]] = {
-            name: baseline_scores(task, each, decision) for name, each in answers.items()
-        }
-        if decision.threshold is None:
-            others |= stored
-        judged = {}
-        for name, pairs in scored.items():
-            values = outputs[name].astype(np.float64) / (own.temperature or 1)
-            scores = all_scores(task, values, pairs, threshold)
-            baselines = constant_baselines(task, pairs, decision)
-            baselines |= search_baselines(task, pairs, values)
-            baselines |= {other: each[name] for other, each in others.items() if name in each}
-            for rival, by_split in answers.items() if is_search else ():
-                if name in by_split and len(by_split[name][1]) == len(pairs):
-                    baselines[rival] |= gains(task, pairs, values, by_split[name][1])
-            split = Scored(name, task, pairs, values, threshold, scores, baselines, pairs is train)
-            if train and not split.cross_validated:
-                split = replace(split, scores=scores | _without_leaks(split, train, metric))
-            judged[name] = split
-        return judged
+    judged = {}
+    for name, split in unscored.items():
+        baselines = {other: each[name] for other, each in others.items() if name in each}
+        split = _with_baselines(_with_scores(split), baselines, decision)
+        split.baselines.update(
+            {other: each[name] for other, each in stored.items() if name in each}
+        )
+        if train and not split.cross_validated:
+            split = _with_leaks_counted(split, train, metric)
+        judged[name] = split
+    return Assessment(task, metric, judged, decision)
 
-    plain = judge(own.threshold, Decision())
-    decided = plain if decision.threshold is None else judge(applied.threshold, decision)
-    return Assessment(task, metric, decided, plain, decision)
+
+def part_of(split: Scored, rows: np.ndarray) -> Scored:
+    """Some of a split's rows, with scores of their own. `rows` rise."""
+    part = replace(
+        split,
+        pairs=split.pairs.take(rows),
+        outputs=split.outputs[rows],
+        baselines={},
+        rivals={},
+        unseen=None,
+    )
+    return _with_scores(part)
+
+
+def _with_scores(split: Scored) -> Scored:
+    """The split with every metric and its interval, and the task's extra scores."""
+    scores = scores_with_intervals(split.task, split.outputs, split.pairs, split.threshold)
+    return replace(split, scores=scores | analyse(split).extra_scores())
+
+
+def _with_baselines(split: Scored, others: dict[str, Baseline], decision: Decision) -> Scored:
+    """The split with its task's fixed baselines and these others."""
+    analysis = analyse(split)
+    rivals = analysis.fixed_baselines() | others
+    scores = {name: rival.scores(decision) for name, rival in rivals.items()}
+    for name in rivals.keys() - {*CONSTANT, CEILING}:
+        scores[name] |= analysis.gains_on(rivals[name])
+    return replace(split, rivals=rivals, baselines=scores)
 
 
 def _rows_to_score(
@@ -185,31 +215,18 @@ def _with_rows_for_goal(
     return scored | {"dev": train or next(iter(scored.values()))}
 
 
-def _with_their_rows(
-    task: Task, outputs: Mapping[str, np.ndarray], scored: dict[str, Pairs]
-) -> dict[str, Answers]:
-    """A rival's outputs on each split, beside the rows that they are for."""
-    answers = {}
-    for name, pairs in scored.items():
-        if name not in outputs or not np.isfinite(outputs[name]).all():
-            continue
-        if len(outputs[name]) != len(pairs):
-            pairs = pairs.take(sample_rows(task, pairs, MOST_SCORED))
-        answers[name] = pairs, outputs[name]
-    return answers
-
-
-def _without_leaks(split: Scored, train: Pairs, metric: str) -> Scores:
-    """How many of the split's rows are also in train, and the scores of the others."""
-    task, pairs = split.task, split.pairs
-    fresh = np.flatnonzero(~leaked(train, pairs))
-    if len(fresh) == len(pairs):
-        return {}
-    scores: Scores = {"leaked_rows": len(pairs) - len(fresh)}
-    if len(fresh):
-        outputs = split.outputs[fresh]
-        clean = scores_with_intervals(task, outputs, pairs.take(fresh), split.threshold)
-        scores |= {f"{name}_without_leaks": clean[name] for name in task.metric_names}
-        if interval := clean.get(f"{metric}_interval"):
-            scores[f"{metric}_without_leaks_interval"] = interval
-    return scores
+def _with_leaks_counted(split: Scored, train: Pairs, metric: str) -> Scored:
+    """The split with the number of its rows that are also in train, and the others' scores."""
+    fresh = np.flatnonzero(~leaked(train, split.pairs))
+    if len(fresh) == len(split.pairs):
+        return split
+    scores = split.scores | {"leaked_rows": len(split.pairs) - len(fresh)}
+    if not len(fresh):
+        return replace(split, scores=scores)
+    unseen = part_of(split, fresh)
+    scores |= {f"{name}_without_leaks": unseen.scores[name] for name in split.task.metric_names}
+    if interval := unseen.scores.get(f"{metric}_interval"):
+        scores[f"{metric}_without_leaks_interval"] = interval
+    rivals = {name: rival.among(fresh) for name, rival in split.rivals.items()}
+    unseen = replace(unseen, rivals=rivals | analyse(unseen).fixed_baselines())
+    return replace(split, scores=scores, unseen=unseen)

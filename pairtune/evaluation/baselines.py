@@ -1,23 +1,19 @@
-"""Baselines: what can be scored without a transformer, by guessing or by counting words."""
+"""Baselines: other ways to answer the same rows, such as guessing or counting words."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
-from functools import partial
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 
 from pairtune.data.pairs import Pairs
 from pairtune.evaluation import cross_validation
 from pairtune.evaluation.cross_validation import fold_masks
-from pairtune.evaluation.scores import flagged
-from pairtune.evaluation.words import count_features, overlap_features, word_features
+from pairtune.evaluation.intervals import BLOCKS
 from pairtune.tasks.base import Task
-from pairtune.tasks.checks import is_binary
-from pairtune.tasks.decisions import Decision, is_positive, precision_and_recall
-from pairtune.tasks.metrics import Scores
+from pairtune.tasks.decisions import Decision, is_positive, operating_point
+from pairtune.tasks.metrics import Scores, Tally
 from pairtune.tasks.sampling import sample_rows
-from pairtune.utils.ragged import Ragged
 
 MOST_SCORED = 20_000
 """A baseline that reads the texts is scored on a sample of about this many rows."""
@@ -25,113 +21,80 @@ CONSTANT = ("commonest_label", "always_positive", "mean_score", "random_order")
 """The baselines that never read the texts."""
 ONE_SIDE = {"text_a_only": "text_a", "text_b_only": "text_b"}
 """The baselines that read one text of the pair, and which."""
+START, TEACHER = "start", "teacher"
+"""The base model before fine-tuning, and the model that was distilled."""
 
 _MOST_FITTED = 5_000
-_MOST_CLASSES = 100
 _FOLDS = 5
 _FREEDOM = 10.0
 
-Answers = tuple[Pairs, np.ndarray]
-"""Some rows, and a model's outputs for them."""
+Features = Callable[[Pairs], Any]
+"""What a linear baseline reads of some rows: (rows, features), dense or sparse."""
 
 
-def constant_baselines(task: Task, pairs: Pairs, decision: Decision) -> dict[str, Scores]:
-    """The scores of answers that ignore the texts. Each entry is of one answer, in every metric.
+@dataclass(frozen=True, eq=False)
+class Baseline:
+    """The outputs that something other than the model gives, on all or some rows of a split."""
 
-    They go by these rows' own labels, since train's commonest could do worse here than chance.
-    """
-    targets, rows = task.targets(pairs), len(pairs)
-    if task.kind.by_query:
-        return {"random_order": _random_order(task, pairs)}
-    if task.head.link == "identity":
-        means = np.broadcast_to(targets.mean(axis=0), (rows, task.outputs))
-        return {"mean_score": task.metrics(means, pairs)}
+    task: Task
+    pairs: Pairs
+    outputs: Any
+    rows: np.ndarray
+    """The places of `pairs` in their split, rising."""
+    threshold: float | None = None
+    terms: Scores = field(default_factory=dict)
+    """The threshold that it was given to match the model's, and whether that met the goal."""
 
-    if task.head.link == "sigmoid":
-        logits = _logit_of_share(targets)
-    else:
-        logits = np.log(np.bincount(targets, minlength=task.outputs)[: task.outputs] + 0.5)
-    outputs: Any = np.broadcast_to(logits, (len(targets), task.outputs))
-    if task.kind.per_word:
-        outputs = Ragged(outputs, list(map(len, pairs.tags or [])))
-    if task.kind.several:  # Most labels are rare, so f1 is higher for always than for never.
-        yes_to_all = replace(task, thresholds=(0.0,) * task.outputs)
-        return {"always_positive": yes_to_all.metrics(outputs, pairs)}
-    if not is_binary(task):
-        return {"commonest_label": task.metrics(outputs, pairs)}
+    @classmethod
+    def of(cls, task: Task, pairs: Pairs, outputs: Any, threshold: float | None = None) -> Self:
+        """A baseline that answers every row."""
+        return cls(task, pairs, outputs, np.arange(len(pairs)), threshold)
 
-    # Where the positive label is the rarer, always giving it is what f1 and recall must beat.
-    thresholds: dict[str, float | None] = {"commonest_label": None}
-    if task.labels[logits.argmax()] != task.positive:
-        thresholds["always_positive"] = 0.0
-    baselines = {}
-    for name, threshold in thresholds.items():
-        scores: Scores = task.metrics(outputs, pairs, threshold)
-        if decision.threshold is not None:
-            scores |= _precision_and_recall(task, (pairs, outputs), threshold)
-        if decision.goal:
-            scores["goal_met"] = bool(scores[decision.goal[0]] >= decision.goal[1])
-        baselines[name] = scores
-    return baselines
+    def metrics(self) -> Scores:
+        """The value of each of the task's metrics."""
+        return self.task.metrics(self.outputs, self.pairs, self.threshold)
 
+    def tallies(self) -> list[Tally]:
+        """The sums behind those metrics, in the same blocks as a model's on these rows."""
+        outputs = self.outputs.astype(np.float64)
+        return self.task.tallies(outputs, self.pairs, BLOCKS, self.threshold)
 
-def _logit_of_share(targets: np.ndarray) -> np.ndarray:
-    share = (targets.sum(axis=0) + 0.5) / (len(targets) + 1)
-    return np.log(share / (1 - share))
+    def scores(self, decision: Decision) -> Scores:
+        """Its metrics, and its precision and recall where the model has a threshold."""
+        if decision.threshold is None:
+            return self.metrics()
+        point = operating_point(self.task, self.outputs, self.pairs, self.threshold)
+        reached = {"precision": point["precision"], "recall": point["recall"]}
+        return self.metrics() | reached | self.terms
+
+    def among(self, rows: np.ndarray) -> Self:
+        """The same baseline, for a split that has only these of its rows."""
+        kept = np.flatnonzero(np.isin(self.rows, rows))
+        places = np.searchsorted(rows, self.rows[kept])
+        return replace(self, pairs=self.pairs.take(kept), outputs=self.outputs[kept], rows=places)
 
 
-def _random_order(task: Task, pairs: Pairs) -> Scores:
-    """The mean scores of several random orders."""
-    orders = min(20, 1 + 30_000 // len(pairs))
-    logit = _logit_of_share(task.targets(pairs))
-    draws = np.random.default_rng(0).normal(logit, 1e-6, (orders, len(pairs), 1))
-    tries = [task.metrics(outputs, pairs) for outputs in draws]
-    return {name: float(np.mean([each[name] for each in tries])) for name in task.metric_names}
-
-
-def word_baselines(
-    task: Task, train: Pairs | None, scored: Mapping[str, Pairs]
-) -> dict[str, dict[str, Answers]]:
-    """baseline -> split -> the answers of a linear model on word features.
+def linear_baseline(
+    task: Task, train: Pairs | None, scored: Mapping[str, Pairs], read: Features
+) -> dict[str, Baseline]:
+    """For each split, a linear model on the features that `read` gives.
 
     A split is cross-validated if it is `train` itself, or if there is no `train`.
     """
-    if task.outputs > _MOST_CLASSES or (task.kind.per_word and not train):
-        return {}
-    readers: dict[str, Callable[[Pairs], Any]]
-    if task.kind.per_word:
-        readers = {"word_counts": word_features}
-    elif any(pairs.text_b is None for pairs in scored.values()):
-        readers = {"word_counts": partial(count_features, "text_a")}
-    else:
-        readers = {"word_overlap": overlap_features}
-        readers |= {name: partial(count_features, side) for name, side in ONE_SIDE.items()}
-        if task.kind.by_query:  # A query alone orders nothing.
-            del readers["text_a_only"]
-    return {name: _linear_answers(task, train, scored, read) for name, read in readers.items()}
-
-
-def _linear_answers(
-    task: Task, train: Pairs | None, scored: Mapping[str, Pairs], read: Callable[[Pairs], Any]
-) -> dict[str, Answers]:
-    """For each split, the answers of a linear model on the features that `read` gives."""
     if train:
         fitted_on = train.take(sample_rows(task, train, _MOST_FITTED))
         model = task.fit_linear(read(fitted_on), task.targets(fitted_on), _FREEDOM)
-    answers = {}
+    by_split = {}
     for name, split in scored.items():
-        most = _MOST_FITTED if split is train else MOST_SCORED
-        pairs = split.take(sample_rows(task, split, most))
-        outputs: Any
+        rows = sample_rows(task, split, _MOST_FITTED if split is train else MOST_SCORED)
+        pairs = split.take(rows)
         if train and split is not train:
             outputs = model(read(pairs))
         else:
             outputs = _cross_validated(task, pairs, read(pairs))
-        if task.kind.per_word:
-            outputs = Ragged(outputs, list(map(len, pairs.word_lists())))
         if np.isfinite(outputs).all():
-            answers[name] = pairs, outputs
-    return answers
+            by_split[name] = Baseline(task, pairs, task.by_row(outputs, pairs), rows)
+    return by_split
 
 
 def _cross_validated(task: Task, pairs: Pairs, features: Any) -> np.ndarray:
@@ -143,35 +106,43 @@ def _cross_validated(task: Task, pairs: Pairs, features: Any) -> np.ndarray:
     return cross_validation.out_of_fold(task, pairs, fold_masks(task, pairs, _FOLDS), fit_and_score)
 
 
-def baseline_scores(
-    task: Task, answers: Mapping[str, Answers], decision: Decision
-) -> dict[str, Scores]:
-    """One baseline's scores on each split, under the same terms as the model.
+def model_baseline(
+    task: Task, outputs: Mapping[str, Any], scored: Mapping[str, Pairs]
+) -> dict[str, Baseline]:
+    """For each split, another model's outputs: on all its rows, or on their sample."""
+    by_split = {}
+    for name, pairs in scored.items():
+        if name not in outputs or not np.isfinite(outputs[name]).all():
+            continue
+        if len(outputs[name]) == len(pairs):
+            by_split[name] = Baseline.of(task, pairs, outputs[name])
+        else:
+            rows = sample_rows(task, pairs, MOST_SCORED)
+            by_split[name] = Baseline(task, pairs.take(rows), outputs[name], rows)
+    return by_split
+
+
+def on_same_terms(by_split: Mapping[str, Baseline], decision: Decision) -> dict[str, Baseline]:
+    """One baseline on each split, deciding as the model does.
 
     For a goal, it gets a threshold of its own, chosen on its own answers for "dev". Without those
-    it cannot be set against the model, and has no scores.
+    it cannot be set against the model, and is left out.
     """
-    if answers:
-        pairs, outputs = answers.get("dev") or next(iter(answers.values()))
-        task = task.tuned(outputs, pairs)
-    if decision.threshold is None:
-        return {name: task.metrics(outputs, pairs) for name, (pairs, outputs) in answers.items()}
+    if not by_split or (decision.goal and "dev" not in by_split):
+        return {}
+    dev = by_split.get("dev") or next(iter(by_split.values()))
+    task = dev.task.tuned(dev.outputs, dev.pairs)
     terms: Scores = {"threshold": decision.threshold}
     if decision.goal:
-        if "dev" not in answers:
-            return {}
-        dev, outputs = answers["dev"]
-        own = Decision.choose(task.scores(outputs), is_positive(task, dev), decision.goal)
+        own = Decision.choose(task.scores(dev.outputs), is_positive(task, dev.pairs), decision.goal)
         terms = {"threshold": own.threshold, "goal_met": bool(own.goal_met)}
-    scores = {}
-    for name, (pairs, outputs) in answers.items():
-        metrics = task.metrics(outputs, pairs, terms["threshold"])
-        reached = _precision_and_recall(task, (pairs, outputs), terms["threshold"])
-        scores[name] = metrics | reached | terms
-    return scores
+    return {
+        name: replace(baseline, task=task, threshold=terms["threshold"], terms=terms)
+        for name, baseline in by_split.items()
+    }
 
 
-def _precision_and_recall(task: Task, answers: Answers, threshold: float | None) -> Scores:
-    pairs, outputs = answers
-    both = precision_and_recall(flagged(task, outputs, threshold), is_positive(task, pairs))
-    return {"precision": both["precision"], "recall": both["recall"]}
+def logit_of_share(targets: np.ndarray) -> np.ndarray:
+    """The logit of each column's mean, kept finite by half a row on either side."""
+    share = (targets.sum(axis=0) + 0.5) / (len(targets) + 1)
+    return np.log(share / (1 - share))

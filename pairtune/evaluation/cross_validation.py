@@ -1,12 +1,10 @@
 """Cross-validation: dealing rows into folds, and scoring each row by a model that never saw it."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
 from pairtune.data.pairs import Pairs
-from pairtune.data.repeats import pair_keys
 from pairtune.tasks.base import Task
 
 
@@ -15,13 +13,7 @@ def fold_masks(task: Task, pairs: Pairs, folds: int, seed: int = 0) -> list[np.n
 
     A query, a --group_column group and the copies of a pair each stay within one fold.
     """
-    keys: Any
-    if pairs.group_ids is not None:
-        keys = pairs.group_ids
-    elif task.kind.by_query:
-        keys = pairs.groups
-    else:
-        keys = pair_keys(pairs, either_order=True)
+    keys = task.fold_keys(pairs) if pairs.group_ids is None else np.array(pairs.group_ids)
     _, first_rows, key_of_row = np.unique(keys, return_index=True, return_inverse=True)
     if len(first_rows) < 2:
         return []

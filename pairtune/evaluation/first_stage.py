@@ -6,6 +6,7 @@ import numpy as np
 
 from pairtune.data.pairs import Pairs
 from pairtune.evaluation import paired
+from pairtune.evaluation.baselines import Baseline
 from pairtune.evaluation.intervals import BLOCKS
 from pairtune.tasks.base import Task
 from pairtune.tasks.metrics import Scores
@@ -19,15 +20,11 @@ def search_outputs(pairs: Pairs) -> np.ndarray:
     return np.where(pairs.missed, 0, np.array(pairs.first_stage))[:, None]
 
 
-def search_baselines(task: Task, pairs: Pairs, outputs: np.ndarray) -> dict[str, Scores]:
-    """The first stage's scores, and those of a perfect order of its candidates."""
-    if pairs.first_stage is None or not task.kind.by_query:
-        return {}
-    search, no_loss = search_outputs(pairs), {"loss": math.nan}
-    return {
-        FIRST_STAGE: task.metrics(search, pairs) | no_loss | gains(task, pairs, outputs, search),
-        CEILING: task.metrics(task.targets(pairs)[:, None], pairs) | no_loss,
-    }
+class SearchOrder(Baseline):
+    """An order of each query's candidates that no model gave, and so has no loss."""
+
+    def metrics(self) -> Scores:
+        return super().metrics() | {"loss": math.nan}
 
 
 def gains(task: Task, pairs: Pairs, ours: np.ndarray, theirs: np.ndarray) -> Scores:

@@ -1,16 +1,13 @@
 """`Scored`: one split with a model's outputs on it, and the scores that they earn."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
 from pairtune.data.pairs import Pairs
-from pairtune.evaluation.intervals import scores_with_intervals
+from pairtune.evaluation.baselines import Baseline
 from pairtune.tasks.base import Task
-from pairtune.tasks.calibration import calibration_error
-from pairtune.tasks.checks import is_binary
-from pairtune.tasks.decisions import is_positive, precision_and_recall
 from pairtune.tasks.metrics import Scores
 
 CROSS_VALIDATION = "cross-validation"
@@ -30,10 +27,15 @@ class Scored:
     outputs: np.ndarray
     """float64, already divided by the temperature if that was asked for."""
     threshold: float | None
-    scores: Scores
-    baselines: dict[str, Scores]
     cross_validated: bool = False
     """Whether these are the training rows, each scored by a model that did not see it."""
+    scores: Scores = field(default_factory=dict)
+    baselines: dict[str, Scores] = field(default_factory=dict)
+    """Each baseline's scores."""
+    rivals: dict[str, Baseline] = field(default_factory=dict)
+    """The baselines whose outputs are at hand, so that a test can pair them with the model's."""
+    unseen: "Scored | None" = None
+    """If some of its rows are also in train, the others."""
 
     @property
     def heading(self) -> str:
@@ -66,36 +68,3 @@ class Scored:
 def is_too_small(held_out_rows: int, cross_validated_rows: int) -> bool:
     """Whether a held-out split should give way to cross-validation as the estimate to lead with."""
     return held_out_rows < min(_TRUSTED_ROWS, cross_validated_rows)
-
-
-def all_scores(task: Task, outputs: np.ndarray, pairs: Pairs, threshold: float | None) -> Scores:
-    """Every metric with its interval, and the extra scores."""
-    scores = scores_with_intervals(task, outputs, pairs, threshold)
-    return scores | extra_scores(task, outputs, pairs, threshold)
-
-
-def extra_scores(task: Task, outputs: np.ndarray, pairs: Pairs, threshold: float | None) -> Scores:
-    """What is recorded beside the metrics: counts of queries, calibration, precision and recall."""
-    if task.kind.by_query:
-        relevance = np.bincount(pairs.groups, task.targets(pairs))
-        counts = {"queries": len(relevance), "queries_without_answer": int((relevance == 0).sum())}
-        if pairs.first_stage:
-            counts["relevant"] = int((task.targets(pairs) > 0).sum())
-            counts["relevant_missed"] = int(pairs.missed.sum())
-        return counts
-    if not task.head.picks_class or not np.isfinite(outputs).all():
-        return {}
-    error = calibration_error(task.probabilities(outputs), task.targets(pairs))
-    scores: Scores = {"calibration_error": error}
-    if is_binary(task):
-        scores |= precision_and_recall(flagged(task, outputs, threshold), is_positive(task, pairs))
-    if threshold is not None:
-        scores["threshold"] = threshold
-    return scores
-
-
-def flagged(task: Task, outputs: np.ndarray, threshold: float | None) -> np.ndarray:
-    """(rows,) bool: the rows that a model of two classes gives the positive label."""
-    if threshold is None:
-        return np.array(task.labels)[outputs.argmax(axis=1)] == task.positive
-    return task.scores(outputs) >= threshold

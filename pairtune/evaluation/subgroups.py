@@ -8,7 +8,8 @@ from pairtune.data.names import name_key
 from pairtune.data.pairs import Pairs
 from pairtune.data.read import source_rows
 from pairtune.data.table import cell_text
-from pairtune.evaluation.scores import Scored, all_scores
+from pairtune.evaluation.assess import part_of
+from pairtune.evaluation.scores import Scored
 from pairtune.evaluation.summary import span
 from pairtune.tasks.metrics import Scores, figure
 from pairtune.tasks.targets import listed
@@ -52,11 +53,10 @@ def _place(names: list[str], column: str, pairs: Pairs) -> int:
 
 def scores_by(split: Scored, groups: dict[str, list[int]]) -> dict[str, Scores]:
     """The scores of each group that `rows_by` gave."""
-    found = {}
-    for value, rows in groups.items():
-        outputs, pairs = split.outputs[np.array(rows)], split.pairs.take(rows)
-        found[value] = {"rows": len(rows)} | all_scores(split.task, outputs, pairs, split.threshold)
-    return found
+    return {
+        value: {"rows": len(rows)} | part_of(split, np.array(rows)).scores
+        for value, rows in groups.items()
+    }
 
 
 def group_rows(groups: dict[str, Scores], column: str, metrics: list[str]) -> list[list[str]]:

@@ -2,17 +2,13 @@
 
 from collections.abc import Sequence
 
-from pairtune.evaluation.baselines import CONSTANT, MOST_SCORED, ONE_SIDE
+from pairtune.evaluation.analysis import analyse
+from pairtune.evaluation.baselines import CONSTANT, MOST_SCORED
 from pairtune.evaluation.first_stage import CEILING, FIRST_STAGE, PAIRED_METRICS
 from pairtune.evaluation.scores import Scored
-from pairtune.evaluation.standing import (
-    baseline_title,
-    best_constant,
-    standing,
-)
 from pairtune.tasks.base import Calibration
 from pairtune.tasks.calibration import calibration_error
-from pairtune.tasks.decisions import Decision, in_words
+from pairtune.tasks.decisions import in_words
 from pairtune.tasks.metrics import figure
 from pairtune.utils.console import table
 from pairtune.utils.wording import count
@@ -90,65 +86,8 @@ def _gains(split: Scored) -> list[str]:
             if (interval := values.get(f"{metric}_gain_interval"))
         ]
         if parts:
-            lines.append(f"Gain on {baseline_title(name, split.task)}: {', '.join(parts)}.")
+            lines.append(f"Gain on {analyse(split).titles[name]}: {', '.join(parts)}.")
     return lines
-
-
-def verdict(split: Scored, metric: str, decision: Decision | None = None) -> str:
-    """A sentence on where the model stands against the baselines; empty if that cannot be told.
-
-    A goal gives up accuracy on purpose. So under one, the model is judged by its recall at that
-    precision (or the reverse) against the baselines that also reach it, and if it missed the goal,
-    by auc.
-    """
-    if decision is None or decision.goal is None or not split.finite:
-        return _against(split, metric, _worth_naming(split, metric))
-    if not decision.goal_met:
-        rivals = _worth_naming(split, "auc")
-        return _against(split, "auc", rivals, "auc, which no threshold changes,")
-
-    goal, least = decision.goal
-    metric = "recall" if goal == "precision" else "precision"
-    rivals = [name for name, scores in split.baselines.items() if scores.get("goal_met")]
-    subject = f"with thresholds for a {goal} of {least:g}, {metric}"
-    sentences = [_against(split, metric, rivals, subject)]
-    failed = [
-        baseline_title(name, split.task)
-        for name, scores in split.baselines.items()
-        if scores.get("goal_met") is False and name not in (*CONSTANT, *ONE_SIDE)
-    ]
-    if not rivals:
-        sentences.append(f"The model reached a {goal} of {least:g}, and no baseline did.")
-    elif failed:
-        sentences.append(f"That {goal} is out of reach for {' and '.join(failed)}.")
-    return " ".join(filter(None, sentences))
-
-
-def _worth_naming(split: Scored, metric: str) -> list[str]:
-    """The baselines that a verdict names: of the constant answers, only the best.
-
-    One that reads a single text is named only if it comes close, and int8's fp32 twin never.
-    """
-    left_out = {*CONSTANT, CEILING, "fp32"}
-    left_out |= {name for name in ONE_SIDE if standing(split, metric, name) == "clearly above"}
-    others = [name for name in split.baselines if name not in left_out]
-    return [best_constant(split, metric), *others]
-
-
-def _against(split: Scored, metric: str, rivals: list[str], subject: str | None = None) -> str:
-    """The sentence "On test, accuracy is 0.9: clearly above this, but within noise of that"."""
-    groups: dict[str, list[str]] = {}
-    for name in rivals:
-        place = standing(split, metric, name)
-        if place is None:
-            continue
-        value = figure(metric, split.baselines[name][metric])
-        groups.setdefault(place, []).append(f"{baseline_title(name, split.task)} ({value})")
-    if not groups:
-        return ""
-    places = ", but ".join(f"{place} {' and '.join(names)}" for place, names in groups.items())
-    value = figure(metric, split.scores[metric])
-    return f"{split.where.capitalize()}, {subject or metric} is {value}: {places}."
 
 
 def calibration_line(split: Scored, fitted: Calibration, applied: bool) -> str:
@@ -168,7 +107,6 @@ def calibration_line(split: Scored, fitted: Calibration, applied: bool) -> str:
     return f"{line}. With --calibrated ({numbers}, fitted on dev) it is {mended:.4f}."
 
 
-def summary(split: Scored, metric: str, decision: Decision | None = None) -> str:
-    """One split's table of scores, with its remarks and verdict, for the terminal."""
-    lines = [f"{split.heading}: {size(split)}", table(score_rows(split)), *remarks(split)]
-    return "\n".join(filter(None, [*lines, verdict(split, metric, decision)]))
+def summary(split: Scored) -> str:
+    """One split's table of scores, with its remarks, for the terminal."""
+    return "\n".join([f"{split.heading}: {size(split)}", table(score_rows(split)), *remarks(split)])

@@ -103,7 +103,7 @@ def stored_spec(config: Any, name: str | Path) -> Spec | None:
     renamed = dict(zip(spec.labels, names, strict=False))
     same = {label_key(name): name for name in names}.get(label_key(spec.as_task.positive or ""))
     positive = same or renamed.get(spec.as_task.positive or "")
-    has_positive = len(names) == 2 and not spec.as_task.kind.several
+    has_positive = len(names) == 2 and spec.as_task.head.picks_class
     return spec.but(labels=names, positive=positive if has_positive else None)
 
 

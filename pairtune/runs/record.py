@@ -165,6 +165,7 @@ class Record(BaseModel, extra="allow"):
     """Of the model card as we wrote it, which shows whether it has been edited since."""
     # These keys are left out of the file until they have a value.
     baselines: dict[str, dict[str, Scores]] | None = None
+    verdict: str | None = None
     window_rule: WindowRule | None = None
     swapped: Swapped | None = None
     teacher: Teacher | None = None

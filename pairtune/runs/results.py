@@ -13,8 +13,8 @@ from pairtune.config import Goal
 from pairtune.data.pairs import Pairs, Splits
 from pairtune.data.read import Chunk, source_rows
 from pairtune.evaluation.assess import Assessment, assess
+from pairtune.evaluation.baselines import TEACHER
 from pairtune.evaluation.deciding import decide
-from pairtune.evaluation.standing import TEACHER
 from pairtune.inference.predictions import Predictions, answer_columns, with_answers
 from pairtune.runs.layout import PREDICTIONS
 from pairtune.runs.outputs import OUT_OF_FOLD, SWAPPED, SWAPPED_ROWS, Outputs, scored_rows
@@ -91,6 +91,7 @@ class Results:
             dev=scores["dev"],
             test=scores.get("test"),
             baselines=assessment.baselines,
+            verdict=str(assessment.verdict),
             swapped=self._count_flips(assessment.decision),
             warnings=list(dict.fromkeys([*record.training_warnings, *assessment.warnings])),
         )

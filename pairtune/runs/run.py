@@ -14,6 +14,7 @@ from pairtune.config import Scoring
 from pairtune.data.findings import find
 from pairtune.data.pairs import Splits
 from pairtune.evaluation.assess import Assessment
+from pairtune.evaluation.verdict import Verdict
 from pairtune.models.format import WEIGHTS
 from pairtune.models.model import Model
 from pairtune.models.spec import Spec, read_spec, update_spec
@@ -199,7 +200,8 @@ class Run(Result):
         if findings is None:
             findings = find(splits, results.task.kind).lines()
         write_report(folder / layout.REPORT, record, assessment, findings)
-        self.record = record.but(status="complete", card_digest=self._write_card(record, spec))
+        card_digest = self._write_card(record, spec, assessment.verdict)
+        self.record = record.but(status="complete", card_digest=card_digest)
         self.save_record()
         cleanup.remove_scaffolding(folder)
         return assessment
@@ -213,7 +215,7 @@ class Run(Result):
         self.save_outputs(outputs)
         return outputs
 
-    def _write_card(self, record: Record, spec: Spec) -> str:
+    def _write_card(self, record: Record, spec: Spec, verdict: Verdict) -> str:
         """Write the model card, and return its digest. One that may be edited is kept beside it."""
         card = self.output_dir / layout.BEST / layout.CARD
         was_published = self.record.status == "complete" and card.is_file()
@@ -221,7 +223,7 @@ class Run(Result):
             with replacing(self.output_dir / _EDITED_CARD) as copy:
                 shutil.copyfile(card, copy)
             logger.info(f"The earlier model card is kept as {self.output_dir / _EDITED_CARD}.")
-        write_card(card.parent, record, spec)
+        write_card(card.parent, record, spec, verdict)
         return _digest(card)
 
     def _copy_model_of(self, seed: "Run") -> None:

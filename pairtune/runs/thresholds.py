@@ -42,7 +42,10 @@ def store_threshold(
             f"{chosen.threshold!r}."
         )
     else:
-        logger.info(f"Stored the threshold with {checkpoint.model}. Every command now applies it.")
+        logger.info(
+            f"Stored the threshold with {checkpoint.model}. Every command now applies it. Restart "
+            "any server that is running this model."
+        )
 
 
 def _store_with_model(checkpoint: Checkpoint, chosen: Decision) -> None:

@@ -143,6 +143,17 @@ def is_positive(task: Task, pairs: Pairs) -> np.ndarray:
     return task.targets(pairs) == task.labels.index(task.positive or task.labels[-1])
 
 
+def operating_point(
+    task: Task, outputs: np.ndarray, pairs: Pairs, threshold: float | None
+) -> dict[str, Any]:
+    """The `precision_and_recall` of a model of two classes, at this threshold or at even odds."""
+    if threshold is None:
+        flagged = np.array(task.labels)[outputs.argmax(axis=1)] == task.positive
+    else:
+        flagged = task.scores(outputs) >= threshold
+    return precision_and_recall(flagged, is_positive(task, pairs))
+
+
 def precision_and_recall(guess: np.ndarray, truth: np.ndarray) -> dict[str, Any]:
     """Precision and recall of two boolean arrays, with Wilson's intervals; NaN where undefined."""
     found = int((guess & truth).sum())

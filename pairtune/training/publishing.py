@@ -6,7 +6,7 @@ from pairtune.data.pairs import Splits
 from pairtune.runs.layout import PREDICTIONS
 from pairtune.runs.outputs import BySplit, Outputs
 from pairtune.runs.record import Record
-from pairtune.runs.report.verdict import last_lines
+from pairtune.runs.report.ending import last_lines
 from pairtune.runs.results import Results
 from pairtune.runs.row_keys import RowKeys
 from pairtune.runs.run import Run

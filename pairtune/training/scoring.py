@@ -3,7 +3,7 @@
 import numpy as np
 
 from pairtune.data.pairs import Pairs, Splits
-from pairtune.evaluation.standing import START, TEACHER
+from pairtune.evaluation.baselines import START, TEACHER
 from pairtune.inference.scorer import Answers
 from pairtune.runs.outputs import OUT_OF_FOLD, SWAPPED, SWAPPED_ROWS, BySplit, Outputs, scored_rows
 from pairtune.tasks.checks import is_binary

@@ -129,3 +129,14 @@ def test_what_training_would_refuse_is_a_problem(tmp_path, labels, kind):
     rows = "".join(f"First {n}.,Second {n}.,{label}\n" for n, label in enumerate(labels))
     (tmp_path / "all.csv").write_text(f"text_a,text_b,label\n{rows}", encoding="utf-8")
     assert pairtune.check(tmp_path / "all.csv")["problems"][0]["kind"] == kind
+
+
+def test_joined_files_are_cited_by_their_own_lines(tmp_path):
+    header = "text_a,text_b,label\n"
+    (tmp_path / "a.csv").write_text(f"{header}one,two,yes\nthree,four,no\n")
+    (tmp_path / "b.csv").write_text(f"{header}five,six,no\nseven,eight,yes\nthree,four,yes\n")
+    found = pairtune.check(train_file=[tmp_path / "a.csv", tmp_path / "b.csv"])
+    assert "conflicting labels (a.csv line 3 and b.csv line 4)" in str(found)
+    (conflict,) = found["problems"]
+    assert conflict["lines"] == [[3, 4]] and conflict["files"][0][1].endswith("b.csv")
+    assert found["splits"]["train"]["last"]["line"] == 4

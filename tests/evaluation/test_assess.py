@@ -1,5 +1,6 @@
 import random
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -10,10 +11,10 @@ from pairtune import Config
 from pairtune.data.pairs import Splits
 from pairtune.evaluation.analysis import analyse
 from pairtune.evaluation.assess import assess
-from pairtune.evaluation.baselines import baseline_scores, word_baselines
+from pairtune.evaluation.baselines import linear_baseline
+from pairtune.evaluation.words import count_features, overlap_features
 from pairtune.tasks import Classification, Ranking, Regression
 from pairtune.tasks.calibration import calibration_error, fit_calibration
-from pairtune.tasks.decisions import Decision
 from pairtune.utils.settings import in_force
 
 TWO = Classification(("0", "1"))
@@ -91,18 +92,18 @@ def test_word_overlap_learns_with_and_without_spaces(first, joint):
         return replace(labelled(labels), text_a=[*map(joint.join, a)], text_b=[*map(joint.join, b)])
 
     for train in (pairs(100), None):
-        answers = word_baselines(TWO, train, {"test": pairs(60)})["word_overlap"]
-        assert baseline_scores(TWO, answers, Decision())["test"]["accuracy"] > 0.9
+        baseline = linear_baseline(TWO, train, {"test": pairs(60)}, overlap_features)["test"]
+        assert baseline.metrics()["accuracy"] > 0.9
 
 
 def test_cross_validation_never_scores_a_row_that_it_learnt():
     labels = np.random.default_rng(0).integers(2, size=200)
     pairs = replace(labelled(labels), text_a=[f"word{row}" for row in range(200)], text_b=None)
     seen, unseen = (
-        baseline_scores(TWO, word_baselines(TWO, train, {"file": pairs})["word_counts"], Decision())
+        linear_baseline(TWO, train, {"file": pairs}, partial(count_features, "text_a"))["file"]
         for train in (replace(pairs), None)
     )
-    assert seen["file"]["accuracy"] > 0.95 and unseen["file"]["accuracy"] < 0.65
+    assert seen.metrics()["accuracy"] > 0.95 and unseen.metrics()["accuracy"] < 0.65
 
 
 def test_the_temperature_undoes_overconfidence():
@@ -153,7 +154,7 @@ def test_leaked_rows_are_also_left_out():
     assert scores["leaked_rows"] == 2
     assert "without leaks" in str(found)
     wholly = assess(TWO, Splits(test, None, test), {"test": np.eye(2)[[0, 1] * 3]})
-    assert "Every row of test is also in train" in wholly.warnings[0]
+    assert "Every row of test is also in train" in wholly.verdict.conclusion
 
 
 def test_warnings():
@@ -162,8 +163,7 @@ def test_warnings():
     assert "no better than always giving the commonest label" in collapsed
     assert "one class, '0'" in collapsed and "finds 0% of '1'" in collapsed
     assert assessed([0, 1] * 20, np.eye(2)[[0, 1] * 20]).warnings == []
-    assert "same score" in assessed([1, 2, 3], np.ones((3, 1)), task=Regression()).warnings[0]
-    assert "chance" in assessed([1, 2, 3], [[3], [2], [1]], task=Regression()).warnings[0]
+    assert "same score" in assessed(range(9), np.ones((9, 1)), task=Regression()).warnings[0]
 
 
 def test_ranking_counts_the_queries_with_no_answer():
@@ -177,7 +177,7 @@ def test_ranking_counts_the_queries_with_no_answer():
 def test_the_verdict_is_no_surer_than_the_rows_allow():
     def verdict(copies):
         outputs = np.eye(2)[[0, 0, 0, 1, 0] * copies]
-        return str(assessed([0, 0, 0, 1, 1] * copies, outputs, word_baseline=False))
+        return str(assessed([0, 0, 0, 1, 1] * copies, outputs, word_baseline=False).verdict)
 
     assert "within noise of always giving the commonest label" in verdict(2)
     assert "clearly above always giving the commonest label" in verdict(50)

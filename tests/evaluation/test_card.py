@@ -10,6 +10,7 @@ from tiny import TINY_BERT
 
 from pairtune.data.pairs import Splits
 from pairtune.evaluation.assess import assess
+from pairtune.evaluation.verdict import Verdict
 from pairtune.models.spec import Spec
 from pairtune.runs.record import read_record
 from pairtune.runs.report.card import restate_threshold, write_card
@@ -45,12 +46,13 @@ def test_a_local_model_and_odd_labels(trained_run, tmp_path):
     record = record.but(config=replace(record.config, model=str(tmp_path)))
     labels = ("<b>a|b</b>\n# c", "not_same")
     (tmp_path / "config.json").write_bytes((trained_run / "best" / "config.json").read_bytes())
-    write_card(tmp_path, record, Spec(task="classification", labels=labels, max_length=128))
+    spec = Spec(task="classification", labels=labels, max_length=128)
+    write_card(tmp_path, record, spec, Verdict("no better", f"It answers {labels[0]}."))
     card = ModelCard.load(tmp_path / "README.md")
     assert card.data.base_model is None and tmp_path.name not in card.content
     text = re.sub(" +", " ", card.text)
     assert r"| 0 | &lt;b&gt;a\|b&lt;/b&gt;\\n\# c |" in text
-    assert "| 1 | not_same |" in text
+    assert "| 1 | not_same |" in text and "<b>" not in text
 
 
 SPEC = Spec(task="classification", labels=("0", "1"), max_length=128)
@@ -65,7 +67,7 @@ def card_in(best, model="owner/model", test_rows=200, decision=None, **changes):
     record = record_for(assessment, model=str(model), **changes)
     best.mkdir(parents=True, exist_ok=True)
     (best / "config.json").write_text("{}")
-    write_card(best, record, SPEC.but(decision=assessment.decision))
+    write_card(best, record, SPEC.but(decision=assessment.decision), assessment.verdict)
     return re.sub(" +", " ", (best / "README.md").read_text())
 
 
@@ -134,3 +136,4 @@ def test_a_new_threshold_leaves_nothing_stale_in_a_card(tmp_path, old):
     text = (tmp_path / "README.md").read_text()
     assert text.count("Threshold: ") == 1 and str(new) in text
     assert "`auc`" in text and "`accuracy`" not in text and "`recall`" not in text
+    assert "It finds" not in text

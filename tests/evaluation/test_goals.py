@@ -75,14 +75,15 @@ def test_the_start_gets_its_own_threshold_for_the_goal(world, goal, other):
     assert dev[other] == pytest.approx(curve[other][curve[goal] >= 0.85].max())
     flagged = TASK.scores(start["test"]) >= dev["threshold"]
     assert test["accuracy"] == metrics.accuracy_score(truth["test"], flagged)
-    assert f"with thresholds for a {goal} of 0.85, {other} is" in str(found)
+    assert "auc is" in found.verdict.evidence
 
 
 def test_a_strict_threshold_brings_no_blame_on_the_labels(world):
     found = under(world, min_precision=0.99)
-    one_sided = found.without_threshold["test"].baselines["text_b_only"]["accuracy"]
+    one_sided = under(world).baselines["test"]["text_b_only"]["accuracy"]
     assert found.scores["test"]["accuracy"] < one_sided
-    assert not any("labels" in line or "no better" in line for line in found.warnings)
+    assert found.verdict.outcome == "better"
+    assert not any("label" in line or "no better" in line for line in found.warnings)
 
 
 def test_baselines_get_a_threshold_for_a_file_that_comes_with_no_dev(world):

@@ -7,8 +7,8 @@ from made_up import labelled, logits_for, record_for
 
 from pairtune.data.pairs import Splits
 from pairtune.evaluation.assess import assess
+from pairtune.runs.report.ending import last_lines
 from pairtune.runs.report.page import write_report
-from pairtune.runs.report.verdict import last_lines
 from pairtune.tasks import Classification, Ranking, Regression, Tagging
 from pairtune.utils.ragged import Ragged
 
@@ -157,12 +157,13 @@ def test_the_verdict_is_in_plain_words_and_the_terminal_says_the_same(show, tmp_
     truth, guess = np.repeat([1, 0], 100), np.repeat([1, 0, 1, 0], [35, 65, 15, 85])
     outputs = dict.fromkeys(["dev", "test"], np.eye(2)[guess])
     splits = Splits(None, labelled(truth), labelled(truth))
-    assessment = assess(TASKS[0], splits, outputs, rivals={"start": outputs})
+    assessment = assess(TASKS[0], splits, outputs, word_baseline=False, rivals={"start": outputs})
     record = record_for(assessment)
     write_report(tmp_path / "report.html", record, assessment, [])
     top = show(tmp_path / "report.html").inner_text("#verdict")
-    assert top.startswith("Of 100 rows labelled '1' it finds 35, and 70 of 100 that it flags")
-    assert "Training gained nothing" in top
+    assert top.startswith("The model is clearly better than always giving the commonest label")
+    assert "cannot tell it from the starting model" in top
+    assert "It finds 35 of 100 rows labelled '1', and is right on 35 of 50 that it flags" in top
     assert f"pairtune evaluate --checkpoint {tmp_path} --min_recall 0.9" in top
     for line in last_lines(record, assessment, tmp_path):
         assert line.removeprefix("Next: ").strip() in top

@@ -191,7 +191,10 @@ def test_with_few_rows_the_head_alone_is_fitted_and_is_an_ordinary_checkpoint(
     )
     assert run.test[metric] > {"regression": 0.5}.get(task, 0.7)
     out = capsys.readouterr().out
-    assert "Fine-tuning did not beat the frozen start" in out and f"Cross-validated {metric}" in out
+    assert (
+        "Fine-tuning did not beat the frozen start" in out
+        and f"of the cross-validation, {metric} is" in out
+    )
     assert pairtune.evaluate(run)["test"]["loss"] == pytest.approx(run.test["loss"], rel=1e-3)
     before, after = load_file(f"{pair_model}/model.safetensors"), weights_of(run.output_dir)
     assert all(torch.equal(after[n], before[n]) for n in before if not n.startswith("classifier"))

@@ -111,7 +111,8 @@ def test_a_start_that_training_harms_is_handed_back_unchanged(run, fit, tmp_path
 def test_it_says_first_when_the_search_alone_is_best(fit, tmp_path, capsys):
     fit(tmp_path, epochs=1, learning_rate=1e-9, candidates=20)
     ending = capsys.readouterr().out.rsplit("\n\n", 1)[1]
-    assert ending.startswith("The first stage alone is better")
+    assert ending.startswith("The model is clearly worse than the first stage alone")
+    assert "Keep your search as it is" in ending
 
 
 def test_a_killed_run_resumes_on_the_same_lists(fit, run, tmp_path):

@@ -1,4 +1,4 @@
-"""Error analysis: the warnings, tables, charts and mistakes that the terminal and the report show.
+"""How each task is judged: its baselines, and the words, tables, charts and mistakes to show.
 
 `Analysis` works for any task. One that deserves more gets a subclass here, and a line in `analyse`.
 """
@@ -14,7 +14,7 @@ from pairtune.tasks import Classification, MultiLabel, Ranking, Regression, Tagg
 
 
 def analyse(split: Scored) -> Analysis:
-    """The analysis that suits the split's task. The split's outputs must be finite."""
+    """The analysis that suits the split's task."""
     match split.task:
         case Classification() as task:
             return ClassificationAnalysis(task, split)

@@ -1,6 +1,7 @@
 """A classifier's errors: by class, as a confusion matrix, and against its confidence."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -13,14 +14,17 @@ from pairtune.evaluation.analysis.parts import (
     Mistakes,
     RowScores,
     Table,
-    of_100,
+    out_of,
     short,
     worst,
 )
+from pairtune.evaluation.baselines import Baseline
 from pairtune.tasks import Classification
 from pairtune.tasks.base import Calibration
 from pairtune.tasks.calibration import calibration_error, reliability
-from pairtune.tasks.decisions import in_words
+from pairtune.tasks.checks import is_binary
+from pairtune.tasks.decisions import in_words, operating_point
+from pairtune.tasks.metrics import Scores
 from pairtune.tasks.targets import listed
 from pairtune.tasks.thresholds import Curve
 from pairtune.utils.charts import Chart, scale
@@ -46,34 +50,61 @@ class ClassificationAnalysis(Analysis[Classification]):
         truth, guess = self.split.truth, self._guess
         return ClassCounts.of(truth[truth == guess], truth, guess, self.task.outputs)
 
+    @property
+    def _commonest_share(self) -> float:
+        return self._counts.actual.max() / len(self.split.pairs)
+
+    def fixed_baselines(self) -> dict[str, Baseline]:
+        baselines = super().fixed_baselines()
+        commonest = baselines["commonest_label"]
+        # Where the positive label is the rarer, always giving it is what f1 and recall must beat.
+        if is_binary(self.task) and commonest.outputs[0].argmax() != self.task.positive_index:
+            baselines["always_positive"] = replace(commonest, threshold=0.0)
+        return baselines
+
+    def extra_scores(self) -> Scores:
+        """The calibration error, and for two classes precision, recall and the threshold."""
+        split = self.split
+        if not split.finite:
+            return {}
+        error = calibration_error(self.task.probabilities(split.outputs), split.truth)
+        scores: Scores = {"calibration_error": error}
+        if is_binary(self.task):
+            scores |= operating_point(self.task, split.outputs, split.pairs, split.threshold)
+        if split.threshold is not None:
+            scores["threshold"] = split.threshold
+        return scores
+
+    def fair_metric(self, metric: str) -> tuple[str, str]:
+        if metric == "accuracy" and self._commonest_share >= _LOPSIDED:
+            fairer, _ = super().fair_metric("macro_f1")
+            why = f"{self._commonest_share:.0%} of these rows have one label"
+            return fairer, f"Since {why}, accuracy says little, and this goes by {fairer}."
+        return super().fair_metric(metric)
+
     def in_plain_words(self) -> str:
-        scores, (right, actual, _) = self.split.scores, self._counts
-        overall = f"It gives the right label to {of_100(scores['accuracy'])} of 100 rows."
-        if self.task.positive is None:
-            recalls = np.where(actual > 0, right / np.maximum(actual, 1), np.inf)
-            if recalls.min() == 1:
+        (right, actual, guessed), labels = self._counts, self.task.labels
+        if np.count_nonzero(guessed) == 1:
+            return f"It answers {listed([labels[guessed.argmax()]])} for every row."
+        overall = f"It gives the right label to {out_of(right.sum(), actual.sum(), 'rows')}."
+        positive = self.task.positive_index
+        if positive is None:
+            hardest = np.where(actual > 0, right / np.maximum(actual, 1), np.inf).argmin()
+            if right[hardest] == actual[hardest]:
                 return overall
-            hardest = listed([self.task.labels[recalls.argmin()]])
-            found = of_100(recalls.min())
-            return f"{overall} The hardest is {hardest}: of 100 such rows it finds {found}."
-        if np.isnan(scores["recall"]):
-            return overall
-        positive = listed([self.task.positive])
-        if np.isnan(scores["precision"]):
-            return f"It never answers {positive}, so it finds none of those rows. {overall}"
-        return (
-            f"Of 100 rows labelled {positive} it finds {of_100(scores['recall'])}, and "
-            f"{of_100(scores['precision'])} of 100 that it flags are right. {overall}"
+            found = out_of(right[hardest], actual[hardest], "such rows")
+            return f"{overall} The hardest is {listed([labels[hardest]])}: it finds {found}."
+        found = out_of(
+            right[positive], actual[positive], f"rows labelled {listed([labels[positive]])}"
         )
+        flags = out_of(right[positive], guessed[positive], "that it flags")
+        return f"It finds {found}, and is right on {flags}."
 
     def warnings(self, metric: str) -> Iterator[str]:
         labels, title = self.task.labels, self.split.title
         right, actual, guessed = self._counts
         if np.count_nonzero(actual) < 2:
-            yield f"There is only one class in {title}, so its scores say little."
             return
-        yield from self._no_better_than_constant(metric)
-
         missed = np.flatnonzero((actual > 0) & (guessed == 0))
         if np.count_nonzero(guessed) == 1:
             label = listed([labels[guessed.argmax()]])
@@ -85,11 +116,11 @@ class ClassificationAnalysis(Analysis[Classification]):
                 f"{actual[missed].sum():,} of the rows of {title}. Add such rows to train.{advice}"
             )
 
-        if metric == "accuracy" and actual.max() >= _LOPSIDED * actual.sum():
+        if metric == "accuracy" and self._commonest_share >= _LOPSIDED:
             recalls = np.where(actual > 0, right / np.maximum(actual, 1), np.inf)
             advice = advise(" Try {}.", "--class_weights balanced", "--metric macro_f1", joint=" ")
             yield (
-                f"Accuracy may mislead: {actual.max() / actual.sum():.0%} of {title} is one class, "
+                f"Accuracy may mislead: {self._commonest_share:.0%} of {title} is one class, "
                 f"and at even odds the model finds {recalls.min():.0%} of "
                 f"{listed([labels[recalls.argmin()]])}. Judge by macro_f1.{advice}"
             )

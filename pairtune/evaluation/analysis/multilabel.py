@@ -1,5 +1,6 @@
 """The errors of a model that gives each row several labels, label by label."""
 
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -12,14 +13,17 @@ from pairtune.evaluation.analysis.parts import (
     Mistakes,
     RowScores,
     Table,
-    of_100,
+    out_of,
     worst,
 )
+from pairtune.evaluation.baselines import Baseline, logit_of_share
 from pairtune.tasks import MultiLabel
 
 
 class MultiLabelAnalysis(Analysis[MultiLabel]):
     """The analysis of a model that says yes or no to each label."""
+
+    titles = Analysis.titles | {"always_positive": "always giving every label"}
 
     @cached_property
     def _guess(self) -> np.ndarray:
@@ -30,14 +34,18 @@ class MultiLabelAnalysis(Analysis[MultiLabel]):
         truth = self.split.truth > 0
         return ClassCounts(*(each.sum(0) for each in (truth & self._guess, truth, self._guess)))
 
+    def fixed_baselines(self) -> dict[str, Baseline]:
+        """Most labels are rare, so f1 is higher for always giving them than for never."""
+        yes_to_all = replace(self.task, thresholds=(0.0,) * self.task.outputs)
+        always = self._always(logit_of_share(self.split.truth))
+        return {"always_positive": replace(always, task=yes_to_all)}
+
     def in_plain_words(self) -> str:
         right, actual, guessed = (each.sum() for each in self._counts)
-        if not (actual and guessed):
-            return ""
-        return (
-            f"Of 100 labels that apply it finds {of_100(right / actual)}, and "
-            f"{of_100(right / guessed)} of 100 that it gives are right."
-        )
+        if not guessed:
+            return "It gives no label to any row."
+        found = out_of(right, actual, "labels that apply")
+        return f"It finds {found}, and is right on {out_of(right, guessed, 'that it gives')}."
 
     def tables(self) -> list[Table]:
         counts, shown, heading = self._counts, list(range(self.task.outputs)), "label"

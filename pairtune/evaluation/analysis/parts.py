@@ -1,13 +1,14 @@
 """What an analysis is made of: tables, and lists of mistakes. They hold text, never markup."""
 
 from collections.abc import Sequence
+from pathlib import PurePath
 from typing import NamedTuple
 
 import numpy as np
 
 from pairtune.data.pairs import Pairs
 from pairtune.tasks.metrics import figure
-from pairtune.utils.wording import excerpt, printable
+from pairtune.utils.wording import excerpt, printable, share
 
 MOST_TABLE_ROWS = 30
 _MOST_MISTAKES = 200
@@ -74,7 +75,8 @@ class Piece(NamedTuple):
 class Mistake(NamedTuple):
     """One row that the model got wrong."""
 
-    line: int
+    line: str
+    """Its number in its file, with that file's name if several were joined."""
     texts: dict[str, list[Piece]]
     """Each text, under a word on what it is."""
     facts: dict[str, str]
@@ -88,8 +90,9 @@ class Mistake(NamedTuple):
             texts = {"": first} if second is None else {"A": first, "B": second}
         if pairs.evidence and pairs.evidence[row]:
             texts = texts | {"evidence": pairs.evidence[row]}
+        file, line = pairs.file_and_line(pairs.lines[row])
         return Mistake(
-            int(pairs.lines[row]),
+            f"{line} of {PurePath(file).name}" if pairs.files else str(line),
             {name: [Piece(excerpt(text, _MOST_CHARACTERS))] for name, text in texts.items()},
             {name: excerpt(text, 60) for name, text in facts.items()},
         )
@@ -119,8 +122,7 @@ def short(label: str) -> str:
     return printable(excerpt(label, 30))
 
 
-def of_100(share: float) -> int:
-    """A share as a count out of 100, which is 0 or 100 only if it is exactly so."""
-    if 0 < share < 1:
-        return min(max(round(100 * share), 1), 99)
-    return round(100 * share)
+def out_of(part: int, whole: int, things: str) -> str:
+    """Such as "6 of 10 rows". With over a hundred, a percentage follows."""
+    text = f"{part:,} of {whole:,} {things}"
+    return f"{text} ({share(part, whole)})" if whole > 100 else text

@@ -1,15 +1,17 @@
 """A ranker's errors, query by query."""
 
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
 from pairtune.evaluation.analysis.base import Analysis
-from pairtune.evaluation.analysis.parts import Mistake, Mistakes, RowScores, Table, of_100, worst
-from pairtune.evaluation.first_stage import search_outputs
+from pairtune.evaluation.analysis.parts import Mistake, Mistakes, RowScores, Table, out_of, worst
+from pairtune.evaluation.baselines import Baseline, Features, logit_of_share
+from pairtune.evaluation.first_stage import CEILING, FIRST_STAGE, SearchOrder, gains, search_outputs
 from pairtune.tasks import Ranking
 from pairtune.tasks.base import Calibration
-from pairtune.tasks.metrics import Values, figure
+from pairtune.tasks.metrics import Scores, Tally, Values, figure
 from pairtune.utils.charts import Chart, categories, scale
 from pairtune.utils.wording import excerpt
 
@@ -18,8 +20,33 @@ _RANK_BINS = {"1": 1, "2": 2, "3": 3, "4": 4, "5": 5, "6–10": 6, "11+": 11}
 _MOST_MOVED = 8
 
 
+class _RandomOrders(Baseline):
+    """The mean of several random orders. Each is a column of `outputs`."""
+
+    def _each(self) -> list[Baseline]:
+        return [Baseline.of(self.task, self.pairs, order[:, None]) for order in self.outputs.T]
+
+    def metrics(self) -> Scores:
+        tries = [order.metrics() for order in self._each()]
+        return {name: float(np.mean([each[name] for each in tries])) for name in tries[0]}
+
+    def tallies(self) -> list[Tally]:
+        tries = [order.tallies() for order in self._each()]
+        return [
+            replace(alike[0], sums=np.mean([tally.sums for tally in alike], axis=0))
+            for alike in zip(*tries, strict=True)
+        ]
+
+
 class RankingAnalysis(Analysis[Ranking]):
     """The analysis of a model that orders each query's candidates."""
+
+    titles = Analysis.titles | {
+        "random_order": "a random order",
+        FIRST_STAGE: "the first stage alone",
+    }
+    remedies = ("more labels", "wrong labels")
+    row_name = "the query and its best answer"
 
     @cached_property
     def _by_query(self) -> Values:
@@ -31,14 +58,52 @@ class RankingAnalysis(Analysis[Ranking]):
         reciprocal = self._by_query["mrr"]
         return np.round(1 / np.maximum(reciprocal[np.isfinite(reciprocal)], 1e-9))
 
+    def fixed_baselines(self) -> dict[str, Baseline]:
+        """A random order; and after a search, its own order and a perfect one of its candidates."""
+        task, pairs, truth = self.task, self.split.pairs, self.split.truth
+        orders = min(20, 1 + 30_000 // len(pairs))
+        draws = np.random.default_rng(0).normal(logit_of_share(truth), 1e-6, (orders, len(pairs)))
+        baselines: dict[str, Baseline] = {"random_order": _RandomOrders.of(task, pairs, draws.T)}
+        if pairs.first_stage is not None:
+            baselines[FIRST_STAGE] = SearchOrder.of(task, pairs, search_outputs(pairs))
+            baselines[CEILING] = SearchOrder.of(task, pairs, truth[:, None])
+        return baselines
+
+    def word_baselines(self, *, has_train: bool) -> dict[str, Features]:
+        if self.split.pairs.first_stage:  # The search has counted the words already.
+            return {}
+        baselines = super().word_baselines(has_train=has_train)
+        baselines.pop("text_a_only", None)  # A query alone orders nothing.
+        return baselines
+
+    def extra_scores(self) -> Scores:
+        """Counts of the queries, and of the relevant passages that the search missed."""
+        pairs, truth = self.split.pairs, self.split.truth
+        relevance = np.bincount(pairs.groups, truth)
+        counts = {"queries": len(relevance), "queries_without_answer": int((relevance == 0).sum())}
+        if pairs.first_stage:
+            counts["relevant"] = int((truth > 0).sum())
+            counts["relevant_missed"] = int(pairs.missed.sum())
+        return counts
+
+    def gains_on(self, baseline: Baseline) -> Scores:
+        split = self.split
+        if not split.pairs.first_stage or len(baseline.pairs) != len(split.pairs):
+            return {}
+        return gains(self.task, split.pairs, split.outputs, baseline.outputs)
+
+    @property
+    def sample_size(self) -> int:
+        """The queries that have a right answer."""
+        return np.count_nonzero(np.bincount(self.split.pairs.groups, self.split.truth))
+
     def in_plain_words(self) -> str:
-        if not len(self._ranks):
-            return ""
         pairs = self.split.pairs
         sizes = np.bincount(pairs.groups, ~pairs.missed)[np.isfinite(self._by_query["mrr"])]
+        first = out_of(int((self._ranks == 1).sum()), len(self._ranks), "queries that have one")
         return (
-            f"It puts a right answer first for {of_100((self._ranks == 1).mean())} of 100 queries "
-            f"that have one, out of {sizes.mean():.0f} candidates on average."
+            f"It puts a right answer first for {first}, out of {sizes.mean():.0f} candidates on "
+            "average."
         )
 
     def tables(self) -> list[Table]:

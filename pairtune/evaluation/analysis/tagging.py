@@ -14,9 +14,11 @@ from pairtune.evaluation.analysis.parts import (
     Piece,
     RowScores,
     Table,
-    of_100,
+    out_of,
     worst,
 )
+from pairtune.evaluation.baselines import Features
+from pairtune.evaluation.words import word_features
 from pairtune.tasks import Tagging
 from pairtune.tasks.spans import compare_spans
 from pairtune.tasks.targets import listed
@@ -29,6 +31,9 @@ _WORDS_BEFORE_MISTAKE = 20
 
 class TaggingAnalysis(Analysis[Tagging]):
     """The analysis of a model that gives each word a tag."""
+
+    titles = Analysis.titles | {"commonest_label": "always giving the commonest tag"}
+    remedies = ("larger model",)
 
     @cached_property
     def _tags(self) -> tuple[Ragged, list[str]]:
@@ -55,8 +60,13 @@ class TaggingAnalysis(Analysis[Tagging]):
         right, labelled, predicted = compare_spans(names, truth.values, guess, truth.owners)
         return ClassCounts.of(right.kind, labelled.kind, predicted.kind, len(names))
 
+    def word_baselines(self, *, has_train: bool) -> dict[str, Features]:
+        """A table of each word's usual tag. Folds are of rows, so it cannot be cross-validated."""
+        return {"word_counts": word_features} if has_train else {}
+
     def in_plain_words(self) -> str:
-        overall = f"It gives the right tag to {of_100(self.split.scores['accuracy'])} of 100 words."
+        wrong = self._wrong.values
+        overall = f"It gives the right tag to {out_of((~wrong).sum(), len(wrong), 'words')}."
         if self.task.has_spans:
             things = "labelled spans"
             right, actual, guessed = (column.sum() for column in self._counts)
@@ -68,14 +78,11 @@ class TaggingAnalysis(Analysis[Tagging]):
         if not actual:
             return overall
         if not guessed:
-            return f"It finds none of the {things}. {overall}"
-        return (
-            f"Of 100 {things} it finds {of_100(right / actual)}, and {of_100(right / guessed)} of "
-            "100 that it marks are right."
-        )
+            return f"It finds none of the {things}."
+        found, marks = out_of(right, actual, things), out_of(right, guessed, "that it marks")
+        return f"It finds {found}, and is right on {marks}."
 
     def warnings(self, metric: str) -> Iterator[str]:
-        yield from self._no_better_than_constant(metric)
         split, task, (truth, names) = self.split, self.task, self._tags
         unknown = np.flatnonzero(truth.values >= task.outputs)
         if len(unknown):

@@ -8,6 +8,7 @@ from tabulate import tabulate
 
 from pairtune.evaluation.scores import CROSS_VALIDATION
 from pairtune.evaluation.summary import span
+from pairtune.evaluation.verdict import Verdict
 from pairtune.models.format import LSTM_FAMILY
 from pairtune.models.spec import Spec
 from pairtune.runs.record import Record
@@ -37,7 +38,7 @@ _THRESHOLD_CHANGED = (
 )
 
 
-def write_card(best_folder: Path, record: Record, spec: Spec) -> None:
+def write_card(best_folder: Path, record: Record, spec: Spec, verdict: Verdict) -> None:
     """Write the card of a finished run. It holds none of the user's texts or paths."""
     task, terms = spec.as_task, start_terms(record, best_folder)
     is_bi_encoder = spec.encoder == "bi"
@@ -60,6 +61,8 @@ def write_card(best_folder: Path, record: Record, spec: Spec) -> None:
         f"# {task.name.capitalize()} of {'single texts' if spec.single_text else 'sentence pairs'}",
         f"{start}, trained with pairtune on {count(record.data['train'].rows, 'row')}. "
         f"It gives {task.head.meaning}.",
+        "## Verdict",
+        *map(_plain, verdict.lines),
         *_labels(task),
         *_scores(record, spec),
         "## Use",
@@ -102,6 +105,7 @@ def restate_threshold(folder: Path, old: Decision, new: Decision) -> None:
     if not replaced:
         card = _joined([card.rstrip(), line])
     if old.threshold != new.threshold:
+        card = re.sub(r"(?ms)^## Verdict$.*?(?=^## |\Z)", "", card)
         stale_rows = rf"(?m)^\| `({'|'.join(_MOVED_BY_THRESHOLD)})` .*\n"
         card, removed = re.subn(stale_rows, "", card)
         if removed:
@@ -129,7 +133,7 @@ def _labels(task: Task) -> list[str]:
     if not task.labels:
         return []
     rows = [[str(at), _plain(label)] for at, label in enumerate(task.labels[:_MOST_LABELS])]
-    heading = "grade, from the worst" if task.kind.by_query else "output"
+    heading = "output" if task.labels == task.head.names else "grade, from the worst"
     parts = ["## Labels", _table([heading, "label"], rows)]
     if len(task.labels) > _MOST_LABELS:
         parts.append("The rest are in `config.json`.")
@@ -252,6 +256,6 @@ def _table(header: list[str], rows: list[list[str]]) -> str:
 
 
 def _plain(text: str) -> str:
-    """Text that Markdown shows as it is. An underscore inside a word needs no escape."""
-    text = re.sub(r"[\\`*\[\]|~$!:@#]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", printable(text))
+    """Text that Markdown shows as it is. It spares a colon that ends a word, and an inner _."""
+    text = re.sub(r"[\\`*\[\]|~$!@#]|:(?! )|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", printable(text))
     return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from pairtune.evaluation.analysis import Analysis
 from pairtune.evaluation.analysis.parts import RowScores
-from pairtune.evaluation.scores import Scored
 from pairtune.evaluation.words import jaccard, words
 from pairtune.runs.record import Record
 from pairtune.tasks.metrics import wilson
@@ -62,8 +62,9 @@ def _learning_rate_chart(record: Record) -> Chart:
     return chart
 
 
-def slice_charts(split: Scored, scores: RowScores) -> list[Chart]:
+def slice_charts(analysis: Analysis) -> list[Chart]:
     """How well the model does on short and long rows, and on those that share few or many words."""
+    split, scores = analysis.split, analysis.row_scores()
     kept = np.random.default_rng(0).permutation(len(scores.rows))[:_MOST_SLICED]
     if not len(kept):
         return []
@@ -75,9 +76,8 @@ def slice_charts(split: Scored, scores: RowScores) -> list[Chart]:
     second_texts = pairs.text_b or [""] * len(pairs)
     rows = list(zip(map(words, pairs.text_a), map(words, second_texts), strict=True))
 
-    what = "the query and its best answer" if split.task.kind.by_query else "the row"
     lengths = np.array([len(a) + len(b) for a, b in rows])
-    charts = [_sliced(scores, lengths, "length", f"words in {what}")]
+    charts = [_sliced(scores, lengths, "length", f"words in {analysis.row_name}")]
     if pairs.text_b is not None:
         shared = np.array([round(100 * jaccard(set(a), set(b))) for a, b in rows])
         charts.append(_sliced(scores, shared, "word overlap", "% of words that both texts share"))

@@ -14,9 +14,10 @@ from pairtune.evaluation.assess import Assessment
 from pairtune.evaluation.scores import Scored
 from pairtune.runs.record import Epoch, Record, Seed
 from pairtune.runs.report.charts import slice_charts, training_charts
+from pairtune.runs.report.ending import notes
 from pairtune.runs.report.glossary import explain_columns, explain_metrics
-from pairtune.runs.report.summary import Estimate, how_it_decides, how_trained, teacher_rows
-from pairtune.runs.report.verdict import verdict_on
+from pairtune.runs.report.next_step import next_step
+from pairtune.runs.report.summary import teacher_rows
 from pairtune.tasks.decisions import Decision
 from pairtune.tasks.metrics import figure
 from pairtune.utils import charts, memory
@@ -58,9 +59,9 @@ def write_report(path: Path, record: Record, assessment: Assessment, findings: l
         lstrip_blocks=True,
     )
     split, metric = assessment.headline, assessment.metric
-    verdict = verdict_on(record, assessment, path.parent)
+    verdict = assessment.verdict
     others = [each for each in reversed(assessment.splits.values()) if each is not split]
-    score_cards = [_score_card(each, assessment) for each in (split, *others)]
+    score_cards = [_score_card(each) for each in (split, *others)]
     dev_name = assessment.splits["dev"].heading
     page = environment.get_template("report.html").render(
         name=path.resolve().parent.name,
@@ -68,8 +69,10 @@ def write_report(path: Path, record: Record, assessment: Assessment, findings: l
         task=assessment.task,
         split=split,
         verdict=verdict,
-        notes=[*how_it_decides(record, assessment.decision), *how_trained(record)],
-        tiles=_tiles(record, verdict.estimate, metric),
+        notes=notes(record, assessment),
+        step=next_step(record, assessment, path.parent),
+        warnings=[line for line in record.warnings if line != verdict.conclusion],
+        tiles=_tiles(record, split, metric),
         score_cards=score_cards,
         metric_meanings=explain_metrics(assessment.task),
         column_meanings=explain_columns(score_cards[0].rows[0]),
@@ -85,15 +88,13 @@ def write_report(path: Path, record: Record, assessment: Assessment, findings: l
     write_text(path, visible(page))
 
 
-def _tiles(record: Record, estimate: Estimate, metric: str) -> list[_Tile]:
+def _tiles(record: Record, split: Scored, metric: str) -> list[_Tile]:
     """The score to trust, and what it cost to train."""
-    interval = estimate.scores.get(f"{metric}_interval")
+    interval = split.scores.get(f"{metric}_interval")
     detail = "too few rows for an interval"
     if interval:
         detail = f"95%: {summary.span(metric, interval)}"
-    tiles = [
-        _Tile(f"{estimate.name} {metric}", figure(metric, estimate.scores.get(metric)), detail)
-    ]
+    tiles = [_Tile(f"{split.heading} {metric}", figure(metric, split.scores.get(metric)), detail)]
     if epochs := record.epochs:
         speed = np.median([each.pairs_per_second for each in epochs])
         seconds = sum(each.seconds for each in epochs)
@@ -105,9 +106,8 @@ def _tiles(record: Record, estimate: Estimate, metric: str) -> list[_Tile]:
     return tiles
 
 
-def _score_card(split: Scored, assessment: Assessment) -> _ScoreCard:
-    verdict = summary.verdict(split, assessment.metric, assessment.decision)
-    remarks = [line for line in (verdict, *summary.remarks(split)) if line]
+def _score_card(split: Scored) -> _ScoreCard:
+    remarks = summary.remarks(split)
     if split.cross_validated:
         remarks.append("Each training row is scored by a model that was fitted without it.")
     elif split.name == "dev":
@@ -125,7 +125,7 @@ def _error_analysis(assessment: Assessment) -> dict[str, Any]:
         "tables": analysis.tables(),
         "error_charts": [
             *analysis.charts(assessment.decision.calibration),
-            *slice_charts(split, analysis.row_scores()),
+            *slice_charts(analysis),
         ],
         "mistakes": analysis.mistakes(),
     }

@@ -1,0 +1,35 @@
+"""How a run ends, at the top of its report and in the terminal: the verdict, notes, a next step."""
+
+from pathlib import Path
+
+from pairtune.evaluation.assess import Assessment
+from pairtune.evaluation.scores import CROSS_VALIDATION
+from pairtune.runs.record import Record
+from pairtune.runs.report.next_step import next_step
+from pairtune.runs.report.summary import estimates, how_it_decides, how_trained, teacher_rows
+from pairtune.utils.console import table
+from pairtune.utils.wording import count
+
+
+def notes(record: Record, assessment: Assessment) -> list[str]:
+    """What is said under the verdict: what it rests on, and what the run chose for itself."""
+    split, (estimate, *others) = assessment.headline, estimates(record)
+    lines = []
+    if split.cross_validated and others:
+        lines.append(
+            f"The {count(others[0].rows, 'row')} of {others[0].name}: too few to judge by."
+        )
+    elif estimate.name == CROSS_VALIDATION and not split.cross_validated:
+        lines.append(estimate.sentence(record.metric))  # Only its scores were kept.
+    elif estimate.name == "dev":
+        lines.append("There is no labelled test split. Dev chose the epoch, so it leans high.")
+    return [*lines, *how_trained(record), *how_it_decides(record, assessment.decision)]
+
+
+def last_lines(record: Record, assessment: Assessment, run_folder: Path) -> list[str]:
+    """What the terminal says at the end of a run: the same as the top of its report."""
+    lines = [*assessment.verdict.lines, *notes(record, assessment)]
+    if rows := teacher_rows(record):
+        lines.append(table(rows))
+    step = next_step(record, assessment, run_folder)
+    return [*lines, f"Next: {step.why}", f"  {step.command}"]
