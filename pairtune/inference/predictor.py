@@ -211,7 +211,7 @@ class Predictor:
     def decision(self) -> Decision:
         """The stored decision, as it applies to the task. --threshold replaces its threshold."""
         stored = self.spec.decision if self.task.classes else Decision()
-        if self.is_reversed:
+        if stored != Decision() and self.is_reversed:
             stored = stored.for_other_class()
         given = self.options.threshold
         if given is None:
