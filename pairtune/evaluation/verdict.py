@@ -134,7 +134,7 @@ def _conclude(analysis: Analysis, standings: dict[str, Standing]) -> tuple[Outco
         if found.place == "clearly below":
             return "worse", name, f"The model is clearly worse than {titles[name]}."
     if start and start.place == "clearly below":
-        return "worse", START, "Training made the starting model clearly worse."
+        return "worse", START, "Training made the base model clearly worse."
 
     unbeaten = [name for name, found in simple.items() if found.place == "within noise of"]
     for name in unbeaten:
@@ -150,9 +150,9 @@ def _conclude(analysis: Analysis, standings: dict[str, Standing]) -> tuple[Outco
     best = max(simple, key=lambda name: simple[name].theirs)
     sentence = f"The model is clearly better than {titles[best]}"
     if start and start.place == "clearly above":
-        sentence += ", and training clearly improved on the starting model"
+        sentence += ", and training clearly improved on the base model"
     elif start:
-        sentence += ", but these rows cannot tell it from the starting model"
+        sentence += ", but these rows cannot tell it from the base model"
     return "better", best, f"{sentence}."
 
 

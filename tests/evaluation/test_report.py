@@ -162,7 +162,7 @@ def test_the_verdict_is_in_plain_words_and_the_terminal_says_the_same(show, tmp_
     write_report(tmp_path / "report.html", record, assessment, [])
     top = show(tmp_path / "report.html").inner_text("#verdict")
     assert top.startswith("The model is clearly better than always giving the commonest label")
-    assert "cannot tell it from the starting model" in top
+    assert "cannot tell it from the base model" in top
     assert "It finds 35 of 100 rows labelled '1', and is right on 35 of 50 that it flags" in top
     assert f"pairtune evaluate --checkpoint {tmp_path} --min_recall 0.9" in top
     for line in last_lines(record, assessment, tmp_path):

@@ -154,7 +154,7 @@ def test_harm_done_by_training_leads():
     truth = rng.integers(2, size=400)
     start = dict.fromkeys(["dev", "test"], logits_for(truth, 2, rng, 3))
     found = judged(TWO, labelled(truth), logits_for(truth, 2, rng, 1), rivals={"start": start})
-    assert found.verdict.conclusion == "Training made the starting model clearly worse."
+    assert found.verdict.conclusion == "Training made the base model clearly worse."
 
 
 def test_rows_learnt_by_heart_earn_nothing():

@@ -27,8 +27,9 @@ def test_the_consoles_warnings_are_in_the_record_and_the_report(train, tmp_path,
     said = [line.removeprefix("Warning: ") for line in lines if line.startswith("Warning: ")]
     assert run["warnings"] == said
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
-    for words in ("of the rows are cut", "Training made the starting model clearly worse"):
+    for words in ("of the rows are cut", "The model is clearly worse than"):
         assert words in " ".join(said) and words in page
+    assert "the base model (" in run["verdict"].partition("clearly below")[2]
 
 
 def test_an_escape_in_a_folders_name_reaches_neither_console_nor_report(train, tmp_path, capsys):

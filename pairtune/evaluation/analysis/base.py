@@ -7,7 +7,7 @@ from typing import ClassVar, Generic, Literal, TypeVar
 
 import numpy as np
 
-from pairtune.evaluation.analysis.parts import Mistake, Mistakes, RowScores, Table, worst
+from pairtune.evaluation.analysis.parts import Mistake, Mistakes, RowScores, TitledTable, worst
 from pairtune.evaluation.baselines import (
     ONE_SIDE,
     START,
@@ -41,7 +41,7 @@ class Analysis(Generic[SomeTask]):
         "word_overlap": "a word-overlap model",
         "word_counts": "a word-count model",
         **{name: f"the words of {side} alone" for name, side in ONE_SIDE.items()},
-        START: "the start before fine-tuning",
+        START: "the base model",
         TEACHER: "the teacher",
     }
     """Each baseline's name in a sentence."""
@@ -110,7 +110,7 @@ class Analysis(Generic[SomeTask]):
 
     # Where the model goes wrong
 
-    def tables(self) -> list[Table]:
+    def tables(self) -> list[TitledTable]:
         """Tables for `evaluate` and the report, such as a confusion matrix."""
         return []
 

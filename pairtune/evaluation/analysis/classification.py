@@ -13,7 +13,7 @@ from pairtune.evaluation.analysis.parts import (
     Mistake,
     Mistakes,
     RowScores,
-    Table,
+    TitledTable,
     out_of,
     short,
     worst,
@@ -125,11 +125,11 @@ class ClassificationAnalysis(Analysis[Classification]):
                 f"{listed([labels[recalls.argmin()]])}. Judge by macro_f1.{advice}"
             )
 
-    def tables(self) -> list[Table]:
+    def tables(self) -> list[TitledTable]:
         small = self.task.outputs <= _MOST_IN_MATRIX
         return [self._by_class(), self._confusion_matrix() if small else self._commonest_mix_ups()]
 
-    def _by_class(self) -> Table:
+    def _by_class(self) -> TitledTable:
         counts, shown, heading = self._counts, list(range(self.task.outputs)), "class"
         if len(shown) > MOST_TABLE_ROWS:
             present = np.flatnonzero(counts.actual)
@@ -138,9 +138,9 @@ class ClassificationAnalysis(Analysis[Classification]):
             ]
             heading = f"the {len(shown)} weakest classes"
         header = [heading, "rows", "precision", "recall", "f1"]
-        return Table("By class", [header, *counts.rows(self.task.labels, shown)])
+        return TitledTable("By class", [header, *counts.rows(self.task.labels, shown)])
 
-    def _confusion_matrix(self) -> Table:
+    def _confusion_matrix(self) -> TitledTable:
         names = list(map(short, self.task.labels))
         matrix = np.zeros((len(names), len(names)), np.int64)
         np.add.at(matrix, (self.split.truth, self._guess), 1)
@@ -148,16 +148,16 @@ class ClassificationAnalysis(Analysis[Classification]):
         for name, cells in zip(names, matrix, strict=True):
             rows.append([name, *(f"{cell:,}" for cell in cells)])
         shares = matrix / np.maximum(matrix.sum(axis=1, keepdims=True), 1)
-        return Table("Confusion matrix", rows, shares.tolist())
+        return TitledTable("Confusion matrix", rows, shares.tolist())
 
-    def _commonest_mix_ups(self) -> Table:
+    def _commonest_mix_ups(self) -> TitledTable:
         both = np.column_stack([self.split.truth, self._guess])
         mix_ups, counts = np.unique(both[both[:, 0] != both[:, 1]], axis=0, return_counts=True)
         rows = [["true", "predicted", "rows"]]
         for at in np.argsort(-counts, kind="stable")[:_MOST_IN_MATRIX]:
             true, predicted = (short(self.task.labels[number]) for number in mix_ups[at])
             rows.append([true, predicted, f"{counts[at]:,}"])
-        return Table("Confusion matrix: the commonest mix-ups", rows)
+        return TitledTable("Confusion matrix: the commonest mix-ups", rows)
 
     def charts(self, fitted: Calibration) -> list[Chart]:
         charts = []

@@ -12,7 +12,7 @@ from pairtune.evaluation.analysis.parts import (
     Mistake,
     Mistakes,
     RowScores,
-    Table,
+    TitledTable,
     out_of,
     worst,
 )
@@ -47,7 +47,7 @@ class MultiLabelAnalysis(Analysis[MultiLabel]):
         found = out_of(right, actual, "labels that apply")
         return f"It finds {found}, and is right on {out_of(right, guessed, 'that it gives')}."
 
-    def tables(self) -> list[Table]:
+    def tables(self) -> list[TitledTable]:
         counts, shown, heading = self._counts, list(range(self.task.outputs)), "label"
         if len(shown) > MOST_TABLE_ROWS:
             shown = np.argsort(counts.f1, kind="stable")[:MOST_TABLE_ROWS].tolist()
@@ -56,7 +56,7 @@ class MultiLabelAnalysis(Analysis[MultiLabel]):
         rows = [[heading, "rows", "precision", "recall", "f1", "threshold"]]
         for at, cells in zip(shown, counts.rows(self.task.labels, shown), strict=True):
             rows.append([*cells, f"{thresholds[at]:.3f}"])
-        return [Table("By label", rows)]
+        return [TitledTable("By label", rows)]
 
     def row_scores(self) -> RowScores:
         right = self._guess == (self.split.truth > 0)

@@ -15,7 +15,7 @@ _MOST_MISTAKES = 200
 _MOST_CHARACTERS = 1200
 
 
-class Table(NamedTuple):
+class TitledTable(NamedTuple):
     """A titled table of text."""
 
     title: str

@@ -6,7 +6,14 @@ from functools import cached_property
 import numpy as np
 
 from pairtune.evaluation.analysis.base import Analysis
-from pairtune.evaluation.analysis.parts import Mistake, Mistakes, RowScores, Table, out_of, worst
+from pairtune.evaluation.analysis.parts import (
+    Mistake,
+    Mistakes,
+    RowScores,
+    TitledTable,
+    out_of,
+    worst,
+)
 from pairtune.evaluation.baselines import Baseline, Features, logit_of_share
 from pairtune.evaluation.first_stage import CEILING, FIRST_STAGE, SearchOrder, gains, search_outputs
 from pairtune.tasks import Ranking
@@ -106,7 +113,7 @@ class RankingAnalysis(Analysis[Ranking]):
             "average."
         )
 
-    def tables(self) -> list[Table]:
+    def tables(self) -> list[TitledTable]:
         """The queries whose nDCG@10 the model moves furthest from the first stage's."""
         pairs = self.split.pairs
         if pairs.first_stage is None:
@@ -123,7 +130,7 @@ class RankingAnalysis(Analysis[Ranking]):
             ]
             if rows:
                 header = [f"ndcg_at_10 of {len(moved):,} that {verb}", "first stage", "model"]
-                tables.append(Table(f"Queries that {verb} most", [header, *rows]))
+                tables.append(TitledTable(f"Queries that {verb} most", [header, *rows]))
         return tables
 
     def charts(self, fitted: Calibration) -> list[Chart]:

@@ -13,7 +13,7 @@ from pairtune.evaluation.analysis.parts import (
     Mistakes,
     Piece,
     RowScores,
-    Table,
+    TitledTable,
     out_of,
     worst,
 )
@@ -99,14 +99,14 @@ class TaggingAnalysis(Analysis[Tagging]):
                 f"given {listed(task.labels[:1])}, and count in the scores."
             )
 
-    def tables(self) -> list[Table]:
+    def tables(self) -> list[TitledTable]:
         counts, (_, names), unit = self._counts, self._tags, "words"
         if self.task.has_spans:
             names, unit = [name[2:] or "span" for name in names], "spans"
         commonest = np.argsort(-counts.actual, kind="stable")[:MOST_TABLE_ROWS]
         shown = [at for at in commonest if counts.actual[at] or counts.guessed[at]]
         header = ["tag", unit, "precision", "recall", "f1"]
-        return [Table("By tag", [header, *counts.rows(names, shown)])]
+        return [TitledTable("By tag", [header, *counts.rows(names, shown)])]
 
     def row_scores(self) -> RowScores:
         wrong = self._wrong

@@ -82,7 +82,7 @@ def _improve(record: Record, assessment: Assessment, run_folder: Path) -> Step:
     if "larger model" in remedies and record.parameters["total"] < _BASE_PARAMETERS:
         larger = {"preset": "best", "output_dir": f"{run_folder}-best"}
         command = _on_same_data(record, "train", **job, **larger)
-        return Step("Try a larger starting model, which takes longer:", command)
+        return Step("Try a larger base model, which takes longer:", command)
     if "wrong labels" in remedies:
         command = _on_same_data(record, "suspects", **task)
         return Step("Look for wrong labels among the training rows:", command)
