@@ -76,7 +76,5 @@ def test_a_loss_is_reported_on_the_labels_scale(task, power):
     assert task.loss(*standardised).mean().item() * loss_factor == pytest.approx(expected, rel=1e-5)
 
 
-def test_a_task_has_under_twenty_methods():
-    members = {name: each for name, each in vars(Task).items() if not name.startswith("_")}
-    methods = [name for name, each in members.items() if hasattr(each, "__get__")]
-    assert "loss" in methods and len(methods) < 20
+def test_a_new_task_must_write_only_six_methods():
+    assert Task.__abstractmethods__ == {"of", "head", "targets", "loss", "predictions", "tallies"}
