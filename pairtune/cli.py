@@ -15,11 +15,10 @@ from typing import Any
 import tyro
 
 import pairtune
-from pairtune.config import Config
+from pairtune.config import Config, with_file
 from pairtune.utils.console import say
 from pairtune.utils.errors import Interrupted, PairtuneError
 from pairtune.utils.log import logger
-from pairtune.utils.settings import with_file
 
 __all__ = ["main"]
 

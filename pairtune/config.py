@@ -1,6 +1,7 @@
 """Settings. One that is left at None is chosen for you, and printed."""
 
 import re
+import tomllib
 from collections.abc import Mapping
 from dataclasses import asdict, field, replace
 from os import PathLike, fspath
@@ -9,10 +10,12 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field
 
+from pairtune import compat
 from pairtune.data.settings import Reading
 from pairtune.tasks import TaskFlag
 from pairtune.utils.errors import PairtuneError
-from pairtune.utils.settings import Count, settings, with_file
+from pairtune.utils.files import expand
+from pairtune.utils.settings import Count, settings
 
 __all__ = ["Config"]
 
@@ -205,6 +208,23 @@ class Plan(Config):
     epochs: int = field()
     learning_rate: float = field()
     layer_decay: float = field()
+
+
+def with_file(base: Any, path: Path) -> Any:
+    """`base`, a settings object, overridden by the file's settings."""
+    try:
+        values = tomllib.loads(expand(path).read_text(encoding="utf-8-sig"))
+        values = {name.replace("-", "_"): value for name, value in values.items()}
+        return replace(base, **compat.migrate_settings(values))
+    except OSError as error:
+        raise PairtuneError(f"Could not read --config {path}: {error.strerror}.") from error
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise PairtuneError(
+            f"{path} is not TOML in UTF-8: {error}. Write one setting a line, as in "
+            '`epochs = 3` or `model = "NAME"`.'
+        ) from error
+    except PairtuneError as error:
+        raise PairtuneError(f"{path}: {error}") from error
 
 
 def settle(kind: type[Config], source: Any, base: Any, values: dict[str, Any]) -> tuple[Any, Any]:

@@ -66,4 +66,5 @@ def test_a_complete_run_is_reported_with_every_key_that_it_stored():
     )
     config = stored.pop("config") | {"preset": "auto"}
     assert (stored.pop("format_version"), config.pop("tensorboard")) == (1, False)
+    assert stored.pop("calibration") == run["decision"]["calibration"]
     assert stored.items() <= run.to_dict().items() and config.items() <= run["config"].items()

@@ -36,17 +36,13 @@ DATA_OF_RUN = {
     "multilabel": "topics",
     "tagger": "tagged",
 }
+MOVED_FILES = {"corpus": {"corpus": "passages.csv"}}
 ROWS_TO_PREDICT = {"windows": "long_pairs", "windows_single": "long_texts", "tagger": "words"}
 
 
 @pytest.fixture(autouse=True)
 def in_a_copy(tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(KEPT, tmp_path / "format_2"))
-    for record in Path().glob("*corpus/run.json"):  # These name a file outside their data.
-        here = json.dumps(str(Path("passages.csv").resolve()))
-        record.write_text(
-            record.read_text("utf-8").replace('"/content/passages.csv"', here), "utf-8"
-        )
 
 
 def assert_scores(scores, expected):
@@ -59,7 +55,7 @@ def assert_scores(scores, expected):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in DATA_OF_RUN if name != "few"])
 def test_a_run_finds_its_held_out_rows_and_scores_them_as_it_did(name, capsys):
-    scores = pairtune.evaluate(name, DATA_OF_RUN[name], **CPU)
+    scores = pairtune.evaluate(name, DATA_OF_RUN[name], **MOVED_FILES.get(name, {}), **CPU)
     assert "has changed" not in capsys.readouterr().err
     for split in ("dev", "test"):
         assert_scores(scores[split], EXPECTED[name][split])
@@ -95,8 +91,11 @@ def test_a_complete_run_knows_its_data_and_is_not_trained_again(name):
 )
 def test_a_cut_run_resumes_to_the_same_end(name):
     """`cut_NAME` is the run `NAME`, killed in its second epoch."""
+    flags = CPU
+    if name in MOVED_FILES:  # One setting that is given again calls for all of them.
+        flags = flags | json.loads(Path(name, "run.json").read_bytes())["given"]
     with before_step(0, None) as steps:
-        run = pairtune.train(DATA_OF_RUN[name], output_dir=f"cut_{name}", resume=True, **CPU)
+        run = pairtune.train(DATA_OF_RUN[name], output_dir=f"cut_{name}", resume=True, **flags)
     assert len(steps) == EXPECTED[name]["steps_left"]
     assert_scores(run.test, EXPECTED[name]["test"])
 

@@ -18,7 +18,8 @@ from pairtune.data.language import detect_language
 from pairtune.data.ledger import Unused, tell
 from pairtune.data.pairs import Pairs, Splits
 from pairtune.data.settings import Reading
-from pairtune.data.splits import first_rows, for_training, load_splits, with_negatives
+from pairtune.data.splits import load_splits
+from pairtune.data.splitter import first_rows, for_training, with_negatives
 from pairtune.tasks import TaskFlag, choose_task, kind_of, task_name
 from pairtune.utils.console import show_json
 from pairtune.utils.errors import PairtuneError
@@ -76,7 +77,7 @@ def check(path: Any = None, **settings: Any) -> Result:
     loaded = load_splits(source, options, kind=kind)
     splits = first_rows(loaded, options.max_rows)
     if splits.first_stage is None:  # A search takes too long, so only its judgements are shown.
-        splits = with_negatives(splits, options.mine_negatives, kind)
+        splits = with_negatives(splits, options.mine_negatives)
     named = dict(splits.items())
     if list(named) == ["train"] and not _has_splits(source) and not options.train_file:
         named = {"file": named["train"]}

@@ -70,7 +70,7 @@ def compare(*checkpoints: str | Path, **settings: Any) -> Summary:
     if data is None and file is None:
         _require_held_out_rows(lead, found, options)
     first = _open(lead, options)
-    inputs = read_inputs(data, file, options, first.spec, lead.record)
+    inputs = read_inputs(data, file, options, first.spec, lead)
     split, pairs = list(inputs.scored.items())[-1]
     task = first.for_labels(options.task, options.positive_label, [pairs]).task
     metric = _choose_metric(task, options.metric, pairs)
@@ -83,7 +83,7 @@ def compare(*checkpoints: str | Path, **settings: Any) -> Summary:
         """The same rows and labels, with the texts that this model was trained to read."""
         if predictor.spec.foreign or predictor.spec.reading == first.spec.reading:
             return pairs
-        theirs = same_rows(pairs, data, file, options, predictor.spec, lead.record)
+        theirs = same_rows(pairs, data, file, options, predictor.spec, lead)
         if not _same_labels(theirs, pairs):
             raise PairtuneError(
                 f"{predictor.name} and {first.name} take their labels from "

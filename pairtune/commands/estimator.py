@@ -14,11 +14,11 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
+from pairtune import compat
 from pairtune.commands.train import train
 from pairtune.data.pairs import Pairs
 from pairtune.inference.inputs import listed_pairs
 from pairtune.inference.predictor import Predictor
-from pairtune.migrations import migrate_settings
 from pairtune.runs.checkpoint import load
 from pairtune.runs.layout import BEST
 from pairtune.utils.errors import PairtuneError
@@ -111,7 +111,7 @@ class _PairEstimator(BaseEstimator):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """One that was pickled before a parameter existed gets its default."""
-        super().__setstate__(type(self)().get_params() | migrate_settings(state))
+        super().__setstate__(type(self)().get_params() | compat.migrate_settings(state))
 
     def __getstate__(self) -> dict[str, Any]:
         """The saved files travel, and open again on whatever device is there."""

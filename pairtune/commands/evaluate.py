@@ -117,7 +117,7 @@ def _read(
     """The rows to score, and the outputs that are already known for some of them."""
     if file is None and (own := _cross_validation(found, data, options)):
         return own
-    return read_inputs(data, file, options, predictor.spec, found.record), {}
+    return read_inputs(data, file, options, predictor.spec, found), {}
 
 
 def _cross_validation(
@@ -132,7 +132,7 @@ def _cross_validation(
         return None
     if options.task not in ("auto", record.task):
         return None
-    stored, splits = Outputs.read(found.run_folder), own_splits(record, data, or_home=False)
+    stored, splits = Outputs.read(found.run_folder), own_splits(found, data, or_home=False)
     if not (stored and splits and splits.train):
         return None
     train, outputs = scored_rows(splits.train, stored.model[OUT_OF_FOLD])

@@ -225,7 +225,6 @@ class Columns:
         }
         others = [name for at in self.free() if (name := names[at])]
         return Schema(
-            version=self.known.version,
             cells_as_written=self.known.cells_as_written,
             keeps_apostrophes=self.known.keeps_apostrophes,
             by_names_alone=self.known.by_names_alone,

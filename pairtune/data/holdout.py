@@ -1,7 +1,5 @@
 """Cutting a dev and a test split from the training rows."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import xxhash
 
@@ -15,7 +13,7 @@ from pairtune.utils.wording import count
 SHARE = 0.1
 FEW_ROWS = 300
 """Up to this many labelled rows, a tenth says too little, so cross-validation judges a model."""
-# Not the run's seed: `evaluate` must find the same rows later, and so must every seed of a run.
+# Not the run's seed: runs that are to be compared must hold out the same rows.
 _SEED = 20_240_229
 
 
@@ -41,7 +39,7 @@ class Holdout:
         if kind.by_query:
             # Only queries with a right answer are scored, so every part needs some.
             right = {label for label in labels if (label_number(label) or 0) > 0}
-            right = right or {self.positive_label(order_labels(labels))}
+            right = right or {positive_label(order_labels(labels))}
             numbers = {label: int(label in right) for label in labels}
         elif (
             kind.per_word
@@ -54,15 +52,9 @@ class Holdout:
         numbers[None] = -1
         return np.fromiter(map(numbers.__getitem__, self.pairs.labels), np.int32)
 
-    def positive_label(self, classes: Sequence[str]) -> str:
-        return positive_label(classes)
-
-    def cut(self, notes: list[str]) -> list[Pairs]:
-        """What stays in train, and then each held-out part. Rows keep their order."""
+    def cut(self, part: np.ndarray, notes: list[str]) -> list[Pairs]:
+        """The rows of each part in turn, given each row's `part`. Rows keep their order."""
         pairs, labelled = self.pairs, self.classes >= 0
-        part = self.assign()
-        if not self.unit and not self._fills_every_part(part):
-            part[labelled] = deal(self.classes[labelled], self.parts)
         if not self._fills_every_part(part):
             raise PairtuneError(
                 f"{pairs.source} has too few {self.unit or 'labelled rows of each class'} to hold "
@@ -86,7 +78,10 @@ class Holdout:
         pairs, parts = self.pairs, self.parts
         if not self.unit:
             part = _by_hash(split_keys(pairs), self.classes, parts, 2 * parts + 1)
-            part[self.classes < 0] = 0
+            labelled = self.classes >= 0
+            part[~labelled] = 0
+            if not self._fills_every_part(part):
+                part[labelled] = _deal(self.classes[labelled], parts)
             return part
         names = pairs.group_ids or pairs.queries or pairs.text_a
         encoded = (name.encode(errors="replace") for name in names)
@@ -144,7 +139,7 @@ def _by_hash(keys: np.ndarray, classes: np.ndarray, parts: int, fewest: int) -> 
     return part
 
 
-def deal(strata: np.ndarray, parts: int) -> np.ndarray:
+def _deal(strata: np.ndarray, parts: int) -> np.ndarray:
     """A part for each item, drawn within its stratum. It serves where nearly all keys are equal."""
     # RandomState's stream is frozen across numpy versions; a Generator's is not.
     order = np.random.RandomState(_SEED).permutation(len(strata))

@@ -182,6 +182,10 @@ class Splits:
     """Every text of the table in which the second texts were looked up, such as a corpus."""
     first_stage: "FirstStage | None" = None
     """If the data only says what is relevant: the search that gives the candidates."""
+    held_out: dict[str, np.ndarray] = field(default_factory=dict)
+    """For each split that was cut from the training file, its rows' `row_ids` in that file."""
+    before_negatives: "Splits | None" = None
+    """If negatives were mined or searched for: the splits without them."""
 
     def items(self) -> list[tuple[str, Pairs]]:
         """The splits that there are, with their names."""

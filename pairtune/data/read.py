@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from pairtune.data import legacy
 from pairtune.data.cells import Cells, shared
 from pairtune.data.columns import Request
 from pairtune.data.formats.frames import ArrowRows
 from pairtune.data.formats.header import Body, HeaderFinder
 from pairtune.data.formats.open import open_table
 from pairtune.data.formats.rows import EvenRows
+from pairtune.data.infer import LayoutFinder
 from pairtune.data.labels import BY_QUERY, GUESSED, PER_WORD, LabelKind
 from pairtune.data.layouts import ranked
 from pairtune.data.layouts.tagged import read_tagged
@@ -197,9 +197,8 @@ class Reader:
         self.table = open_table(source, name, request.options, hints, ledger)
         try:
             self._body = HeaderFinder(self.table, request.options, ledger, hints.header).body()
-            finder = legacy.rules_of(request.schema).layout_finder
             tables = OpenTables() if tables is None else tables
-            self.layout = finder(source, self.table, self._body, request, tables).find()
+            self.layout = LayoutFinder(source, self.table, self._body, request, tables).find()
         except PairtuneError:
             self.table.rows.close()
             raise

@@ -1,4 +1,7 @@
-"""Which rows hold the same pair, if case and spacing are ignored."""
+"""Which rows hold the same pair, if case and spacing are ignored.
+
+Runs store these hashes, so the hash of a given text must never change.
+"""
 
 from weakref import WeakKeyDictionary
 
@@ -59,6 +62,15 @@ def split_keys(pairs: Pairs) -> np.ndarray:
     if pairs.row_keys is None:
         return text_keys(pairs).sum(axis=0)
     return np.array(pairs.row_keys, np.uint64)
+
+
+def row_ids(pairs: Pairs) -> np.ndarray:
+    """A hash for each row, as (rows,) uint64: of its texts, and of how often they came before."""
+    keys = split_keys(pairs)
+    order = np.argsort(keys, kind="stable")
+    earlier_copies = np.empty(len(keys), np.uint64)
+    earlier_copies[order] = np.arange(len(keys)) - np.searchsorted(keys[order], keys[order])
+    return keys + earlier_copies
 
 
 def first_rows(keys: np.ndarray) -> np.ndarray:

@@ -6,12 +6,9 @@ find its rows again, and a model carries it to read new files as it was trained 
 
 from typing import Any, Literal
 
-from pydantic import BaseModel, model_validator
+from pydantic import BaseModel
 
 from pairtune.data.names import names_hypothesis, names_premise
-
-VERSION = 3
-"""The version of today's reading rules. `pairtune.data.legacy` has versions 1 and 2."""
 
 TEXTS = ("text_a", "text_b")
 KEYS = ("query", "group", "split")
@@ -61,9 +58,6 @@ class Schema(BaseModel, frozen=True):
     A new field needs a default that describes the stored schemas which lack it.
     """
 
-    version: int = VERSION
-    """Which rules made the guesses, and must make any that are still open."""
-
     files: dict[str, tuple[str, ...]] = {}
     """Each split's files within the data folder. () says that the split had none."""
     encoding: str | None = None
@@ -108,16 +102,6 @@ class Schema(BaseModel, frozen=True):
     """What a comma in a numeric label means."""
     labels_by_value: bool = False
     """Whether every numeric label is read as its value, a comma being the decimal point."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _open_stored(cls, stored: Any) -> Any:
-        """Before schemas had a version, they stored `released`: True for the first rules."""
-        if isinstance(stored, dict) and "width" in stored:
-            stored = {"keeps_apostrophes": True} | stored
-        if isinstance(stored, dict) and "released" in stored and "version" not in stored:
-            return stored | {"version": 1 if stored["released"] else 2, "cells_as_written": True}
-        return stored
 
     @property
     def has_records(self) -> bool:

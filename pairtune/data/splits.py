@@ -7,30 +7,27 @@ from typing import Any
 
 import numpy as np
 
-from pairtune.data import legacy, mining
 from pairtune.data.columns import Request
 from pairtune.data.folder import SPLITS, split_value
 from pairtune.data.labels import BY_QUERY, GUESSED, LabelKind
-from pairtune.data.ledger import PAST_MAX_ROWS, Ledger, Unused, tell
+from pairtune.data.ledger import PAST_MAX_ROWS, Ledger, tell
 from pairtune.data.locate import Part, locate
 from pairtune.data.lookup import Lookup, OpenTables
 from pairtune.data.pairs import Pairs, Splits, join_files
 from pairtune.data.read import Reader, describe
-from pairtune.data.retrieval.candidates import with_candidates
 from pairtune.data.retrieval.first_stage import FirstStage
 from pairtune.data.retrieval.judgements import (
     needs_first_stage,
     open_first_stage,
     usable_judgements,
 )
-from pairtune.data.schema import VERSION, Schema
+from pairtune.data.schema import Schema
 from pairtune.data.settings import Reading
 from pairtune.data.spellings import settle_labels
+from pairtune.data.splitter import Splitter, first_rows, for_training, with_negatives
 from pairtune.data.table import Source, shown
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.settings import narrow
-
-_TRIAL_ROWS = 500
 
 
 def read_splits(
@@ -43,10 +40,11 @@ def read_splits(
     schema: Schema | None = None,
     replay: Schema | None = None,
     few_rows: int = 0,
+    splitter: Splitter | None = None,
 ) -> Splits:
     """Read a folder, one file or table, "hf:...", a mapping of splits, or (None) the sample.
 
-    hold_out: make the splits ready for training, as `for_training` does with `few_rows`
+    hold_out: make the splits ready for training, as `for_training` does with the last two
     only:     the splits to give back; their rows are the same as without it
     schema:   that of a model, which is to read this data as it read its own
     replay:   that of a stored run on this very data, which is to find its rows again
@@ -57,9 +55,11 @@ def read_splits(
     needs_train = only is None or "train" in only
     if hold_out and (splits.train or needs_train):
         place = str(source) if isinstance(source, str | os.PathLike) else "The data"
-        splits = for_training(splits, options, kind, few_rows, place, needs_train)
+        splits = for_training(
+            splits, options, kind, few_rows, place, needs_train, splitter=splitter
+        )
     else:
-        splits = with_negatives(first_rows(splits, options.max_rows), options.mine_negatives, kind)
+        splits = with_negatives(first_rows(splits, options.max_rows), options.mine_negatives)
     tell(splits.notes, splits.warnings, splits.unused)
     dropped: dict[str, Any] = {name: None for name in SPLITS if only and name not in only}
     return replace(splits, **dropped)
@@ -157,9 +157,9 @@ class _Loader:
     ) -> tuple[dict[str, Pairs], FirstStage | None]:
         """If the splits only say what is relevant: their usable rows, and the search."""
         options, splits = self.options, list(named.values())
-        kind, version = self.request.kind, self.request.schema.version
+        kind = self.request.kind
         ranks = kind.by_query or (kind == GUESSED and splits[0].implied == BY_QUERY)
-        if ranks and version == VERSION and needs_first_stage(splits, options, bool(self._lookup)):
+        if ranks and needs_first_stage(splits, options, bool(self._lookup)):
             named = usable_judgements(named, self.ledger)
             return named, open_first_stage(list(named.values()), options, self._lookup, self.ledger)
         if options.corpus == "none":
@@ -220,100 +220,3 @@ class _Loader:
         splits = np.array([meaning[cell] for cell in cells])
         others = {split: part for split, part in read.items() if split != "train"}
         return {split: pairs.take(np.flatnonzero(splits == split)) for split in named} | others
-
-
-def for_training(
-    splits: Splits,
-    options: Reading,
-    kind: LabelKind,
-    few_rows: int = 0,
-    place: str = "The data",
-    needs_labels: bool = True,
-    is_trial: bool = False,
-) -> Splits:
-    """The splits as training takes them: with a dev split, and with negatives if all rows match.
-
-    What is missing is held out from train, unless that has at most `few_rows` labelled rows. Then
-    it stays whole, and there is no dev. `place` is the data's name in messages. A trial, which
-    only asks whether training would accept the data, mines negatives for just the first rows.
-    """
-    negatives = options.mine_negatives
-    if negatives:
-        splits = _as_matches(splits)
-    may_mine = negatives is None and not (kind.scale or options.max_rows)
-    if may_mine and mining.only_matches([pairs for _, pairs in splits.items()]):
-        negatives = mining.USUAL_NEGATIVES
-    _require_train(splits, place, needs_labels)
-    splits = _hold_out(splits, kind, few_rows)
-    if is_trial and (stage := splits.first_stage):
-        corpus = stage.corpus if stage.run else stage.corpus.first(_TRIAL_ROWS)
-        splits = replace(first_rows(splits, _TRIAL_ROWS), first_stage=replace(stage, corpus=corpus))
-    elif is_trial and negatives:
-        splits = replace(first_rows(splits, _TRIAL_ROWS), pool=(splits.pool or [])[:_TRIAL_ROWS])
-    return with_negatives(first_rows(splits, options.max_rows), negatives, kind)
-
-
-def _require_train(splits: Splits, place: str, needs_labels: bool) -> None:
-    if splits.train is None:
-        raise PairtuneError(
-            f"{place} has no train split, only {' and '.join(dict(splits.items()))}. Add "
-            "train.csv (train_demo.csv for --demo), pass --train_file, or give a single file."
-        )
-    has_dev = splits.dev is not None and any(splits.dev.labels)
-    if not any(splits.train.labels) and (needs_labels or not has_dev):
-        raise PairtuneError(
-            f"{splits.train.source} has no labels to train on. Add a column named label, or name "
-            "the one that holds them with --label_column. If all its pairs match: "
-            "--mine_negatives 3"
-        )
-
-
-def _hold_out(splits: Splits, kind: LabelKind, few_rows: int) -> Splits:
-    """Cut a dev split from train if there is none, and a test split too from a lone file."""
-    train, notes = splits.train, list(splits.notes)
-    if train is None or (splits.dev is not None and any(splits.dev.labels)):
-        return splits
-    if splits.dev is not None:
-        notes.append(f"{splits.dev.source} has no labels, so it cannot serve as dev.")
-    kind = _implied_kind(splits, kind)
-    if not kind.per_word and len(train) - train.labels.count(None) <= few_rows:
-        return replace(splits, dev=None, notes=notes)
-    holdout = legacy.rules_of(splits.schema).holdout(train, 2 if splits.whole else 1, kind)
-    train, dev, *test = holdout.cut(notes)
-    return replace(splits, train=train, dev=dev, test=test[0] if test else splits.test, notes=notes)
-
-
-def _implied_kind(splits: Splits, kind: LabelKind) -> LabelKind:
-    """What --task asks for, or else what the shape of the data says."""
-    implied = splits.items()[0][1].implied
-    return implied if kind == GUESSED and implied else kind
-
-
-def first_rows(splits: Splits, max_rows: int | None) -> Splits:
-    """The first rows of each split, as --max_rows asks."""
-    kept: dict[str, Any] = {}
-    unused = list(splits.unused)
-    for name, pairs in splits.items():
-        kept[name] = pairs.first(max_rows)
-        if len(kept[name]) < len(pairs):
-            last = len(kept[name]) - 1
-            unused.append(Unused("rows", f"{name}, after {pairs.where(last)}", PAST_MAX_ROWS))
-    return replace(splits, unused=unused, **kept)
-
-
-def with_negatives(splits: Splits, count: int | None, kind: LabelKind) -> Splits:
-    """The splits with their first stage's results, or `count` mined negatives for each match."""
-    if splits.first_stage:
-        return with_candidates(splits, splits.first_stage)
-    if not count:
-        return splits
-    splits = _as_matches(splits)
-    return legacy.rules_of(splits.schema).mine(splits, count, _implied_kind(splits, kind).by_query)
-
-
-def _as_matches(splits: Splits) -> Splits:
-    """If no row has a label, every pair is a match."""
-    if any(any(pairs.labels) for _, pairs in splits.items()):
-        return splits
-    matches: dict[str, Any] = {name: mining.as_matches(pairs) for name, pairs in splits.items()}
-    return replace(splits, **matches)

@@ -84,8 +84,9 @@ class ModelScorer:
             return {}
         try:
             with quiet():
-                record = self.checkpoint.record
-                inputs = read_inputs(self._data_dir, None, Reading(), predictor.spec, record)
+                inputs = read_inputs(
+                    self._data_dir, None, Reading(), predictor.spec, self.checkpoint
+                )
                 splits = {"train": inputs.train} | inputs.scored
                 return {
                     name: list(self._fingerprinted(pairs))

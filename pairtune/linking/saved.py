@@ -6,7 +6,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from pairtune.compat.matchers import OldAnswer, find_old_records, migrate_matcher
+from pairtune.compat import OldAnswer, find_old_records, migrate_matcher
 from pairtune.data.records import Records
 from pairtune.linking.answers import Answers
 from pairtune.linking.columns import ColumnPair

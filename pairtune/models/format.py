@@ -2,7 +2,7 @@
 
 from pairtune.utils.errors import PairtuneError
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 WEIGHTS = "model.safetensors"
 LSTM_FAMILY = "pairtune-lstm"
 """The `model_type` of our own LSTM."""

@@ -6,11 +6,11 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from pairtune import compat
 from pairtune.data.fingerprints import Fingerprints
 from pairtune.data.labels import label_key
 from pairtune.data.schema import Schema
 from pairtune.data.tokens.sequences import Limits
-from pairtune.migrations import migrate_spec
 from pairtune.models.format import FORMAT_VERSION
 from pairtune.tasks import restore_task
 from pairtune.tasks.base import Task
@@ -79,9 +79,7 @@ class Spec(BaseModel, frozen=True):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A pickled model holds its spec, which may be of an earlier release."""
-        stored = state["__dict__"]
-        decision = stored["decision"] and vars(stored["decision"])
-        spec = Spec.model_validate(migrate_spec(stored | {"decision": decision}))
+        spec = Spec.model_validate(compat.migrate_pickled_spec(state["__dict__"]))
         super().__setstate__(spec.__getstate__())
 
 
@@ -91,7 +89,7 @@ def stored_spec(config: Any, name: str | Path) -> Spec | None:
     if stored is None:
         return None
     try:
-        spec = Spec.model_validate(migrate_spec(stored))
+        spec = Spec.model_validate(compat.migrate_spec(stored))
     except (ValueError, TypeError) as error:
         raise PairtuneError(
             f'The "pairtune" entry in the config.json of {name} is damaged. Copy the model again.'
@@ -126,7 +124,8 @@ def _read_config(folder: Path) -> dict[str, Any]:
     path = folder / "config.json"
     with writing(path):
         config = json.loads(path.read_bytes())
-    config["pairtune"] = migrate_spec(config["pairtune"]) | {"format_version": FORMAT_VERSION}
+    spec = compat.migrate_spec(config["pairtune"])
+    config["pairtune"] = spec | {"format_version": FORMAT_VERSION}
     return config
 
 

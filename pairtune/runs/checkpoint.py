@@ -6,14 +6,17 @@ from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
 
+from pairtune import compat
 from pairtune.config import Scoring
+from pairtune.data.labels import label_key
 from pairtune.data.read import with_tables
+from pairtune.data.schema import Schema
 from pairtune.data.settings import Reading
 from pairtune.inference.onnx_backend import MODEL as ONNX_MODEL
 from pairtune.inference.predictor import Predictor
 from pairtune.models.model import Model
+from pairtune.models.spec import Spec
 from pairtune.runs.layout import BEST, RECORD, has_model, seed_folder
-from pairtune.runs.migrations import with_goal_outcome, with_reading
 from pairtune.runs.record import Record, read_record
 from pairtune.runs.row_keys import RowKeys
 from pairtune.utils.errors import PairtuneError
@@ -86,8 +89,11 @@ class Checkpoint:
         """The trained model. `single_text` tells what someone else's classifier does not record."""
         self._warn_if_unfinished()
         model = Model(self.model)
-        spec = with_reading(model.spec, self.record, single_text)
-        return model.but(with_goal_outcome(spec, self.record))
+        spec = self._with_reading(model.spec, single_text)
+        if self.record:
+            decision = compat.with_what_it_reached(spec.decision.model_dump(), self.record.dev)
+            spec = spec.but(decision=decision)
+        return model.but(spec)
 
     def predictor(self, options: Scoring) -> Predictor:
         """The trained model, or with --ensemble the mean of the run's seeds, ready to answer."""
@@ -99,7 +105,7 @@ class Checkpoint:
         ensemble = self.record.ensemble
         predictor = Predictor.of([Model(folder) for folder in self.seeds], running)
         spec = predictor.spec.but(decision=ensemble.decision)
-        spec = with_reading(spec, self.record, options.single_text)
+        spec = self._with_reading(spec, options.single_text)
         return replace(predictor, name=self.model, spec=spec)
 
     def row_keys(self) -> RowKeys | None:
@@ -118,6 +124,23 @@ class Checkpoint:
         home = self.record.data_dir
         files = [Path(home, Path(split.source).name) for split in self.record.data.values()]
         return found + with_tables(files if Path(home).is_dir() else [home], self.record.config)
+
+    def _with_reading(self, spec: Spec, single_text: bool) -> Spec:
+        """The spec with a schema, which someone else's model does not store."""
+        if spec.reading is not None:
+            return spec
+        schema, task = Schema(), spec.as_task
+        if not spec.foreign:
+            schema = compat.schema_of_flags(vars(self.record.config) if self.record else {})
+        single = spec.single_text or (single_text and spec.foreign and spec.encoder == "cross")
+        schema = schema.but(
+            single_text=single, per_word=task.kind.per_word, ranking=task.kind.by_query
+        )
+        if "-1" in map(label_key, task.classes):
+            schema = schema.but(minus_one="class")
+        if task.kind.several:  # As with a column for each label, a file's own form decides.
+            schema = schema.but(label_lists="columns")
+        return spec.but(single_text=single, reading=schema)
 
     def _as_trained(self, options: Scoring) -> Scoring:
         """On the kind of device that trained it, a run is scored with the same arithmetic."""

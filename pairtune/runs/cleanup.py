@@ -5,6 +5,7 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
+from pairtune import compat
 from pairtune.runs import layout
 from pairtune.runs.record import DamagedRecord, Record, read_record
 from pairtune.utils.errors import PairtuneError
@@ -27,15 +28,9 @@ def written_files(folder: Path) -> list[Path]:
     if record is None or record.teacher:
         paths.append(folder / layout.TEACHER_OUTPUTS)
     paths += (folder / layout.TENSORBOARD).glob(f"*{layout.EVENTS}")
-    results = result_files(folder)
-    if record and not (folder / layout.KEYS).exists() and record.reader == 1:
-        # The first release kept one file of events, and predictions only for an unlabelled test.
-        if record.config.report_to == "tensorboard":
-            paths += sorted((folder / layout.TENSORBOARD).glob("events.out.tfevents.*"))[:1]
-        results.remove(folder / layout.PREDICTIONS["dev"])
-        if record.test or "test" not in record.data:
-            results.remove(folder / layout.PREDICTIONS["test"])
-    return [path for path in dict.fromkeys(paths + results) if path.is_file()]
+    wrote = compat.files_of_first_release(folder, record.to_dict()) if record else {}
+    paths += [*wrote, *result_files(folder)]
+    return [path for path in dict.fromkeys(paths) if wrote.get(path, True) and path.is_file()]
 
 
 def result_files(folder: Path) -> list[Path]:

@@ -135,7 +135,7 @@ def _record_from_a_state(folder: Path) -> Record | None:
 
     for place in (folder, *folder.glob("seed-*/")):
         for _, notes in whole_states(place, remove_damaged=False):
-            record = parse_record(notes["run"])
+            record = parse_record(notes["run"], folder)
             if place == folder or record.config.seeds > 1:
                 logger.warning(
                     f"{folder / layout.RECORD} is missing or damaged. Using the saved state's copy."

@@ -7,9 +7,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, PlainSerializer, PlainValidator
 
+from pairtune import compat
 from pairtune.config import Plan
 from pairtune.data.schema import Schema
-from pairtune.migrations import migrate_record
 from pairtune.models.format import FORMAT_VERSION, too_new
 from pairtune.models.spec import WindowRule
 from pairtune.runs.layout import BEST, RECORD
@@ -121,7 +121,7 @@ class Swapped(BaseModel):
 class Record(BaseModel, extra="allow"):
     """A run's settings, progress and scores.
 
-    A new field needs a default that describes the runs which lack it, or a step in `migrations`.
+    A new field needs a default that describes the runs which lack it, or a step in `compat`.
     """
 
     format_version: int = FORMAT_VERSION
@@ -140,10 +140,10 @@ class Record(BaseModel, extra="allow"):
     data_dir: str | None
     """Where the data can be found again: None for data in memory, "sample" for the sample."""
     data: dict[str, SplitFacts]
-    data_schema: Schema | None = None
-    """How the data was read, so that it can be read alike again. Format 1 stored none."""
-    reader: int = 1
-    """The version of the rules that read and cut the data."""
+    data_schema: Schema = Schema()
+    """How the data was read, so that it can be read alike again."""
+    reader: int | None = None
+    """For a run that stored no rows, as before format 3: which of `compat`'s rules chose them."""
     versions: dict[str, str]
     engine: dict[str, Any]
     parameters: dict[str, int]
@@ -201,9 +201,9 @@ class DamagedRecord(PairtuneError):
     """run.json is there, but cannot be read."""
 
 
-def parse_record(content: dict[str, Any]) -> Record:
-    """A record from its stored form, in any format up to today's."""
-    return Record.model_validate(migrate_record(content))
+def parse_record(content: dict[str, Any], folder: Path) -> Record:
+    """The record of the run in `folder` from its stored form, in any format up to today's."""
+    return Record.model_validate(compat.migrate_record(content, folder))
 
 
 def read_record(folder: Path) -> Record:
@@ -213,7 +213,7 @@ def read_record(folder: Path) -> Record:
         content = json.loads(path.read_text(encoding="utf-8-sig"))
         version = content["format_version"]
         if version <= FORMAT_VERSION:
-            return parse_record(content)
+            return parse_record(content, folder)
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise DamagedRecord(
             f"{path} is damaged, or is not a pairtune record. Move it away to use the model in "

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xxhash
 
+from pairtune import compat
 from pairtune.config import Scoring
 from pairtune.data.findings import find
 from pairtune.data.pairs import Splits
@@ -21,7 +22,6 @@ from pairtune.models.spec import Spec, read_spec, update_spec
 from pairtune.runs import cleanup, layout
 from pairtune.runs.checkpoint import Checkpoint
 from pairtune.runs.epoch_table import epoch_cells
-from pairtune.runs.migrations import with_goal_outcome
 from pairtune.runs.outputs import Outputs
 from pairtune.runs.record import Record, read_record
 from pairtune.runs.report.card import write_card
@@ -88,8 +88,8 @@ class Run(Result):
         facts = self.record.to_dict() | {"output_dir": str(self.output_dir)}
         best = self.output_dir / layout.BEST
         if (best / "config.json").is_file():
-            spec = with_goal_outcome(read_spec(best), self.record)
-            facts["decision"] = spec.decision.model_dump(mode="json")
+            decision = read_spec(best).decision.model_dump(mode="json")
+            facts["decision"] = compat.with_what_it_reached(decision, self.record.dev)
         return facts
 
     def to_frame(self) -> "pd.DataFrame":

@@ -7,15 +7,17 @@ from typing import Any
 
 import numpy as np
 
+from pairtune import compat
 from pairtune.data.pairs import Pairs, Splits, join
 from pairtune.data.read import read_pairs
 from pairtune.data.repeats import pair_keys
-from pairtune.data.settings import SPLIT_FLAGS, Reading
+from pairtune.data.settings import ONE_FILE_FLAGS, SPLIT_FLAGS, Reading
 from pairtune.data.splits import read_splits
+from pairtune.data.splitter import Splitter
 from pairtune.models.spec import Spec
 from pairtune.runs.checkpoint import Checkpoint
-from pairtune.runs.migrations import run_schema
 from pairtune.runs.record import Record
+from pairtune.runs.row_keys import RowKeys
 from pairtune.tasks import kind_of
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.files import expand
@@ -35,9 +37,7 @@ class Inputs:
     """The run's own training rows if they can be found, or else the data set's."""
 
 
-def read_inputs(
-    data: Any, file: Any, options: Reading, spec: Spec, record: Record | None
-) -> Inputs:
+def read_inputs(data: Any, file: Any, options: Reading, spec: Spec, located: Checkpoint) -> Inputs:
     """The rows to score a model on: a `file`, a data set's dev and test, or else its run's own."""
     if data is not None and file is not None:
         raise PairtuneError("Give --data_dir or --file, not both.")
@@ -48,10 +48,10 @@ def read_inputs(
             pairs = _read_uncut({"test": file}, options, spec).items()[0][1]
         else:
             pairs = read_pairs(file, options, schema=spec.reading)
-        return Inputs(_labelled({"file": pairs}), training_rows(record))
-    splits = _splits_of_run(data, options, record) if record else None
+        return Inputs(_labelled({"file": pairs}), training_rows(located))
+    splits = _splits_of_run(data, options, located)
     if splits:
-        train = training_rows(record) if options.given() else splits.train
+        train = training_rows(located) if options.given() else splits.train
         held = {"dev": splits.dev, "test": splits.test}
         return Inputs(_labelled(held), train and train.labelled())
     if data is None and not (options.dev_file or options.test_file or options.train_file):
@@ -62,20 +62,20 @@ def read_inputs(
         logger.info(
             f"There is no labelled dev or test split, so all of {splits.train.source} is scored."
         )
-        return Inputs(_labelled({"file": splits.train}), training_rows(record))
-    train = training_rows(record) or (splits.train and splits.train.labelled())
+        return Inputs(_labelled({"file": splits.train}), training_rows(located))
+    train = training_rows(located) or (splits.train and splits.train.labelled())
     return Inputs(_labelled(held), train)
 
 
 def same_rows(
-    pairs: Pairs, data: Any, file: Any, options: Reading, spec: Spec, record: Record | None
+    pairs: Pairs, data: Any, file: Any, options: Reading, spec: Spec, located: Checkpoint
 ) -> Pairs:
-    """`pairs`, which `read_inputs` gave for `record`'s run, as the model of `spec` reads them."""
+    """`pairs`, which `read_inputs` gave for `located`, as the model of `spec` reads them."""
     if file is not None:
         found = [read_pairs(file, options, schema=spec.reading)]
     else:
-        given = options.given()
-        if record and (data is None or _is_home(data, record) or _holds_data_of(data, record)):
+        given, record = options.given(), located.record
+        if record and (data is None or _is_data_of_run(data, options, located)):
             # How the files are found and parsed is the run's, but not the choice of columns.
             theirs = record.config.given()
             given = {k: v for k, v in theirs.items() if not _chooses_cells(k)} | given
@@ -91,27 +91,29 @@ def same_rows(
     return join(parts)
 
 
-def own_splits(record: Record, data: Any = None, *, or_home: bool = True) -> Splits | None:
+def own_splits(located: Checkpoint, data: Any = None, *, or_home: bool = True) -> Splits | None:
     """The run's splits, read and cut as the run did; None unless they are all unchanged.
 
     They are looked for in `data`. If that is None, or with `or_home` if it is other data, they are
     looked for where the run found them.
     """
-    places = [] if data is None else [data]
+    record, places = located.record, [] if data is None else [data]
+    assert record
     if record.data_dir and (data is None or or_home):
         places.append(record.source)
     for place in places:
-        splits = _try_reading(place, record)
+        splits = _try_reading(place, located)
         if splits and not _changed(splits, record):
             return splits
     return None
 
 
-def training_rows(record: Record | None) -> Pairs | None:
+def training_rows(located: Checkpoint) -> Pairs | None:
     """The labelled rows that a run trained on, if they are still there and unchanged."""
+    record = located.record
     if not record or not record.data_dir:
         return None
-    splits = _try_reading(record.source, record)
+    splits = _try_reading(record.source, located)
     if splits and splits.train and "train" not in _changed(splits, record):
         return splits.train.labelled()
     return None
@@ -121,7 +123,7 @@ def trained_keys(located: Checkpoint) -> np.ndarray | None:
     """The `pair_keys` of all that a run has trained on; None if that cannot be known."""
     if keys := located.row_keys():
         return keys.trained
-    train = training_rows(located.record)
+    train = training_rows(located)
     return None if train is None else pair_keys(train, either_order=True)
 
 
@@ -131,7 +133,7 @@ def known_keys(located: Checkpoint) -> np.ndarray | None:
     keys = [stored.trained, stored.held_out] if stored else []
     record = located.record
     if record and record.data_dir:
-        splits = _try_reading(record.source, record)
+        splits = _try_reading(record.source, located)
         named = splits.items() if splits else []
         keys += [pair_keys(pairs.labelled(), either_order=True) for _, pairs in named]
     return np.concatenate(keys) if keys else None
@@ -157,15 +159,18 @@ def _read_uncut(data: Any, options: Reading, spec: Spec) -> Splits:
     return read_splits(data, options, kind=kind, hold_out=False, schema=spec.reading)
 
 
-def _splits_of_run(data: Any, options: Reading, record: Record) -> Splits | None:
+def _splits_of_run(data: Any, options: Reading, located: Checkpoint) -> Splits | None:
     """The run's splits, read and cut as the run did; None if `data` is some other data."""
+    record = located.record
+    if record is None:
+        return None
     if data is None and (home := record.data_dir):
         if home != "sample" and not home.startswith("hf:") and not Path(home).exists():
             raise PairtuneError(
                 f"The run trained on {home}, which is no longer there. {_NAME_THE_PAIRS}"
             )
         data = record.source
-    elif data is None or not (_is_home(data, record) or _holds_data_of(data, record)):
+    elif data is None or not _is_data_of_run(data, options, located):
         return None
     flags = [
         f"--{name}" if value is True else f"--{name} {value}"
@@ -174,7 +179,7 @@ def _splits_of_run(data: Any, options: Reading, record: Record) -> Splits | None
     ]
     if flags:
         logger.info(f"Reading the data as the run did: {' '.join(flags)}.")
-    splits = read_as_run(data, options, record)
+    splits = read_as_run(data, options, record, located.row_keys())
     changed = _changed(splits, record)
     if changed and not options.given():
         logger.warning(
@@ -183,37 +188,44 @@ def _splits_of_run(data: Any, options: Reading, record: Record) -> Splits | None
     return splits
 
 
-def _is_home(data: Any, record: Record) -> bool:
-    """Whether `data` names the place from which the run read."""
-    return isinstance(data, str | Path) and record.data_dir in (data, str(expand(data).resolve()))
-
-
-def _holds_data_of(data: Any, record: Record) -> bool:
-    """Whether `data` has the run's very rows: moved, copied, or as a DataFrame."""
+def _is_data_of_run(data: Any, options: Reading, located: Checkpoint) -> bool:
+    """Whether `data` names the run's place, or has its very rows: moved, copied or in memory."""
+    record = located.record
+    assert record
+    if isinstance(data, str | Path) and record.data_dir in (data, str(expand(data).resolve())):
+        return True
     files = [file for flag in SPLIT_FLAGS for file in record.config.file_list(flag)]
     if any(Path(file).is_absolute() for file in files):
         return False  # Those files would be found beside any data.
-    found = _try_reading(data, record)
-    return found is not None and not _changed(found, record)
+    # A corpus or a table of records may have moved along with the data.
+    moved = {flag: file for flag, file in options.files().items() if flag in ONE_FILE_FLAGS}
+    found = _try_reading(data, located) or (moved and _try_reading(data, located, **moved))
+    return isinstance(found, Splits) and not _changed(found, record)
 
 
-def read_as_run(source: Any, options: Reading, record: Record) -> Splits:
-    """`source` as the run read and cut its data. Flags in `options` override the run's."""
+def read_as_run(source: Any, options: Reading, record: Record, keys: RowKeys | None) -> Splits:
+    """`source` with the rows of the run that stored `keys`. `options` override the run's flags."""
     flags = narrow(Reading, record.config.given() | options.given())
-    kind = kind_of(record.given.get("task", "auto"))
-    # A run without a dev split was cross-validated, and trained on all its rows.
-    few_rows = 0 if "dev" in record.data else sys.maxsize
-    schema = run_schema(record)
+    kind, schema = kind_of(record.given.get("task", "auto")), record.data_schema
     if flags.demo != record.config.demo:
         schema = schema.but(files={})
-    return read_splits(source, flags, kind=kind, replay=schema, few_rows=few_rows)
+    # A run without a dev split was cross-validated, and trained on all its rows.
+    few_rows = 0 if "dev" in record.data else sys.maxsize
+    if record.reader:
+        splitter = compat.splitter_of(record.reader)
+    else:  # If the keys are lost, today's rules may still give the same rows. The digests tell.
+        splitter = keys.rows if keys else Splitter()
+    return read_splits(
+        source, flags, kind=kind, replay=schema, few_rows=few_rows, splitter=splitter
+    )
 
 
-def _try_reading(source: Any, record: Record) -> Splits | None:
+def _try_reading(source: Any, located: Checkpoint, **flags: Any) -> Splits | None:
     """Quietly read `source` as the run did; None if that fails."""
+    assert located.record
     try:
         with quiet():
-            return read_as_run(source, Reading(), record)
+            return read_as_run(source, Reading(**flags), located.record, located.row_keys())
     except PairtuneError:
         return None
 

@@ -65,7 +65,7 @@ def _store_with_run(
     run = _whole_run(Run.read(checkpoint.run_folder))
     if run.record.status != "complete":
         raise PairtuneError(f"{run.output_dir} is not finished, and training on would outdate it.")
-    splits = own_splits(run.record, data) or _read_prediction_files(run)
+    splits = own_splits(checkpoint, data) or _read_prediction_files(run)
     goal = Goal(min_precision=chosen.min_precision, min_recall=chosen.min_recall)
 
     def choose(model: Run, *, ensemble: bool = False) -> Decision:

@@ -36,7 +36,7 @@ def rows_to_check(
     Of a data set it takes dev, since the result may decide which model is used.
     """
     try:
-        scored = read_inputs(data_dir, file, options, spec, checkpoint.record).scored
+        scored = read_inputs(data_dir, file, options, spec, checkpoint).scored
         pairs = next(iter(scored.values()))
     except PairtuneError:
         if data_dir is not None:

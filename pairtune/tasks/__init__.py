@@ -10,7 +10,6 @@ from pairtune.data.labels import (
     are_scores,
     order_labels,
 )
-from pairtune.data.legacy import first_positive_label
 from pairtune.data.pairs import Pairs, Splits
 from pairtune.tasks.base import Task
 from pairtune.tasks.checks import require_row_labels
@@ -83,9 +82,6 @@ def restore_task(
     """The task that a checkpoint stored."""
     if name not in TASKS:
         raise PairtuneError(f"This pairtune has no task {name!r}. Upgrade it to open this model.")
-    # 0.1.0 stored no positive class, and its thresholds rest on the guess that it made.
-    if positive is None and name == Classification.name and len(labels) == 2:
-        positive = first_positive_label(labels)
     return TASKS[name](labels, positive, thresholds)
 
 

@@ -13,6 +13,7 @@ from pairtune.data.repeats import pair_keys
 from pairtune.models.model import Model
 from pairtune.runs.checkpoint import Checkpoint
 from pairtune.runs.row_keys import RowKeys
+from pairtune.runs.rows import StoredRows
 from pairtune.runs.stored_data import count_seen, trained_keys
 from pairtune.tasks.base import Task
 from pairtune.tasks.checks import is_binary
@@ -76,7 +77,8 @@ def row_keys(config: Config, trained_on: Pairs, splits: Splits) -> RowKeys:
                     f"of {split}, so its scores are too high. Hold out rows that it has not seen."
                 )
     kept_out = [pair_keys(pairs, either_order=True) for pairs in held_out.values()]
-    return RowKeys(np.concatenate(trained), np.concatenate([trained[0][:0], *kept_out]))
+    rows = StoredRows.of(splits, config)
+    return RowKeys(np.concatenate(trained), np.concatenate([trained[0][:0], *kept_out]), rows)
 
 
 def _earlier_runs(config: Config) -> Iterator[tuple[str, Checkpoint]]:

@@ -25,9 +25,10 @@ from pairtune.models.weights import is_whole
 from pairtune.runs import cleanup
 from pairtune.runs.folder import claim, name_folder, record_to_resume, require_free_names
 from pairtune.runs.layout import BEST, seed_folder, state_files
-from pairtune.runs.migrations import run_schema
 from pairtune.runs.record import Record, Search
+from pairtune.runs.row_keys import RowKeys
 from pairtune.runs.run import Run
+from pairtune.runs.stored_data import read_as_run
 from pairtune.tasks import choose_task, kind_of, restore_task
 from pairtune.tasks.base import Task
 from pairtune.training import inheritance, resuming
@@ -63,13 +64,18 @@ def train_run(
         warnings = stack.enter_context(collect_warnings())
         world.lead(partial(stack.enter_context, claim(folder)))
 
-        # Read the data, as the earlier run did if there is one to resume.
+        # Read the data. A run that is being resumed gets its own rows again.
         earlier = world.lead(partial(record_to_resume, folder, config))
         given = earlier.given if earlier else resuming.given_settings(config)
         if earlier:
             config = resuming.inherit(config, earlier)
         stack.enter_context(in_force(config))
-        splits = _read_data(config, data, given, earlier)
+        source = config.data_dir if data is None else data
+        if earlier:
+            splits = read_as_run(source, config, earlier, world.lead(partial(RowKeys.read, folder)))
+        else:
+            few_rows = FEW_ROWS if few_shot.is_allowed(config) else 0
+            splits = read_splits(source, config, kind=kind_of(config.task), few_rows=few_rows)
         resuming.require_same_data(splits, earlier, world)
         if earlier and world.lead(partial(_is_complete, folder, earlier)):
             logger.info(f"The run in {folder} is already complete.")
@@ -107,7 +113,6 @@ def train_run(
             data=resuming.describe_data(splits),
             findings=findings.lines(),
             data_schema=splits.schema,
-            reader=splits.schema.version,
             search=_search_so_far(config, earlier),
             teacher=distillation.teacher if distillation else None,
         )
@@ -141,17 +146,6 @@ def _refuse_contradictions(config: Config) -> None:
         require_optuna()
         if not config.resume:
             names_to_tune(config)
-
-
-def _read_data(config: Config, data: Any, given: dict[str, Any], earlier: Record | None) -> Splits:
-    keeps_few_whole = "dev" not in earlier.data if earlier else few_shot.is_allowed(config)
-    return read_splits(
-        config.data_dir if data is None else data,
-        config,
-        kind=kind_of(given.get("task", "auto")),
-        replay=run_schema(earlier) if earlier else None,
-        few_rows=FEW_ROWS if keeps_few_whole else 0,
-    )
 
 
 def _choose_task(config: Config, splits: Splits, earlier: Record | None) -> Task:

@@ -3,11 +3,10 @@
 import difflib
 import os
 import reprlib
-import tomllib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import field, fields, replace
+from dataclasses import field, fields
 from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any, TypeVar, dataclass_transform
@@ -15,9 +14,8 @@ from typing import Annotated, Any, TypeVar, dataclass_transform
 import pydantic
 import tomli_w
 
-from pairtune.migrations import migrate_settings
 from pairtune.utils.errors import PairtuneError
-from pairtune.utils.files import expand, write_text
+from pairtune.utils.files import write_text
 
 T = TypeVar("T")
 Count = Annotated[int, pydantic.Field(ge=1)]
@@ -98,23 +96,6 @@ def advise(sentence: str, *flags: str, joint: str = " and ") -> str:
 
     left = [flag for flag in flags if not is_set(flag)]
     return sentence.format(joint.join(left)) if left else ""
-
-
-def with_file(base: Any, path: Path) -> Any:
-    """`base`, a settings object, overridden by the file's settings."""
-    try:
-        values = tomllib.loads(expand(path).read_text(encoding="utf-8-sig"))
-        values = {name.replace("-", "_"): value for name, value in values.items()}
-        return replace(base, **migrate_settings(values))
-    except OSError as error:
-        raise PairtuneError(f"Could not read --config {path}: {error.strerror}.") from error
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
-        raise PairtuneError(
-            f"{path} is not TOML in UTF-8: {error}. Write one setting a line, as in "
-            '`epochs = 3` or `model = "NAME"`.'
-        ) from error
-    except PairtuneError as error:
-        raise PairtuneError(f"{path}: {error}") from error
 
 
 def write_settings(path: Path, comment: str, values: Mapping[str, Any]) -> None:

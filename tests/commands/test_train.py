@@ -34,7 +34,7 @@ def transformers_logits(run, pairs):
 def test_a_run_learns_and_leaves_the_promised_folder(trained_run):
     record = record_of(trained_run)
     assert record["test"]["accuracy"] > 2 / 3 and record["test"]["auc"] > 0.85
-    assert (record["format_version"], record["labels"]) == (2, ["no", "yes"])
+    assert (record["format_version"], record["labels"]) == (3, ["no", "yes"])
     assert record["engine"]["model"] == "packed"
     assert [epoch["epoch"] for epoch in record["epochs"]] == [1, 2, 3]
     first, _, last = record["epochs"]

@@ -3,9 +3,7 @@
 from collections import Counter
 from dataclasses import replace
 
-import pytest
-
-from pairtune.data import mining, old_mining
+from pairtune.data import mining
 from pairtune.data.pairs import Pairs, Splits
 
 CORPUS = [f"Rule {at} says how firm {at % 7} reports its trades" for at in range(100)]
@@ -59,19 +57,3 @@ def test_without_a_corpus_no_text_of_dev_is_trained_on():
     rows = [(f"What does rule {at} say?", CORPUS[at]) for at in range(12)]
     mined = mining.with_negatives(Splits(matches(rows[:8]), matches(rows[8:]), None), 3)
     assert set(mined.train.text_b) == set(CORPUS[:8])
-
-
-@pytest.mark.parametrize(
-    ("size", "count", "digests"),
-    [(40, 2, ["39959746", "7311c021", "72f62b3f"]), (300, 1, ["45ed778d", "dfe0f5c6", "dca4ee7d"])],
-)
-def test_the_old_rule_gives_the_rows_that_the_release_gave(size, count, digests):
-    """The digests are those of 0.1.0. These texts tie often, which is the hard part."""
-    rows = [
-        (f"item number {at} red", f"ITEM no {at} {'red' if at % 2 else 'blue'}")
-        for at in range(size)
-    ]
-    dev, test = size * 8 // 10, size * 9 // 10
-    splits = Splits(matches(rows[:dev]), matches(rows[dev:test]), matches(rows[test:]))
-    mined = old_mining.with_negatives(splits, count)
-    assert [pairs.digest[:8] for _, pairs in mined.items()] == digests

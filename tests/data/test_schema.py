@@ -1,7 +1,7 @@
 import pytest
 from pair_rows import ROWS, headed, labelled, text
 
-from pairtune.data.legacy import schema_of_flags
+from pairtune.compat import schema_of_flags
 from pairtune.data.read import read_pairs, stream_rows
 from pairtune.data.schema import Schema
 from pairtune.data.settings import Reading
@@ -51,13 +51,13 @@ def test_the_same_column_is_read_again_unless_a_flag_says_otherwise(again, capsy
 @pytest.mark.parametrize("content", [headed(), text(ROWS)])
 def test_swapped_positions_stay_swapped(again, content):
     assert again(content, content, SWAP) == (B, A, Y)
-    assert again(schema_of_flags(SWAP, 1), content) == (B, A, Y)
+    assert again(schema_of_flags(SWAP), content) == (B, A, Y)
     assert again(content, text(list(zip(A, B, strict=True))), SWAP)[:2] == (B, A)
 
 
 def test_positions_give_way_to_the_names_of_another_layout(again):
     wide = table(remark=BODIES, text_a=A, text_b=B, label=Y)
-    assert again(schema_of_flags(SWAP, 1), wide) == (A, B, Y)
+    assert again(schema_of_flags(SWAP), wide) == (A, B, Y)
 
 
 def test_single_texts_minus_one_and_codes_are_remembered(again):

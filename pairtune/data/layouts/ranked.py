@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from pairtune.data.columns import Columns
 from pairtune.data.labels import GUESSED, label_key
 from pairtune.data.numbers import loose_number
-from pairtune.data.schema import VERSION
 from pairtune.data.table import Row, cell_text, shown
 from pairtune.utils.errors import PairtuneError
 
@@ -16,7 +15,7 @@ _SEARCH_SCORE = re.compile(r"bm25(score)?|(retrieval|retriever|search|firststage
 def score_column(columns: Columns, ranking: bool) -> int | None:
     """The column of the search's scores. A plain `score` is that only if `ranking` is settled."""
     wanted = columns.options.score_column
-    if wanted == "none" or not columns.request.needs_labels or columns.known.version < VERSION:
+    if wanted == "none" or not columns.request.needs_labels:
         return None
     if wanted:
         found = columns.find(wanted, "--score_column")

@@ -17,7 +17,7 @@ class Bm25:
     """An index of passages. English words are stemmed, and its commonest are left out."""
 
     def __init__(self, passages: list[str]) -> None:
-        self._library, self._size = _import_bm25s(), len(passages)
+        self._library, self._size = import_bm25s(), len(passages)
         self._words: dict[str, Any] = {"stopwords": None, "token_pattern": _WORD}
         if detect_language(Pairs.of(passages, None)) == "english":
             from Stemmer import Stemmer
@@ -41,7 +41,7 @@ class Bm25:
             yield list(zip(best.tolist(), scores[best].tolist(), strict=True))
 
 
-def _import_bm25s() -> Any:
+def import_bm25s() -> Any:
     """On import it starts JAX if it can, as on Colab, and JAX takes most of the GPU's memory."""
     hides_jax = "jax" not in sys.modules
     if hides_jax:

@@ -1,7 +1,4 @@
-"""Negatives as pairtune 0.1.0 mined them, so that its runs find the rows that they were scored on.
-
-Nothing here may change a row or its place. New runs use `mining`.
-"""
+"""Negatives as the runs of format 1 mined them. Nothing here may change a row or its place."""
 
 import heapq
 from collections.abc import Iterator, Sequence
@@ -11,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from pairtune.data.mining import two_labels
-from pairtune.data.nearest import Sparse
 from pairtune.data.pairs import Splits, join
 
 _FEATURES = 2**20
@@ -58,9 +54,7 @@ def with_negatives(splits: Splits, count: int) -> Splits:
             texts = [text for _, text in mined]
             negatives = replace(negatives, text_b=texts, labels=[no] * len(mined))
             named[name] = replace(join([pairs, negatives]), row_keys=None)
-    added = sum(map(len, named.values())) - len(every)
-    note = f"Added the {added:,} negatives that the run mined, labelled {no!r}."
-    return replace(splits, notes=[*splits.notes, note], **named)
+    return replace(splits, **named)
 
 
 def _neighbours(queries: list[str], pool: list[str], count: int) -> Iterator[tuple[str, list[str]]]:
@@ -114,7 +108,7 @@ def _largest(values: np.ndarray, count: int) -> np.ndarray:
     return np.sort([entry.place for entry in heap])
 
 
-def _trigram_counts(texts: Sequence[str]) -> Sparse:
+def _trigram_counts(texts: Sequence[str]) -> Any:
     from sklearn.feature_extraction.text import HashingVectorizer
 
     hasher = HashingVectorizer(

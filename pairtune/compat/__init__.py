@@ -1,0 +1,32 @@
+"""All that exists to open what earlier releases stored. Import it as a whole, by these names.
+
+Format 1 is that of 0.1.0, and format 2 that of 0.2.0. `migrations` and `schemas` turn their JSON
+into today's. Their runs stored no rows, so `splitters` finds those by frozen copies of the rules
+that chose them.
+"""
+
+from pairtune.compat.folders import files_of_first_release
+from pairtune.compat.matchers import OldAnswer, find_old_records, migrate_matcher
+from pairtune.compat.migrations import (
+    migrate_pickled_spec,
+    migrate_record,
+    migrate_settings,
+    migrate_spec,
+    with_what_it_reached,
+)
+from pairtune.compat.schemas import schema_of_flags
+from pairtune.compat.splitters import splitter_of
+
+__all__ = [
+    "OldAnswer",
+    "files_of_first_release",
+    "find_old_records",
+    "migrate_matcher",
+    "migrate_pickled_spec",
+    "migrate_record",
+    "migrate_settings",
+    "migrate_spec",
+    "schema_of_flags",
+    "splitter_of",
+    "with_what_it_reached",
+]
