@@ -5,6 +5,7 @@ pairtune, reading a file and `--help` never wait for torch.
 """
 
 from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 __version__ = "0.3.0"
@@ -42,7 +43,8 @@ if TYPE_CHECKING:  # Editors and type checkers cannot follow `__getattr__`.
 def __getattr__(name: str) -> Any:
     if name in _HOMES:
         return getattr(import_module(f"pairtune.{_HOMES[name]}"), name)
-    if name == "__all__" or not name.startswith("_"):
+    # `from pairtune import compat` asks here first, and must not start importing the commands.
+    if name == "__all__" or not (name.startswith("_") or find_spec(f"pairtune.{name}")):
         commands = import_module("pairtune.cli").COMMANDS
         if name == "__all__":
             return sorted([*_HOMES, *commands])
