@@ -16,6 +16,9 @@ from pairtune.utils.log import logger, quiet
 from pairtune.utils.wording import count
 
 _LOOPBACK = "127.0.0.1"
+_THREAD_LIMITS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "RAYON_NUM_THREADS")
+_BEFORE_SPAWNING = "distributed.nanny.pre-spawn-environ"
+"""Dask's setting for the variables that it gives a worker by setting them in this process."""
 _RETRIES = 2
 """Of a task that raises. Dask also runs again those whose worker has died."""
 _RESUME = "What was scored is kept: run the command again with --resume."
@@ -116,17 +119,44 @@ def _score(predictor: Predictor, pairs: Pairs) -> Answers:
         return predictor.answers(pairs)
 
 
-def _local_cluster(workers: int, device: str) -> Any:
-    """Processes that share the cores. A key that lives only in memory keeps other users out."""
+@contextmanager
+def _local_cluster(workers: int, device: str) -> Iterator[Any]:
+    """Processes that share the cores, which leave this one's environment as it was."""
+    import dask
     from dask.system import CPU_COUNT
+
+    # A worker imports the caller's script, and perhaps torch, before Dask applies its `env`.
+    limits = dict.fromkeys(_THREAD_LIMITS, str(max(1, CPU_COUNT // workers)))
+    early = dask.config.get(_BEFORE_SPAWNING) | limits
+    before = {name: os.environ.get(name) for name in (*early, "PYTHONHASHSEED")}
+    try:
+        with (
+            dask.config.set({_BEFORE_SPAWNING: early}),
+            _start_workers(workers, device, limits) as cluster,
+        ):
+            _set_environment(before)
+            yield cluster
+    finally:
+        _set_environment(before)  # Dask sets them again whenever it restarts a worker.
+
+
+def _set_environment(values: dict[str, str | None]) -> None:
+    for name, value in values.items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value
+
+
+def _start_workers(workers: int, device: str, limits: dict[str, str]) -> Any:
+    """A cluster on this machine. A key that lives only in memory keeps other users out."""
     from distributed import Nanny, Scheduler, Security, SpecCluster
 
     security, gpus = Security.temporary(), _gpus(device)
     common = {"host": _LOOPBACK, "protocol": "tls", "security": security}
-    threads = str(max(1, CPU_COUNT // workers))
     specs = {}
     for number in range(workers):
-        env = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "RAYON_NUM_THREADS"), threads)
+        env = dict(limits)
         if gpus:
             env["CUDA_VISIBLE_DEVICES"] = gpus[number % len(gpus)]
         own = {"nthreads": 1, "memory_limit": 0, "silence_logs": logging.CRITICAL, "env": env}

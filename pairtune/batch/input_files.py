@@ -1,75 +1,33 @@
 """`InputFiles`: what --file names, be it a table, a file, a folder, a pattern or an address."""
 
+import glob
 import logging
 import re
-import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from os import PathLike, fspath
-from pathlib import Path, PurePosixPath
+from os import PathLike
+from pathlib import PurePosixPath
 from typing import Any
-from urllib.parse import unquote
 
-import xxhash
-
-from pairtune.batch.folder import file_system, is_local, is_url, reaching
+from pairtune.batch.input_file import InputFile
+from pairtune.batch.place import Place
 from pairtune.data import hub
 from pairtune.data.folder import is_data, table_side
 from pairtune.data.formats.header import NoRows
 from pairtune.data.ledger import Unused, tell
-from pairtune.data.read import Chunk, stream_rows, with_tables
+from pairtune.data.read import Chunk, with_tables
 from pairtune.data.schema import Schema
 from pairtune.data.settings import Reading
-from pairtune.data.table import Source
 from pairtune.utils.errors import PairtuneError
+from pairtune.utils.files import expand
 from pairtune.utils.log import logger
 
-_PATTERN = re.compile(r"[*?\[]")
-_PARTITION = re.compile(r"([^/=]+)=([^/]*)/")
-_NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
-
-
-@dataclass(frozen=True)
-class InputFile:
-    """One file, or one table in memory."""
-
-    source: Source
-    key: str = ""
-    """Its path below the folder that was named, which stays the same if that folder moves."""
-
-    @contextmanager
-    def on_this_machine(self) -> Iterator[Source]:
-        """Yield what a reader can open: the source itself, or a temporary copy of a remote one."""
-        if not is_url(self.source):
-            yield self.source
-            return
-        files, path = file_system(self.source)
-        with tempfile.TemporaryDirectory() as scratch:
-            copy = Path(scratch, PurePosixPath(path).name)
-            with reaching(self.source):
-                files.get_file(path, str(copy))
-            yield copy
-
-    def checksum(self) -> str | None:
-        """Changes whenever the file does. None for a table in memory or on the Hub."""
-        if not isinstance(self.source, str) or hub.is_hub(self.source):
-            return None
-        files, path = file_system(self.source)
-        with reaching(self.source):
-            if not is_local(files):
-                return files.ukey(path)
-            digest = xxhash.xxh3_128()
-            with Path(path).open("rb") as file:
-                while block := file.read(2**20):
-                    digest.update(block)
-            return digest.hexdigest()
-
-    @property
-    def partition(self) -> dict[str, str | None]:
-        """The columns that Spark and Dask keep in the names of folders, as in year=2024/."""
-        found = _PARTITION.findall(self.key)
-        return {name: None if text == _NULL_PARTITION else unquote(text) for name, text in found}
+MANIFEST = "_pairtune.json"
+"""The file by which a folder of our own predictions is known."""
+_WILDCARD = re.compile(r"[*?\[]")
+_HIDDEN = re.compile(r"(^|/)[._]")
+_NEVER_EMPTY = re.compile(r"\.(parquet|parq|pq|arrow|feather|xlsx|zip|gz|bz2|xz|zst)$", re.I)
+"""Formats that take some bytes even for no rows. Spark does write CSV files of none."""
 
 
 @dataclass(frozen=True)
@@ -86,9 +44,26 @@ class InputFiles:
 
     def __init__(self, given: Any, options: Reading, piece_rows: int) -> None:
         self._options, self.piece_rows = options, piece_rows
-        self.files = _find(given, options)
+        is_path = isinstance(given, str | PathLike) and not hub.is_hub(given)
+        place = Place.of(given) if is_path else None
+        self._search = _Search.of(place) if place else None
+        self.files = [InputFile(place.name if place else given, place)]
+        if self._search:
+            self.files = self._search.files(options)
         self.failed: InputFile | None = None
         """The file at which reading has stopped with an error."""
+
+    def require_apart(self, output: Place, *, is_folder: bool) -> None:
+        """Refuse an output that is being read, or that the same command would read next time."""
+        name = output.full_name
+        if any(file.place and file.place.full_name == name for file in self.files):
+            raise PairtuneError(f"--output {output} is the file being read. Choose another name.")
+        written = output / "part-000000-000000.parquet" if is_folder else output
+        if self._search and self._search.would_find(written):
+            raise PairtuneError(
+                f"--output {output} lies within --file {self._search.given}, so the next run "
+                "would score it too. Choose a place beside it."
+            )
 
     def pieces(
         self, schema: Schema | None, *, with_arrow: bool, past_errors: bool = False
@@ -103,7 +78,7 @@ class InputFiles:
                 told.file = str(file.source) if file.key else ""
                 options = replace(self._options, max_rows=rows_left)
                 try:
-                    chunks = self._chunks(file, options, schema, with_arrow)
+                    chunks = file.chunks(options, self.piece_rows, schema, with_arrow)
                     for number, chunk in enumerate(chunks):
                         rows_left, is_empty = rows_left and rows_left - len(chunk.rows), False
                         yield Piece(**vars(chunk), file_number=file_number, number=number)
@@ -117,20 +92,6 @@ class InputFiles:
             logger.removeFilter(told)
         if is_empty and not past_errors:
             raise PairtuneError("The input has no rows of data. Check that it is whole.")
-
-    def _chunks(
-        self, file: InputFile, options: Reading, schema: Schema | None, with_arrow: bool
-    ) -> Iterator[Chunk]:
-        name = file.source if is_url(file.source) else None
-        with file.on_this_machine() as source:
-            for chunk in stream_rows(
-                source, options, self.piece_rows, schema=schema, name=name, with_arrow=with_arrow
-            ):
-                added = {key: v for key, v in file.partition.items() if key not in chunk.columns}
-                if added:
-                    rows = [[*row, *added.values()] for row in chunk.rows]
-                    chunk = replace(chunk, columns=[*chunk.columns, *added], rows=rows)
-                yield chunk
 
 
 class _EachNoteOnce(logging.Filter):
@@ -150,43 +111,98 @@ class _EachNoteOnce(logging.Filter):
         return is_new
 
 
-def _find(given: Any, options: Reading) -> list[InputFile]:
-    """The files that --file stands for. Those that are passed over are listed."""
-    if not isinstance(given, str | PathLike) or hub.is_hub(given):
-        return [InputFile(given)]
-    given = fspath(given)
-    files, path = file_system(given)
-    with reaching(given):
-        if files.isdir(path):
-            root, paths = path.rstrip("/"), files.find(path)
-        elif (wildcard := _PATTERN.search(path)) and not files.exists(path) and "://" not in path:
-            root = path[: wildcard.start()].rpartition("/")[0]
-            found = files.glob(path)
-            paths = [each for one in found for each in files.find(one)]
-        else:
-            return [InputFile(path if is_url(given) and is_local(files) else given)]
+@dataclass(frozen=True)
+class _Search:
+    """A --file that is a folder or a pattern."""
 
-    def address(each: str) -> str:
-        return files.unstrip_protocol(each) if not is_local(files) else _shortest(each)
+    given: Place
+    root: Place
+    """The folder itself, or the last one before the pattern's first wildcard."""
 
-    named = [InputFile(address(each), each.removeprefix(f"{root}/")) for each in sorted({*paths})]
-    named = [file for file in named if not re.search(r"(^|/)[._]", file.key)]
-    is_pattern = root != path.rstrip("/")
-    data = [file for file in named if is_data(file.key) or is_pattern and "." not in file.key]
-    tables = _tables_of_texts(data, options)
-    kept = [file for file in data if file not in tables]
-    if not kept:
-        raise PairtuneError(f"--file {given} has no files of data, such as .csv or .parquet ones.")
-    taken = {file.key for file in data}
-    others = [file.key for file in named if file.key not in taken]
-    tell([], [], [Unused("file", name, "not named like data") for name in others])
-    return kept
+    @staticmethod
+    def of(given: Place) -> "_Search | None":
+        """None if it names one file."""
+        with given.connected() as files:
+            if files.isdir(given.path):
+                return _Search(given, given)
+            if not _WILDCARD.search(given.name) or "://" in given.name and given.is_local:
+                return None
+            if files.exists(given.path):
+                return None
+        root = given
+        while _WILDCARD.search(root.name):
+            root = root.parent
+        return _Search(given, root)
 
+    def files(self, options: Reading) -> list[InputFile]:
+        """The files of data that it finds. Those that are passed over are listed."""
+        sizes = self._sizes()
+        keys = sorted(sizes)
+        ours = tuple(key.removesuffix(MANIFEST) for key in keys if key.endswith(f"/{MANIFEST}"))
+        unused = [Unused("file", name, "earlier predictions") for name in ours]
+        data = []
+        for key in keys:
+            if _HIDDEN.search(key) or key.startswith(ours):
+                continue
+            if is_data(key) or self._pattern and "." not in key:
+                place = self.root / key
+                place = replace(place, name=place.name.removeprefix("./"))
+                if sizes[key] == 0 and _NEVER_EMPTY.search(key):
+                    raise PairtuneError(
+                        f"{place} is damaged: it has 0 bytes, so its writing or copying failed. "
+                        "Make it again, or remove it."
+                    )
+                data.append(InputFile(place.name, place, key))
+            else:
+                unused.append(Unused("file", key, "not named like data"))
+        tables = _tables_of_texts(data, options)
+        kept = [file for file in data if file not in tables]
+        if not kept:
+            raise PairtuneError(
+                f"--file {self.given} has no files of data, such as .csv or .parquet ones."
+            )
+        tell([], [], unused)
+        return kept
 
-def _shortest(path: str) -> str:
-    """The path as the user would write it."""
-    is_below = Path(path).is_relative_to(Path.cwd())
-    return str(Path(path).relative_to(Path.cwd())) if is_below else path
+    def would_find(self, file: Place) -> bool:
+        """Whether a file of data at this place would be among `files`."""
+        from fsspec.utils import glob_translate
+
+        root = self.root.full_name.rstrip("/") + "/"
+        if not file.full_name.startswith(root):
+            return False
+        key = PurePosixPath(file.full_name.removeprefix(root))
+        if _HIDDEN.search(str(key)):
+            return False
+        if not self._pattern:
+            return True
+        # A folder that fits the pattern is read whole.
+        fits = re.compile(glob_translate(self._pattern)).match
+        return any(fits(str(each)) for each in (key, *key.parents[:-1]))
+
+    def _sizes(self) -> dict[str, int | None]:
+        """The bytes of every file that it finds, by its path below the root."""
+        found: dict[str, Any] = {}
+        with self.given.connected() as files:
+            tops = {self.root.path: {"type": "directory"}}
+            if self._pattern:
+                tops = files.glob(self._glob(), detail=True)
+            for top, facts in tops.items():
+                found |= {top: facts} if facts["type"] == "file" else files.find(top, detail=True)
+        return {
+            path.removeprefix(self.root.path).lstrip("/"): facts["size"]
+            for path, facts in found.items()
+            if not path.endswith("/")  # The empty object by which S3's console makes a folder.
+        }
+
+    @property
+    def _pattern(self) -> str:
+        """What follows the root; empty for a folder."""
+        return self.given.path.removeprefix(self.root.path).lstrip("/")
+
+    def _glob(self) -> str:
+        """The whole pattern. Brackets in the name of the working directory are no part of it."""
+        return f"{glob.escape(self.root.path.rstrip('/'))}/{self._pattern}"
 
 
 def _tables_of_texts(files: list[InputFile], options: Reading) -> list[InputFile]:
@@ -194,5 +210,5 @@ def _tables_of_texts(files: list[InputFile], options: Reading) -> list[InputFile
     likely = [file for file in files if table_side(file.key, in_a_split=True) is not None]
     others = [file.source for file in files if file not in likely]
     used = with_tables(others[:1], options)[1:] if likely else options.paths()
-    paths = {Path(str(each)).resolve() for each in used}
-    return [file for file in files if paths and Path(file.source).resolve() in paths]
+    paths = {expand(str(each)).resolve() for each in used}
+    return [file for file in files if paths and expand(file.source).resolve() in paths]

@@ -3,18 +3,18 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
-from os import PathLike, fspath
+from os import PathLike
 from typing import NamedTuple, Self, TypeVar
 
 from pairtune.batch.cluster import Cluster
-from pairtune.batch.folder import Folder, is_url
+from pairtune.batch.folder import Folder
+from pairtune.batch.place import Place
 from pairtune.batch.saved_answers import SavedAnswers
 from pairtune.config import BatchScoring
 from pairtune.data.pairs import Pairs
 from pairtune.inference.predictor import Predictor
 from pairtune.inference.scorer import Answers
 from pairtune.utils.errors import PairtuneError
-from pairtune.utils.files import expand
 from pairtune.utils.log import logger, quiet
 from pairtune.utils.wording import count
 
@@ -48,8 +48,8 @@ class Job:
         """A job that keeps its answers in a hidden folder beside its output, if it has one."""
         if output is None:
             return Job(options)
-        parent, name = split_place(output)
-        return Job(options, parent / f".{name}.scores")
+        place = Place.of(output)
+        return Job(options, Folder(place.parent / f".{place.last_name}.scores"))
 
     def __enter__(self) -> Self:
         return self
@@ -102,11 +102,3 @@ class Job:
         if self._saved and started.is_new:
             self._saved.put(predictor, started.pairs, answers)
         return answers
-
-
-def split_place(file: str | PathLike[str]) -> tuple[Folder, str]:
-    """A file's folder, and its name there."""
-    if is_url(file):
-        parent, _, name = fspath(file).rpartition("/")
-        return Folder(parent), name
-    return Folder(expand(file).parent), expand(file).name

@@ -1,12 +1,13 @@
 """The `Outline` of the input: what must be known of all its rows before the first is written."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any
+from functools import cached_property
 
 import pyarrow as pa
 
-from pairtune.batch.arrow_types import as_table, common_type, conform
+from pairtune.batch.arrow_types import CommonType, as_table, conform
 from pairtune.batch.input_files import InputFiles, Piece
+from pairtune.batch.pandas_notes import still_true
 from pairtune.data.writers import distinct
 from pairtune.inference.predictor import Predictor
 from pairtune.utils.console import Progress
@@ -22,9 +23,9 @@ class Outline:
     """Whether the output stores types, as Parquet does."""
     columns: dict[str, str] = field(default_factory=dict)
     """Those of all files: each one's name made distinct, and its name as written."""
-    types: dict[str, pa.DataType] = field(default_factory=dict)
-    metadata: Any = None
-    """The first file's, in which pandas keeps its own types."""
+    types: dict[str, CommonType] = field(default_factory=dict)
+    first: pa.Schema | None = None
+    """The first piece's types and metadata."""
     has_long_rows: bool = False
     rows: int = 0
 
@@ -57,16 +58,22 @@ class Outline:
     def _add(self, piece: Piece) -> None:
         self.columns |= dict(zip(distinct(piece.columns), piece.columns, strict=True))
         if self.is_typed:
-            schema = as_table(piece).schema
-            self.metadata = self.metadata if self.rows else schema.metadata
-            for name, kind in zip(schema.names, schema.types, strict=True):
-                self.types[name] = common_type(self.types.get(name, kind), kind)
+            table = as_table(piece)
+            self.first = self.first or table.schema
+            for name, column in zip(table.column_names, table.columns, strict=True):
+                self.types.setdefault(name, CommonType()).add(column)
         self.rows += len(piece.rows)
+
+    @cached_property
+    def _schema(self) -> pa.Schema:
+        """That of the output, less the model's columns."""
+        schema = pa.schema({name: kind.chosen() for name, kind in self.types.items()})
+        return pa.schema(schema, still_true(self.first, schema, self.rows))
 
     def _typed(self, piece: Piece) -> pa.Table:
         try:
-            return conform(as_table(piece), pa.schema(self.types, self.metadata))
-        except pa.ArrowException as error:
+            return conform(as_table(piece), self._schema)
+        except (pa.ArrowException, OverflowError, TypeError) as error:
             raise PairtuneError(
                 f"{piece.pairs.where(0)} or soon after: a value does not fit the other rows' type "
                 f"({brief(error)}). Mend it, or choose a .jsonl --output."

@@ -12,12 +12,13 @@ import pyarrow.parquet as pq
 import xxhash
 
 from pairtune.batch.folder import Folder
-from pairtune.batch.input_files import InputFile, Piece
+from pairtune.batch.input_file import InputFile
+from pairtune.batch.input_files import MANIFEST, Piece
 from pairtune.data.read import Chunk
 from pairtune.inference.predictions import Answered
 from pairtune.utils.errors import PairtuneError
 
-_MANIFEST, _SUCCESS, _SCORES = "_pairtune.json", "_SUCCESS", "_scores"
+_SUCCESS, _SCORES = "_SUCCESS", "_scores"
 """Readers of Parquet folders pass over names that start with an underscore."""
 _PART = re.compile(r"part-\d+-\d+\.parquet")
 _SOURCE = b"pairtune.source"
@@ -51,7 +52,7 @@ class Parts:
         """Refuses a folder that must not be written to. Nothing is changed until `begin`."""
         self.folder, self.scores_folder = folder, folder / _SCORES
         names = [name for name in folder.names() if not name.startswith(".")]
-        if names and _MANIFEST not in names:
+        if names and MANIFEST not in names:
             raise PairtuneError(
                 f"{folder} exists, and holds other things than predictions. Choose a new or empty "
                 "folder as --output, or name a file, such as out.csv."
@@ -129,7 +130,7 @@ class Parts:
 
     def _change(self) -> str | None:
         """In words, the first thing in which this job differs from the earlier one."""
-        with self.folder.reading(_MANIFEST) as file:
+        with self.folder.reading(MANIFEST) as file:
             then, now = json.load(file), self._manifest
         if then["model"] != now["model"]:
             return "the model has changed"
@@ -140,13 +141,25 @@ class Parts:
             state = "new" if key in now["input"] else "gone"
             return f"the input has changed: {key or 'the file'} is {state}"
         for key, checksum in then["input"].items():
-            if checksum not in (None, now["input"][key]):
+            if _differ(checksum, now["input"][key]):
                 return f"the input {key or 'file'} has changed"
         return None
 
     def _write_manifest(self) -> None:
-        with self.folder.writing(_MANIFEST) as path:
+        with self.folder.writing(MANIFEST) as path:
             path.write_text(json.dumps(self._manifest, indent=2), encoding="utf-8")
+
+
+def _differ(then: str | None, now: str | None) -> bool:
+    """Whether two checksums show a change.
+
+    Those of different kinds, as of a file that has moved to a store, show nothing. Each finished
+    part is still compared with its rows.
+    """
+    if then is None or now is None:
+        return False
+    kinds = {each.partition(" ")[0] if " " in each else "" for each in (then, now)}
+    return len(kinds) == 1 and then != now
 
 
 def _name(piece: Piece) -> str:

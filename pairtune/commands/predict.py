@@ -7,15 +7,16 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from pairtune.batch.folder import Folder, is_url
+from pairtune.batch.folder import Folder
 from pairtune.batch.input_files import InputFiles
-from pairtune.batch.job import Job, split_place
+from pairtune.batch.job import Job
 from pairtune.batch.parquet import Parts, write_file
+from pairtune.batch.place import Place
 from pairtune.batch.scoring_files import FileScoring
 from pairtune.config import BatchScoring
 from pairtune.data.read import CHUNK_ROWS, Chunk
 from pairtune.data.rows_result import Rows
-from pairtune.data.writers import output_path
+from pairtune.data.writers import output_path, require_format
 from pairtune.inference.inputs import listed_pairs
 from pairtune.inference.predictions import Predictions, with_answers
 from pairtune.inference.predictor import Predictor
@@ -71,8 +72,7 @@ def predict(
     if output is None:
         return _predict_rows(found, inputs, options)
     if _names_a_folder(output):
-        _require_apart(output, file)
-        return _predict_parts(found, inputs, options, Folder(output))
+        return _predict_parts(found, inputs, options, Folder(Place.of(output)))
     return _predict_file(found, inputs, options, output)
 
 
@@ -114,31 +114,35 @@ def _predict_rows(found: Checkpoint, inputs: InputFiles, options: Settings) -> R
 
 
 def _predict_file(found: Checkpoint, inputs: InputFiles, options: Settings, output: Any) -> Result:
-    folder, name = split_place(output)
-    if not is_url(output):
+    place = Place.of(output)
+    folder, name = Folder(place.parent), place.last_name
+    inputs.require_apart(place, is_folder=False)
+    if place.is_local:
         sources = [each.source for each in inputs.files]
-        protected = sources + found.protected_inputs(sources[0], options, output)
-        output = output_path(output, overwrite=options.overwrite, inputs=protected, also=[_PARQUET])
-    elif any(each.source == output for each in inputs.files):
-        raise PairtuneError(f"--output {output} is the file being read. Choose another name.")
-    elif name in folder.names() and not options.overwrite:
-        raise PairtuneError(f"{output} exists. Choose another --output, or pass --overwrite.")
+        protected = sources + found.protected_inputs(sources[0], options, place.name)
+        output_path(place.name, overwrite=options.overwrite, inputs=protected, also=[_PARQUET])
+    else:
+        require_format(place.name, also=[_PARQUET])
+        if name in folder.names() and not options.overwrite:
+            raise PairtuneError(f"{place} exists. Choose another --output, or pass --overwrite.")
+        folder.try_writing()
     scoring = FileScoring(_open(found, options), inputs, options)
     with Job.for_file(options, output) as job:
         if name.lower().endswith(_PARQUET):
             with folder.writing(name) as path:
                 rows = write_file(path, scoring.answered(job, is_typed=True))
-        elif is_url(output):
+        elif place.is_local:
+            rows = Predictions.of(scoring.answered(job)).write(expand(place.name))
+        else:
             with folder.writing(name) as path:
                 rows = Predictions.of(scoring.answered(job)).write(path)
-        else:
-            rows = Predictions.of(scoring.answered(job)).write(output)
-    return _summary(rows, output)
+    return _summary(rows, expand(place.name) if place.is_local else place)
 
 
 def _predict_parts(
     found: Checkpoint, inputs: InputFiles, options: Settings, folder: Folder
 ) -> Result:
+    inputs.require_apart(folder.place, is_folder=True)
     parts = Parts(folder, resume=options.resume, overwrite=options.overwrite)
     rows = FileScoring(_open(found, options), inputs, options).write_parts(parts)
     text = f"{folder} has {count(rows, 'row')} in {count(len(parts), 'part')}."
@@ -156,17 +160,4 @@ def _summary(rows: int, output: Any) -> Summary:
 def _names_a_folder(output: str | PathLike[str]) -> bool:
     """Whether it is one already, ends in a slash, or has no ending to name a format."""
     name = fspath(output)
-    return name.endswith(("/", "\\")) or not Path(name).suffix or expand(name).is_dir()
-
-
-def _require_apart(output: str | PathLike[str], file: Any) -> None:
-    """Refuse parts that the same command would later take for its input."""
-    if not isinstance(file, str | PathLike):
-        return
-    inner, outer = (
-        Path(each) if is_url(each) else expand(each).resolve() for each in (output, file)
-    )
-    if inner.is_relative_to(outer):
-        raise PairtuneError(
-            f"--output {output} lies within --file {file}. Choose a folder beside it."
-        )
+    return name.endswith(("/", "\\")) or not Path(name).suffix or Folder(Place.of(name)).exists()

@@ -18,7 +18,7 @@ from pairtune.data.escaping import escaped, starts_a_formula
 from pairtune.data.folder import is_data, list_folder, split_named
 from pairtune.utils.console import show_data
 from pairtune.utils.errors import PairtuneError
-from pairtune.utils.files import PARTIAL, expand, replacing, writing
+from pairtune.utils.files import PARTIAL, expand, is_url, replacing, writing
 from pairtune.utils.log import logger
 from pairtune.utils.wording import count
 
@@ -61,17 +61,18 @@ def output_path(
     `inputs` are the files and data folders being read. What is no path, such as a DataFrame or
     None, is passed over. `also` has the endings that are allowed beside those of tables.
     """
+    if is_url(path):
+        raise PairtuneError(
+            "--output is an address, and only `predict --file` writes to those. Name a file on "
+            "this machine."
+        )
     path = expand(path)
     with writing(path):
         # A link is replaced, not followed, so only the folder is resolved.
         place = Path(os.path.realpath(path.parent), path.name)
         if place.is_dir():
             raise PairtuneError(f"--output {path} is a folder. Name a file, such as out.csv.")
-        if path.suffix.lower() not in (*_SUFFIXES, *also):
-            raise PairtuneError(
-                f"--output {path} does not say which format to write. "
-                f"End its name with one of {', '.join([*_SUFFIXES, *also])}."
-            )
+        require_format(path, also)
         for source in inputs:
             harm = _harm(place, expand(source)) if isinstance(source, str | os.PathLike) else None
             if harm:
@@ -85,6 +86,15 @@ def output_path(
             raise PairtuneError(f"--output {path} cannot be made, since {folder} is a file.")
         tempfile.NamedTemporaryFile(prefix=f".{path.name}.", suffix=PARTIAL, dir=folder).close()
     return path
+
+
+def require_format(path: str | Path, also: Sequence[str] = ()) -> None:
+    """Refuse a name that ends neither like a table nor with one of `also`."""
+    if Path(path).suffix.lower() not in (*_SUFFIXES, *also):
+        raise PairtuneError(
+            f"--output {path} does not say which format to write. "
+            f"End its name with one of {', '.join([*_SUFFIXES, *also])}."
+        )
 
 
 def _harm(output: Path, source: Path) -> str | None:

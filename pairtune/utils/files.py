@@ -30,6 +30,11 @@ def expand(path: str | os.PathLike[str]) -> Path:
     return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
+def is_url(place: object) -> bool:
+    """Whether it is an address in a store such as S3. Web pages and the Hub's data sets are not."""
+    return isinstance(place, str) and bool(re.match(r"(?!https?:|hf:)\w\w+://", place))
+
+
 def flush_to_disk(path: Path) -> None:
     """fsync a file or folder where the system allows it; Windows and Google Drive may not."""
     with suppress(PermissionError, NotImplementedError):

@@ -1,8 +1,10 @@
 import pandas as pd
 import pytest
+from runs import Killed
 from tiny import made_up_rows, save_random_model
 
 import pairtune
+from pairtune.inference.predictor import Predictor
 
 
 @pytest.fixture(scope="package")
@@ -35,3 +37,23 @@ def folder(rows, tmp_path):
     for number in range(3):
         rows[20 * number : 20 * number + 20].to_csv(tmp_path / f"in/{number}.csv", index=False)
     return tmp_path / "in"
+
+
+@pytest.fixture
+def scored(monkeypatch):
+    """The sizes of the blocks that the model is given. It dies after `scored.limit` of them."""
+
+    class Sizes(list):
+        limit = None
+
+    sizes, real = Sizes(), Predictor.answers
+
+    def answers(self, pairs, **rest):
+        if len(sizes) == sizes.limit:
+            sizes.limit = None
+            raise Killed
+        sizes.append(len(pairs))
+        return real(self, pairs, **rest)
+
+    monkeypatch.setattr(Predictor, "answers", answers)
+    return sizes

@@ -58,9 +58,13 @@ def started(classifier, file, out, address):
     return process
 
 
-def test_local_workers_give_what_one_process_does(ranker, folder):
+def test_local_workers_give_what_one_process_does(ranker, folder, monkeypatch):
     expected = pairtune.predict(ranker, folder, piece_rows=8).to_frame()
+    for name in ("OMP_NUM_THREADS", "MALLOC_TRIM_THRESHOLD_", "PYTHONHASHSEED"):
+        monkeypatch.delenv(name, raising=False)
+    environment = dict(os.environ)
     same(pairtune.predict(ranker, folder, piece_rows=8, workers=2).to_frame(), expected)
+    assert dict(os.environ) == environment
 
 
 def test_a_killed_worker_loses_no_row(classifier, large, client, address, tmp_path):

@@ -4,6 +4,7 @@ import datetime
 import decimal
 import json
 import shutil
+from contextlib import nullcontext
 
 import fsspec
 import numpy as np
@@ -16,7 +17,6 @@ from tiny import save_random_model
 
 import pairtune
 from pairtune import PairtuneError
-from pairtune.inference.predictor import Predictor
 
 
 def same(found, expected):
@@ -25,26 +25,6 @@ def same(found, expected):
 
 def parts_in(folder):
     return {path.name: path.stat().st_mtime_ns for path in folder.glob("part-*")}
-
-
-@pytest.fixture
-def scored(monkeypatch):
-    """The sizes of the blocks that the model is given. It dies after `scored.limit` of them."""
-
-    class Sizes(list):
-        limit = None
-
-    sizes, real = Sizes(), Predictor.answers
-
-    def answers(self, pairs, **rest):
-        if len(sizes) == sizes.limit:
-            sizes.limit = None
-            raise Killed
-        sizes.append(len(pairs))
-        return real(self, pairs, **rest)
-
-    monkeypatch.setattr(Predictor, "answers", answers)
-    return sizes
 
 
 @pytest.mark.parametrize("name", ["", "*.csv", "[012].*"])
@@ -112,6 +92,102 @@ def test_a_data_frames_types_are_kept(classifier, rows, tmp_path):
     rows = rows.assign(n=pd.array([1, None] * 30, "Int8"), day=datetime.datetime(2024, 2, 29, 8))
     pairtune.predict(classifier, rows, tmp_path / "out.parquet", piece_rows=8)
     pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "out.parquet")[rows.columns], rows)
+
+
+@pytest.mark.parametrize("output", ["out.parquet", "parts", "out.csv"])
+def test_each_shard_keeps_its_own_index(output, classifier, rows, tmp_path):
+    (tmp_path / "in").mkdir()
+    rows = rows.rename_axis("rid")
+    shards = [rows[:10], rows[10:20], rows.iloc[[21, 25, 26]], rows[30::3]]
+    for number, shard in enumerate(shards):
+        shard.to_parquet(tmp_path / f"in/{number}.parquet")
+    pairtune.predict(classifier, tmp_path / "in", tmp_path / output)
+    if output == "out.csv":
+        found = pd.read_csv(tmp_path / output, index_col="rid")
+    else:
+        found = pd.read_parquet(tmp_path / output)
+    same(found[rows.columns], pd.concat(shards))
+    if output == "parts":
+        same(
+            pd.read_parquet(tmp_path / "parts/part-000001-000000.parquet")[rows.columns], shards[1]
+        )
+
+
+def test_an_index_with_no_name_is_not_given_to_other_rows(classifier, rows, tmp_path):
+    (tmp_path / "in").mkdir()
+    rows[10:20].to_parquet(tmp_path / "in/a.parquet")
+    rows[:10].to_parquet(tmp_path / "in/b.parquet")
+    pairtune.predict(classifier, tmp_path / "in", tmp_path / "parts")
+    assert pd.read_parquet(tmp_path / "parts/part-000001-000000.parquet").index[0] == 0
+    pairtune.predict(classifier, tmp_path / "in/a.parquet", tmp_path / "one.parquet")
+    assert list(pd.read_parquet(tmp_path / "one.parquet").index) == list(range(10, 20))
+
+
+MONEY, PRECISE = decimal.Decimal("1.10"), decimal.Decimal("1.000000000000000000001")
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "expected"),
+    [
+        (pa.array([MONEY]), pa.array([0.1]), [1.1, 0.1]),
+        (pa.array([MONEY]), pa.array([0.5], pa.float32()), [1.1, 0.5]),
+        (pa.array([PRECISE]), pa.array([0.1]), [str(PRECISE), "0.1"]),
+        (pa.array([7], pa.uint64()), pa.array([-1]), [7, -1]),
+        (pa.array([2**64 - 1], pa.uint64()), pa.array([1]), [2**64 - 1, 1]),
+        (pa.array([2**64 - 1], pa.uint64()), pa.array([-1]), [2**64 - 1, -1]),
+        (pa.array([2**62 + 1]), pa.array([0.5]), [str(2**62 + 1), "0.5"]),
+        (pd.array([3], "Int8"), pa.array([0.5]), [3.0, 0.5]),
+    ],
+)
+def test_shards_of_different_types_lose_no_value(one, other, expected, classifier, tmp_path):
+    (tmp_path / "in").mkdir()
+    texts = {"text_a": ["pear"], "text_b": ["plum"]}
+    for number, column in enumerate([one, other]):
+        table = pa.table if isinstance(column, pa.Array) else lambda x: pa.table(pd.DataFrame(x))
+        pq.write_table(table(texts | {"size": column}), tmp_path / f"in/{number}.parquet")
+    pairtune.predict(classifier, tmp_path / "in", tmp_path / "out")
+    assert list(pd.read_parquet(tmp_path / "out")["size"]) == expected
+
+
+def test_a_shard_of_no_bytes_is_damaged_unless_it_is_text(classifier, rows, folder, tmp_path):
+    (folder / "3.csv").touch()
+    (folder / "4.parquet").touch()
+    with pytest.raises(PairtuneError, match="4.parquet is damaged"):
+        pairtune.predict(classifier, folder, tmp_path / "out")
+    rows.to_parquet(folder / "4.parquet")
+    assert pairtune.predict(classifier, folder, tmp_path / "out")["rows"] == 120
+
+
+@pytest.mark.parametrize(
+    ("file", "output", "is_refused"),
+    [
+        ("in", "in/out.csv", True),
+        ("in", "in/deeper/out.parquet", True),
+        ("in/*.csv", "in/out.csv", True),
+        ("in/*", "in/parts", True),
+        ("*/*.csv", "other/out.csv", True),
+        ("in/*.csv", "in/out.jsonl", False),
+        ("in/*.csv", "in/parts", False),
+        ("in", "in/_out.csv", False),
+        ("in", "input.csv", False),
+    ],
+)
+def test_the_next_run_never_reads_the_output(
+    file, output, is_refused, classifier, folder, monkeypatch
+):
+    home = folder.parent / "[1]"
+    home.mkdir()
+    shutil.move(folder, home)
+    monkeypatch.chdir(home)
+    for _ in range(2):
+        with pytest.raises(PairtuneError, match="lies within") if is_refused else nullcontext():
+            assert pairtune.predict(classifier, file, output, overwrite=True)["rows"] == 60
+
+
+def test_earlier_parts_within_the_folder_are_passed_over(classifier, folder, capsys):
+    pairtune.predict(classifier, folder / "0.csv", folder / "scored")
+    assert len(pairtune.predict(classifier, folder).to_frame()) == 60
+    assert "scored/" in capsys.readouterr().err
 
 
 def test_a_rank_counts_the_rows_of_other_pieces_and_files(ranker, folder, tmp_path):
