@@ -16,6 +16,7 @@ from typing import IO, Any, TextIO
 
 from xopen import xopen
 
+from pairtune.data.formats.encodings import detect_encoding
 from pairtune.data.ledger import Ledger
 from pairtune.data.limits import MAX_CELL_CHARS, check_expansion, too_long
 from pairtune.data.schema import Schema
@@ -143,12 +144,9 @@ class File:
             if 6 * sum(not re.search("[\udc80-\udcff]", text) for text in texts) >= len(texts):
                 return "utf-8"
             sample = b"".join(lines)
-        import chardet
-
         # A short split has too little text to go by, so it is offered only train's code page.
         hint = self.hints.encoding
-        among = [hint, "utf-8", "utf-16"] if hint and not hint.startswith("utf") else None
-        found = chardet.detect(sample, prefer_superset=True, include_encodings=among)["encoding"]
+        found = detect_encoding(sample, hint if hint and not hint.startswith("utf") else None)
         if found is None:
             raise PairtuneError(
                 f"{self.source} is not text, nor an xlsx or Parquet file. Save it as CSV, or pass "

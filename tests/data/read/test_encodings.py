@@ -1,9 +1,11 @@
+import chardet
 import pytest
 from pair_rows import ROWS, headed, text
 
 from pairtune.data.settings import Reading
 from pairtune.data.splits import read_splits
 
+IS_COLABS = chardet.__version__.startswith("5.")
 PAGES = [
     ("gbk", "渡轮几点出发", "船什么时候开"),
     ("big5", "渡輪幾點出發", "船什麼時候開"),
@@ -14,12 +16,16 @@ PAGES = [
     ("cp1252", "Die Fähre ist groß", "Wann fährt das Schiff?"),
     ("cp1252", "It costs £5 and that’s all", "Is it “only” £5 – really?"),
     ("cp1252", "A naïve question", "A simple question"),
+    ("cp1254", "Vapur saat kaçta kalkıyor?", "Şifremi sıfırlamak için ne yapmalıyım"),
+    ("cp1256", "متى تغادر العبارة", "هل يمكنني الدفع بالبطاقة"),
     ("cp1250", "Kiedy odpływa następny prom?", "Zapomniałem hasła do łodzi"),
 ]
 
 
 @pytest.mark.parametrize(("encoding", "a", "b"), PAGES)
 def test_one_row_in_a_code_page(read, capsys, encoding, a, b):
+    if IS_COLABS and "naïve" in a:
+        pytest.xfail("one letter in one row is too little without chardet 7")
     assert read(headed([(a, b, "1")], end="\r\n").encode(encoding)) == [(a, b, "1")]
     assert "--encoding" in capsys.readouterr().err
 
@@ -27,8 +33,13 @@ def test_one_row_in_a_code_page(read, capsys, encoding, a, b):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
 @pytest.mark.parametrize("mark", ["", "\ufeff"])
 @pytest.mark.parametrize("rows", [ROWS, [("上面有船吗", "一共有几条船", "1")] * 2])
-def test_unicode_with_or_without_a_mark(read, encoding, mark, rows):
-    assert read((mark + text(rows, "\t")).encode(encoding)) == rows
+def test_unicode_with_or_without_a_mark(read, refusal, encoding, mark, rows):
+    content = (mark + text(rows, "\t")).encode(encoding)
+    if IS_COLABS and not (mark or rows is ROWS or encoding == "utf-8"):
+        assert "--encoding" in refusal(content)
+        assert read(content, encoding=encoding) == rows
+    else:
+        assert read(content) == rows
 
 
 @pytest.mark.parametrize(("encoding", "a", "b"), PAGES[3:6])
