@@ -17,7 +17,6 @@ from pairtune.data.read import Chunk, stream_rows
 from pairtune.data.schema import Schema
 from pairtune.data.settings import Reading
 from pairtune.data.table import Source
-from pairtune.utils.errors import PairtuneError
 
 _PARTITION = re.compile(r"([^/=]+)=([^/]*)/")
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"

@@ -89,7 +89,9 @@ def test_resuming_sees_a_change_only_where_there_is_one(file, classifier, bucket
     fsspec.filesystem("s3").ls(f"{bucket.url}/in")
     result = pairtune.predict(classifier, file, out, piece_rows=8, resume=True)
     # Given an address, pandas would use Arrow's client for S3, which fsspec's settings miss.
-    parts = [pd.read_parquet(io.BytesIO(bucket.get(key))) for key in bucket.names() if "part" in key]
+    parts = [
+        pd.read_parquet(io.BytesIO(bucket.get(key))) for key in bucket.names() if "part" in key
+    ]
     assert result["resumed"] == 1 and sum(map(len, parts)) == result["rows"] == sum(scored)
     bucket.put("in/0.csv", bucket.get("in/1.csv"))
     with pytest.raises(PairtuneError, match="Cannot resume.*has changed"):
