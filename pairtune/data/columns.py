@@ -6,9 +6,20 @@ from typing import Literal
 
 from pairtune.data.formats.header import Body
 from pairtune.data.labels import GUESSED, LabelKind
-from pairtune.data.names import LABELS, name_key, names_aside, names_id
+from pairtune.data.names import (
+    FIRST,
+    LABELS,
+    PAIRS,
+    SECOND,
+    SINGLE,
+    name_key,
+    names_bookkeeping,
+    names_candidates,
+    names_id,
+    names_label,
+)
 from pairtune.data.profile import profiles
-from pairtune.data.schema import TEXTS, Column, Role, Schema
+from pairtune.data.schema import ROLES, TEXTS, Column, Role, Schema
 from pairtune.data.settings import Reading
 from pairtune.data.table import Table, shown
 from pairtune.utils.errors import PairtuneError
@@ -46,6 +57,7 @@ class Columns:
 
     def __init__(self, table: Table, body: Body, request: Request) -> None:
         self.table, self.source, self.request = table, table.source, request
+        self.body = body
         self.names, self.width, self.consumed = body.names, body.width, body.consumed
         self.known = request.schema
         single = request.options.single_text or self.known.single_text
@@ -61,7 +73,9 @@ class Columns:
         self.roles: dict[str, list[int]] = {}
         self.chosen_by: dict[str, str] = {}
         self.reasons: dict[int, str] = {}
-        """Why a guess passed over a column, where it knows better than `why_unused`."""
+        """The columns that a layout has set aside, and why. Only a flag gives them a role."""
+        self.questions: list[str] = []
+        """What is unclear, each with the flags that settle it."""
         self.notes: list[str] = []
         self.warnings: list[str] = []
 
@@ -87,6 +101,10 @@ class Columns:
         taken = {at for role in (*TEXTS, "label", "split", "id") for at in self.roles.get(role, ())}
         return [at for at in range(self.width) if at not in taken]
 
+    def candidates(self) -> list[int]:
+        """The free columns that have not been set aside."""
+        return [at for at in self.free() if at not in self.reasons]
+
     def used(self) -> set[int]:
         """The columns that the pairs are made of. A split column counts once it splits the rows."""
         read = {at for role, columns in self.roles.items() if role != "split" for at in columns}
@@ -103,9 +121,57 @@ class Columns:
         unfit = holds.numeric or holds.label_words or holds.nested or names_id(self.titles[at])
         return not unfit and bool(holds.values)
 
+    def is_aside(self, at: int) -> bool:
+        """Whether a column such as "source" holds just a few short values about its rows."""
+        is_origin = names_bookkeeping(self.titles[at]) or self.keys[at] in ("genre", "domain")
+        return is_origin and not self.holds[at].prose
+
+    def is_text_in_parts(self, at: int) -> bool:
+        """Whether a column holds lists of sentences that make one text, such as evidence."""
+        holds = self.holds[at]
+        if not (holds.nested and holds.sentence_lists) or names_candidates(self.titles[at]):
+            return False
+        always_two = all(isinstance(cell, list) and len(cell) == 2 for cell in holds.cells)
+        return self.keys[at] in {*FIRST, *SECOND} - {*SINGLE} or not always_two
+
+    def usual_pair(self) -> tuple[str, str] | None:
+        """The best pair of names, such as sentence1 and sentence2, that the table has."""
+        keys = set(self.keys)
+        return next((pair for pair in PAIRS if keys.issuperset(pair)), None)
+
+    @property
+    def has_told_texts(self) -> bool:
+        """Whether a flag or a schema has a say in which columns are the texts."""
+        options = self.options
+        flags = (options.text_a_column, options.text_b_column, options.pair_separator)
+        return any(flags) or options.single_text or self.known.text_a is not None
+
     def spare_texts(self) -> list[int]:
-        """The free columns of prose."""
-        return [at for at in self.free() if self.could_be_text(at) and self.holds[at].prose]
+        """The candidates that hold prose."""
+        return [at for at in self.candidates() if self.could_be_text(at) and self.holds[at].prose]
+
+    def spare(self) -> list[int]:
+        """The unused columns that hold words about a pair, such as its topic or its question."""
+
+        def is_about_the_pair(at: int) -> bool:
+            title, holds = self.titles[at], self.holds[at]
+            is_bookkeeping = names_bookkeeping(title) or holds.splits or holds.languages
+            is_answer = names_label(title) and self.keys[at] != "target" or holds.judgements
+            return self.could_be_text(at) and not (is_bookkeeping or is_answer or holds.codes)
+
+        used = self.used()
+        return [at for at in self.candidates() if at not in used and is_about_the_pair(at)]
+
+    def named(self, name: str) -> list[int]:
+        """The columns that have this name: exactly, or else whatever its case and punctuation."""
+        if name in self.titles:
+            return [at for at, title in enumerate(self.titles) if title == name]
+        if name in self.body.aliases:
+            return [self.body.aliases[name]]
+        for keys in (self.full_keys, self.keys):
+            if same := [at for at, key in enumerate(keys) if key and key == name_key(name)]:
+                return same
+        return []
 
     def find(self, wanted: str, flag: str) -> list[int]:
         """The columns that a flag names; none if one of them is missing.
@@ -126,11 +192,8 @@ class Columns:
             return int(name) - 1 if 1 <= int(name) <= self.width else None
         if name_key(name) == "form" and "upos" in self.titles and self.table.words_column:
             return self.table.words_column  # CoNLL-U's own name for it
-        for keys in (self.full_keys, self.keys):
-            same = [at for at, key in enumerate(keys) if key and key == name_key(name)]
-            if same:
-                return self.one_of([at for at in same if at in self.free()] or same, flag)
-        return None
+        same = self.named(name) if name else []
+        return self.one_of([at for at in same if at in self.free()] or same, flag) if same else None
 
     def one_of(self, namesakes: list[int], flag: str) -> int:
         """The first of the columns that have one name, provided that they agree."""
@@ -150,6 +213,26 @@ class Columns:
             f"{self.listed(range(self.width))}. Give a name, or a position counted from 1."
         )
 
+    def ask_for_label(self, rivals: Sequence[int], may_be_several: bool = False) -> None:
+        """Leave it to the user which of these columns is the label."""
+        choices = " or ".join(f"--label_column {self.as_flag(at)}" for at in rivals[:4])
+        if may_be_several:
+            choices += ", or --task multilabel if each is a label of its own"
+        self.questions.append(
+            f"{self.source}: the label could be any of {self.listed(rivals)}. Choose with "
+            f"{choices}, or pass --label_column none."
+        )
+
+    def lacks(self, fields: Sequence[str], flags: Sequence[str]) -> PairtuneError:
+        """The error for a table without these fields, which were trained on."""
+        is_split = self.request.is_other_split
+        whose = "the training split has" if is_split else "the model was trained on"
+        return PairtuneError(
+            f"{self.source} has no column {' and no '.join(map(shown, fields))}, which {whose}. It "
+            f"has {self.listed(range(self.width))}. Rename or add what is missing, or name other "
+            f"columns to read: {' '.join(flags)}"
+        )
+
     def _has_own_name(self, at: int) -> bool:
         return bool(self.titles[at]) and self.titles.count(self.titles[at]) == 1
 
@@ -160,7 +243,12 @@ class Columns:
     def as_flag(self, at: int) -> str:
         """What to type after a flag to name this column."""
         name = self.titles[at]
-        return name if self._has_own_name(at) and name.isidentifier() else str(at + 1)
+        is_plain = self._has_own_name(at) and name.replace(".", "_").isidentifier()
+        return name if is_plain else str(at + 1)
+
+    def as_flags(self, columns: Iterable[int]) -> str:
+        """What to type after a text's flag to join these columns."""
+        return ",".join(map(self.as_flag, columns))
 
     def listed(self, columns: Sequence[int], joint: str = ", ") -> str:
         """These columns, for a message."""
@@ -206,7 +294,7 @@ class Columns:
             return "not used to split the rows; see --split_column"
         if holds.prose:
             return "text; to read it: --text_a_column or --text_b_column, with commas to join"
-        if names_aside(title) or holds.codes:
+        if names_bookkeeping(title) or holds.codes:
             return "neither text nor label"
         return "short values; to read them: --label_column or a text flag"
 
@@ -221,9 +309,12 @@ class Columns:
                 by=self.chosen_by[role],
             )
             for role, columns in self.roles.items()
-            if columns and role != "id"
+            if columns and role in ROLES
         }
         others = [name for at in self.free() if (name := names[at])]
+        is_pair = "text_b" in roles or self.pair_separator
+        has_use = is_pair and self.request.needs_labels and self.width <= _MOST_STORED
+        spare = [names[at] for at in self.spare() if self._has_own_name(at)] if has_use else []
         return Schema(
             cells_as_written=self.known.cells_as_written,
             keeps_apostrophes=self.known.keeps_apostrophes,
@@ -231,6 +322,7 @@ class Columns:
             labels_by_value=self.known.labels_by_value,
             width=self.width,
             passed_over=tuple(others[:_MOST_STORED]),
+            spare=tuple(name for name in spare if name),
             single_text="text_b" not in roles and not self.pair_separator,
             pair_separator=self.pair_separator,
         ).but(**roles)

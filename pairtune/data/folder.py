@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable
+from enum import IntEnum
 from pathlib import Path, PurePosixPath
 
 from pairtune.utils.errors import PairtuneError
@@ -15,10 +16,20 @@ SPLITS = {
 LONE = ""
 """In place of a split, for a file that is all of the data."""
 
-Worth = Callable[[str], int]
-"""How much a file's first rows look like training data; 0 if they cannot be read as pairs."""
-LABELLED = 2
-"""The least worth of a file of labelled pairs."""
+
+class Content(IntEnum):
+    """What a file's first rows hold. Of two files for one split, the later kind is the data."""
+
+    OTHER = 0
+    PAIRS = 1
+    LABELLED_PAIRS = 2
+    IDS = 3
+    """Pairs of ids, whose tables of texts may pass for pairs themselves."""
+    LABELLED_IDS = 4
+
+
+Peek = Callable[[str], Content]
+"""Looks at the first rows of the file of this name."""
 
 _SPLIT_OF = {word: split for split, words in SPLITS.items() for word in words}
 _EVAL = ("eval", "evaluation")
@@ -77,12 +88,25 @@ def name_difference(one: str, other: str) -> set[str]:
 def table_side(file: str, in_a_split: bool = False) -> int | None:
     """0 for a file such as tableA.csv or queries.jsonl, and 1 for tableB.csv or corpus.jsonl.
 
-    With `in_a_split`, the name may also say a split, as queries.dev.tsv does.
+    With `in_a_split`, the name may also say a split and more, as forum.queries.dev.tsv does.
     """
-    name = "".join(word for word in _words(_stem(file)) if not (in_a_split and word in _SPLIT_OF))
-    if _FIRST_TABLE.fullmatch(name):
-        return 0
-    return 1 if _SECOND_TABLE.fullmatch(name) else None
+    words = [word for word in _words(_stem(file)) if not (in_a_split and word in _SPLIT_OF)]
+    for name in ["".join(words), *(words[-1:] if in_a_split else ())]:
+        if _FIRST_TABLE.fullmatch(name):
+            return 0
+        if _SECOND_TABLE.fullmatch(name):
+            return 1
+    return None
+
+
+def holds_queries(file: str) -> bool:
+    """Whether a file is named like a search's queries, which TREC calls topics."""
+    return bool({"query", "queries", "topics"} & set(_words(_stem(file))))
+
+
+def split_of_folder(file: Path) -> str | None:
+    """The split that a file's folder is named after, as in train/pairs.qrels."""
+    return _SPLIT_OF.get(file.absolute().parent.name.lower())
 
 
 def _words(name: str) -> list[str]:
@@ -159,28 +183,33 @@ def group_shards(files: Iterable[str]) -> dict[str, list[str]]:
 
 
 def assign_files(
-    place: str, files: Iterable[str], demo: bool, notes: list[str], worth: Worth | None = None
+    place: str, files: Iterable[str], demo: bool, notes: list[str], peek: Peek | None = None
 ) -> dict[str, list[str]]:
     """Each split's files: one, or the shards of one. A lone file of no split has the key LONE.
 
-    `place` is the folder's name in messages. `worth` settles between rivals by their content.
+    `place` is the folder's name in messages. `peek` settles between rivals by their content.
     """
     files = sorted(files)
     data = list(filter(is_data, files))
     data = [file for file in data if table_side(file) is None] or data
     wanted = [file for file in data if ("demo" in _words(_stem(file))) == demo]
-    if worth and not demo:
-        wanted += _splits_by_content(files, wanted, worth)
+    if peek and not demo:
+        wanted += _splits_by_content(files, wanted, peek)
     groups = group_shards(wanted)
-    group_worth = (lambda name: worth(groups[name][0])) if worth else None
-    if chosen := choose_names(place, groups, notes, group_worth):
-        return {split: _all_shards(place, name, groups[name]) for split, name in chosen.items()}
+    peek_group = (lambda name: peek(groups[name][0])) if peek else None
+    if chosen := choose_names(place, groups, notes, peek_group):
+        found = {split: _all_shards(place, name, groups[name]) for split, name in chosen.items()}
+        return _without_strangers(place, found, peek) if peek else found
 
     if len(wanted) == 1 or (not demo and len(data) == 1):
         return {LONE: wanted or data}
-    if worth and len(wanted) < 6:
-        worths = {file: worth(file) for file in wanted}
-        best = [file for file in wanted if worths[file] == max(LABELLED, *worths.values())]
+    if peek and len(wanted) < 6:
+        contents = {file: peek(file) for file in wanted}
+        best = [
+            file
+            for file in wanted
+            if contents[file] == max(Content.LABELLED_PAIRS, *contents.values())
+        ]
         if len(best) == 1:
             return {LONE: best}
     holds = f"It holds {', '.join(data[:8])}." if data else "It holds no data file."
@@ -192,21 +221,54 @@ def assign_files(
     )
 
 
-def _splits_by_content(files: list[str], data: list[str], worth: Worth) -> list[str]:
+def _without_strangers(place: str, found: dict[str, list[str]], peek: Peek) -> dict[str, list[str]]:
+    """Each split's files, if they are numbered parts of one whole.
+
+    Of files with other names in a folder such as train/, one may be the sum of the rest.
+    """
+
+    def are_parts(files: list[str]) -> bool:
+        return len({re.sub(r"[0-9a-f]{8,}|\d+", "", file) for file in files}) == 1
+
+    kept = {}
+    for split, files in found.items():
+        if not are_parts(files):
+            files = [file for file in files if peek(file) >= Content.IDS] or files
+        kept[split] = files
+    _refuse_rivals(place, {split: files for split, files in kept.items() if not are_parts(files)})
+    return kept
+
+
+def _refuse_rivals(place: str, rivals: dict[str, list[str]]) -> None:
+    """Stop if any split could be more than one file, and name all such splits."""
+    if not rivals:
+        return
+    found = "; and ".join(
+        f"more than one {split} split: {', '.join(files[:8])}" for split, files in rivals.items()
+    )
+    one = " ".join(f"--{split}_file {files[0]}" for split, files in rivals.items())
+    joined = " ".join(f"--{split}_file {','.join(files)}" for split, files in rivals.items())
+    raise PairtuneError(
+        f"{place} has {found}. Choose one with {one}, or, "
+        f"unless one file holds the rows of others, join them with {joined}"
+    )
+
+
+def _splits_by_content(files: list[str], data: list[str], peek: Peek) -> list[str]:
     """Files such as train.ner, whose ending is unknown, that fill a gap with labelled rows."""
     missing = set(SPLITS) - set(map(split_named, data))
     unknown = [
         f for f in files if not is_data(f) and not _is_excluded(PurePosixPath(f).name.lower())
     ]
     named = [file for file in unknown if split_named(file) in missing]
-    return [file for file in named[:12] if worth(file) >= LABELLED]
+    return [file for file in named[:12] if peek(file) >= Content.LABELLED_PAIRS]
 
 
 def choose_names(
-    place: str, names: Iterable[str], notes: list[str], worth: Worth | None = None
+    place: str, names: Iterable[str], notes: list[str], peek: Peek | None = None
 ) -> dict[str, str]:
     """For each split, the one of these names that stands for it."""
-    names, chosen = list(names), {}
+    names, chosen, unclear = list(names), {}, {}
     for split in SPLITS:
         found = [name for name in names if split_named(_stem(name)) == split]
         found = [name for name in found if not _CONLL.search(name)] or found
@@ -214,21 +276,19 @@ def choose_names(
             continue
         best = [name for name in found if _rank(name) == min(map(_rank, found))]
         rivals = [name for name in found if name in best or re.search("label|gold", name.lower())]
-        if worth and len(rivals) > 1:
-            worths = {name: worth(name) for name in rivals}
-            top = [name for name in rivals if worths[name] == max(worths.values())]
+        if peek and len(rivals) > 1:
+            contents = {name: peek(name) for name in rivals}
+            top = [name for name in rivals if contents[name] == max(contents.values())]
             best = [name for name in top if name in best] or top
         if len(best) > 1:
-            raise PairtuneError(
-                f"{place} has more than one {split} split: {', '.join(best[:8])}. Choose one with "
-                f"--{split}_file {best[0]}, or join them with --{split}_file {','.join(best[:8])}"
-            )
-        if len(found) > 1:
+            unclear[split] = best
+        elif len(found) > 1:
             others = ", ".join([name for name in found if name != best[0]][:8])
             notes.append(
                 f"{place}: {split} is {best[0]}, not {others}. To change that: --{split}_file"
             )
         chosen[split] = best[0]
+    _refuse_rivals(place, unclear)
     return chosen
 
 

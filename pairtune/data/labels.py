@@ -124,7 +124,7 @@ def is_label_word(label: str) -> bool:
     return bool(NEGATIVE.fullmatch(words) or POSITIVE.fullmatch(stem))
 
 
-def _lean(label: str) -> int:
+def lean(label: str) -> int:
     """1 for a label that says yes, -1 for one that says no, else 0."""
 
     def of(words: str) -> int:
@@ -148,7 +148,7 @@ def known_positive(labels: Sequence[str]) -> str | None:
                 return yes
             continue
         is_negated = re.fullmatch(NEGATION.pattern + re.escape(label_words(yes)), label_words(no))
-        if (_lean(yes), _lean(no)) == (1, -1) or (_lean(yes) == 0 and is_negated):
+        if (lean(yes), lean(no)) == (1, -1) or (lean(yes) == 0 and is_negated):
             return yes
     return None
 
@@ -159,6 +159,6 @@ def positive_label(labels: Sequence[str]) -> str:
     def likelihood(label: str) -> tuple[int, bool, float]:
         value = label_number(label)
         is_negated = re.match("(not?|non|не) |[不非]", label_words(label))
-        return _lean(label), not is_negated, -math.inf if value is None else value
+        return lean(label), not is_negated, -math.inf if value is None else value
 
     return known_positive(labels) or max(reversed(labels), key=likelihood)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from pairtune.data import folder, hub
 from pairtune.data.columns import Request
-from pairtune.data.folder import LABELLED, LONE, SPLITS, split_named
+from pairtune.data.folder import LONE, SPLITS, Content, split_named
 from pairtune.data.ledger import Ledger
 from pairtune.data.lookup import OpenTables
 from pairtune.data.read import Reader
@@ -146,7 +146,7 @@ class _Folder:
         if any(map(folder.is_data, left)) or not settled:
             try:
                 found |= folder.assign_files(
-                    self.place, left, self.options.demo, self.ledger.notes, self._worth
+                    self.place, left, self.options.demo, self.ledger.notes, self._peek
                 )
             except PairtuneError:
                 # Files that came after a run must not keep it from finding its own.
@@ -166,6 +166,9 @@ class _Folder:
         for split, names in self.request.schema.files.items():
             if split in flagged:
                 continue
+            if set(names) <= set(files):
+                found[split] = list(names)
+                continue
             # Older runs stored a file with its folder's path before it.
             matches = [name for name in files if names and f"/{names[0]}".endswith(f"/{name}")]
             if names and not matches:
@@ -175,16 +178,18 @@ class _Folder:
             found[split] = [name for name in group if name == first or folder.is_data(name)]
         return found
 
-    def _worth(self, name: str) -> int:
-        """1 for a file of pairs, 2 if they have labels, and more if they are ids into tables."""
+    def _peek(self, name: str) -> Content:
+        """What a file's first rows hold."""
         options = replace(self.options, max_rows=_TRIAL_ROWS)
         try:
             request = replace(self.request, options=options)
             reader = Reader(self.home / name, request, Ledger(), tables=self.tables)
-            worth = LABELLED if any(reader.read().labels) else 1
+            has_labels = any(reader.read().labels)
         except PairtuneError:
-            return 0
-        return worth + LABELLED if reader.layout.lookups else worth
+            return Content.OTHER
+        if reader.layout.lookups:
+            return Content.LABELLED_IDS if has_labels else Content.IDS
+        return Content.LABELLED_PAIRS if has_labels else Content.PAIRS
 
     def _why_unused(self, name: str) -> str:
         if name.endswith("/"):

@@ -56,6 +56,8 @@ SINGLE = _listed(
     "sms 文本 句子 评论 テキスト текст"
 )
 """Names of a text that may stand alone."""
+GENERIC = {*HALVES, *SINGLE, "tokens", "words"}
+"""Names that say only that a column is the text, and not which of a table's fields it is."""
 CLASSES = _listed(
     "label labels goldlabel gold isduplicate duplicate isparaphrase entailmentjudgment "
     "entailmentlabel judgment judgement class quality relevance relevant isrelevant ismatch match "
@@ -67,6 +69,7 @@ SCORES = _listed(
     "相似度 スコア оценка"
 )
 LABELS = {*CLASSES, *SCORES}
+OPINIONS = ["stance", "verdict"]
 QUERY_IDS = {"queryid", "qid", "questionid", "groupid", "topicid", "queryno"}
 ROW_IDS = {"id", "idx", "index", "pairid", "rowid", "guid", "uid", "unnamed0", "no", "row"}
 """Ids of the row itself, which point into no other table."""
@@ -87,21 +90,34 @@ _ID = re.compile(
 )
 _SPLIT = re.compile(r"(.* )?(split|set|subset|dataset|partition|fold|usage)")
 _TRAIT = re.compile(
-    r"(.* )?(topic|category|subject|section|country|region|city|gender|age|price|brand|page|rank"
-    r"|position|version|batch|group|month|day|size|words|tokens|chars|views|votes|round|turn)"
-    r"|(n|num) .*"
+    r"(.* )?(topic|category|genre|domain|subject|section|country|region|city|gender|age|price|brand"
+    r"|page|rank|position|group|size|words|tokens|chars|views|votes|turn)"
 )
-_ASIDE = re.compile(
-    r"(.* )?(genre|source\d?|domain|year|date|time|timestamp|created|updated|at|lang|language|split"
-    r"|set|fold|file|filename|url|author|user|username|annotator|notes?|comments?|remarks?|length"
-    r"|len|count|weight|parse|prediction|predicted)|(p|prob|probability) .*"
+_TOPIC = re.compile(r"(.* )?(topic|subject|issue|motion)")
+_BOOKKEEPING = re.compile(
+    r"(.* )?(source\d?|year|month|day|date|time|timestamp|created|updated|at|split|set|fold|file"
+    r"|filename|url|notes?|comments?|remarks?|length|len|count|weight|parse|round|batch|version"
+    r"|prediction|predicted|suggestion|author|user|username"
+    r"|(annotator|rater|worker|coder|judge|labell?er|reviewer|turker|voter)s?( name)?)"
+    r"|(.* )?(lang|langs|language|locale|lng)( abv| code)?|(p|prob|probability|n|num) .*"
 )
-_LANGUAGE = re.compile(r"\b(lang|langs|language|locale|lng|sprache|langue|idioma)\b")
-_ANNOTATOR = re.compile(r"\b(annotat|rater|worker|coder|judge\b|label+er|reviewer|turker|voter)")
+_LABEL = re.compile(
+    r"label|score|class|^is |sentiment|polarity|verdict"
+    r"|\b(stance|decision|outcome|annotation|judge?ment|gold)$"
+)
+_FIELD = re.compile(
+    r"(.* )?(id|names?|title|text|questions?|query|queries|sentences?|description|company|address"
+    r"|street|city|town|country|email|phone|products?|items?|brand|price|author|content|body|passage"
+    r"|document|records?|customers?|clients?|suppliers?|vendors?|organi[sz]ations?|surname|shops?"
+    r"|stores?|retailer|merchant|business|firm|employer|companies|person|contact|account|entity"
+    r"|institution|manufacturer|publisher|artist|headline|keywords?|term|phrase|message|comment"
+    r"|review|subject|place|location|venue|value|payee|url)( ?\d)?"
+)
 _PREMISE = re.compile(r"\b(premises?|evidences?|前提)\b")
 _BACKGROUND = re.compile(r"\b(passage|context)s?\b")
 _HYPOTHESIS = re.compile(r"\b(hypothesis|claim|statement|assertion|假设|仮説)\b")
-_QUERY = re.compile(r"\b(query|queries|question|topic|qid|search)")
+_SEARCH = re.compile(r"query|queries|search|\bqid\b|relevan")
+_QUERY = re.compile(rf"{_SEARCH.pattern}|\b(question|topic)")
 _CANDIDATES = re.compile(
     r"\b(answers|candidates?|options|choices|endings|responses|pos|neg|positives?|negatives?"
     r"|keywords|tags|labels|references|paraphrases|hypotheses)\b"
@@ -133,20 +149,33 @@ def names_trait(name: str) -> bool:
     return bool(_TRAIT.fullmatch(name_words(name)))
 
 
-def names_aside(name: str) -> bool:
-    """Whether the column is about the pair, such as its genre, and so neither text nor label."""
-    return bool(_ASIDE.fullmatch(name_words(name)))
+def names_topic(name: str) -> bool:
+    """Whether the column says what a text argues about."""
+    return bool(_TOPIC.fullmatch(name_words(name)))
 
 
-def names_language(name: str) -> bool:
-    return bool(_LANGUAGE.search(name_words(name)))
+def names_bookkeeping(name: str) -> bool:
+    """Whether the column says who made the row, when or from what. It is no text and no label."""
+    return bool(_BOOKKEEPING.fullmatch(name_words(name)))
 
 
-def names_annotator(name: str) -> bool:
-    return bool(_ANNOTATOR.search(name_words(name)))
+def names_label(name: str) -> bool:
+    """Whether the name is a usual one for a label, or has a word that says so, as my_score has."""
+    return name_key(name) in LABELS or bool(_LABEL.search(name_words(name)))
+
+
+def names_field(name: str) -> bool:
+    """Whether it is a usual name for a field of a record."""
+    return bool(_FIELD.fullmatch(name_words(name)))
+
+
+def names_search(name: str) -> bool:
+    """Whether the name comes from search, as query and relevance do."""
+    return bool(_SEARCH.search(name_words(name)))
 
 
 def names_query(name: str) -> bool:
+    """Whether the text is what a search or a person asks."""
     return bool(_QUERY.search(name_words(name)))
 
 

@@ -1,12 +1,12 @@
 """What the first rows show about a column: numbers, a few classes, ids or prose."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from functools import cached_property
 from typing import Any
 
 from pairtune.data.folder import split_value
-from pairtune.data.labels import is_label_word, label_key, label_number
+from pairtune.data.labels import is_label_word, label_key, label_number, lean
 from pairtune.data.numbers import NO_LABEL, NOT_A_NUMBER, loose_number
 from pairtune.data.table import as_list, cell_text, is_nested, leaves
 
@@ -129,11 +129,21 @@ class Profile:
         """Whether it holds such words as yes, false or entailment."""
         return mostly([is_label_word(key) for key in self.keys], 0.6)
 
+    @property
+    def judgements(self) -> bool:
+        """Whether half of its words approve or disapprove, as good, refutes and accept do."""
+        return self.label_words or mostly([lean(key) for key in self.keys], 0.5)
+
+    @property
+    def repeats(self) -> bool:
+        """Whether its values come twice or more on average."""
+        return len(self.keys) <= len(self.values) / 2
+
     @cached_property
     def classes(self) -> bool:
         """Whether it repeats a few short values."""
-        repeats = len(self.keys) <= len(self.values) / 2 and all(map(is_short, self.keys))
-        return self.label_words or (bool(self.values) and repeats)
+        are_few = bool(self.values) and self.repeats and all(map(is_short, self.keys))
+        return self.label_words or are_few
 
     @cached_property
     def codes(self) -> bool:
@@ -209,7 +219,10 @@ class RowPattern:
         """The columns of numbers or classes, in which a shifted text would show."""
         return {at: each for at, each in enumerate(self._columns) if each.numeric or each.classes}
 
-    def fits(self, cells: Sequence[Any]) -> bool:
-        """Whether each narrow column could hold the cell that this row has there."""
-        present = ((each, cells[at]) for at, each in self.narrow.items() if at < len(cells))
-        return all(each.admits(cell_text(cell)) for each, cell in present)
+    def fits(self, cells: Sequence[Any], columns: Container[int] | None = None) -> bool:
+        """Whether each narrow column, of these or of all, could hold this row's cell."""
+        return all(
+            each.admits(cell_text(cells[at]))
+            for at, each in self.narrow.items()
+            if at < len(cells) and (columns is None or at in columns)
+        )

@@ -10,25 +10,25 @@ from typing import Any
 
 import numpy as np
 
+from pairtune.data import ranked
 from pairtune.data.cells import Cells, shared
-from pairtune.data.columns import Request
+from pairtune.data.columns import Columns, Request
 from pairtune.data.formats.frames import ArrowRows
 from pairtune.data.formats.header import Body, HeaderFinder
 from pairtune.data.formats.open import open_table
 from pairtune.data.formats.rows import EvenRows
-from pairtune.data.infer import LayoutFinder
+from pairtune.data.infer import infer
 from pairtune.data.labels import BY_QUERY, GUESSED, PER_WORD, LabelKind
-from pairtune.data.layouts import ranked
-from pairtune.data.layouts.tagged import read_tagged
 from pairtune.data.ledger import ColumnLedger, Ledger
-from pairtune.data.lookup import OpenTables, missing_id
-from pairtune.data.names import names_aside
+from pairtune.data.lookup import Neighbours, OpenTables, missing_id
+from pairtune.data.names import names_bookkeeping
 from pairtune.data.pairs import Pairs, join
 from pairtune.data.repeats import row_keys
 from pairtune.data.schema import ROLES, TEXTS, Schema
 from pairtune.data.settings import Reading
 from pairtune.data.spellings import settle_labels
 from pairtune.data.table import ABSENT, Row, Source, cell_text, shown
+from pairtune.data.tagged import read_tagged
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.files import expand
 from pairtune.utils.log import logger
@@ -90,7 +90,7 @@ def stream_rows(
     ledger, schema = Ledger(options), schema or Schema()
     reader = Reader(source, Request(options, schema=schema, needs_labels=False), ledger, name=name)
     table = reader.table
-    is_as_stored = with_arrow and reader.names == table.names and not reader.layout.shape
+    is_as_stored = with_arrow and reader.names == table.names and not reader.layout.convert
     stored = ArrowRows(table.batches()) if is_as_stored and table.batches else None
     ledger.refuse_idle_flags()
     ledger.use_flags("minus_one")
@@ -173,8 +173,13 @@ def describe(readers: Sequence["Reader"]) -> list[str]:
             columns.titles[at] == role for role, places in columns.roles.items() for at in places
         )
         if not (named_as_roles and table.form in ("DataFrame", "Dataset")):
-            alike.setdefault(f"{table.form}; {columns.describe()}", []).append(table.source)
-    return [f"Read {', '.join(sources)}: {how}" for how, sources in alike.items()]
+            how = f"{table.form}; {columns.describe()}"
+            alike.setdefault(how, []).append(table.source)
+    layouts = dict.fromkeys(reader.layout.name for reader in readers if reader.layout.name)
+    return [
+        *(f"Read as {name}." for name in layouts),
+        *(f"Read {', '.join(sources)}: {how}" for how, sources in alike.items()),
+    ]
 
 
 class Reader:
@@ -198,25 +203,22 @@ class Reader:
         try:
             self._body = HeaderFinder(self.table, request.options, ledger, hints.header).body()
             tables = OpenTables() if tables is None else tables
-            self.layout = LayoutFinder(source, self.table, self._body, request, tables).find()
+            neighbours = Neighbours(source, self._body.names, request.options, tables)
+            self.layout = infer(Columns(self.table, self._body, request), neighbours)
         except PairtuneError:
             self.table.rows.close()
             raise
         self.columns = columns = self.layout.columns
         self._cells = Cells(columns)
         self._hashed = self._hashed_columns()
-        self._score_at: int | None = None
-        self._score_at = ranked.score_column(columns, self._is_ranking)
+        self._score_at = columns.at("score")
         self.missing_id: PairtuneError | None = None
         """If the request lets ids be missing, the error for the first that was."""
         names = columns.names or [f"column_{at + 1}" for at in range(columns.width)]
-        shape = self.layout.shape
-        self.names: list[str] = names[: shape.shown_width] if shape else names
+        self.names: list[str] = names[: self.layout.shown_width]
         """The names of the columns that are given back to the user."""
         self.schema = self._schema(self._body)
         self.used_columns = columns.used()
-        if self._score_at is not None:
-            self.used_columns.add(self._score_at)
         self._enter_in_ledger()
 
     @property
@@ -244,7 +246,7 @@ class Reader:
         is_replay = self.request.schema_of == "run" and known.width == columns.width
         if is_replay and known.hashed is not None:
             return [position - 1 for position in known.hashed]
-        spare = [at for at in columns.spare_texts() if not names_aside(columns.titles[at])]
+        spare = [at for at in columns.spare_texts() if not names_bookkeeping(columns.titles[at])]
         every = list(dict.fromkeys([*columns.text_columns(), *spare]))
         is_just_the_pair = len(every) == (2 if columns.roles["text_b"] else 1)
         return [] if is_just_the_pair and not self.layout.lookups else every
@@ -255,6 +257,7 @@ class Reader:
         lookups = self.layout.lookups.items()
         is_header_short = body.names and len(body.names) <= _LONGEST_STORED_HEADER
         return schema.but(
+            layout=self.layout.name,
             encoding=self.table.encoding,
             quoting=self.table.quoting,
             header=tuple(body.names or ()) if is_header_short else None,
@@ -310,11 +313,10 @@ class Reader:
 
     def chunks(self, size: int) -> Iterator[tuple[list[Row], Pairs]]:
         """The rows, at most `size` at a time, each time with their pairs."""
-        body, shape, limit = self._body, self.layout.shape, self.request.options.max_rows
-        last_read = max(at for places in self.columns.roles.values() for at in places)
-        needed = body.width if shape else last_read + 1
-        even = iter(EvenRows(self.table, body, self.ledger, needed=needed))
-        wanted = islice(shape.convert(even) if shape else even, limit)
+        body, convert, limit = self._body, self.layout.convert, self.request.options.max_rows
+        used = range(body.width) if convert else self.columns.used()
+        even = iter(EvenRows(self.table, body, self.ledger, used=used))
+        wanted = islice(convert(even) if convert else even, limit)
         # Wide rows come fewer at a time, so that unused columns are not held in bulk.
         size = min(size, max(64, 1_000_000 // self.columns.width))
         total = 0
@@ -356,7 +358,7 @@ class Reader:
         at = self.columns.at(role)
         if at is None:
             return None
-        if self.layout.per_word and self.layout.shape:
+        if self.layout.per_word and self.layout.convert:
             # A sentence of one word a row has the key once for each word.
             rows = [(line, [*cells[:at], _first(cells[at])]) for line, cells in rows]
         keys = shared(self._cells.values(rows, at, required=False))

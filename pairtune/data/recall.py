@@ -1,5 +1,8 @@
 """The roles that need no guess: those that flags name, and those that a schema records."""
 
+import shlex
+from collections.abc import Collection
+
 from pairtune.data import names
 from pairtune.data.columns import Columns
 from pairtune.data.names import name_key
@@ -8,7 +11,7 @@ from pairtune.data.table import shown
 from pairtune.utils.errors import PairtuneError
 
 
-def settle_known_roles(columns: Columns) -> None:
+def give_told_roles(columns: Columns) -> None:
     """Apply the flags and the schema. Flags come first, unless they already went into it."""
     if columns.request.is_other_split:
         _Recall(columns).apply()
@@ -16,12 +19,6 @@ def settle_known_roles(columns: Columns) -> None:
     else:
         _obey_flags(columns)
         _Recall(columns).apply()
-
-
-def known_pair(columns: Columns) -> tuple[str, str] | None:
-    """The best pair of names, such as sentence1 and sentence2, that the table has."""
-    keys = set(columns.keys)
-    return next((pair for pair in names.PAIRS if keys.issuperset(pair)), None)
 
 
 def _obey_flags(columns: Columns) -> None:
@@ -113,9 +110,7 @@ class _Recall:
         """Where a recorded column is in this table: by name if both have names."""
         columns = self.columns
         if column.name and columns.names:
-            key = name_key(column.name)
-            same = [at for at, title in enumerate(columns.titles) if title == column.name]
-            same = same or [at for at, each in enumerate(columns.full_keys) if key and each == key]
+            same = columns.named(column.name)
             return next((at for at in same if at + 1 == column.position), min(same, default=None))
 
         fits = self.lost_position or self.schema.width in (None, columns.width)
@@ -141,27 +136,108 @@ class _Recall:
                     return {}
             if any(holds[at].serial or holds[at].prose for at in found.get("label", ())):
                 return {}
-        usual = known_pair(columns)
-        if not usual or all(columns.keys[at] in usual for text in texts for at in text):
-            return found
-        if self.went_by_position:
-            return {}
-        if len(texts) < len(self.roles.keys() & TEXTS):
-            return {role: places for role, places in found.items() if role not in TEXTS}
+            usual = columns.usual_pair()
+            if usual and not all(columns.keys[at] in usual for text in texts for at in text):
+                return {}
         return found
 
 
-def note_changed_role(columns: Columns, role: str) -> None:
-    """Say that a role, whose recorded columns the table lacks, has gone to others."""
-    now, request = columns.roles[role], columns.request
-    if not now or (role == "label" and not request.needs_labels):
-        return
-    recorded = getattr(columns.known, role).columns
-    then = " + ".join(shown(c.name) if c.name else f"column {c.position}" for c in recorded)
-    change = f"{columns.source}: {role} is {columns.listed(now, ' + ')}"
-    advice = f"The model is trained on {then}. To change that: --{role}_column"
-    passed_over = set(map(name_key, columns.known.passed_over))
-    if any(columns.full_keys[at] in passed_over for at in now):
-        columns.warnings.append(f"{change}, which training passed over. {advice}")
-    elif not request.is_other_split:
-        columns.notes.append(f"{change}. {advice}")
+def require_trained_texts(columns: Columns, looked_up: Collection[str]) -> None:
+    """Refuse a table that lacks a field which was trained on, unless it has whole texts instead.
+
+    `looked_up` are the texts that come from other tables, which check their own fields.
+    """
+    options = columns.request.options
+    stored = {
+        role: columns.known.roles()[role]
+        for role in TEXTS
+        if role in columns.known.roles() and role not in looked_up
+        if not getattr(options, f"{role}_column")
+        if role == "text_a" or not (options.single_text or options.pair_separator)
+    }
+    lacking = {role: each for role, each in stored.items() if not _has_all(columns, role, each)}
+    fields = [name for each in stored.values() if not each.key for name in each.names]
+    has_some = any(map(columns.named, fields))
+
+    missing, flags = [], []
+    for role, each in lacking.items():
+        if len(each.columns) > 1 and (same := _same_fields(columns, role, each)):
+            columns.roles[role] = same
+        elif _may_stand_in(columns, role, each, has_some):
+            _note_stand_in(columns, role, each)
+        else:
+            lost = _lost_fields(columns, role, each)
+            missing += lost
+            wanted = ",".join("NAME" if name in lost else name for name in each.titles)
+            flags.append(f"--{role}_column {shlex.quote(wanted)}")
+    if missing:
+        raise columns.lacks(missing, flags)
+
+
+def _fields_of(columns: Columns, role: str) -> dict[str, int]:
+    """The columns that a text has now, by their names without the mark of their side."""
+    now = columns.roles.get(role) or []
+    fields = names.field_names([columns.titles[at] for at in now]) if now else []
+    return dict(zip(map(name_key, fields), now, strict=True))
+
+
+def _stored_fields(stored: Role) -> dict[str, str]:
+    """For each column of a stored text, its name without the mark of its side."""
+    fields = map(name_key, names.field_names(list(stored.titles)))
+    return dict(zip(stored.titles, fields, strict=True))
+
+
+def _lost_fields(columns: Columns, role: str, stored: Role) -> list[str]:
+    """The stored columns that the table has under no name."""
+    now, fields = _fields_of(columns, role), _stored_fields(stored)
+    lost = [name for name in fields if not columns.named(name) and fields[name] not in now]
+    return lost or list(fields)
+
+
+def _has_all(columns: Columns, role: str, stored: Role) -> bool:
+    """Whether the table has a stored text's columns: by name, or else by position."""
+    if stored.key:
+        return False
+    if columns.names and len(stored.names) == len(stored.columns):
+        return all(map(columns.named, stored.names))
+    return len(columns.roles.get(role, ())) == len(stored.columns) or len(stored.columns) == 1
+
+
+def _same_fields(columns: Columns, role: str, stored: Role) -> list[int]:
+    """A record's fields under other marks of their side: name_1 for left_name. [] if one lacks."""
+    now, wanted = _fields_of(columns, role), _stored_fields(stored).values()
+    return [now[field] for field in wanted] if now.keys() >= {*wanted} else []
+
+
+def _may_stand_in(columns: Columns, role: str, stored: Role, has_some: bool) -> bool:
+    """Whether the columns that a text has now may be read in place of the stored ones.
+
+    `has_some` says that the table has other columns that were trained on, so this is no table of
+    another kind, but one in which a field is missing or renamed.
+    """
+    now = columns.roles.get(role)
+    passed_over = set(map(name_key, columns.known.passed_over)) - names.HALVES
+    if now and any(columns.full_keys[at] in passed_over for at in now):
+        return False
+    is_one_column = len(stored.columns) == 1
+    if has_some:
+        # A layout for ranking calls its candidates text_b, as no file of the user's does.
+        is_made_up = stored.names == ["text_b"] and columns.known.ranking
+        is_same_data = columns.request.is_other_split
+        return bool(now) and is_one_column and (is_made_up or is_same_data)
+    if stored.is_generic or (is_one_column and columns.request.is_other_split):
+        return True
+    if not now:
+        return False
+    has_a_field = not _fields_of(columns, role).keys().isdisjoint(_stored_fields(stored).values())
+    is_whole_text = len(now) == 1 and (is_one_column or not has_a_field)
+    return is_whole_text and (columns.chosen_by[role] != "content" or not columns.names)
+
+
+def _note_stand_in(columns: Columns, role: str, stored: Role) -> None:
+    if columns.roles.get(role) and not columns.request.is_other_split:
+        then = " + ".join(map(shown, stored.titles))
+        columns.notes.append(
+            f"{columns.source}: {role} is {columns.listed(columns.roles[role], ' + ')}. The model "
+            f"is trained on {then}. To change that: --{role}_column"
+        )

@@ -11,28 +11,18 @@ from typing import Any
 
 from pairtune.data.cells import Cells, as_field, field_text, join_fields
 from pairtune.data.columns import Columns, Request
-from pairtune.data.formats.header import HeaderFinder, extent, is_numbering
+from pairtune.data.formats.header import HeaderFinder
 from pairtune.data.formats.open import open_table
 from pairtune.data.formats.rows import EvenRows
 from pairtune.data.ledger import ColumnLedger, Ledger
 from pairtune.data.names import field_names, name_key, name_words, names_id
-from pairtune.data.numbers import loose_number, respelling
-from pairtune.data.profile import CODE, Profile, is_short, mostly, profiles
+from pairtune.data.numbers import respelling
 from pairtune.data.schema import Role, Schema
 from pairtune.data.settings import Reading
 from pairtune.data.table import ABSENT, Source, shown
 from pairtune.utils.errors import PairtuneError
 
 _CHUNK_ROWS = 8192
-_FIELD = re.compile(
-    r"(.* )?(id|names?|title|text|questions?|query|queries|sentences?|description|company|address"
-    r"|street|city|town|country|email|phone|products?|items?|brand|price|author|content|body|passage"
-    r"|document|records?|customers?|clients?|suppliers?|vendors?|organi[sz]ations?|surname|shops?"
-    r"|stores?|retailer|merchant|business|firm|employer|companies|person|contact|account|entity"
-    r"|institution|manufacturer|publisher|artist|headline|keywords?|term|phrase|message|comment"
-    r"|review|subject|place|location|venue|value|payee|url)( ?\d)?"
-)
-"""Usual names of a record's fields."""
 _OWN_ID = re.compile(
     r"((unique|record|rec|row|item|product|article|listing|doc|document|paper|book) ?)?"
     r"(id|uid|uuid|guid|key)"
@@ -51,106 +41,6 @@ _OTHERS_ID = re.compile(
 _INDEX = re.compile(r"|unnamed 0.*|index|idx|row|no|nr|level 0|index level \d+")
 
 
-class RecordHeaderFinder(HeaderFinder):
-    """Finds the header of a table of records, where any word may be a record's name.
-
-    So only the first full row can be the header. It is one unless it looks like the rows below.
-    """
-
-    def find_header(self) -> int | None:
-        at = self._first_full_row()
-        if self.options.header == "yes":
-            return at
-        verdict = self._is_header(at)
-        if verdict is None and self.width > 1:
-            self.note_guessed_header(at)
-            return at
-        return at if verdict else None
-
-    def find_titles(self, header: int | None) -> list[int]:
-        return [] if header is None else list(range(header))
-
-    def repeats_header(self, at: int, header: int) -> bool:
-        return self.width > 1 and super().repeats_header(at, header)
-
-    def _first_full_row(self) -> int:
-        """The first row that fills most of the table's width, as a title does not."""
-
-        def names(at: int) -> int:
-            # pandas leaves the index, its first column, without a name.
-            return self.filled[at] + (self.texts[at][0] == "" and self.filled[at] == self.width - 1)
-
-        at = next((at for at in self.top if 2 * names(at) > self.width), self.first_wide)
-        is_narrow = names(at) < self.width and at + 1 < len(self.texts)
-        if is_narrow and self.filled[at + 1] >= self.width and self._tops_numbers(at + 1):
-            return at + 1
-        return at
-
-    def _with_columns(self, at: int) -> list[tuple[str, Profile]]:
-        """A row's filled cells, each with the column below it."""
-        cells = self.texts[at][: extent(self.texts[at])]
-        columns = profiles(self.texts[at + 1 :], len(cells))
-        return [(cell, column) for cell, column in zip(cells, columns, strict=True) if cell]
-
-    def _tops_numbers(self, at: int) -> bool:
-        """Whether the row has a word above every column of numbers or codes, and there are some."""
-        cells = [(cell, col) for cell, col in self._with_columns(at) if col.numeric or col.codes]
-        return bool(cells) and not any(
-            column.admits(cell) if column.numeric else _is_code(cell) for cell, column in cells
-        )
-
-    def _is_header(self, at: int) -> bool | None:
-        """What the evidence says of a row, from the strongest down. None if there is none."""
-        both = self._with_columns(at)
-        cells = [cell for cell, _ in both]
-        if self._is_named_by_flag(cells) or (len(cells) > 1 and is_numbering(cells)):
-            return True
-        if self._tops_numbers(at):
-            return True
-        known = [cell for cell in cells if is_short(cell) and _FIELD.fullmatch(name_words(cell))]
-        # "Acme Company" is a record, and "company name" a header.
-        if 2 * sum(not (" " in cell and cell.istitle()) for cell in known) >= len(cells):
-            return True
-        if any(cell in known and _is_typed_as_a_name(cell, column) for cell, column in both):
-            return True
-        if any(_is_like_the_values(cell, column) for cell, column in both):
-            return False
-        if all(column.long or _is_typed_as_a_name(cell, column) for cell, column in both):
-            return True
-        if all(_FIELD.fullmatch(name_words(word)) for word in " ".join(cells).split()):
-            return True
-        return None
-
-    def _is_named_by_flag(self, cells: list[str]) -> bool:
-        flags = (self.options.text_a_column, self.options.text_b_column, self.options.id_column)
-        wanted = {name_key(name) for flag in flags if flag for name in flag.split(",")}
-        return any(name_key(cell) in wanted and not cell.isdigit() for cell in cells)
-
-
-def _is_code(cell: str) -> bool:
-    """Whether it is a code such as a17, and not a name with a number, such as address_1."""
-    return bool(CODE.fullmatch(cell)) and not re.fullmatch(r"[A-Za-z]{4,}[_ ]?\d", cell)
-
-
-def _is_like_the_values(cell: str, column: Profile) -> bool:
-    """Whether the cell is a number, a code, a sentence, a proper name, or is also found below."""
-    if loose_number(cell) is not None or cell in column.values or not is_short(cell):
-        return True
-    if column.codes:
-        return _is_code(cell)
-    is_proper_name = " " in cell and cell.istitle() and not _FIELD.fullmatch(name_words(cell))
-    return is_proper_name and mostly(
-        [" " in each and each.istitle() for each in column.values], 0.8
-    )
-
-
-def _is_typed_as_a_name(cell: str, column: Profile) -> bool:
-    """Whether the cell is in lower case, or has an underscore, while no value below is so."""
-    if "_" in cell:
-        return not any("_" in value for value in column.values)
-    return cell.islower() and not any(value.islower() for value in column.values)
-
-
 class RecordTable:
     """All the rows of a table of records, a column at a time."""
 
@@ -160,7 +50,6 @@ class RecordTable:
         options: Reading,
         *,
         name: str | None = None,
-        header_finder: type[HeaderFinder] = RecordHeaderFinder,
         keep_rows: bool = False,
     ) -> None:
         self.ledger = Ledger()
@@ -172,11 +61,13 @@ class RecordTable:
         table = open_table(source, name, options, Schema(), self.ledger, may_be_a_list=True)
         self.source, self.unit = table.source, table.unit
         with closing(table.rows):
-            body = header_finder(table, options, self.ledger).body()
+            body = HeaderFinder(table, options, self.ledger, of_records=True).body()
             self.columns = Columns(table, body, Request(options))
             self.cells: list[list[str]] = [[] for _ in range(body.width)]
             """Each column's cells, as written."""
-            even = iter(EvenRows(table, body, self.ledger, needed=body.width, skip_totals=False))
+            even = iter(
+                EvenRows(table, body, self.ledger, used=range(body.width), skip_totals=False)
+            )
             wanted = islice(even, options.max_rows)
             while rows := list(islice(wanted, _CHUNK_ROWS)):
                 self._add(rows, keep_rows)
@@ -217,30 +108,31 @@ class RecordTable:
 
     @cached_property
     def id_candidates(self) -> list[int]:
-        """The columns that look like the records' ids, likeliest first. They may yet repeat."""
+        """The columns that look like the records' ids, in the order of the conventions for them.
+
+        They may yet repeat.
+        """
         stem = name_key(PurePath(self.file_name).stem).removesuffix("s")
+        holds, keys, width = self.columns.holds, self.columns.keys, len(self.titles)
+        short = [at for at in range(width) if not (holds[at].nested or holds[at].prose)]
+        words = {at: name_words(self.titles[at]) for at in short}
 
-        def rank(at: int) -> int | None:
-            words, holds = name_words(self.titles[at]), self.columns.holds[at]
-            if holds.nested or holds.prose:
-                return None
-            if words == "id":
-                return 0
-            if _OWN_ID.fullmatch(words) or (stem and self.columns.keys[at] == f"{stem}id"):
-                return 1
-            if self.is_index(at):
-                return 4
-            if names_id(self.titles[at]):
-                return 3 if _OTHERS_ID.fullmatch(words) else 2
-            if len(self.titles) > 1 and _CODE_ID.fullmatch(words):
-                return 2
-            is_first_of_several = at == 0 and len(self.titles) > 1
-            if is_first_of_several and (_NUMBER_ID.fullmatch(words) or self._is_a_counter(at)):
-                return 5
-            return None
-
-        ranks = {at: rank(at) for at in range(len(self.titles))}
-        return sorted((at for at in ranks if ranks[at] is not None), key=lambda at: ranks[at] or 0)
+        plain = [at for at in short if words[at] == "id"]
+        own = [at for at in short if _OWN_ID.fullmatch(words[at]) or keys[at] == f"{stem}id"]
+        indexes = list(filter(self.is_index, short))
+        others = list(filter(self.names_others_id, short))
+        any_kind = [
+            at
+            for at in short
+            if names_id(self.titles[at]) or (width > 1 and _CODE_ID.fullmatch(words[at]))
+            if at not in indexes + others
+        ]
+        is_first_an_id = width > 1 and 0 in short
+        is_first_an_id = is_first_an_id and bool(
+            _NUMBER_ID.fullmatch(words[0]) or self._is_a_counter(0)
+        )
+        first = [0] if is_first_an_id else []
+        return list(dict.fromkeys(plain + own + any_kind + others + indexes + first))
 
     def _is_a_counter(self, at: int) -> bool:
         """Whether the values go up by one, as 1, 2, 3 or r001, r002, r003 do."""
@@ -287,19 +179,29 @@ class RecordTable:
             if at != id_at and any(self.field(at)) and not self.is_index(at)
         ]
 
-    def recalled_fields(self, role: Role | None) -> list[int]:
-        """The columns from which a model's text was made, if this table has them all."""
+    def recalled_fields(self, role: Role | None, flag: str = "--text_a_column") -> list[int]:
+        """The columns from which a model's text was made; [] if it was a plain text.
+
+        A record's fields are required, unless the table has whole texts in their place.
+        """
         if role is None or not role.columns:
             return []
         if not role.names and not self.columns.names:
             places = [column.position or 0 for column in role.columns]
             return [at - 1 for at in places] if max(places) <= len(self.titles) else []
-        if role.key and all(self.titles.count(name) == 1 for name in role.names):
-            return [self.titles.index(name) for name in role.names]
-        for names in (field_names(role.names), role.names):
-            found = [at for name in names for at in self.columns.find(name, "--text_a_column")]
-            if found and len(found) == len(role.columns):
-                return found
+        found = {
+            name: self.columns.named(name) or self.columns.named(field)
+            for name, field in zip(role.names, field_names(role.names), strict=True)
+        }
+        missing = [name for name, places in found.items() if not places]
+        if not missing:
+            return [places[0] for places in found.values()]
+
+        fields = self.own_fields(next(iter(self.id_candidates), None))
+        has_whole_texts = len(fields) == 1 and len(missing) == len(found)
+        may_lack_names = not self.columns.names and len(fields) == len(found)
+        if role.is_record and not (has_whole_texts or may_lack_names):
+            raise self.columns.lacks(missing, [f"{flag} {self.columns.as_flags(fields)}"])
         return []
 
     def field(self, at: int) -> list[str]:

@@ -125,7 +125,7 @@ class _RecordReader:
         ids = [] if id_at is None else [id_at]
 
         fields = flagged or [at for at in table.own_fields(id_at) if at not in aside]
-        recalled = [] if flagged else table.recalled_fields(self._recorded_role())
+        recalled = [] if flagged else table.recalled_fields(self._recorded_role(), f"--{self.flag}")
         read = recalled or [at for at in fields if at != repeated]
         texts = table.texts(read, as_written=bool(recalled) and self.schema.cells_as_written)
         if repeated is not None and repeated not in fields:

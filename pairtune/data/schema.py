@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from pairtune.data.names import names_hypothesis, names_premise
+from pairtune.data.names import GENERIC, name_key, names_hypothesis, names_premise
 
 TEXTS = ("text_a", "text_b")
 KEYS = ("query", "group", "split")
@@ -47,6 +47,17 @@ class Role(BaseModel, frozen=True):
         return [column.name for column in self.columns if column.name]
 
     @property
+    def is_generic(self) -> bool:
+        """Whether it is one column whose name, like text_a or sentence1, says only "the text"."""
+        return len(self.columns) == 1 and all(name_key(name) in GENERIC for name in self.names)
+
+    @property
+    def is_record(self) -> bool:
+        """Whether it is made of particular fields: several, or one that was picked from a table."""
+        was_picked = self.key is not None or self.by == "flag"
+        return len(self.columns) > 1 or (was_picked and not self.is_generic)
+
+    @property
     def titles(self) -> tuple[str, ...]:
         """Each column's name, or else its position."""
         return tuple(column.name or f"column {column.position}" for column in self.columns)
@@ -65,6 +76,8 @@ class Schema(BaseModel, frozen=True):
     """Whether double quotes wrap cells; None if the file did not show."""
     header: tuple[str, ...] | None = None
 
+    layout: str | None = None
+    """The tool or library whose convention the table followed, if any."""
     text_a: Role | None = None
     text_b: Role | None = None
     label: Role | None = None
@@ -74,6 +87,8 @@ class Schema(BaseModel, frozen=True):
     width: int | None = None
     passed_over: tuple[str, ...] = ()
     """The names of the other columns."""
+    spare: tuple[str, ...] = ()
+    """Those of them that hold words about a pair, and are no ids, dates, annotators or answers."""
     hashed: tuple[int, ...] | None = None
     """The positions of the columns whose hash holds a row out; () for just the two texts."""
 

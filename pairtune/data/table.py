@@ -2,6 +2,7 @@
 
 import ast
 import datetime
+import json
 import math
 import re
 from collections.abc import Callable, Generator, Iterator
@@ -19,6 +20,9 @@ SAMPLE_ROWS = 1_000
 """How many rows the guesses about separator, header and columns look at."""
 
 _PRINTED_LIST = re.compile(r"""\s*\[(\[*['"{]|\]\s*$)""")
+_PRINTED_ITEM = re.compile(
+    r"""('(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|[\d.]++|\})(\s++(?=['"\d{-]))?""", re.DOTALL
+)
 
 
 class _Absent:
@@ -76,11 +80,25 @@ def is_nested(cell: object) -> bool:
     return isinstance(cell, list | dict | tuple | set) or getattr(cell, "ndim", 0) > 0
 
 
+def parsed(cell: Any) -> Any:
+    """A list or an object from its text, as JSON, Python or NumPy prints it; else the cell."""
+    if hasattr(cell, "tolist"):
+        return cell.tolist()
+    if not isinstance(cell, str) or not cell.lstrip().startswith(("[", "{")):
+        return cell
+    with suppress(ValueError, RecursionError):
+        return json.loads(cell)
+    # NumPy puts no commas between items, and Python would join two strings into one.
+    text = _PRINTED_ITEM.sub(lambda item: f"{item[1]}, " if item[2] else item[0], cell.strip())
+    with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        return ast.literal_eval(text)
+    return cell
+
+
 def as_list(cell: Any) -> list[Any] | None:
     """A cell's items, if it is a list or, as pandas saves one to CSV, a printed list of texts."""
     if isinstance(cell, str) and _PRINTED_LIST.match(cell):
-        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            cell = ast.literal_eval(cell.strip())
+        cell = parsed(cell)
     return list(cell) if is_nested(cell) and not isinstance(cell, dict) else None
 
 

@@ -41,8 +41,10 @@ class InputReader:
         request = Request(options, schema=self._spec.reading or Schema(), needs_labels=False)
         reader = Reader(table, request, ledger)
         if not reader.layout.keeps_rows:
-            what = "one word" if reader.layout.per_word else "triples, which are several pairs"
-            raise PairtuneError(f"Each row holds {what}. Score the table with pairtune.predict.")
+            what = reader.layout.name or "one word in each row"
+            raise PairtuneError(
+                f"The table has {what}, and not a pair in each row. Score it with pairtune.predict."
+            )
         read = reader.read()
         # A program may score many tables of one shape, and need hear of it only once.
         account = (describe([reader]), ledger.warnings, ledger.unused())

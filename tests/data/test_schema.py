@@ -7,6 +7,7 @@ from pairtune.data.schema import Schema
 from pairtune.data.settings import Reading
 from pairtune.data.splits import read_splits
 from pairtune.tasks import kind_of
+from pairtune.utils.errors import PairtuneError
 
 A, B, Y = map(list, zip(*ROWS, strict=True))
 BODIES = [f"A long body of number {n}." for n in range(len(A))]
@@ -44,8 +45,8 @@ def test_the_same_column_is_read_again_unless_a_flag_says_otherwise(again, capsy
     assert again(train, headed(), flags) == (A, B, Y)
     said = capsys.readouterr().err
     assert "trained on 'title'" in said and "Warning" not in said
-    assert again(train, table(query=A, body=BODIES, label=Y), flags) == (A, BODIES, Y)
-    assert "'body', which training passed over" in capsys.readouterr().err
+    with pytest.raises(PairtuneError, match="no column 'title', which the model was trained on"):
+        again(train, table(query=A, body=BODIES, label=Y), flags)
 
 
 @pytest.mark.parametrize("content", [headed(), text(ROWS)])

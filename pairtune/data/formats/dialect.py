@@ -17,10 +17,10 @@ _SAMPLE_RECORDS, _SAMPLE_CHARS = 300, 2**21
 _NUMBER, _WORD = r"(?i) *+([-+\d.,e]*|n/?an?|null|none) *", r" *+[!-~]* *"
 _UNESCAPED = {'\\"': '""', "\\\\": "\\"}
 
-Kind = Literal["sound", "stray", "doubtful", "endless"]
+Soundness = Literal["sound", "stray", "doubtful", "endless"]
 """stray: a line with a quote that opens a cell and does not close it. doubtful: lines that are
 one well-quoted row, but would also be a row each. endless: a quoted cell past the limit."""
-Record = tuple[int, list[str], list[str], Kind]
+Record = tuple[int, list[str], list[str], Soundness]
 """The first line's number, the cells, the lines as they are in the file, and their kind."""
 
 
@@ -112,7 +112,7 @@ class Dialect:
             )
             try:
                 for cells in rows:
-                    kind: Kind = "sound"
+                    kind: Soundness = "sound"
                     if len(taken) > 1:
                         share = self._share_of_rows(taken)
                         if share > 0.5 and not self.fills(cells):

@@ -1,5 +1,6 @@
 """Where a table's data starts: its titles, its header, and the body below them."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -9,12 +10,14 @@ from typing import Any
 from pairtune.data.labels import is_label_word
 from pairtune.data.ledger import Ledger, RowLedger
 from pairtune.data.limits import check_columns
-from pairtune.data.names import is_header, is_known, name_key
+from pairtune.data.names import LABELS, is_header, is_known, name_key, names_field
 from pairtune.data.profile import (
+    CODE,
     SENTENCE_ENDS,
     Profile,
     RowPattern,
     is_short,
+    mostly,
     profiles,
     word_count,
 )
@@ -44,12 +47,21 @@ class Body:
     """What the columns are called, where that is not just their names."""
     consumed: set[int] = field(default_factory=set)
     """In a reshaped table, the columns that went into the reshaping, and so are used."""
+    aliases: dict[str, int] = field(default_factory=dict)
+    """In a reshaped table, the names that its columns have in the file."""
+
+    def all_rows(self) -> list[Row]:
+        """Every row, held in memory. They can still be read from `rows` afterwards."""
+        rows = list(self.rows)
+        self.rows = iter(rows)
+        return rows
 
 
 def names_columns(cells: Sequence[Any], options: Reading) -> bool:
     """Whether a row has the usual names, or the names that the user gave."""
-    flags = (options.text_a_column, options.text_b_column, options.label_column)
-    given = {name_key(flag) for flag in flags if flag and not flag.isdigit()} - {"", "none"}
+    flags = (options.text_a_column, options.text_b_column, options.label_column, options.id_column)
+    wanted = [name for flag in flags if flag for name in (flag, *flag.split(","))]
+    given = {key for key in map(name_key, wanted) if not key.isdigit()} - {"", "none"}
     names = [cell for cell in cells if isinstance(cell, str) and cell.strip()]
     known = sum(map(is_known, names))
     return known >= min(2, len(cells) or 1) or any(name_key(name) in given for name in names)
@@ -66,13 +78,24 @@ def usual_width(widths: list[int]) -> int:
 
 
 class HeaderFinder:
-    """Finds the header among the first rows of a table of pairs."""
+    """Finds the header among the first rows of a table."""
 
     def __init__(
-        self, table: Table, options: Reading, ledger: Ledger, expected: Sequence[str] | None = None
+        self,
+        table: Table,
+        options: Reading,
+        ledger: Ledger,
+        expected: Sequence[str] | None = None,
+        *,
+        of_records: bool = False,
     ) -> None:
-        """`expected` is the training split's header, if this is another split."""
+        """`expected` is the training split's header, if this is another split.
+
+        In a table `of_records`, any word may be a record's name and any row may be nearly empty.
+        So no header is looked for among the rows, and without one no row is a title.
+        """
         self.table, self.options, self.ledger = table, options, ledger
+        self.of_records = of_records
         self.expected = None if expected is None else list(expected)
         self.row_ledger = ledger.enter_rows(table.source, table.unit)
         self._rows = self._entered()
@@ -126,6 +149,8 @@ class HeaderFinder:
         self.filled = [sum(map(bool, cells)) for cells in self.texts]
         self.top = range(min(len(self.texts), TITLE_ROWS))
         self.width = usual_width([extent(cells) for cells in self.texts])
+        if self.texts[0][0] == "" and self.filled[0] == self.width - 1:
+            self.filled[0] += 1  # pandas leaves the index, its first column, without a name.
         self.first_wide = next((at for at in self.top if self.filled[at] > 1), 0)
 
         header = None if self.options.header == "no" else self.find_header()
@@ -150,28 +175,34 @@ class HeaderFinder:
 
     def find_header(self) -> int | None:
         """The header's place: a row of known names, or else one that stands out from the rest."""
-        known = next(filter(self._has_known_names, self.top), None)
-        if known is not None:
-            return known
         full = (at for at in self.top if self.filled[at] > 1)
         first = next((at for at in full if extent(self.texts[at]) >= self.width), self.first_wide)
+        down_to_first = self.top[: first + 1]
+        known = chain(
+            filter(self._has_known_names, down_to_first if self.of_records else self.top),
+            filter(self._has_field_names, down_to_first),
+        )
+        if (at := next(known, None)) is not None:
+            return at
         next_few = self.top[first + 1 : first + 4]
         at = next((at for at in next_few if self._is_below_titles(at, first)), first)
         if self.options.header == "yes":
             return at
-        if not self._stands_out(at):
+        stands_out = self._stands_out(at)
+        if stands_out is None:
+            # A table of records nearly always has a header, but a plain list or pairs may not.
+            is_list = self.width == 1 and not profiles(self.below(at), 1)[0].long
+            stands_out = self.of_records and not is_list
+        if not stands_out:
             return None
-        self.note_guessed_header(at)
-        return at
-
-    def note_guessed_header(self, at: int) -> None:
         where = self.table.where(self.head[at][0])
         self.ledger.notes.append(f"{where} is read as a header. If it is data: --header no")
+        return at
 
     def find_titles(self, header: int | None) -> list[int]:
         """The places of the rows at the top that are neither header nor data."""
         if header is None:
-            return list(range(self.first_wide))
+            return [] if self.of_records else list(range(self.first_wide))
         # Sorting or shuffling a file moves its header down among the rows.
         pattern = RowPattern(self.below(header), len(self.texts[header]))
 
@@ -182,7 +213,7 @@ class HeaderFinder:
         return [at for at in range(header) if not is_data(at)]
 
     def repeats_header(self, at: int, header: int) -> bool:
-        return self.texts[at] == self.texts[header]
+        return self.width > 1 and self.texts[at] == self.texts[header]
 
     def below(self, at: int) -> list[list[str]]:
         """The rows under this one, less its copies."""
@@ -197,6 +228,8 @@ class HeaderFinder:
             return False
         if self.options.header == "yes" or is_header(cells):
             return True
+        if self.width == 1 and name_key(cells[0]) in LABELS and not self.options.text_a_column:
+            return False  # A list of firms may well start with Target.
         # Words such as "question" and "answer" can be texts too, but then a label is beside them.
         columns = profiles(self.below(at), len(cells))
         above_sentences = sum(
@@ -204,7 +237,22 @@ class HeaderFinder:
         )
         return above_sentences > 1 or not any(map(_is_class_of, cells, columns))
 
-    def _stands_out(self, at: int) -> bool:
+    def _has_field_names(self, at: int) -> bool:
+        """Whether a row has the usual names of a record's fields, such as name and city."""
+        if 2 * self.filled[at] <= self.width:
+            return False
+        cells = self.texts[at]
+        columns = profiles(self.below(at), len(cells))
+        both = [(cell, column) for cell, column in zip(cells, columns, strict=True) if cell]
+        named = [(cell, column) for cell, column in both if _is_field_name(cell)]
+        is_all_short = all(is_short(cell) for cell, column in both if column.prose)
+        if is_all_short and any(col.numeric or _is_typed_as_a_name(c, col) for c, col in named):
+            return True
+        has_a_label = any(_is_class_of(cell, column) for cell, column in both)
+        return is_all_short and 2 * len(named) >= len(both) and not has_a_label
+
+    def _stands_out(self, at: int) -> bool | None:
+        """Whether a row is unlike those below it; None if nothing shows."""
         cells = self.texts[at]
         is_whole = extent(cells) <= self.width or all(map(is_short, cells))
         return is_whole and _looks_like_names(cells, profiles(self.below(at), len(cells)))
@@ -216,7 +264,7 @@ class HeaderFinder:
         pattern = RowPattern(self.below(at), self.width)
         if len(pattern.narrow) == self.width and pattern.fits(self.texts[at]):
             return False  # In a table of numbers, 0 and 1 are no more pandas' names than ids.
-        return self._stands_out(at) and not any(map(pattern.fits, self.texts[first:at]))
+        return bool(self._stands_out(at)) and not any(map(pattern.fits, self.texts[first:at]))
 
 
 def padded(cells: Sequence[Any], width: int) -> list[Any]:
@@ -246,9 +294,42 @@ def _is_class_of(cell: str, column: Profile) -> bool:
     return column.classes and cell.casefold() in column.keys
 
 
-def _looks_like_names(cells: list[str], columns: list[Profile]) -> bool:
-    """Whether a row with none of the usual names stands out from the rows below it."""
-    if is_numbering(cells):
+def _is_field_name(cell: str) -> bool:
+    """Whether it names a field, as "company name" and "Company Name" do, but not "Acme Company"."""
+    is_proper_name = " " in cell and cell.istitle() and not all(map(names_field, cell.split()))
+    return is_short(cell) and names_field(cell) and not is_proper_name
+
+
+def _is_typed_as_a_name(cell: str, column: Profile) -> bool:
+    """Whether the cell is in lower case, or has an underscore, while no value below is so."""
+    if not column.values:
+        return False
+    if "_" in cell:
+        return not any("_" in value for value in column.values)
+    return cell.islower() and not any(value.islower() for value in column.values)
+
+
+def _is_code(cell: str) -> bool:
+    """Whether it is a code such as a17, and not a name with a number, such as address_1."""
+    return bool(CODE.fullmatch(cell)) and not re.fullmatch(r"[A-Za-z]{4,}[_ ]?\d", cell)
+
+
+def _is_like_the_values(cell: str, column: Profile) -> bool:
+    """Whether the cell is a sentence, a code or a proper name like those below, or one of them."""
+    if cell in column.values or not (is_short(cell) or column.classes):
+        return True
+    if column.codes:
+        return _is_code(cell)
+    proper_names = [" " in each and each.istitle() for each in (cell, *column.values)]
+    return proper_names[0] and mostly(proper_names[1:], 0.8) and not names_field(cell)
+
+
+def _looks_like_names(cells: list[str], columns: list[Profile]) -> bool | None:
+    """Whether a row with none of the usual names stands out from the rows below it.
+
+    The evidence is taken from the strongest down. None if there is none.
+    """
+    if len(cells) > 1 and is_numbering(cells):
         return True
     both = [(cell, each) for cell, each in zip(cells, columns, strict=True) if cell and each.values]
     if not both:
@@ -261,20 +342,32 @@ def _looks_like_names(cells: list[str], columns: list[Profile]) -> bool:
         # A first pair with a mistyped label is still a pair.
         is_pair = all(cell.endswith(SENTENCE_ENDS) or word_count(cell) > 5 for cell in above_prose)
         return not (above_prose and is_pair)
-
-    has_sentence = not all(map(is_short, above_prose))
-    sentences_below = bool(above_prose) and all(col.long for _, col in both if col.prose)
-    for cell, column in both:
-        is_new = column.classes and cell.casefold() not in column.keys and not is_label_word(cell)
-        if is_new and (sentences_below or not column.admits(cell)):
-            return not has_sentence
-    if has_sentence or any(col.label_words and cell.casefold() in col.keys for cell, col in both):
+    if not all(map(is_short, above_prose)):
         return False
 
-    # Only texts are left to go by, and losing a pair is worse than gaining one.
-    if any(map(is_known, cells)):
+    sentences_below = bool(above_prose) and all(col.long for _, col in both if col.prose)
+    above_classes = [
+        column
+        for cell, column in both
+        if column.classes and cell.casefold() not in column.keys and not is_label_word(cell)
+        if sentences_below or not column.admits(cell)
+    ]
+    if any(column.label_words for column in above_classes):
         return True
-    return sentences_below and all(
+    if any(_is_like_the_values(cell, column) for cell, column in both):
+        return False
+    if any(column.label_words and cell.casefold() in column.keys for cell, column in both):
+        return False
+    has_known_name = any(is_known(cell) for cell in cells) and len(cells) > 1
+    if above_classes or has_known_name or any(column.codes for _, column in both):
+        return True
+
+    # Only texts are left to go by.
+    if all(_is_typed_as_a_name(cell, column) for cell, column in both):
+        return True
+    if sentences_below and all(
         cell.isascii() and (" " not in cell or cell[:-1] == above_prose[0][:-1])
         for cell in above_prose
-    )
+    ):
+        return True
+    return False if any(column.numbers for _, column in both) else None

@@ -1,13 +1,14 @@
 """The rows below a header, made even: totals and repeated headers go, shifted cells are refused."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from functools import cached_property
 from typing import Any
 
 from pairtune.data.formats.header import Body, extent, padded, usual_width
 from pairtune.data.ledger import Ledger
-from pairtune.data.names import name_key
+from pairtune.data.names import name_key, names_label
 from pairtune.data.numbers import loose_number
-from pairtune.data.profile import RowPattern
+from pairtune.data.profile import RowPattern, profiles
 from pairtune.data.table import Lines, Row, Table, cell_text, shown
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.wording import count
@@ -19,10 +20,16 @@ class EvenRows:
     """A table's rows of data, each `body.width` cells wide."""
 
     def __init__(
-        self, table: Table, body: Body, ledger: Ledger, *, needed: int, skip_totals: bool = True
+        self,
+        table: Table,
+        body: Body,
+        ledger: Ledger,
+        *,
+        used: Collection[int],
+        skip_totals: bool = True,
     ) -> None:
-        """A row may stop short, but its first `needed` cells must be there."""
-        self.table, self.body, self.ledger, self.needed = table, body, ledger, needed
+        """A row may stop short, but the cells of the `used` columns must be there."""
+        self.table, self.body, self.ledger, self.used = table, body, ledger, used
         self._totals = _TOTALS if skip_totals else set()
         self._named = extent(body.names) if body.names else body.width
         self._header = [name_key(name) for name in body.names or []][: self._named]
@@ -55,9 +62,8 @@ class EvenRows:
             yield row if len(cells) == width else (line, padded(cells, width))
         if self._overlong:
             lines = self._overlong.listed(self.table.unit)
-            self.ledger.skip(
-                "column", f"column {width + 1}", f"{self.table.source} has it only on {lines}"
-            )
+            why = f"{self.table.source} has cells past its last column on {lines}"
+            self.ledger.skip("column", f"column {width + 1}", why)
 
     def _is_skipped(self, row: Row) -> bool:
         """Whether the row is a total, or the header of a second file that was appended."""
@@ -82,19 +88,30 @@ class EvenRows:
         width = self.body.width
         if self.table.separator is None:
             return extent(cells) <= width
+        # The STS Benchmark names the sources of some pairs in two more cells.
+        may_be_uneven = not self.body.names and self.table.separator == "\t" and width > 4
+        checked = self.used if may_be_uneven else range(width)
         if len(cells) < self._named:
-            return len(cells) >= self.needed and self._pattern.fits(cells)
+            return len(cells) > max(self.used) and self._pattern.fits(cells, checked)
         ends_as_all_do = len(cells) == self._usual and len(self._regular) > 2
         if extent(cells) <= self._named and ends_as_all_do:
             return True
         if extent(cells) <= width:
             return self._pattern.fits(cells) and not _is_torn(cells)
-        # The STS benchmark names the sources of some pairs in two more columns.
-        may_run_over = not self.body.names and self.table.separator == "\t" and width > 4
-        if may_run_over and self._pattern.fits(cells):
+        has_nameless_numbers = ends_as_all_do and self._ends_in_nameless_numbers
+        if (may_be_uneven or has_nameless_numbers) and self._pattern.fits(cells, checked):
             self._overlong.add(line)
             return True
         return False
+
+    @cached_property
+    def _ends_in_nameless_numbers(self) -> bool:
+        """Whether all rows have numbers after a last column of classes, which shows no shift."""
+        if len(self._regular) < len(self.body.sample):
+            return False
+        last, *beyond = profiles(self._regular, self._usual)[self._named - 1 :]
+        is_label = bool(self.body.names) and names_label((self.body.names or [])[self._named - 1])
+        return is_label and last.classes and not last.numeric and all(c.numeric for c in beyond)
 
     def _ragged(self, line: int, cells: list[Any]) -> PairtuneError:
         """The error for a row whose cells have shifted."""

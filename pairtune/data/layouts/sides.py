@@ -1,18 +1,51 @@
 """Tables with a record on each side, such as left_name, left_price, right_name, right_price."""
 
 from pairtune.data.columns import Columns
-from pairtune.data.names import is_no_field, name_words, names_aside, names_id, side_of
-from pairtune.data.recall import known_pair
+from pairtune.data.names import (
+    is_no_field,
+    name_words,
+    names_bookkeeping,
+    names_field,
+    names_id,
+    side_of,
+)
 
 Twins = list[tuple[int, int]]
 """For each field that both records have, its column on the first side and on the second."""
 Sides = tuple[list[int], list[int]]
 
 
-def twin_fields(columns: Columns, several: bool = True) -> Twins:
+def give_texts(columns: Columns) -> None:
+    """Give each text the fields of its side, if both are open and the table has two sides."""
+    if columns.names and len(columns.open_texts()) == 2 and (sides := _record_sides(columns)):
+        columns.give("text_a", sides[0], "name")
+        columns.give("text_b", sides[1], "name")
+        _ask_if_one_record(columns)
+
+
+def _ask_if_one_record(columns: Columns) -> None:
+    """Among several other fields, address_1 and address_2 may as well be parts of one record."""
+    texts = columns.text_columns()
+    side = side_of(columns.titles[texts[0]])
+    others = [
+        at
+        for at in columns.spare()
+        if not (columns.holds[at].classes or side_of(columns.titles[at]))
+    ]
+    is_numbered = len(texts) == 2 and side is not None and side.marks == "1"
+    if is_numbered and len(others) > 1 and not (columns.usual_pair() or columns.known.text_a):
+        first, second = map(columns.as_flag, texts)
+        columns.questions.append(
+            f"{columns.source}: {columns.listed(texts, ' and ')} may be fields of one record, as "
+            f"{columns.listed(others)} are. If they are the pair: --text_a_column {first} "
+            f"--text_b_column {second}."
+        )
+
+
+def _twin_fields(columns: Columns) -> Twins:
     """The columns whose names differ only as 1 does from 2, if they make up the two texts."""
-    titles, holds, usual = columns.titles, columns.holds, known_pair(columns)
-    sided = {side: at for at in columns.free() if (side := side_of(titles[at]))}
+    titles, holds, usual = columns.titles, columns.holds, columns.usual_pair()
+    sided = {side: at for at in columns.candidates() if (side := side_of(titles[at]))}
     twins = []
     for side, at in sided.items():
         other = sided.get(side._replace(side=1))
@@ -20,13 +53,16 @@ def twin_fields(columns: Columns, several: bool = True) -> Twins:
         if side.side == 0 and other is not None and is_field:
             twins.append((at, other))
     texts = [twin for twin in twins if all(map(columns.could_be_text, twin))]
-    prose = [(a, b) for a, b in texts if holds[a].prose and not names_aside(titles[a])]
+    prose = [(a, b) for a, b in texts if holds[a].prose and not names_bookkeeping(titles[a])]
 
     if usual and "title" not in usual[0]:
-        # Beside sentence1, offsets are no fields, and clean_sentence1 is the same text again.
+        # Beside sentence1, only a usual field such as a title is part of the text.
         keys, stem = columns.keys, usual[0][:-1]
-        twins = [(a, b) for a, b in prose if keys[a] == usual[0] or stem not in keys[a]]
-    if several and len(twins) > 1:
+        fields = {
+            at for side, at in sided.items() if names_field(side.field) and stem not in keys[at]
+        }
+        twins = [(a, b) for a, b in prose if keys[a] == usual[0] or a in fields]
+    if len(twins) > 1:
         if usual and usual[0] not in {columns.keys[a] for a, _ in twins}:
             return []
         paired = {at for twin in twins for at in twin}
@@ -35,7 +71,7 @@ def twin_fields(columns: Columns, several: bool = True) -> Twins:
     return prose if len(prose) == 1 and not usual else []
 
 
-def record_sides(columns: Columns) -> Sides | None:
+def _record_sides(columns: Columns) -> Sides | None:
     """All the fields of each side, also those that the other side lacks."""
     titles = columns.titles
     if {"id_a", "id_b"} <= set(titles):
@@ -47,9 +83,9 @@ def record_sides(columns: Columns) -> Sides | None:
         if any(map(columns.could_be_text, first)) and any(map(columns.could_be_text, second)):
             return first, second
 
-    twins = twin_fields(columns)
+    twins = _twin_fields(columns)
     first, second = [a for a, _ in twins], [b for _, b in twins]
-    if known_pair(columns):
+    if columns.usual_pair():
         return (first, second) if twins else None
     if twins:
         side = side_of(titles[first[0]])
@@ -73,7 +109,7 @@ def record_sides(columns: Columns) -> Sides | None:
 def _by_mark(columns: Columns, marks: str) -> Sides:
     """The free columns of each side, for one pair of marks such as left and right."""
     sides: Sides = ([], [])
-    for at in columns.free():
+    for at in columns.candidates():
         side = side_of(columns.titles[at])
         if side and side.marks == marks and not columns.holds[at].nested:
             sides[side.side].append(at)
@@ -82,7 +118,7 @@ def _by_mark(columns: Columns, marks: str) -> Sides:
 
 def _by_own_marks(columns: Columns) -> Sides:
     """Columns such as abt.name and buy.name, or name_x and name_y: two marks that share fields."""
-    flat = [at for at in columns.free() if not columns.holds[at].nested]
+    flat = [at for at in columns.candidates() if not columns.holds[at].nested]
     words = {at: name_words(columns.titles[at]) for at in flat}
     cuts = [
         {at: columns.titles[at].rpartition(".")[::2] for at in flat},

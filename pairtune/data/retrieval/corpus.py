@@ -54,7 +54,7 @@ class Corpus:
         if wanted and not known_texts:
             fields = table.flagged(wanted, f"--{flag}")
         else:
-            fields = table.recalled_fields(trained_on) or text_fields(table, id_at)
+            fields = table.recalled_fields(trained_on, f"--{flag}") or text_fields(table, id_at)
         if known_texts and len(fields) > 1:
             keys = set(map(text_key, known_texts))
             readings = [fields, *([at] for at in fields)]

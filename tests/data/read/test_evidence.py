@@ -59,7 +59,7 @@ def test_two_columns_that_explain_the_labels_are_refused_with_the_flags_for_each
 
 @pytest.mark.parametrize(
     ("name", "cells"),
-    [("lang_abv", "en fr"), ("src", "de-DE pt-BR"), ("idioma", "x y"), ("coder", "ann bob")],
+    [("lang_abv", "en fr"), ("src", "de-DE pt-BR"), ("idioma", "uno dos"), ("coder", "ann bob")],
 )
 def test_where_a_pair_is_from_is_no_label(read, name, cells):
     rows = [(a, b, cell) for (a, b, _), cell in zip(ROWS, cells.split() * 2, strict=True)]

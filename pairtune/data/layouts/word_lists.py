@@ -1,9 +1,7 @@
 """Tables with a list of words and a list of tags in each row."""
 
-import ast
 import re
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import cached_property
 from itertools import chain
 from typing import Any
@@ -11,54 +9,37 @@ from typing import Any
 from pairtune.data import names as known
 from pairtune.data.columns import Columns
 from pairtune.data.labels import GUESSED
-from pairtune.data.names import names_aside, names_id
-from pairtune.data.table import Row, cell_text, is_nested
+from pairtune.data.layouts.base import Layout
+from pairtune.data.names import names_bookkeeping, names_id
+from pairtune.data.tagged import is_list, items_of
 from pairtune.data.tags import SPAN_TAG, are_span_tags, inner_layers
 from pairtune.utils.errors import PairtuneError
-from pairtune.utils.wording import count
 
-_QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|[^\s,]++""", re.DOTALL)
-_BRACKETED = re.compile(r"""\[\s*(['"].*['"]|[-\d\s,]*)\s*\]""", re.DOTALL)
 _SAMPLE_ROWS = 200
-_HIDDEN = {"", "_", "-1"}
-"""What a test set has in place of its tags."""
 _BY_SPANS, _BY_NOTHING = len(known.TAGS), len(known.TAGS) + 1
 """The ranks of a column of tags whose name says nothing: with span tags, and without."""
 
 
-def items_of(cell: Any) -> list[str]:
-    """A list as it is, or as Python, JSON or NumPy print it; any other text, cut at its spaces."""
-    if is_nested(cell) and not isinstance(cell, dict):
-        return [cell_text(item) for item in cell]
-    text = cell_text(cell)
-    if not _BRACKETED.fullmatch(text):
-        return text.split()
-    return [_unquoted(item) for item in _QUOTED.findall(text[1:-1])]
+def recognise(columns: Columns) -> Layout | None:
+    """The table's layout, if its last text is a list of words with a tag for each."""
+    if may_be_tagged(columns) and TagFinder(columns, columns.table.words_column).give_roles():
+        return Layout(columns, per_word=True)
+    return None
 
 
-def _is_list(cell: Any) -> bool:
-    return is_nested(cell) or bool(_BRACKETED.fullmatch(cell_text(cell)))
+def may_be_tagged(columns: Columns) -> bool:
+    """Whether no stored schema says that the data has a label for each row."""
+    return columns.known.per_word or not columns.known.text_a
 
 
-def _unquoted(item: str) -> str:
-    if len(item) < 2 or item[0] not in "'\"":
-        return item
-    if "\\" in item:
-        # JSON may escape a slash, and writes an emoji in two halves.
-        with suppress(ValueError, SyntaxError):
-            text = ast.literal_eval(re.sub(r"(?<!\\)((?:\\\\)*)\\/", r"\1/", item))
-            return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace").strip()
-    return item[1:-1].strip()
-
-
-class Lists:
+class ListColumn:
     """One column of the sample, with each cell read as a list."""
 
     def __init__(self, cells: Sequence[Any]) -> None:
         cells = [None if isinstance(cell, dict) else cell for cell in cells]
         self.rows = [items_of(cell) for cell in cells]
         self.items = list(chain.from_iterable(self.rows))
-        self.are_lists = 2 * sum(map(_is_list, cells)) > sum(map(bool, self.rows))
+        self.are_lists = 2 * sum(map(is_list, cells)) > sum(map(bool, self.rows))
         """Whether most cells are written as lists, and not just cut at their spaces."""
 
     def share(self, test: Callable[[str], object]) -> float:
@@ -74,7 +55,7 @@ class Lists:
         spaced, numbers = self.share(lambda item: " " in item), self.share(str.isdecimal)
         return bool(self.items) and spaced < 0.1 and numbers < 0.9
 
-    def match(self, other: "Lists", share: float) -> bool:
+    def match(self, other: "ListColumn", share: float) -> bool:
         """Whether this share of the rows is as long here as in the other column."""
         sizes = [(len(a), len(b)) for a, b in zip(self.rows, other.rows, strict=True) if a]
         equal = [a for a, b in sizes if a == b]
@@ -88,7 +69,7 @@ class TagFinder:
         """`words_column` is set where the format says which column has the words."""
         self.columns, self.options, self.keys = columns, columns.options, columns.keys
         self.words_column = words_column
-        self.lists = [Lists(holds.cells[:_SAMPLE_ROWS]) for holds in columns.holds]
+        self.lists = [ListColumn(holds.cells[:_SAMPLE_ROWS]) for holds in columns.holds]
         self.is_wanted = columns.request.kind.per_word or columns.known.per_word
         self.told = {role: self._told(role) for role in ("text_a", "text_b", "label")}
 
@@ -222,13 +203,13 @@ class TagFinder:
 
     def _could_be_tags(self, at: int, words: int) -> bool:
         tags, sentences = self.lists[at], self.lists[words]
-        is_list = tags.are_lists or self.is_wanted
+        are_listed = tags.are_lists or self.is_wanted
         if self.name_rank(at) == _BY_NOTHING and at != self.told["label"]:
             # A table of a word a row is known to be tagged, so less proof will do.
             is_word_rows = self.words_column not in (None, self.columns.table.words_column)
             are_few = (1 if is_word_rows else 2) * len(set(tags.items)) < len(set(sentences.items))
-            return are_few and is_list and tags.match(sentences, 0.9)
-        if is_list or tags.fit_spans:
+            return are_few and are_listed and tags.match(sentences, 0.9)
+        if are_listed or tags.fit_spans:
             return tags.match(sentences, 0.5)
         has_varied_lengths = len({len(row) for row in tags.rows if row}) > 1
         return has_varied_lengths and tags.match(sentences, 0.9)
@@ -238,7 +219,7 @@ class TagFinder:
         own, sentences, title = self.lists[at], self.lists[words], self.columns.titles[at]
         if (
             names_id(title)
-            or names_aside(title)
+            or names_bookkeeping(title)
             or not own.are_words
             or at in self.columns.consumed
         ):
@@ -252,39 +233,3 @@ class TagFinder:
             for a, b in zip(own.rows, sentences.rows, strict=False)
         )
         return is_text and 2 * copies < len(own.rows)
-
-
-def read_tagged(columns: Columns, rows: list[Row]) -> dict[str, Any]:
-    """These rows' texts, words, tags and labels, as `Pairs` names them."""
-    first, second = columns.roles["text_a"][0], columns.at("text_b")
-    words = [items_of(cells[first if second is None else second]) for _, cells in rows]
-    tags = _read_tags(columns, rows, words)
-    texts = [" ".join(sentence) for sentence in words]
-    read: dict[str, Any] = {"text_a": texts, "text_b": None}
-    if second is not None:
-        cells = [row[first] for _, row in rows]
-        firsts = [" ".join(items_of(c)) if _is_list(c) else cell_text(c) for c in cells]
-        read = {"text_a": firsts, "text_b": texts}
-    return read | {"words": words, "tags": tags, "labels": [" ".join(row) or None for row in tags]}
-
-
-def _read_tags(columns: Columns, rows: list[Row], words: list[list[str]]) -> list[list[str]]:
-    """A tag for each word of each row; [] for a row without tags."""
-    at = columns.at("label")
-    if at is None or not columns.request.needs_labels:
-        return [[] for _ in rows]
-    classes = columns.table.class_names.get(columns.titles[at], [])
-    spelling = {str(number): name for number, name in enumerate(classes)}
-    found = []
-    for (line, cells), sentence in zip(rows, words, strict=True):
-        # setdefault also makes equal tags one string, which saves memory.
-        tags = [spelling.setdefault(tag, tag) for tag in items_of(cells[at])]
-        if _HIDDEN.issuperset(tags):
-            tags = []
-        elif len(tags) != len(sentence) or "" in tags:
-            raise PairtuneError(
-                f"{columns.table.where(line)}: it has {count(len(sentence), 'word')} and "
-                f"{count(sum(map(bool, tags)), 'tag')}. Give each word one tag."
-            )
-        found.append(tags)
-    return found

@@ -1,0 +1,48 @@
+"""doccano's exports: a row for each text, with its `id`, its `label` and its `Comments`.
+
+Several labels are a list in JSON, and joined by # in a CSV. A span is [start, end, label] or, in a
+project with relations, an object under `entities`. Other programs write spans in the same ways.
+"""
+
+import re
+from typing import Any
+
+from pairtune.data.columns import Columns
+from pairtune.data.layouts.annotations import Export, Item, answered, export_layout
+from pairtune.data.layouts.base import Layout
+from pairtune.data.layouts.spans import as_spans
+from pairtune.data.table import cell_text, parsed
+
+_TEXTS = ("text", "data")
+_QUESTIONS = ("label", "labels", "entities", "spans", "cats")
+_OWN = ("id", "Comments", "relations")
+_JOINED = re.compile(r"[^#]+(#[^#]+)+")
+"""Labels with # between them. C# is one label."""
+
+
+def recognise(columns: Columns) -> Layout | None:
+    """The table's layout, if it has doccano's columns, or a text with spans."""
+    titles = columns.titles
+    text = next((name for name in _TEXTS if name in titles), None)
+    cells = {name: columns.holds[titles.index(name)].cells for name in _QUESTIONS if name in titles}
+    if text is None or not cells:
+        return None
+    with_spans = [name for name in cells if any(as_spans(parsed(cell)) for cell in cells[name])]
+    has_joined = any(_JOINED.fullmatch(cell_text(cell)) for cell in cells.get("label", ()))
+    is_doccanos = "id" in titles and ("Comments" in titles or (has_joined and len(titles) == 3))
+    if not (with_spans or is_doccanos) or "tokens" in titles:
+        return None
+
+    def item(record: dict[str, Any]) -> Item:
+        answers = answered({name: _value(record.get(name)) for name in cells})
+        fields = {name: cell for name, cell in record.items() if name not in cells}
+        # The export does not tell a text with no span from one that nobody has looked at.
+        return Item(fields, [answers] if answers or with_spans else [])
+
+    name = "a doccano export" if "id" in titles else "texts with spans, as doccano exports them"
+    return export_layout(columns, Export(name, item, _OWN.__contains__, span_field=text))
+
+
+def _value(cell: Any) -> Any:
+    value = parsed(cell)
+    return value.split("#") if isinstance(value, str) and _JOINED.fullmatch(value) else value

@@ -1,0 +1,92 @@
+"""Pairs of records in two rows each, which share an id and a label, as Zingg's training data is."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from pairtune.data.columns import Columns
+from pairtune.data.layouts.base import Layout, columns_of, reshaped_body, sample_rows
+from pairtune.data.names import name_words, names_id, names_label
+from pairtune.data.table import Row, cell_text, shown
+from pairtune.utils.errors import PairtuneError
+
+_PAIR_ID = re.compile(r"(.* )?(cluster|pair)( (id|no|nr|number))?")
+_MATCH = re.compile(r"\b(match|matches|duplicate|same)\b")
+_ZINGG = {"zcluster", "zismatch"}
+_ZINGGS_UNSURE = "2"
+
+
+def recognise(columns: Columns) -> Layout | None:
+    """The table's layout, if each id of a pair is in two rows with one label."""
+    words = list(map(name_words, columns.titles))
+    ids = [at for at, name in enumerate(words) if _PAIR_ID.fullmatch(name)]
+    labels = [at for at, name in enumerate(words) if names_label(name) or _MATCH.search(name)]
+    is_zinggs = set(columns.keys) >= _ZINGG
+    if is_zinggs:
+        ids, labels = columns.named("z_cluster"), columns.named("z_isMatch")
+    if len(ids) != 1 or len(labels) != 1 or _has_own_texts(columns):
+        return None
+    pair_id, label = ids[0], labels[0]
+    if not is_zinggs and not _come_in_twos(columns, pair_id, label):
+        return None
+    fields = [
+        at
+        for at, name in enumerate(words)
+        if at not in (pair_id, label) and name and not (names_id(name) or name.startswith("z "))
+    ]
+
+    def convert(rows: Iterable[Row], is_whole: bool = True) -> Iterator[Row]:
+        waiting: dict[str, Row] = {}
+        for line, cells in rows:
+            key, answer = cell_text(cells[pair_id]), cell_text(cells[label])
+            if key not in waiting:
+                waiting[key] = line, cells
+                columns.body.ledger.use(line)
+                continue
+            _, first = waiting.pop(key)
+            if cell_text(first[label]) != answer:
+                raise PairtuneError(
+                    f"{columns.table.where(line)}: the two rows of the pair {shown(key)} have "
+                    "different labels. Give both the same."
+                )
+            answer = "" if is_zinggs and answer == _ZINGGS_UNSURE else answer
+            yield line, [key, *(row[at] for row in (first, cells) for at in fields), answer]
+        if is_whole and waiting:
+            key, (line, _) = next(iter(waiting.items()))
+            raise PairtuneError(
+                f"{columns.table.where(line)}: the pair {shown(key)} has no second row. Add it, or "
+                "remove this one."
+            )
+
+    titles = columns.titles
+    sides = [f"{side}_{titles[at]}" for side in ("left", "right") for at in fields]
+    names = [titles[pair_id], *sides, titles[label]]
+    body = reshaped_body(columns, names, convert(sample_rows(columns), is_whole=False))
+    body.consumed = {0}
+    paired = columns_of(body, columns)
+    if not (fields and body.sample):
+        return None
+    if not paired.has_told_texts:
+        paired.give("text_a", range(1, len(fields) + 1), "name")
+        paired.give("text_b", range(len(fields) + 1, 2 * len(fields) + 1), "name")
+    if not columns.options.label_column:
+        paired.give("label", [len(names) - 1], "name")
+    paired.notes.append(
+        f"The two rows with one {columns.listed(ids)} are a pair. To read each row as a pair: "
+        "--text_a_column and --text_b_column"
+    )
+    return Layout(paired, "two rows for each pair", convert, keeps_rows=False)
+
+
+def _has_own_texts(columns: Columns) -> bool:
+    """Whether usual names, a flag or the schema say that each row has the texts."""
+    options, stored = columns.options, columns.known.text_a
+    told = [options.text_a_column, options.text_b_column, *(stored.names if stored else ())]
+    is_told = any(columns.find(name, "--text_a_column") for name in told if name)
+    return is_told or options.single_text or columns.usual_pair() is not None
+
+
+def _come_in_twos(columns: Columns, pair_id: int, label: int) -> bool:
+    """Whether each id is in two rows that follow each other, and that have one label."""
+    rows = list(zip(columns.holds[pair_id].texts, columns.holds[label].texts, strict=True))
+    firsts, seconds = rows[::2], rows[1::2]
+    return len(seconds) > 2 and firsts == seconds and len(dict(firsts)) == len(firsts)
