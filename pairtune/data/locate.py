@@ -43,6 +43,11 @@ def locate(source: Source, request: Request, ledger: Ledger, tables: OpenTables)
     options = request.options
     ledger.use_flags(*SPLIT_FLAGS, "demo")
     if source is None and not any(getattr(options, flag) for flag in SPLIT_FLAGS):
+        if options.files() and request.schema_of != "run":
+            raise PairtuneError(
+                f"--{next(iter(options.files()))} needs pairs to go with it. Give their file or "
+                "folder too."
+            )
         source = folder.sample_folder()
     is_path = isinstance(source, str | os.PathLike)
     if is_path and not hub.is_hub(source) and os.path.isdir(expand(source)):  # noqa: PTH112

@@ -216,7 +216,7 @@ def _may_stand_in(columns: Columns, role: str, stored: Role, has_some: bool) -> 
     another kind, but one in which a field is missing or renamed.
     """
     now = columns.roles.get(role)
-    passed_over = set(map(name_key, columns.known.passed_over)) - names.HALVES
+    passed_over = set(map(name_key, columns.known.passed_over))
     if now and any(columns.full_keys[at] in passed_over for at in now):
         return False
     is_one_column = len(stored.columns) == 1

@@ -149,6 +149,11 @@ class RecordTable:
             return False
         return self.columns.holds[at].numeric and self.is_unique(at)
 
+    def only_looks_like_an_id(self, at: int) -> bool:
+        """Whether a column such as sku describes the rows, as well as naming them."""
+        is_named = names_id(self.titles[at]) or self.columns.keys[at].endswith(("id", "key"))
+        return not (is_named or self.is_index(at) or self._is_a_counter(at))
+
     def names_others_id(self, at: int) -> bool:
         """Whether a column is named like the id of something else, such as a supplier."""
         return bool(_OTHERS_ID.fullmatch(name_words(self.titles[at])))

@@ -130,6 +130,9 @@ class _RecordReader:
         texts = table.texts(read, as_written=bool(recalled) and self.schema.cells_as_written)
         if repeated is not None and repeated not in fields:
             fields = [*fields, repeated]
+        is_inferred = id_at is not None and not (flagged or self.options.id_column)
+        if is_inferred and table.only_looks_like_an_id(ids[0]):
+            fields = sorted([*fields, *ids])
 
         ledger.use_flags(self.flag)
         why = "the model was not trained on it, so it only tells exact copies apart"
@@ -187,7 +190,8 @@ class _RecordReader:
         # An id that many rows share, such as a supplier's, is a field like any other.
         best = candidates[0]
         is_mostly_unique = 2 * len(set(table.cells[best])) > len(table)
-        return None, best if is_mostly_unique and not table.names_others_id(best) else None
+        is_a_field = table.names_others_id(best) or table.only_looks_like_an_id(best)
+        return None, best if is_mostly_unique and not is_a_field else None
 
     def _recorded_role(self) -> Role | None:
         """The model's own columns, if it was trained on records or on a column of one's choice.

@@ -4,9 +4,11 @@ JSON has a record for each task, with its `data` and a list of `annotations`. JS
 a flat row for each annotation, in which only the values tell a question from a field.
 """
 
+from collections.abc import Collection
 from typing import Any
 
 from pairtune.data.columns import Columns
+from pairtune.data.labels import label_number
 from pairtune.data.layouts.annotations import (
     Export,
     Item,
@@ -18,7 +20,7 @@ from pairtune.data.layouts.annotations import (
 from pairtune.data.layouts.base import Layout
 from pairtune.data.layouts.spans import as_spans
 from pairtune.data.names import names_bookkeeping, names_id, names_label, names_trait
-from pairtune.data.profile import Profile
+from pairtune.data.profile import Profile, mostly
 from pairtune.data.table import cell_text, parsed
 
 _NAME = "a Label Studio export"
@@ -78,57 +80,71 @@ def _are_results(value: Any) -> bool:
 
 
 def _flat_layout(columns: Columns) -> Layout:
-    questions = _flat_questions(columns, records(columns))
+    rows = records(columns)
+    tasks: dict[str, list[dict[str, Any]]] = {}
+    for number, row in enumerate(rows):
+        tasks.setdefault(cell_text(row.get("id")) or f"row {number}", []).append(row)
+    questions = _flat_questions(columns, [task[0] for task in tasks.values()])
+    others = [name for name in columns.titles if name not in _OWN and name not in questions]
+    shown = [name for name in others if _is_data(name, tasks.values())] or others
 
     def item(record: dict[str, Any]) -> Item:
         fields = {name: cell for name, cell in record.items() if name not in questions}
         answers = answered({name: _value(parsed(record.get(name))) for name in questions})
         is_annotated = answers or cell_text(record.get("annotation_id"))
         # Exports of two projects may be joined, so an id alone does not make two rows one task.
-        key = tuple(cell_text(fields[name]) for name in fields if name not in _OWN - {"id"})
+        key = tuple(cell_text(record.get(name)) for name in ("id", *shown))
         return Item(fields, [answers] if is_annotated else [], key)
 
-    return export_layout(columns, Export(_NAME, item, aside=_OWN.__contains__))
+    return export_layout(columns, Export(_NAME, item, aside=lambda name: name not in shown))
 
 
 def _flat_questions(columns: Columns, rows: list[dict[str, Any]]) -> list[str]:
-    """The columns that hold answers: those that show it, or else all that could."""
-    names = [name for name in columns.titles if name and name not in _OWN]
+    """The columns that hold answers, or could. `rows` has each task once."""
+    names = [name for name in _past_the_data(columns) if name and name not in _OWN]
     holds = {name: Profile([[row.get(name)] for row in rows], 0) for name in names}
-    unannotated = [row for row in rows if not cell_text(row.get("annotation_id"))]
+    # A task that nobody has annotated has all its fields, and no answer.
+    if unannotated := [row for row in rows if not cell_text(row.get("annotation_id"))]:
+        blank = [name for name in names if not any(cell_text(row.get(name)) for row in unannotated)]
+        if blank:
+            return blank
 
-    def holds_results(name: str) -> bool:
-        cells = (parsed(cell) for cell in holds[name].cells)
-        return any(_value(cell) and _value(cell) is not cell or as_spans(cell) for cell in cells)
-
-    def differs_within_a_task(name: str) -> bool:
-        first: dict[str, str] = {}
-        by_task = zip((cell_text(row.get("id")) for row in rows), holds[name].texts, strict=True)
-        return any(first.setdefault(task, text) != text for task, text in by_task if task)
-
-    def comes_with_annotations(name: str) -> bool:
-        is_blank = not any(cell_text(row.get(name)) for row in unannotated)
-        return bool(unannotated) and is_blank and any(holds[name].texts)
-
-    def could_be_a_label(name: str) -> bool:
-        is_other = names_id(name) or (names_bookkeeping(name) and not names_label(name))
-        repeats = len(holds[name].keys) <= len(holds[name].values) / 5
-        is_narrow = holds[name].classes or (holds[name].numeric and not holds[name].serial)
-        return not is_other and bool(holds[name].values) and (is_narrow or repeats)
-
-    shown = [name for name in names if holds_results(name)]
-    # If the texts differ too, the ids are not those of tasks.
-    differing = list(filter(differs_within_a_task, names))
-    if not all(name in differing for name in names if holds[name].prose):
-        shown += differing
-    shown += filter(comes_with_annotations, names)
-    if shown:
-        return list(dict.fromkeys(shown))
-    possible = list(filter(could_be_a_label, names))
-    named = list(filter(names_label, possible))
-    # A column with the same values as the label may be a model's suggestion, or the answer.
-    alike = [
-        name for name in possible if any(holds[name].keys & holds[each].keys for each in named)
+    shown = [name for name in names if any(map(_is_result, holds[name].cells))]
+    possible = [
+        name for name in names if name not in shown and _could_be_a_label(name, holds[name])
     ]
-    alike = [name for name in alike if name in named or not holds[name].numeric]
-    return alike or [name for name in possible if not names_trait(name)] or possible
+    named = list(filter(names_label, shown + possible))
+    if not named:
+        others = [name for name in possible if not names_trait(name)]
+        return shown + others or possible
+    # A column with the label's own values may be a model's suggestion, or else the answer.
+    values = {key for name in named for key in holds[name].keys if label_number(key) is None}
+    return shown + [name for name in possible if name in named or holds[name].keys & values]
+
+
+def _is_data(name: str, tasks: Collection[list[dict[str, Any]]]) -> bool:
+    """Whether most tasks have a column, alike for all who annotated them, as no remark is."""
+    values = [{cell_text(row.get(name)) for row in task} for task in tasks]
+    return all(len(each) == 1 for each in values) and mostly([any(each) for each in values], 0.5)
+
+
+def _past_the_data(columns: Columns) -> list[str]:
+    """The columns that could be questions. JSON-MIN has a task's data, its id, and its answers."""
+    titles = columns.titles
+    if not columns.table.form.startswith("JSON") or "id" not in titles:
+        return titles
+    later = titles[titles.index("id") :]
+    return later if set(later) - _OWN else titles
+
+
+def _is_result(cell: Any) -> bool:
+    """Whether a cell has an answer in the tool's own form, such as [{"rating": 4}]."""
+    value = parsed(cell)
+    return _are_results([value] if isinstance(value, dict) else value) and bool(_value(value))
+
+
+def _could_be_a_label(name: str, holds: Profile) -> bool:
+    if names_id(name) or (names_bookkeeping(name) and not names_label(name)) or not holds.values:
+        return False
+    is_narrow = holds.classes or (holds.numeric and not holds.serial)
+    return is_narrow or names_label(name) or len(holds.keys) <= len(holds.values) / 5
