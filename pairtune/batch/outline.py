@@ -41,7 +41,9 @@ class Outline:
                 if piece is None:
                     return outline
                 outline._add(piece)
-                outline.has_long_rows = outline.has_long_rows or predictor.has_long(piece.pairs)
+                outline.has_long_rows = outline.has_long_rows or predictor.scorer.has_windows(
+                    piece.pairs
+                )
                 progress.advance(len(piece.rows))
 
     def fit(self, piece: Piece) -> Piece:

@@ -34,7 +34,7 @@ class FileScoring:
     def write_parts(self, parts: Parts) -> int:
         """Write the parts that are missing. Returns the number of rows in all parts."""
         predictor, options = self._predictor, self._options
-        parts.begin(predictor.model_digest, self._settings(), self._inputs.files)
+        parts.begin(predictor.scorer.digest, self._settings(), self._inputs.files)
         outline = Outline.of(self._inputs, predictor, is_typed=True)
         job, pieces = Job(replace(options, resume=False)), parts.unfinished(self._pieces(outline))
         try:

@@ -116,7 +116,7 @@ def _record_asker(options: Settings, tables: list[Any]) -> Asker:
 
 
 def _text_asker(options: Settings, path: Path, file: Any) -> Asker:
-    from pairtune.labelling.features import features_of_checkpoint, features_of_start
+    from pairtune.labelling.features import features_of_start
     from pairtune.labelling.pool import Pool
     from pairtune.labelling.texts import TextAsker
 
@@ -129,7 +129,7 @@ def _text_asker(options: Settings, path: Path, file: Any) -> Asker:
     task = Classification(_classes(options, predictor, AnswerFile(path, [], [LABEL])))
     if predictor is None:
         return TextAsker(pool, task, features_of_start(task, pool.pairs, options), None)
-    features, theirs = features_of_checkpoint(predictor), predictor.task
+    features, theirs = predictor.scorer.features, predictor.task
     if isinstance(theirs, Classification) and theirs.labels == task.labels:
         return TextAsker(pool, theirs, features, predictor)
     return TextAsker(pool, task, features, None)

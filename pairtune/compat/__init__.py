@@ -8,6 +8,7 @@ that chose them.
 from pairtune.compat.folders import files_of_first_release
 from pairtune.compat.matchers import OldAnswer, find_old_records, migrate_matcher
 from pairtune.compat.migrations import (
+    migrate_pickled_predictor,
     migrate_pickled_spec,
     migrate_record,
     migrate_settings,
@@ -22,6 +23,7 @@ __all__ = [
     "files_of_first_release",
     "find_old_records",
     "migrate_matcher",
+    "migrate_pickled_predictor",
     "migrate_pickled_spec",
     "migrate_record",
     "migrate_settings",

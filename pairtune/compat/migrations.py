@@ -64,6 +64,9 @@ def _from_format_2(record: dict[str, Any], folder: Path) -> None:
     schema = record.get("data_schema")
     record["data_schema"] = migrate_schema(schema) if schema else schema_of_run(record, folder)
     record["positive_label"] = record.get("positive_label") or _guessed_positive(record)
+    is_single = bool(record["data_schema"].get("single_text"))
+    usual_rule = _usual_window_rule(record["config"]["max_length"], is_single)
+    record["start"] = record.get("start", {}) | {"usual_rule": usual_rule}
     # It kept a copy of the model's decision here, and the ensemble's in three parts.
     record.pop("decision", None)
     record.pop("calibration", None)
@@ -78,7 +81,31 @@ def migrate_spec(stored: Mapping[str, Any]) -> dict[str, Any]:
     spec["positive"] = spec.get("positive") or _guessed_positive(spec)
     if spec.get("reading"):
         spec["reading"] = migrate_schema(spec["reading"])
+    if "usual_rule" not in spec and "max_length" in spec:
+        spec["usual_rule"] = _usual_window_rule(spec["max_length"], spec.get("single_text", False))
     return spec
+
+
+def _usual_window_rule(max_length: int, single_text: bool) -> str | None:
+    """The rule that 0.2.0 read long rows by, for a model that may have learnt from such rows.
+
+    It fitted max_length to the training rows, from 128 up to at most 512. A model in between has
+    learnt from rows that fit, so it takes today's rule, as someone else's model does.
+    """
+    if 128 <= max_length < 512:
+        return None
+    return "mean" if single_text else "best"
+
+
+def migrate_pickled_predictor(state: Mapping[str, Any], make_scorer: type) -> dict[str, Any]:
+    """The fields of a pickled `Predictor`, which once held those of its scorer itself."""
+    if "scorer" in state:
+        return dict(state)
+    options = state["options"]
+    parts = {name: state[name] for name in ("name", "tokenizer", "backends", "folders")}
+    spec = state["spec"].reading_long_texts(options.long_text)
+    scorer = make_scorer(spec=spec, options=options, **parts)
+    return {"scorer": scorer, "options": options, "other_task": state["other_task"]}
 
 
 def migrate_pickled_spec(fields: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""What runs a model for a `Predictor`. Each is a module, and a branch in `open_backend`."""
+"""What runs a network for a `NetworkScorer`. Each is a module, and a branch in `open_backend`."""
 
 from pathlib import Path
 from typing import Protocol
@@ -16,6 +16,9 @@ class Backend(Protocol):
 
     def outputs(self, tokens: Tokens) -> np.ndarray:
         """float32 (rows, outputs); or (tokens, outputs), for a model that labels tokens."""
+
+    def features(self, tokens: Tokens) -> np.ndarray:
+        """As `outputs`, but the input of the head's last linear layer, if that can be had."""
 
     def vectors(self, tokens: Tokens) -> np.ndarray:
         """A bi-encoder's (texts, width)."""

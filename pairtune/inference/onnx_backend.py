@@ -59,6 +59,10 @@ class OnnxBackend:
         vectors = self._cached_vectors(tokens)
         return self._head.run(None, {"u": vectors[0::2].copy(), "v": vectors[1::2].copy()})[0]
 
+    def features(self, tokens: Tokens) -> np.ndarray:
+        """The outputs, since an export does not show what its last layer reads."""
+        return self.outputs(tokens)
+
     def vectors(self, tokens: Tokens) -> np.ndarray:
         """The first graph's output for each sequence."""
         return self._encode(tokens, np.arange(tokens.lengths.size))

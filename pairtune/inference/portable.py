@@ -1,4 +1,4 @@
-"""What lets a `Predictor` be pickled: its model's files travel, and open where they arrive."""
+"""What lets a `NetworkScorer` be pickled: its model's files travel, and open where they arrive."""
 
 import os
 import tempfile
@@ -90,6 +90,9 @@ class PortableBackend:
 
     def outputs(self, tokens: Tokens) -> np.ndarray:
         return self.opened.outputs(tokens)
+
+    def features(self, tokens: Tokens) -> np.ndarray:
+        return self.opened.features(tokens)
 
     def vectors(self, tokens: Tokens) -> np.ndarray:
         return self.opened.vectors(tokens)

@@ -1,22 +1,20 @@
 """The `Predictor`: texts in, decided answers out."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from numbers import Integral
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from pairtune import compat
 from pairtune.config import Scoring
 from pairtune.data.pairs import Pairs
 from pairtune.data.read import Chunk, stream_rows
-from pairtune.inference.backends import Backend, open_backend
 from pairtune.inference.inputs import InputReader, listed_pairs
-from pairtune.inference.portable import ModelFolder, PortableBackend
+from pairtune.inference.network_scorer import NetworkScorer
 from pairtune.inference.scorer import Answers, Scorer
-from pairtune.models.model import Model
 from pairtune.models.spec import Spec
 from pairtune.tasks import task_to_score
 from pairtune.tasks.base import Calibration, Task
@@ -27,47 +25,34 @@ from pairtune.utils.console import Progress
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.log import logger, quiet
 
-_LONGEST_TRIED = 64
-
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Predictor:
-    """A trained model, ready to answer. Every command, the server and training score through it.
+    """A trained model, ready to answer: a `Scorer`, and the way that its outputs are decided on.
 
     Pairs are a list of (a, b) or of dicts, an array or a DataFrame. Single texts are strings.
     """
 
-    name: str
-    """The model's folder or its name on the Hub, for messages."""
-    spec: Spec
-    tokenizer: Any
-    backends: Sequence[Backend]
-    """One for each model of an ensemble."""
+    scorer: Scorer
     options: Scoring = field(default_factory=Scoring)
     other_task: Task | None = None
     """The task that the outputs are converted to, if it is not the model's own."""
-    folders: Sequence[ModelFolder] = ()
-    """The files that each back end was opened from."""
 
-    @staticmethod
-    def of(models: Sequence[Model], options: Scoring) -> "Predictor":
-        """A predictor that averages these models, which share a tokenizer and a spec."""
-        first, backends = models[0], list[Backend]()
-        if options.is_local:
-            backends += [open_backend(model, options) for model in models]
-        elif not Path(first.name).is_dir():
-            _ = first.module  # This downloads the weights, which the workers are then sent.
-        folders = [ModelFolder.of(model) for model in models]
-        backends = backends or [PortableBackend(folder, options) for folder in folders]
-        tokenizer = first.scoring_tokenizer
-        return Predictor(first.name, first.spec, tokenizer, backends, options, folders=folders)
+    @property
+    def name(self) -> str:
+        """The model's folder or its name on the Hub, for messages."""
+        return self.scorer.name
+
+    @property
+    def spec(self) -> Spec:
+        """What the model expects and returns."""
+        return self.scorer.spec
 
     def __getstate__(self) -> dict[str, Any]:
-        """A pickle holds the model's files, and opens them on the device where it is first used."""
-        state = {each.name: getattr(self, each.name) for each in fields(self)}
-        if not isinstance(self.backends[0], PortableBackend):
-            state["backends"] = [PortableBackend(folder, self.options) for folder in self.folders]
-        return state
+        return {each.name: getattr(self, each.name) for each in fields(self)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(compat.migrate_pickled_predictor(state, NetworkScorer))
 
     def __repr__(self) -> str:
         return f"<pairtune model for {self.task.name}: {self.name}>"
@@ -113,7 +98,7 @@ class Predictor:
 
     def encode(self, texts: Any) -> np.ndarray:
         """A bi-encoder's vectors: (texts, width), or (width,) for one string."""
-        if self.spec.encoder != "bi" or len(self.backends) > 1:
+        if self.spec.encoder != "bi" or self.options.ensemble:
             raise PairtuneError(
                 "Only one model that was trained with --encoder bi gives a vector for each text."
             )
@@ -124,16 +109,6 @@ class Predictor:
         return self.scorer.vectors(rows or Pairs.of([""], None))[: len(rows)]
 
     # From rows to the model's outputs
-
-    @cached_property
-    def scorer(self) -> Scorer:
-        """What runs the model, and reads long rows as the options say."""
-        spec = self.spec
-        if self.options.long_text == "truncate":
-            spec = spec.but(window_rule="first")
-        elif self.options.long_text == "windows" and spec.rule == "first":
-            spec = spec.but(window_rule=None)
-        return Scorer(spec, self.tokenizer, self.backends)
 
     def answers(self, pairs: Pairs, *, check: bool = True) -> Answers:
         """The outputs and the evidence. With `check`, an output that is not finite is an error."""
@@ -158,24 +133,11 @@ class Predictor:
                 progress.advance(len(outputs))
                 yield chunk, outputs
 
-    def has_long(self, pairs: Pairs) -> bool:
-        """Whether any row would get `evidence`. Only those with most characters are tokenized."""
-        if self.scorer.spec.rule == "first" or not self.task.has_window_rule:
-            return False
-        sides = filter(None, (pairs.text_a, pairs.text_b))
-        sizes = np.sum([list(map(len, side)) for side in sides], axis=0)
-        return len(self.scorer.long_rows(pairs.take(np.argsort(sizes)[-_LONGEST_TRIED:]))) > 0
-
-    @property
-    def model_digest(self) -> str:
-        """Changes with the weights, the tokenizer, and what is stored with them."""
-        return "+".join(folder.digest for folder in self.folders)
-
     @property
     def digest(self) -> str:
         """Changes whenever the outputs for some pair might, by more than rounding."""
         options = self.options
-        return f"{self.model_digest} {options.precision} {options.long_text} {self.other_task}"
+        return f"{self.scorer.digest} {options.precision} {options.long_text} {self.other_task}"
 
     def query_pairs(self, query: str, texts: Any) -> Pairs:
         """The query beside each text, if the model can rank."""

@@ -7,14 +7,10 @@ import numpy as np
 
 from pairtune.config import Config, Running, Scoring
 from pairtune.data.pairs import Pairs
-from pairtune.data.tokens.encode import encode
 from pairtune.data.tokens.sequences import Limits
 from pairtune.evaluation.words import count_features, overlap_features
-from pairtune.inference.predictor import Predictor
-from pairtune.inference.torch_backend import TorchBackend
-from pairtune.inference.windows import closest_windows
+from pairtune.inference.network_scorer import NetworkScorer
 from pairtune.models.devices import choose_hardware
-from pairtune.models.model import Model
 from pairtune.models.spec import Spec
 from pairtune.tasks.base import Task
 from pairtune.training.auto.base_model import choose_model
@@ -29,32 +25,19 @@ _LIMITS = Limits(128)
 _HASHED_WORDS = 512
 
 
-def features_of_checkpoint(predictor: Predictor) -> Features:
-    """What the checkpoint's last layer reads. An export shows only what that layer gives."""
-    backend, spec = predictor.backends[0], predictor.spec
-    if not isinstance(backend, TorchBackend) or spec.symmetric:
-        return predictor.outputs
-    return lambda rows: _read(backend, rows, predictor.tokenizer, spec.limits)
-
-
 def features_of_start(task: Task, pool: Pairs, options: Scoring) -> Features:
     """Those of the base model that `train` would take; with no way to get it, the words."""
     hardware = choose_hardware(narrow(Running, vars(options)))
     try:
         with quiet():
             few = replace(pool.first(50), first_stage=None)
-            model = Model(choose_model(Config(), task, {"train": few}, hardware))
-            model.set_head(Spec.of(task, _LIMITS))
-            backend = TorchBackend(model.network(hardware), hardware.device, task.outputs)
+            name = choose_model(Config(), task, {"train": few}, hardware)
+            scorer = NetworkScorer.frozen(name, Spec.of(task, _LIMITS), hardware)
     except PairtuneError as error:
         logger.warning(f"Questions are chosen by their words alone. {error}")
         return _words
-    logger.info(f"Questions are chosen with {model.name}.")
-    return lambda rows: _read(backend, rows, model.tokenizer, _LIMITS)
-
-
-def _read(backend: TorchBackend, rows: Pairs, tokenizer: object, limits: Limits) -> np.ndarray:
-    return backend.features(encode(closest_windows(rows, tokenizer, limits), tokenizer, limits))
+    logger.info(f"Questions are chosen with {name}.")
+    return scorer.features
 
 
 def _words(rows: Pairs) -> np.ndarray:

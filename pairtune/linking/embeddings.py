@@ -10,9 +10,9 @@ from pairtune.config import Running, Scoring
 from pairtune.data.language import detect_language
 from pairtune.data.nearest import in_blocks
 from pairtune.data.pairs import Pairs
-from pairtune.data.tokens.encode import encode
-from pairtune.data.tokens.sequences import Limits
+from pairtune.inference.network_scorer import NetworkScorer
 from pairtune.inference.predictor import Predictor
+from pairtune.inference.scorer import Scorer
 from pairtune.models.model import Model
 from pairtune.models.spec import Spec
 from pairtune.runs.checkpoint import Checkpoint
@@ -28,12 +28,12 @@ _MOST_EXACT = 5000
 
 def choose_embedder(
     name: str | None, predictor: Predictor | None, texts: Sequence[str], running: Running
-) -> Predictor | None:
+) -> Scorer | None:
     """The encoder that --embedder names, a bi-encoder itself, or one for the texts' language."""
     if name is not None and name.lower() == "none":
         return None
     if name is None and predictor and predictor.spec.encoder == "bi":
-        return predictor
+        return predictor.scorer
     from pairtune.training.auto.base_model import sentence_encoder
 
     chosen = name or sentence_encoder(detect_language(Pairs.of(list(texts), None)))
@@ -48,22 +48,23 @@ def choose_embedder(
     return embedder
 
 
-def _open_embedder(name: str, running: Running) -> Predictor:
+def _open_embedder(name: str, running: Running) -> Scorer:
     """Any transformers encoder as a mean-pooled bi-encoder, whose head is of no use."""
     with quiet():
         model = Model(Checkpoint.find(name).model)
         model.set_head(Spec(task="regression", labels=(), max_length=_TOKENS, encoder="bi"))
-        return Predictor.of([model], replace(Scoring(**vars(running)), packed=True))
+        return NetworkScorer.open([model], replace(Scoring(**vars(running)), packed=True))
 
 
-def embed(texts: Sequence[str], embedder: Predictor) -> np.ndarray:
+def embed(texts: Sequence[str], embedder: Scorer) -> np.ndarray:
     """A unit vector for each text, in 16 bits. Case is dropped, so that it changes no candidate."""
-    limits, parts = Limits(min(_TOKENS, embedder.spec.max_length)), []
+    reads_start = embedder.truncating().but(max_length=min(_TOKENS, embedder.spec.max_length))
+    parts = []
     with Progress("Embedding", len(texts), unit="record") as progress:
         for rows in in_blocks(len(texts)):
             block = Pairs.of([texts[row].lower() for row in rows], None)
             with quiet():
-                vectors = embedder.backends[0].vectors(encode(block, embedder.tokenizer, limits))
+                vectors = reads_start.vectors(block)
             parts.append((vectors / np.linalg.norm(vectors, axis=1)[:, None]).astype(np.float16))
             progress.advance(len(rows))
     return np.concatenate(parts)

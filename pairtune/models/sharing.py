@@ -41,7 +41,7 @@ def _to_one_logit(model: Any, spec: Spec, name: str) -> Spec:
     for parameter in last_linear(model).parameters():
         parameter.data = (margin @ parameter.double()).float()
     grades = sorted(task.labels, key=lambda label: label == task.positive)
-    ranker = spec.but(task="ranking", labels=grades, decision={})
+    ranker = spec.but(task="ranking", labels=grades, decision={}, was_classifier=True)
     (output,) = ranker.as_task.head.names
     model.config.id2label = {0: output}
     model.config.label2id = {output: 0}

@@ -15,11 +15,16 @@ from pairtune.models.format import FORMAT_VERSION
 from pairtune.tasks import restore_task
 from pairtune.tasks.base import Task
 from pairtune.tasks.decisions import Decision
+from pairtune.tasks.merged_classes import MergedClasses
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.files import write_json, writing
 
-WindowRule = Literal["first", "best", "mean"]
-"""What a row that does not fit is scored by: its start, its best window, or its windows' mean."""
+WindowRule = Literal["first", "best", "mean", "aligned"]
+"""What a row that does not fit is scored by: its start, its best window, or its windows' mean.
+
+`aligned` is as `best` for a short text beside a long one, of which it also reads the closest
+sentences alone. Two long texts it compares part by part.
+"""
 
 
 class Spec(BaseModel, frozen=True):
@@ -36,6 +41,10 @@ class Spec(BaseModel, frozen=True):
     max_length_b: int | None = None
     window_rule: WindowRule | None = None
     """None for the usual one. See `rule`."""
+    usual_rule: WindowRule | None = None
+    """The usual rule when the model was trained, if today's is another."""
+    was_classifier: bool = False
+    """Whether its one logit was made from those of two classes."""
     encoder: Literal["cross", "bi"] = "cross"
     single_text: bool = False
     decision: Decision = Decision()
@@ -74,8 +83,33 @@ class Spec(BaseModel, frozen=True):
 
     @property
     def rule(self) -> WindowRule:
-        """How long rows are read. A pair usually asks whether something is in its longer text."""
-        return self.window_rule or ("mean" if self.single_text else "best")
+        """How long rows are read."""
+        if rule := self.window_rule or self.usual_rule:
+            return rule
+        if self.as_task.head.has_several_answers:  # One passage is enough to earn a label.
+            return "best"
+        return "mean" if self.single_text else "aligned"
+
+    @property
+    def window_task(self) -> Task:
+        """The task that judges a long row's windows."""
+        return MergedClasses(self.labels) if self.was_classifier else self.as_task
+
+    @property
+    def is_one_way(self) -> bool:
+        """Whether the model asks if one text is in the other, and not if the two are the same."""
+        task = self.window_task
+        if self.foreign and not self.was_classifier and task.outputs == 1:
+            return False  # Someone else's one logit may as well score duplicates as answers.
+        return task.is_one_way
+
+    def reading_long_texts(self, long_text: Literal["windows", "truncate"] | None) -> "Spec":
+        """The spec under --long_text."""
+        if long_text == "truncate":
+            return self.but(window_rule="first")
+        if long_text == "windows" and self.rule == "first":
+            return self.but(window_rule=None)
+        return self
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A pickled model holds its spec, which may be of an earlier release."""

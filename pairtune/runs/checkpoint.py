@@ -12,8 +12,10 @@ from pairtune.data.labels import label_key
 from pairtune.data.read import with_tables
 from pairtune.data.schema import Schema
 from pairtune.data.settings import Reading
+from pairtune.inference.network_scorer import NetworkScorer
 from pairtune.inference.onnx_backend import MODEL as ONNX_MODEL
 from pairtune.inference.predictor import Predictor
+from pairtune.inference.scorer import Scorer
 from pairtune.models.model import Model
 from pairtune.models.spec import Spec
 from pairtune.runs.layout import BEST, RECORD, has_model, seed_folder
@@ -98,15 +100,19 @@ class Checkpoint:
     def predictor(self, options: Scoring) -> Predictor:
         """The trained model, or with --ensemble the mean of the run's seeds, ready to answer."""
         running = self._as_trained(options)
+        return Predictor(self._scorer(running), running)
+
+    def _scorer(self, options: Scoring) -> Scorer:
+        """What runs the model. This is the one place where each kind of model is opened."""
         if not options.ensemble:
-            return Predictor.of([self.open(options.single_text)], running)
+            return NetworkScorer.open([self.open(options.single_text)], options)
         if not (self.record and self.record.ensemble and self.seeds):
             raise self._no_ensemble()
         ensemble = self.record.ensemble
-        predictor = Predictor.of([Model(folder) for folder in self.seeds], running)
-        spec = predictor.spec.but(decision=ensemble.decision)
+        scorer = NetworkScorer.open([Model(folder) for folder in self.seeds], options)
+        spec = scorer.spec.but(decision=ensemble.decision)
         spec = self._with_reading(spec, options.single_text)
-        return replace(predictor, name=self.model, spec=spec)
+        return replace(scorer, name=self.model, spec=spec)
 
     def row_keys(self) -> RowKeys | None:
         """Hashes of the pairs that the run has seen, if they are there and whole."""

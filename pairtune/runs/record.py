@@ -65,6 +65,8 @@ class Start(BaseModel):
     frozen_words: bool = False
     """The word embeddings are not trained."""
     order: Order = "given"
+    usual_rule: WindowRule | None = None
+    """As in `Spec`, so that a resumed run goes on reading long rows as it began."""
     head_only: bool = False
     """There is no fine-tuning, since it lost in cross-validation."""
     cross_validation: Scores | None = None

@@ -1,19 +1,15 @@
 """Scoring many requests at once: whatever arrives while the model is busy forms its next batch."""
 
 import asyncio
-import copy
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from pairtune.config import Scoring
 from pairtune.data.pairs import Pairs
-from pairtune.data.tokens.encode import encode
 from pairtune.inference.predictor import Predictor
 from pairtune.inference.scorer import Answers
 from pairtune.utils.errors import PairtuneError
@@ -165,11 +161,9 @@ class Batcher:
 
     def _truncated_answers(self, pairs: Pairs, truncation: Truncation) -> Answers:
         predictor, spec = self.predictor, self.predictor.spec
-        if truncation.side not in (None, predictor.tokenizer.truncation_side):
-            predictor = replace(predictor, tokenizer=self._other_side_tokenizer)
         if truncation.truncate or truncation.side:
-            predictor = replace(predictor, options=self._truncating_options)
-        if truncation.truncate is False and encode(pairs, predictor.tokenizer, spec.limits).cut:
+            predictor = replace(predictor, scorer=predictor.scorer.truncating(truncation.side))
+        if truncation.truncate is False and predictor.scorer.cuts(pairs):
             raise PairtuneError(
                 f"An input is too long for the model, which reads {spec.max_length} tokens. "
                 "Leave out truncate to have it read in windows, or set it to true."
@@ -178,17 +172,6 @@ class Batcher:
             return predictor.answers(pairs, check=False)
         return _answers_with_second_text_cut(predictor, pairs, truncation.max_length_b)
 
-    @cached_property
-    def _truncating_options(self) -> Scoring:
-        return replace(self.predictor.options, long_text="truncate")
-
-    @cached_property
-    def _other_side_tokenizer(self) -> object:
-        """The tokenizer, truncating at the end that training kept."""
-        tokenizer = copy.copy(self.predictor.tokenizer)
-        tokenizer.truncation_side = "left" if tokenizer.truncation_side == "right" else "right"
-        return tokenizer
-
 
 def _answers_with_second_text_cut(predictor: Predictor, pairs: Pairs, most: int) -> Answers:
     """The answers when only `most` tokens of each second text are read."""
@@ -196,8 +179,8 @@ def _answers_with_second_text_cut(predictor: Predictor, pairs: Pairs, most: int)
 
     def answers(rows: Pairs, limit: str) -> Answers:
         tokens = min(most, getattr(spec, limit) or most)
-        in_order = spec.but(symmetric=False, **{limit: tokens})
-        return replace(predictor, spec=in_order).answers(rows, check=False)
+        in_order = predictor.scorer.but(symmetric=False, **{limit: tokens})
+        return replace(predictor, scorer=in_order).answers(rows, check=False)
 
     as_given = answers(pairs, "max_length_b")
     if not spec.symmetric:

@@ -238,6 +238,19 @@ class Task(ABC):
         """
         return outputs.max(axis=1)
 
+    def window_agreement(self, outputs: np.ndarray) -> np.ndarray:
+        """(windows,): how well the two texts go together in each; all 0 if no output says so."""
+        return outputs[:, 0] if self.outputs == 1 else np.zeros(len(outputs))
+
+    def off_topic(self, outputs: np.ndarray) -> np.ndarray:
+        """What these outputs become for windows that are about something else altogether."""
+        return outputs
+
+    @property
+    def is_one_way(self) -> bool:
+        """Whether the labels ask if one text is in the other, and not if the two are the same."""
+        return False
+
     # Metrics
 
     def usual_metric(self, pairs: Pairs | None = None) -> str:

@@ -28,7 +28,9 @@ from pairtune.utils.errors import PairtuneError
 if TYPE_CHECKING:
     from torch import Tensor
 
-_PROVEN = re.compile(r"entail(s|ed|ment)?|support(s|ed)?|yes|true|relevant")
+_ONE_WAY = re.compile(r"entail(s|ed|ment)?|support(s|ed)?|relevant")
+_PROVEN = re.compile(f"{_ONE_WAY.pattern}|yes|true")
+_DISPROVEN = re.compile(r"contradict(s|ed|ion)?|refute[sd]?")
 _OVERLAP_WORTH = 8.0
 """In log-odds: what a window gains by holding all of the other text's words."""
 _PLAIN_NO = -4.0
@@ -129,18 +131,42 @@ class Classification(CrossEntropyTask):
 
     def window_strength(self, outputs: np.ndarray, overlap: np.ndarray) -> np.ndarray:
         """The odds of yes or of entailment; with no such class, the confidence."""
+        if self._yes_index is None:
+            return log_softmax(outputs).max(axis=1) + _OVERLAP_WORTH * overlap
+        return np.logaddexp(self.window_agreement(outputs), _PLAIN_NO) + _OVERLAP_WORTH * overlap
+
+    def window_agreement(self, outputs: np.ndarray) -> np.ndarray:
+        """The log-odds of yes or of entailment."""
         logs, yes = log_softmax(outputs), self._yes_index
         if yes is None:
-            return logs.max(axis=1) + _OVERLAP_WORTH * overlap
-        log_odds = logs[:, yes] - np.logaddexp.reduce(np.delete(logs, yes, axis=1), axis=1)
-        return np.logaddexp(log_odds, _PLAIN_NO) + _OVERLAP_WORTH * overlap
+            return super().window_agreement(outputs)
+        return logs[:, yes] - np.logaddexp.reduce(np.delete(logs, yes, axis=1), axis=1)
+
+    def off_topic(self, outputs: np.ndarray) -> np.ndarray:
+        """Neutral takes the lead from contradiction, by changing places with it.
+
+        SNLI taught models that two captions of different scenes contradict each other.
+        """
+        yes, no = self._yes_index, self._index_named(_DISPROVEN)
+        if self.outputs != 3 or yes is None or no is None:
+            return outputs
+        (neutral,) = {0, 1, 2} - {yes, no}
+        mended = outputs.copy()
+        mended[:, [no, neutral]] = np.sort(outputs[:, [no, neutral]], axis=1)
+        return mended
+
+    @property
+    def is_one_way(self) -> bool:
+        return self._index_named(_ONE_WAY) is not None
 
     @cached_property
     def _yes_index(self) -> int | None:
         """The class that one window can prove for a whole text."""
-        if self.positive_index is not None:
-            return self.positive_index
-        named = [label for label in self.labels if _PROVEN.fullmatch(label_words(label))]
+        return self._index_named(_PROVEN) if self.positive_index is None else self.positive_index
+
+    def _index_named(self, names: re.Pattern[str]) -> int | None:
+        """The place of the one class that has such a name."""
+        named = [label for label in self.labels if names.fullmatch(label_words(label))]
         return self.labels.index(named[0]) if len(named) == 1 else None
 
     def tallies(

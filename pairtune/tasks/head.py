@@ -33,6 +33,11 @@ class Head:
         return self.link == "softmax" and not self.per_token
 
     @property
+    def has_several_answers(self) -> bool:
+        """Whether it gives each row more than one yes or no."""
+        return self.link == "sigmoid" and len(self.names) > 1
+
+    @property
     def activation(self) -> str:
         """The module under torch.nn.modules that CrossEncoder should apply."""
         return "activation.Sigmoid" if self.link == "sigmoid" else "linear.Identity"

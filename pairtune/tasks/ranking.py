@@ -148,6 +148,10 @@ class Ranking(Task):
     def metric_for_heads(self, metric: str) -> str:
         return metric  # The loss would judge a ranker's scale, which does not matter.
 
+    @property
+    def is_one_way(self) -> bool:
+        return True
+
     def per_query(self, outputs: np.ndarray, pairs: Pairs) -> metrics.Values:
         """Each query's metrics. A model cannot rank a passage that the search has missed."""
         scores = np.where(pairs.missed, -np.inf, outputs[:, 0])

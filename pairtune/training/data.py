@@ -36,7 +36,7 @@ class TrainingData:
     tokens: dict[str, Tokens]
     """Of `labelled`. In distillation, the unlabelled rows follow those of train."""
     examples: Examples
-    """Train's rows; or their windows, of which `rows` has the closest, and for a tagger all."""
+    """Train's rows; or their windows, of which `rows` has the typical, and for a tagger all."""
     owners: np.ndarray
     """The row of train that each example is from."""
     windows: Windows | None
@@ -67,7 +67,7 @@ class TrainingData:
                 by_words = WordWindows.of(train, tokenize, limits.max_length)
                 train, owners, read = by_words.pairs, by_words.owners, tokenize(by_words.pairs)
             else:
-                windows = Windows.of(train, model.tokenizer, limits, read)
+                windows = Windows.of(train, model.tokenizer, model.spec, read)
                 owners, read = windows.owners, tokenize(windows.pairs)
 
         targets = distillation.targets if distillation else task.targets(train)
@@ -80,7 +80,7 @@ class TrainingData:
         if limits.per_word:
             targets, weights = read.on_tokens(targets, -1), read.on_tokens(weights, 0)
         elif windows:
-            targets, weights, rows = targets[owners], weights[owners], windows.closest
+            targets, weights, rows = targets[owners], weights[owners], windows.typical
         examples = Examples(read, targets, weights, rows)
         return TrainingData(task, labelled, tokens, examples, owners, windows, scale, lists)
 

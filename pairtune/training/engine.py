@@ -175,11 +175,11 @@ class Engine:
         return tokens.by_word(self._score(self._backend.outputs, tokens, rows), rows)
 
     def features(self, tokens: Tokens, rows: np.ndarray | None = None) -> np.ndarray:
-        """As `predict`, but the input of the head's last linear layer."""
-        return tokens.by_word(self._score(self._backend.features, tokens, rows), rows)
+        """`Backend.features`, of all rows unless some are picked."""
+        return self._score(self._backend.features, tokens, rows)
 
     def outputs(self, tokens: Tokens) -> np.ndarray:
-        """`Backend.outputs`, so that a `Predictor` can use the engine as its back end."""
+        """`Backend.outputs`, so that a `NetworkScorer` can use the engine as its back end."""
         return self._score(self._backend.outputs, tokens, None)
 
     def vectors(self, tokens: Tokens) -> np.ndarray:

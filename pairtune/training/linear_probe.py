@@ -6,11 +6,11 @@ from functools import partial
 import numpy as np
 
 from pairtune.data.pairs import Pairs
-from pairtune.data.tokens.encode import encode
 from pairtune.evaluation import paired
 from pairtune.evaluation.baselines import MOST_SCORED
 from pairtune.evaluation.cross_validation import out_of_fold
 from pairtune.evaluation.intervals import BLOCKS
+from pairtune.inference.network_scorer import NetworkScorer
 from pairtune.inference.windows import Windows
 from pairtune.models.model import Model
 from pairtune.tasks.base import Task
@@ -32,6 +32,7 @@ class LinearProbe:
 
     def __init__(self, model: Model, data: TrainingData, engine: Engine) -> None:
         self._model, self._data, self._engine, self._task = model, data, engine, data.task
+        self._scorer = NetworkScorer.on(model, engine)
         self._features: dict[tuple[int, str, bool], np.ndarray] = {}
         self._windows: dict[str, Windows | None] = {}
         self.seconds_on_train = 0.0
@@ -56,28 +57,26 @@ class LinearProbe:
         if split not in self._windows:
             model, spec, windows = self._model, self._model.spec, None
             if self._data.tokens[split].cut and spec.rule != "first" and self._task.has_window_rule:
-                windows = Windows.of(self.pairs(split), model.tokenizer, spec.limits)
+                windows = Windows.of(self.pairs(split), model.tokenizer, spec)
             self._windows[split] = windows if windows and any(windows.parts) else None
         return self._windows[split]
 
     def features(self, seed: int, split: str, *, every_window: bool = False) -> np.ndarray:
         """The last layer's input for `rows(split)`. The first call resets the engine's weights.
 
-        A long row has that of its closest window, unless it is to have one for `every_window`.
+        A long row has that of its typical window, unless it is to have one for `every_window`.
         """
         model, windows = self._model, self.windows(split)
         if windows and not every_window and (seed, split, True) in self._features:
-            return self._features[seed, split, True][windows.closest]
+            return self._features[seed, split, True][windows.typical]
         key = seed, split, every_window and windows is not None
         if key not in self._features:
             self._engine.start(model.initial_weights(seed), 1.0)
             started = time.perf_counter()
-            if windows:
-                tokens = encode(windows.pairs, model.tokenizer, model.spec.limits)
-                rows = None if every_window else windows.closest
-            else:
-                tokens, rows = self._data.tokens[split], self.rows(split)
-            self._features[key] = self._engine.features(tokens, rows)
+            pairs = windows.pairs if windows else self.pairs(split)
+            if windows and not every_window:
+                pairs = pairs.take(windows.typical)
+            self._features[key] = self._scorer.features(pairs)
             if split == "train":
                 self.seconds_on_train = time.perf_counter() - started
         return self._features[key]
@@ -130,7 +129,7 @@ class LinearProbe:
         """This head's outputs for `rows(split)`, on the user's scale."""
         outputs = head(self.features(seed, split, every_window=True))
         if windows := self.windows(split):
-            outputs = windows.combine(self._task, outputs, self._model.spec.rule)
+            outputs = windows.combine(outputs)
         return self._data.to_users_scale(outputs)
 
 

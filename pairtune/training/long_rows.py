@@ -4,7 +4,8 @@ from typing import get_args
 
 import numpy as np
 
-from pairtune.inference.scorer import Answers, Scorer
+from pairtune.inference.network_scorer import NetworkScorer
+from pairtune.inference.scorer import Answers
 from pairtune.inference.windows import Windows
 from pairtune.models.spec import Spec, WindowRule
 from pairtune.runs.selection import selection_key
@@ -18,8 +19,13 @@ _FEWEST_LONG_ROWS = 20
 """With fewer in dev, the usual rule stands."""
 _P_VALUE = 0.1
 _FAR_BEHIND = 0.25
-"""A window whose overlap is this much lower than that of its row's closest is not learnt from."""
-_RULES = {"first": "their start", "best": "their best window", "mean": "the mean of their windows"}
+"""A window whose overlap is this much lower than its row's typical one's is not learnt from."""
+_RULES = {
+    "first": "their start",
+    "best": "their best window",
+    "mean": "the mean of their windows",
+    "aligned": "their closest parts",
+}
 
 
 def pick_windows(
@@ -28,24 +34,25 @@ def pick_windows(
     """For each row in training, the one window that is given the row's label.
 
     That is the one which the model now ranks best, since the others may say nothing about the
-    label. Where rows are scored by the mean, every window counts, so one is drawn at random.
+    label. Where every window counts, as in a mean or between two long texts, one is drawn by lot.
     """
     owners, overlap = windows.owners, windows.overlap
-    rows = owners[examples.rows]
-    is_near = overlap >= overlap[windows.closest][owners] - _FAR_BEHIND
+    rows, are_both_long = owners[examples.rows], windows.are_both_long[owners]
+    is_near = are_both_long | (overlap >= overlap[windows.typical][owners] - _FAR_BEHIND)
     has_rivals = np.bincount(owners, is_near)[owners] > 1
-    rivals = np.flatnonzero(np.isin(owners, rows) & is_near & has_rivals)
+    is_rival = np.isin(owners, rows) & is_near & has_rivals
+    is_drawn = (rule == "mean") | (are_both_long & (rule == "aligned"))
+    drawn, ranked = np.flatnonzero(is_rival & is_drawn), np.flatnonzero(is_rival & ~is_drawn)
     strength = np.where(is_near, 0, -np.inf)
-    if rule == "mean":
-        strength[rivals] = np.random.default_rng(seed).random(len(rivals))
-    elif len(rivals):
-        outputs = engine.predict(examples.tokens, rivals)
-        strength[rivals] = engine.task.window_strength(outputs, overlap[rivals])
+    strength[drawn] = np.random.default_rng(seed).random(len(drawn))
+    if len(ranked):
+        outputs = engine.predict(examples.tokens, ranked)
+        strength[ranked] = engine.task.window_strength(outputs, overlap[ranked])
     return windows.highest(strength)[rows]
 
 
 def choose_rule(
-    spec: Spec, scorer: Scorer, data: TrainingData, metric: str
+    spec: Spec, scorer: NetworkScorer, data: TrainingData, metric: str
 ) -> tuple[WindowRule | None, Answers]:
     """The rule that suits dev, and dev's answers under it. None if dev has too few long rows.
 

@@ -74,6 +74,7 @@ def train_run(
         if earlier:
             splits = read_as_run(source, config, earlier, world.lead(partial(RowKeys.read, folder)))
         else:
+            _require_training_data(source, config)
             few_rows = FEW_ROWS if few_shot.is_allowed(config) else 0
             splits = read_splits(source, config, kind=kind_of(config.task), few_rows=few_rows)
         resuming.require_same_data(splits, earlier, world)
@@ -146,6 +147,17 @@ def _refuse_contradictions(config: Config) -> None:
         require_optuna()
         if not config.resume:
             names_to_tune(config)
+
+
+def _require_training_data(source: Any, config: Config) -> None:
+    """The sample is only for a command that names no data at all."""
+    named = {**config.files(), "unlabelled": config.unlabelled}
+    flags = [f"--{flag}" for flag, file in named.items() if file not in (None, "none")]
+    if source is None and flags and not config.train_file:
+        raise PairtuneError(
+            f"There are no labelled rows to train on, only {' and '.join(flags)}. Name them with "
+            "--data_dir or --train_file."
+        )
 
 
 def _choose_task(config: Config, splits: Splits, earlier: Record | None) -> Task:

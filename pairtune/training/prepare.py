@@ -58,6 +58,7 @@ def prepare_trainer(
     name = world.lead(partial(choose_model, config, task, labelled, hardware))
     with open_base_model(name, config, splits, hardware, world) as model:
         spec = _make_spec(config, task, model, labelled)
+        spec = spec.but(usual_rule=resumed.usual_rule) if resumed else spec
         keeps_head = model.has_head_for(spec)
         model.set_head(spec, config.dropout, config.dropout_scale)
     hardware = hardware_for(model.config, hardware)

@@ -12,7 +12,8 @@ import torch
 from pairtune.config import Plan
 from pairtune.data.pairs import Pairs
 from pairtune.evaluation.cross_validation import out_of_fold
-from pairtune.inference.scorer import Answers, Scorer
+from pairtune.inference.network_scorer import NetworkScorer
+from pairtune.inference.scorer import Answers
 from pairtune.models.model import Model
 from pairtune.models.spec import WindowRule
 from pairtune.runs.record import Epoch, Point, Start
@@ -57,7 +58,7 @@ class Trainer:
         self._plan, self._start = plan, start
         self.task, self.world = data.task, engine.world
         self.probe = LinearProbe(model, data, engine)
-        self.scorer = Scorer(model.spec, model.tokenizer, [engine])
+        self.scorer = NetworkScorer.on(model, engine)
         self._rule_is_open = model.spec.window_rule is None and self.task.has_window_rule
         """Whether dev may still choose how long rows are read."""
         self.base_model_on_dev: np.ndarray | None = None
@@ -165,7 +166,7 @@ class Trainer:
         if split != "dev" or not self._rule_is_open:
             return self._on_users_scale(self.scorer.score_tokens(pairs, tokens))
         rule, answers = choose_rule(self.model.spec, self.scorer, self.data, self.plan.metric)
-        self.scorer = replace(self.scorer, spec=self.model.spec.but(window_rule=rule))
+        self.scorer = self.scorer.but(window_rule=rule)
         return self._on_users_scale(answers)
 
     def score_dev(self) -> Scores:
@@ -229,7 +230,7 @@ class Trainer:
     def _with_new_windows(
         self, examples: Examples, schedule: Schedule, history: History
     ) -> Examples:
-        """A long row is learnt from its closest window at first, and then from one picked anew."""
+        """A long row is learnt from its typical window at first, and then from one picked anew."""
         if self.data.windows is None or not history.epochs:
             return examples
         if history.step == len(history.epochs) * schedule.epoch_steps:

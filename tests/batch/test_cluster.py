@@ -153,7 +153,7 @@ def test_a_pickle_needs_none_of_the_models_files(run, request, tmp_path):
 
 def test_a_process_opens_a_pickled_model_once(classifier):
     pickled = pickle.dumps(pairtune.load(classifier))
-    one, other = (pickle.loads(pickled).backends[0].opened for _ in range(2))
+    one, other = (pickle.loads(pickled).scorer.backends[0].opened for _ in range(2))
     assert one is other
 
 

@@ -99,7 +99,7 @@ def test_a_bi_encoder_gives_sentence_transformers_vectors_and_encodes_texts_once
     frame = pd.DataFrame([(a, b) for a in texts for b in texts], columns=["text_a", "text_b"])
     options = Scoring(packed=packed, device="cpu", long_text="truncate")
     predictor = Checkpoint.find(bi_run).predictor(options)
-    runner, counts = predictor.backends[0], []
+    runner, counts = predictor.scorer.backends[0], []
     encode = runner.network.encode
     runner.network.encode = lambda inputs: counts.append(inputs.shape.sequences) or encode(inputs)
     for _ in range(2):

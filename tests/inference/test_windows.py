@@ -16,6 +16,7 @@ from pairtune.data.tokens.cutter import MOST_WINDOWS
 from pairtune.data.tokens.encode import encode
 from pairtune.data.tokens.sequences import Limits
 from pairtune.inference.windows import Windows
+from pairtune.models.spec import Spec
 
 FRUITS, VEHICLES, COLOURS = TOPICS
 LIMIT = 32
@@ -60,8 +61,9 @@ def long_run(train_long, tmp_path_factory):
     return train_long(tmp_path_factory.mktemp("long-run"))
 
 
-def windows_of(first, second, limits=Limits(LIMIT)):  # noqa: B008
-    return Windows.of(Pairs.of([first], second and [second]), tokenizer_for(), limits)
+def windows_of(first, second, **changes):
+    spec = Spec(task="regression", labels=(), max_length=LIMIT, window_rule="best").but(**changes)
+    return Windows.of(Pairs.of([first], second and [second]), tokenizer_for(), spec)
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -85,21 +87,21 @@ def test_past_the_limit_on_windows_those_that_share_words_are_read():
     rng = random.Random(0)
     windows = windows_of("bus apple", document(rng, 5000, "bus apple"))
     assert len(windows.parts) == MOST_WINDOWS
-    assert "bus apple" in windows.parts[windows.closest[0]]
+    assert "bus apple" in windows.parts[windows.typical[0]]
 
 
 def test_two_long_texts_are_both_cut_and_their_closest_parts_meet():
     rng = random.Random(0)
     windows = windows_of(document(rng, 40, "bus apple"), document(rng, 50, "bus apple"))
     assert len(windows.parts) == MOST_WINDOWS
-    assert all("bus apple" in text for text in windows.pairs.texts(windows.closest[0]))
+    assert all("bus apple" in text for text in windows.pairs.texts(windows.typical[0]))
     assert not encode(windows.pairs, tokenizer_for(), Limits(LIMIT)).cut
 
 
 def test_a_limit_on_one_side_still_cuts_it():
     text = "red . " * 30 + "apple"
     assert "apple" in windows_of("bus", text).parts[-1]
-    assert "apple" not in " ".join(windows_of("bus", text, Limits(LIMIT, None, 50)).parts)
+    assert "apple" not in " ".join(windows_of("bus", text, max_length_b=50).parts)
 
 
 @pytest.mark.slow
@@ -164,7 +166,7 @@ def test_the_server_reads_windows_unless_told_to_truncate(long_run):
         _, answer = client.ask("/predict", {"inputs": [claim, text], "truncate": True})
         assert answer[0]["label"] == "no" and "evidence" not in answer[0]
         assert client.ask("/predict", {"inputs": [claim, text], "truncate": False})[0] == 422
-        _, ranked = client.ask("/rerank", {"query": claim, "texts": ["red", text]})
+        _, ranked = client.ask("/rerank", {"query": claim, "texts": ["bus red red .", text]})
         assert [("evidence" in each, each["index"]) for each in ranked] == [(True, 1), (False, 0)]
         body = {"query": claim, "documents": [text]}
         assert client.ask("/v2/rerank", body)[1]["results"][0]["relevance_score"] > 0.5
@@ -178,6 +180,15 @@ def test_an_export_reads_the_same_windows(long_run, tmp_path):
     pairs = [row[:2] for row in long_rows(6, 9)]
     ours, exported = pairtune.load(long_run), pairtune.load(tmp_path / "onnx")
     assert exported.predict_proba(pairs) == pytest.approx(ours.predict_proba(pairs), abs=1e-4)
+
+
+@pytest.mark.slow
+def test_an_export_with_one_logit_gives_long_rows_the_same_score(long_run, tmp_path):
+    pairtune.export(long_run, tmp_path / "ranker", format="transformers", one_logit=True)
+    rows = long_rows(12, 9)
+    pairs = [row[:2] for row in rows] + [(rows[0][1], rows[1][1])]
+    wanted = pairtune.load(long_run).predict_proba(pairs)[:, 1]
+    assert pairtune.load(tmp_path / "ranker").predict(pairs) == pytest.approx(wanted, abs=1e-5)
 
 
 @pytest.mark.slow
@@ -290,6 +301,21 @@ def test_the_default_start_finds_a_deciding_sentence_anywhere():
     for label, key in keys.items():
         pairs = [(prose(rng, key, at), "The drug was approved.") for at in (0, 37, 64, 100)]
         assert model.predict(pairs) == [label] * 4
+
+
+@pytest.mark.slow
+@pytest.mark.downloads
+def test_a_model_of_sentences_finds_one_in_a_page_and_nothing_in_another():
+    model, rng = pairtune.load("cross-encoder/nli-deberta-v3-xsmall"), random.Random(0)
+    premise = "A young girl is riding a brown horse on the beach."
+    claims = {
+        "A child is riding an animal.": "entailment",
+        "Nobody is riding a horse.": "contradiction",
+        "A chef is slicing onions.": "neutral",
+    }
+    pairs = [(prose(rng, premise), claim) for claim in claims]
+    assert model.predict(pairs) == list(claims.values())
+    assert model.evidence(pairs[:1]) == [premise]
 
 
 @pytest.mark.slow

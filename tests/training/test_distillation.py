@@ -84,6 +84,14 @@ def test_the_teacher_scores_each_row_once_even_over_a_resume(train, trained_run,
     )
 
 
+@pytest.mark.parametrize("flag", ["unlabelled", "corpus", "table_a", "dev_file"])
+def test_a_command_that_names_a_file_never_trains_on_the_sample(flag, trained_run, tmp_path):
+    named = {flag: pool(tmp_path / "pool.csv", 30)}
+    with pytest.raises(PairtuneError, match=f"no labelled rows to train on, only --{flag}"):
+        pairtune.train(output_dir=tmp_path / "run", teacher=trained_run, **named)
+    assert not (tmp_path / "run").exists()
+
+
 def test_refusals(train, trained_run, regression_run, tmp_path):
     with pytest.raises(PairtuneError, match="--unlabelled needs --teacher"):
         train(tmp_path / "run", unlabelled="pool.csv")

@@ -1,7 +1,5 @@
 """The `Cutter`: it cuts texts that are past the model's limit into overlapping windows."""
 
-import math
-from collections import Counter
 from dataclasses import replace
 from functools import lru_cache, partial
 from itertools import product
@@ -11,16 +9,17 @@ import numpy as np
 
 from pairtune.data.pairs import Pairs
 from pairtune.data.tokens.encode import encode, encoder_of
+from pairtune.data.tokens.overlap import Rarity, Topic, stems
 from pairtune.data.tokens.sentences import Sentences
 from pairtune.data.tokens.sequences import Limits, Tokens
 from pairtune.data.tokens.tokenizer import Tokenizer
-from pairtune.data.words import split_words
 
 WINDOW_TOKENS = 192
 """Beside another text. Models that learnt from sentences overlook one in a much longer window."""
 MOST_WINDOWS = 32
 """Of one row. Past this, those that share most words with the other text are read."""
-_STEM_LETTERS = 6
+LONE_SENTENCES = 3
+"""Of one row: so many sentences are also read by themselves, where nothing around hides them."""
 
 
 class Window(NamedTuple):
@@ -31,6 +30,8 @@ class Window(NamedTuple):
     """The part of the longer text that this is; empty for a row that fits."""
     overlap: float = 0.0
     """From 0 to 1: how much of the other text's words it holds, with rare ones counting most."""
+    is_on_topic: bool = True
+    """Whether it holds enough of the other text's words to be about the same thing."""
 
 
 def long_rows(pairs: Pairs, tokens: Tokens, tokenizer: Tokenizer, limits: Limits) -> np.ndarray:
@@ -51,32 +52,81 @@ class Cutter:
         # Neighbouring rows often have the same document.
         self._sentences = lru_cache(64)(partial(Sentences.of, encoder=self._encoder))
 
-    def windows(self, texts: tuple[str, ...]) -> list[Window]:
-        """A row's windows in reading order. The first is always among them."""
-        limits, encoder = self._limits, self._encoder
-        if limits.symmetric:
-            texts = tuple(sorted(texts))
-        sides = [
-            self._sentences(text).first(most, encoder)
-            for text, most in zip(texts, (limits.max_length_a, limits.max_length_b), strict=False)
-        ]
+    def windows(self, texts: tuple[str, ...], lone_sentences: bool = False) -> list[Window]:
+        """A row's windows in reading order, in any of which its answer may lie.
+
+        With `lone_sentences`, the longer text's closest sentences are also windows of their own.
+        """
+        texts, sides = self._sides(texts)
         sizes = self._window_sizes([side.size for side in sides])
         parts = [
-            [text] if size is None else side.windows(size, encoder)
+            [text] if size is None else side.windows(size, self._encoder)
             for text, side, size in zip(texts, sides, sizes, strict=True)
         ]
         if all(len(each) == 1 for each in parts):
             return [Window(texts, "")]
         if len(parts) == 1:
-            spread = np.linspace(0, len(parts[0]) - 1, min(len(parts[0]), MOST_WINDOWS))
-            return [Window((parts[0][at],), parts[0][at]) for at in spread.round().astype(int)]
+            return [Window((parts[0][at],), parts[0][at]) for at in _spread(parts[0], MOST_WINDOWS)]
         longer = max((0, 1), key=lambda at: (len(parts[at]) > 1, sides[at].size, texts[at]))
-        return _pair_up(parts, longer)
+        sentences = []
+        if lone_sentences and len(parts[1 - longer]) == 1:
+            sentences = sides[longer].whole_sentences(sizes[longer] or 0)
+        return _pair_up(parts, longer, sentences)
+
+    def are_both_long(self, texts: tuple[str, ...], one_way: bool) -> bool:
+        """For a row that does not fit, whether it compares two passages part by part.
+
+        Otherwise it looks for a short text in a long one. A `one_way` relation, such as
+        entailment, does that for as long as the shorter text can be read whole.
+        """
+        if len(texts) == 1:
+            return False
+        lengths = [side.size for side in self._sides(texts)[1]]
+        if one_way:
+            return None not in self._window_sizes(lengths)
+        return 2 * min(lengths) > min(max(lengths), self._room(2))
+
+    def aligned_windows(self, texts: tuple[str, ...], one_way: bool) -> list[Window]:
+        """Windows from all over two long texts, each beside the other text's closest part.
+
+        For a `one_way` relation they are from the shorter text alone, which the longer must hold.
+        """
+        texts, sides = self._sides(texts)
+        size = _window_size(self._room(2) if self._limits.apart else self._room(2) // 2)
+        runs = [side.runs(size, self._encoder) for side in sides]
+        words = [[stems(run) for run in side] for side in runs]
+        rarity = Rarity(words[0] + words[1])
+        longer = max((0, 1), key=lambda at: (sides[at].size, texts[at]))
+        covered = [1 - longer] if one_way else [0, 1]
+        windows = []
+        for own in covered:
+            parts = sides[own].windows(size, self._encoder)
+            for at in _spread(parts, MOST_WINDOWS // len(covered)):
+                place = at / max(len(parts) - 1, 1)
+                closest, overlap = _closest(stems(parts[at]), place, words[1 - own], rarity)
+                pair = {own: parts[at], 1 - own: runs[1 - own][closest]}
+                is_on_topic = Topic(parts[at]).is_in(words[1 - own][closest])
+                windows.append(Window((pair[0], pair[1]), pair[longer], overlap, is_on_topic))
+        return windows
+
+    def _sides(self, texts: tuple[str, ...]) -> tuple[tuple[str, ...], list[Sentences]]:
+        """The texts in the order that they are cut in, and what their own limits leave of each."""
+        limits = self._limits
+        if limits.symmetric:
+            texts = tuple(sorted(texts))
+        return texts, [
+            self._sentences(text).first(most, self._encoder)
+            for text, most in zip(texts, (limits.max_length_a, limits.max_length_b), strict=False)
+        ]
+
+    def _room(self, texts: int) -> int:
+        """The tokens that one sequence has for text, in a row of so many texts."""
+        return self._limits.max_length - self._encoder.specials(1 if self._limits.apart else texts)
 
     def _window_sizes(self, lengths: list[int]) -> list[int | None]:
         """For texts of so many tokens, the size of each one's windows; None if it stays whole."""
         together = len(lengths) == 2 and not self._limits.apart
-        room = self._limits.max_length - self._encoder.specials(2 if together else 1)
+        room = self._room(len(lengths))
         if not together:
             return [None if length <= room else max(1, room - 1) for length in lengths]
         shorter = min(lengths)
@@ -92,14 +142,25 @@ def _window_size(room: int) -> int:
     return max(1, min(WINDOW_TOKENS, room - 1))
 
 
-def _pair_up(parts: list[list[str]], longer: int) -> list[Window]:
-    """Each part of one text beside each of the other, or the MOST_WINDOWS that overlap most."""
-    words = [[_stems(part) for part in side] for side in parts]
-    holders = Counter(word for each in words[longer] for word in each)
-    count = len(words[longer])
+def _spread(parts: list[str], most: int) -> list[int]:
+    """The places of all parts, or of `most` that are evenly spread from the first to the last."""
+    return np.linspace(0, len(parts) - 1, min(len(parts), most)).round().astype(int).tolist()
 
-    def weight(shared: set[str]) -> float:
-        return math.fsum(math.log((count + 1) / max(holders[word], 1)) for word in shared)
+
+def _pair_up(parts: list[list[str]], longer: int, sentences: list[str]) -> list[Window]:
+    """Each part of one text beside each of the other, or the MOST_WINDOWS that overlap most.
+
+    Before them, so as to win a tie, come the longer text's `sentences` that overlap most.
+    """
+    words = [[stems(part) for part in side] for side in parts]
+    weight = Rarity(words[longer]).weight
+    most = max(map(weight, words[1 - longer])) or 1.0
+    topics = [Topic(part) for part in parts[1 - longer]]
+
+    def window(shorter_at: int, part: str, held: set[str]) -> Window:
+        texts = {longer: part, 1 - longer: parts[1 - longer][shorter_at]}
+        overlap = weight(held & words[1 - longer][shorter_at]) / most
+        return Window((texts[0], texts[1]), part, overlap, topics[shorter_at].is_in(held))
 
     # Where both texts are long, each side is first narrowed against the whole of the other.
     everything = [set().union(*side) for side in words]
@@ -107,18 +168,33 @@ def _pair_up(parts: list[list[str]], longer: int) -> list[Window]:
         _first_and_best([weight(each & other) for each in side])
         for side, other in zip(words, everything[::-1], strict=True)
     ]
-    couples = list(product(*kept))
-    shared = [weight(words[0][a] & words[1][b]) for a, b in couples]
-    most = max(map(weight, words[1 - longer])) or 1.0
-    windows = []
-    for at in _first_and_best(shared):
-        texts = parts[0][couples[at][0]], parts[1][couples[at][1]]
-        windows.append(Window(texts, texts[longer], shared[at] / most))
-    return windows
+    couples = [
+        window(places[1 - longer], parts[longer][places[longer]], words[longer][places[longer]])
+        for places in product(*kept)
+    ]
+    windows = [couples[at] for at in _first_and_best([each.overlap for each in couples])]
+    alone = [window(0, sentence, stems(sentence)) for sentence in dict.fromkeys(sentences)]
+    # A model finds anything at all in a sentence that has nothing to do with the other text.
+    alone = sorted((each for each in alone if each.is_on_topic), key=lambda each: -each.overlap)
+    return alone[:LONE_SENTENCES] + windows
 
 
-def _stems(text: str) -> set[str]:
-    return {word[:_STEM_LETTERS] for word in split_words(text)}
+def _closest(
+    words: set[str], place: float, others: list[set[str]], rarity: Rarity
+) -> tuple[int, float]:
+    """Which of the `others` is most like these words, and their Jaccard similarity by rarity.
+
+    Of equals, it is the one nearest to `place`, which runs from 0 to 1 over a text.
+    """
+    own = rarity.weight(words)
+
+    def similarity(other: set[str]) -> float:
+        return rarity.weight(words & other) / ((own + rarity.weight(other - words)) or 1.0)
+
+    scores = np.array(list(map(similarity, others)))
+    distances = np.abs(np.linspace(0, 1, len(others)) - place)
+    best = int(np.lexsort((distances, -scores))[0])
+    return best, float(scores[best])
 
 
 def _first_and_best(scores: list[float]) -> list[int]:

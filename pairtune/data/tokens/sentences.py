@@ -76,6 +76,23 @@ class Sentences:
             start = earliest(end, _OVERLAP * size)
         return windows
 
+    def runs(self, size: int, encoder: Encoder) -> list[str]:
+        """From each sentence on, as many as fit in `size` tokens, until one run reaches the end."""
+        cut = self._in_pieces_of(size, encoder)
+        before = np.concatenate([[0], np.cumsum(cut.sizes)])
+        runs = []
+        for start in range(len(cut.pieces)):
+            end = max(start + 1, int(np.searchsorted(before, before[start] + size, "right")) - 1)
+            runs.append("".join(cut.pieces[start:end]).strip())
+            if end == len(cut.pieces):
+                break
+        return runs
+
+    def whole_sentences(self, size: int) -> list[str]:
+        """The sentences that fit in `size` tokens."""
+        fits = (self.sizes > 0) & (self.sizes <= size)
+        return [self.pieces[at].strip() for at in np.flatnonzero(fits)]
+
     def _in_pieces_of(self, size: int, encoder: Encoder) -> "Sentences":
         """The same text, with each sentence of over `size` tokens in pieces that can overlap."""
         cut, halved = self, self.sizes > size

@@ -13,13 +13,10 @@ from pairtune.data.holdout import FEW_ROWS
 from pairtune.data.language import detect_language
 from pairtune.data.pairs import Pairs
 from pairtune.data.tokens.cutter import MOST_WINDOWS, WINDOW_TOKENS
-from pairtune.data.tokens.encode import encode
 from pairtune.data.tokens.sequences import Limits
 from pairtune.evaluation.cross_validation import fold_masks
-from pairtune.inference.torch_backend import TorchBackend
-from pairtune.inference.windows import closest_windows
+from pairtune.inference.network_scorer import NetworkScorer
 from pairtune.models.devices import Hardware
-from pairtune.models.model import Model
 from pairtune.models.spec import Spec
 from pairtune.tasks.base import Task
 from pairtune.tasks.sampling import sample_rows
@@ -241,11 +238,8 @@ def is_clearly_better(rival: str, usual: str, task: Task, train: Pairs, hardware
 def _probe(name: str, task: Task, pairs: Pairs, hardware: Hardware) -> np.ndarray:
     """Out-of-fold outputs of a linear probe on this model."""
     with quiet():
-        model = Model(name)
-        model.set_head(Spec.of(task, _TRIAL_LIMITS))
-        backend = TorchBackend(model.network(hardware), hardware.device, task.outputs)
-        read = closest_windows(pairs, model.tokenizer, _TRIAL_LIMITS)
-        features = backend.features(encode(read, model.tokenizer, _TRIAL_LIMITS))
+        scorer = NetworkScorer.frozen(name, Spec.of(task, _TRIAL_LIMITS), hardware)
+        features = scorer.features(pairs)
     return cross_validate_head(task, features, pairs, fold_masks(task, pairs, FOLDS))
 
 

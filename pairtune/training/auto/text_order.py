@@ -11,9 +11,8 @@ from dataclasses import replace
 
 from pairtune.data.holdout import FEW_ROWS
 from pairtune.data.pairs import Pairs
-from pairtune.data.tokens.encode import encode
 from pairtune.evaluation.cross_validation import fold_masks
-from pairtune.inference.windows import closest_windows
+from pairtune.inference.network_scorer import NetworkScorer
 from pairtune.models.model import Model
 from pairtune.runs.record import Order
 from pairtune.tasks.sampling import sample_rows
@@ -37,13 +36,9 @@ def choose_order(model: Model, engine: Engine, train: Pairs, seed: int) -> Order
     folds = fold_masks(task, pairs, FOLDS, seed)
     if len(folds) < FOLDS:
         return "given"
-    if model.spec.rule != "first":
-        pairs = closest_windows(pairs, model.tokenizer, model.spec.limits)
     engine.start(model.initial_weights(seed), 1.0)
-    features = [
-        engine.features(encode(rows, model.tokenizer, model.spec.limits))
-        for rows in (pairs, swap(pairs))
-    ]
+    scorer = NetworkScorer.on(model, engine)
+    features = [scorer.features(pairs), scorer.features(swap(pairs))]
 
     def choose() -> Order:
         given, swapped = (cross_validate_head(task, each, pairs, folds) for each in features)
