@@ -13,9 +13,16 @@ from pairtune.data.ledger import Ledger
 from pairtune.data.nearest import in_blocks
 from pairtune.data.pairs import Pairs
 from pairtune.data.retrieval.corpus import Corpus
-from pairtune.data.retrieval.first_stage import USUAL_CANDIDATES, FirstStage, Results
+from pairtune.data.retrieval.first_stage import USUAL_CANDIDATES, FirstStage
+from pairtune.data.retrieval.index import Results
 from pairtune.data.retrieval.judgements import names
-from pairtune.data.retrieval.run_file import RUN_ENDINGS, RunFile, write_run
+from pairtune.data.retrieval.run_file import (
+    RUN_ENDINGS,
+    RunFile,
+    require_trec_ids,
+    trec_order,
+    write_run,
+)
 from pairtune.data.rows_result import Rows
 from pairtune.data.schema import Schema
 from pairtune.data.settings import Reading
@@ -77,6 +84,7 @@ def rerank(
 
     ledger, trained = Ledger(narrow(Reading, vars(options))), predictor.spec.reading or Schema()
     ledger.use_flags("text_a_column", "text_b_column", "id_column", "run_file", "candidates")
+    ledger.use_flags("header")
     queries = Corpus.read(file, options, ledger, side=0, trained_on=trained.text_a)
     passages = Corpus.read(corpus, options, ledger, trained_on=trained.text_b)
     run = RunFile.read(options.run_file, ledger) if options.run_file else None
@@ -88,13 +96,16 @@ def rerank(
             f"{stage.name} has no results for {len(lacking):,} of the queries: {names(lacking)}."
         )
     ledger.tell()
+    is_trec = path is not None and path.suffix.lower() in RUN_ENDINGS
+    if is_trec:
+        require_trec_ids([*queries.ids, *(passages.ids[at] for each in results for at, _ in each)])
 
     job = Job.for_file(options, path)
     chunks = _reranked(job, predictor, queries, stage, results, options.top)
     if path is None:
         return Rows(_COLUMNS, job.closed_after(chunks), key="results")
     with job:
-        if path.suffix.lower() in RUN_ENDINGS:
+        if is_trec:
             rows = write_run(path, (row[:4] for chunk in chunks for row in chunk))
         else:
             rows = Predictions(_COLUMNS, chunks).write(path)
@@ -125,9 +136,9 @@ def _reranked(
             ends = np.cumsum([len(results[at]) for at in block])
             rows = []
             for at, scores in zip(block, np.split(logits, ends[:-1]), strict=True):
-                best = np.argsort(-scores, kind="stable")[:top].tolist()
+                best = trec_order(scores, [corpus.ids[place] for place, _ in results[at]])[:top]
                 for rank, earlier in enumerate(best, 1):
-                    place, score = results[at][earlier][0], float(f"{scores[earlier]:.8g}")
+                    place, score = results[at][earlier][0], float(f"{scores[earlier]:.9g}")
                     texts = queries.texts[at], corpus.texts[place]
                     rows.append(
                         [queries.ids[at], corpus.ids[place], rank, score, earlier + 1, *texts]

@@ -5,6 +5,7 @@ into today's. Their runs stored no rows, so `splitters` finds those by frozen co
 that chose them.
 """
 
+from pairtune.compat.fingerprints import older_fingerprint
 from pairtune.compat.folders import files_of_first_release
 from pairtune.compat.matchers import OldAnswer, find_old_records, migrate_matcher
 from pairtune.compat.migrations import (
@@ -28,6 +29,7 @@ __all__ = [
     "migrate_record",
     "migrate_settings",
     "migrate_spec",
+    "older_fingerprint",
     "schema_of_flags",
     "splitter_of",
     "with_what_it_reached",

@@ -2,6 +2,7 @@
 
 import math
 import re
+import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -12,7 +13,6 @@ import numpy as np
 
 from pairtune.compat.mining_2 import Barred, distinct, text_key
 from pairtune.data.pairs import Pairs, Splits, join
-from pairtune.data.retrieval.bm25 import import_bm25s
 from pairtune.data.retrieval.judgements import Grades
 
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
@@ -29,6 +29,7 @@ def with_candidates(splits: Splits, count: int) -> Splits:
     """Each labelled split, with a row for each result and each relevant passage that it missed."""
     stage = splits.first_stage
     assert stage
+    splits = _without_leaked_queries(splits)
     judged = {name: pairs.labelled() for name, pairs in splits.items() if any(pairs.labels)}
     every = join(list(judged.values()))
     grades = Grades.of([every])
@@ -64,22 +65,44 @@ def with_candidates(splits: Splits, count: int) -> Splits:
     return replace(splits, **listed)
 
 
+def _without_leaked_queries(splits: Splits) -> Splits:
+    """A training query was left out if dev's or test's file had it, even with other accents."""
+    from_train = [name for name, _ in splits.items() if name == "train" or name in splits.held_out]
+    others = [pairs for name, pairs in splits.items() if name not in from_train]
+    taken = {text_key(query) for pairs in others for query in pairs.text_a}
+    kept: dict[str, Any] = {}
+    for name in from_train:
+        pairs = getattr(splits, name)
+        is_own = [text_key(query) not in taken for query in pairs.text_a]
+        kept[name] = pairs if all(is_own) else pairs.take(np.flatnonzero(is_own))
+    return replace(splits, **kept)
+
+
 def _corpus(splits: Splits, name: str) -> tuple[list[str], list[str]]:
     """The ids and texts that were searched. With no file of them, train searched only its own."""
     assert splits.first_stage
     corpus, pairs = splits.first_stage.corpus, getattr(splits, name)
     if corpus.source:
-        return corpus.ids, corpus.texts
+        # A judged passage was added to the corpus only if that lacked it even without accents.
+        own = sum(not re.fullmatch(r"added-\d+", key) for key in corpus.ids)
+        known = set(map(text_key, corpus.texts[:own])) if own < len(corpus) else set()
+        added = [text for text in distinct(corpus.texts[own:]) if text_key(text) not in known]
+        return corpus.ids[: own + len(added)], corpus.texts[:own] + added
     texts = distinct(pairs.labelled().text_b if name == "train" else corpus.texts)
     return [""] * len(texts), texts
 
 
 def _listed_in_run_file(stage: Any, query_ids: Sequence[str], count: int) -> list[_Results]:
-    """Ties stayed in the order of the file's lines."""
+    """Ties stayed in the order of the file's lines. Where all of a query's tied, ranks decided."""
     texts, results = dict(zip(stage.corpus.ids, stage.corpus.texts, strict=True)), []
     for query in query_ids:
-        hits = sorted(stage.run.hits.get(query, []), key=lambda hit: (-hit.score, hit.line))
-        results.append([(hit.doc_id, texts.get(hit.doc_id, ""), hit.score) for hit in hits[:count]])
+        hits = sorted(stage.run.hits.get(query, []), key=lambda hit: hit.line)
+        scores = [hit.written_score for hit in hits]
+        if stage.run.is_by_rank or len(set(scores)) == 1:
+            ranks = scores if stage.run.is_by_rank else [0] * len(hits)
+            scores = [-(ranks[at] or hit.written_rank or at) for at, hit in enumerate(hits)]
+        best = sorted(zip(hits, scores, strict=True), key=lambda each: -each[1])[:count]
+        results.append([(hit.doc_id, texts.get(hit.doc_id, ""), score) for hit, score in best])
     return results
 
 
@@ -119,7 +142,7 @@ def _bm25(
     """For each query, the places and scores of its best passages. Ties went to the earlier one."""
     from Stemmer import Stemmer
 
-    bm25s, count = import_bm25s(), min(count, len(passages))
+    bm25s, count = _import_bm25s(), min(count, len(passages))
     how: dict[str, Any] = {"stopwords": None, "token_pattern": _WORD}
     if _is_english(passages):
         how = {"stopwords": "en", "stemmer": Stemmer("english")}
@@ -134,6 +157,19 @@ def _bm25(
         best = close[np.argsort(-scores[close], kind="stable")[:count]]
         results.append(list(zip(best.tolist(), scores[best].tolist(), strict=True)))
     return results
+
+
+def _import_bm25s() -> Any:
+    """On import it starts JAX if it can, as on Colab, and JAX takes most of the GPU's memory."""
+    hides_jax = "jax" not in sys.modules
+    if hides_jax:
+        sys.modules["jax"] = None  # type: ignore[assignment]
+    try:
+        import bm25s
+    finally:
+        if hides_jax:
+            del sys.modules["jax"]
+    return bm25s
 
 
 def _is_english(passages: Sequence[str]) -> bool:

@@ -4,10 +4,10 @@ import base64
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-import xxhash
 from pydantic import BaseModel
 
 from pairtune.data.pairs import Pairs
+from pairtune.data.vocabulary import text_key
 
 _BYTES = 6
 """A text's hash. In base64 it is eight characters."""
@@ -17,8 +17,7 @@ _MOST_PAIRS = 2000
 
 def fingerprint(text: str) -> str:
     """Eight characters that stand for a text, whatever its case and spacing."""
-    folded = "".join(text.casefold().split()).encode("utf-8", "surrogatepass")
-    return base64.urlsafe_b64encode(xxhash.xxh3_64_digest(folded)[:_BYTES]).decode()
+    return base64.urlsafe_b64encode(text_key(text).to_bytes(8)[:_BYTES]).decode()
 
 
 class Fingerprints(BaseModel, frozen=True):

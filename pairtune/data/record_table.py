@@ -27,6 +27,7 @@ _OWN_ID = re.compile(
     r"((unique|record|rec|row|item|product|article|listing|doc|document|paper|book) ?)?"
     r"(id|uid|uuid|guid|key)"
 )
+_ID_BY_NAME = re.compile(r"(.* )?id|(doc|q|p)id")
 _CODE_ID = re.compile(
     r"(.* )?(sku|ref|reference|pk|docno|asin)|code|(item|product|record) (no|code)"
 )
@@ -114,7 +115,7 @@ class RecordTable:
         """
         stem = name_key(PurePath(self.file_name).stem).removesuffix("s")
         holds, keys, width = self.columns.holds, self.columns.keys, len(self.titles)
-        short = [at for at in range(width) if not (holds[at].nested or holds[at].prose)]
+        short = [at for at in range(width) if not (holds[at].nested or self._holds_texts(at))]
         words = {at: name_words(self.titles[at]) for at in short}
 
         plain = [at for at in short if words[at] == "id"]
@@ -133,6 +134,11 @@ class RecordTable:
         )
         first = [0] if is_first_an_id else []
         return list(dict.fromkeys(plain + own + any_kind + others + indexes + first))
+
+    def _holds_texts(self, at: int) -> bool:
+        """Ids may have spaces too, as FAQ 7 has, if the header calls them ids and none repeats."""
+        is_named = len(self.titles) > 1 and bool(_ID_BY_NAME.fullmatch(name_words(self.titles[at])))
+        return self.columns.holds[at].prose and not (is_named and self.is_unique(at))
 
     def _is_a_counter(self, at: int) -> bool:
         """Whether the values go up by one, as 1, 2, 3 or r001, r002, r003 do."""

@@ -6,15 +6,11 @@ Runs store these hashes, so the hash of a given text must never change.
 from weakref import WeakKeyDictionary
 
 import numpy as np
-import xxhash
 
+from pairtune.data import vocabulary
 from pairtune.data.pairs import Pairs
 
-_ASCII_SPACES = b" \t\n\r\v\f"
-_OTHER_SPACES = "\x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000\ufeff" + "".join(
-    map(chr, range(0x2000, 0x200C))
-)
-EMPTY = np.uint64(xxhash.xxh3_64_intdigest(b""))
+EMPTY = np.uint64(vocabulary.text_key(""))
 """The key of a text with nothing in it but spaces."""
 
 _keys: WeakKeyDictionary[Pairs, np.ndarray] = WeakKeyDictionary()
@@ -29,8 +25,7 @@ def text_keys(pairs: Pairs) -> np.ndarray:
         columns = [pairs.text_a] if pairs.text_b is None else [pairs.text_a, pairs.text_b]
         keys = np.empty((len(columns), len(pairs)), np.uint64)
         for side, column in zip(keys, columns, strict=True):
-            for start in range(0, len(column), 256):
-                side[start : start + 256] = _hash(column[start : start + 256])
+            side[:] = vocabulary.text_keys(column)
         _keys[pairs] = keys
     return _keys[pairs]
 
@@ -54,7 +49,9 @@ def pair_keys(pairs: Pairs, either_order: bool = False) -> np.ndarray:
 
 def row_keys(columns: list[list[str]]) -> list[int]:
     """A hash of each row's texts. It is a sum, so the columns' roles and order do not count."""
-    return np.array([_hash(texts) for texts in columns], np.uint64).sum(axis=0).tolist()
+    return (
+        np.array([vocabulary.text_keys(texts) for texts in columns], np.uint64).sum(axis=0).tolist()
+    )
 
 
 def split_keys(pairs: Pairs) -> np.ndarray:
@@ -87,16 +84,3 @@ def matching_rows(earlier: Pairs, other: Pairs) -> np.ndarray:
     keys = pair_keys(other, either_order=True)
     at = np.minimum(np.searchsorted(known, keys), len(known) - 1)
     return np.where(known[at] == keys, first[at], -1)
-
-
-def _hash(texts: list[str]) -> list[int]:
-    """A hash of each text, without its case and its spaces."""
-    # Folding many texts as one string is several times faster than one by one.
-    joined = "\0".join(texts)
-    if joined.count("\0") >= len(texts):
-        joined = "\0".join(text.replace("\0", "") for text in texts)
-    if not joined.isascii():
-        for space in _OTHER_SPACES:
-            joined = joined.replace(space, "")
-    folded = joined.casefold().encode("utf-8", "surrogatepass").translate(None, _ASCII_SPACES)
-    return list(map(xxhash.xxh3_64_intdigest, folded.split(b"\0")))

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from pairtune.data import mining
 from pairtune.data.holdout import Holdout
 from pairtune.data.labels import GUESSED, LabelKind
 from pairtune.data.ledger import PAST_MAX_ROWS, Unused
 from pairtune.data.pairs import Pairs, Splits
 from pairtune.data.repeats import row_ids
+from pairtune.data.retrieval import matches
 from pairtune.data.retrieval.candidates import with_candidates
 from pairtune.data.settings import Reading
 from pairtune.utils.errors import PairtuneError
@@ -32,8 +32,8 @@ class Splitter:
     def negatives_wanted(self, splits: Splits, options: Reading, kind: LabelKind) -> int | None:
         """How many to mine for each match: as the flag says, or some if all rows are matches."""
         may_mine = options.mine_negatives is None and not (kind.scale or options.max_rows)
-        if may_mine and mining.only_matches([pairs for _, pairs in splits.items()]):
-            return mining.USUAL_NEGATIVES
+        if may_mine and matches.only_matches([pairs for _, pairs in splits.items()]):
+            return matches.USUAL_NEGATIVES
         return options.mine_negatives
 
     def add_negatives(self, splits: Splits, options: Reading, count: int | None) -> Splits:
@@ -130,12 +130,12 @@ def with_negatives(splits: Splits, count: int | None) -> Splits:
         return with_candidates(splits, splits.first_stage)
     if not count:
         return splits
-    return mining.with_negatives(_as_matches(splits), count, corpus=splits.pool or ())
+    return matches.with_negatives(_as_matches(splits), count, corpus=splits.pool or ())
 
 
 def _as_matches(splits: Splits) -> Splits:
     """If no row has a label, every pair is a match."""
     if any(any(pairs.labels) for _, pairs in splits.items()):
         return splits
-    matches: dict[str, Any] = {name: mining.as_matches(pairs) for name, pairs in splits.items()}
-    return replace(splits, **matches)
+    labelled: dict[str, Any] = {name: matches.as_matches(pairs) for name, pairs in splits.items()}
+    return replace(splits, **labelled)

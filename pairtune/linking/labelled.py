@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from pairtune import compat
 from pairtune.data.fingerprints import fingerprint
 from pairtune.linking.tables import Table, Tables, find_in
 
@@ -81,4 +82,6 @@ def _by_fingerprint(table: Table) -> dict[str, list[int]]:
     records = defaultdict(list)
     for record, text in enumerate(table.texts):
         records[fingerprint(text)].append(record)
+        if older := compat.older_fingerprint(text):
+            records[older].append(record)
     return dict(records)

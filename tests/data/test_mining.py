@@ -3,8 +3,12 @@
 from collections import Counter
 from dataclasses import replace
 
-from pairtune.data import mining
+from pairtune import compat
+from pairtune.data import repeats
+from pairtune.data.fingerprints import fingerprint
 from pairtune.data.pairs import Pairs, Splits
+from pairtune.data.retrieval.matches import with_negatives
+from pairtune.data.vocabulary import text_key, text_keys
 
 CORPUS = [f"Rule {at} says how firm {at % 7} reports its trades" for at in range(100)]
 
@@ -20,7 +24,7 @@ def negatives(pairs):
 
 
 def mined_for(rows, count=3, **how):
-    return negatives(mining.with_negatives(Splits(matches(rows), None, None), count, **how).train)
+    return negatives(with_negatives(Splits(matches(rows), None, None), count, **how).train)
 
 
 def test_each_match_gets_its_negatives_though_queries_share_passages():
@@ -48,6 +52,22 @@ def test_a_match_is_no_negative_in_another_case_or_spacing():
     assert {b for a, b in mined if "red" in a.lower()} == {"Green lamp"}
 
 
+def test_the_same_text_means_one_thing_to_the_miner_the_leak_check_and_a_fingerprint():
+    texts = ["Café noir", " CAFÉ\u00a0 noir\u200b", "Cafénoir", "Cafe noir"]
+    is_same = [True, True, True, False]
+    keys = repeats.text_keys(Pairs.of(texts, None))[0]
+    assert (keys == keys[0]).tolist() == is_same
+    assert [fingerprint(text) == fingerprint(texts[0]) for text in texts] == is_same
+    assert mined_for([("black coffee", texts[0])], corpus=texts) == [("black coffee", texts[3])]
+
+
+def test_stored_keys_keep_their_values():
+    """These are what 0.2.0 gave."""
+    assert text_key("Straße 7\0") == text_keys(["x", "STRASSE7"])[1] == 5068210147934144134
+    assert fingerprint("Straße 7") == "RlXmRuql"
+    assert compat.older_fingerprint("a\u200bb") == "NMLJbt7b"
+
+
 def test_a_duplicate_of_a_duplicate_is_no_negative():
     rows = [("lamp one", "lamp two"), ("lamp two", "lamp three"), ("desk", "table")]
     assert [b for a, b in mined_for(rows) if a == "lamp one"] == ["table"]
@@ -55,5 +75,5 @@ def test_a_duplicate_of_a_duplicate_is_no_negative():
 
 def test_without_a_corpus_no_text_of_dev_is_trained_on():
     rows = [(f"What does rule {at} say?", CORPUS[at]) for at in range(12)]
-    mined = mining.with_negatives(Splits(matches(rows[:8]), matches(rows[8:]), None), 3)
+    mined = with_negatives(Splits(matches(rows[:8]), matches(rows[8:]), None), 3)
     assert set(mined.train.text_b) == set(CORPUS[:8])

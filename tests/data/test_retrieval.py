@@ -1,5 +1,6 @@
 """From a corpus and judgements to each query's candidates."""
 
+import re
 import subprocess
 import sys
 
@@ -10,10 +11,11 @@ from searches import write_search
 from pairtune import PairtuneError, check
 from pairtune.data.labels import BY_QUERY
 from pairtune.data.ledger import Ledger
-from pairtune.data.retrieval.bm25 import Bm25
 from pairtune.data.retrieval.run_file import RunFile
 from pairtune.data.settings import Reading
 from pairtune.data.splits import read_splits
+from pairtune.evaluation.first_stage import search_outputs
+from pairtune.tasks import Ranking
 
 
 @pytest.fixture
@@ -70,12 +72,21 @@ def test_trec_qrels_read_as_beir_does(beir, tmp_path):
     assert theirs.test.digest == read_splits(beir, Reading()).test.digest
 
 
+def test_judgements_may_name_passages_by_ids_with_spaces(beir):
+    expected = lists(read_splits(beir, Reading()).test)
+    for path in [*beir.glob("*.jsonl"), *(beir / "qrels").iterdir()]:
+        path.write_text(re.sub(r"\b(d|far|q)(\d+)", r"\1 \2", path.read_text()))
+    found = lists(read_splits(beir, Reading()).test)
+    assert found.doc[0].startswith("d ")
+    pd.testing.assert_frame_equal(found.replace(" ", "", regex=True), expected)
+
+
 def test_queries_and_passages_need_only_a_corpus(beir, capsys):
     frames = {split: as_texts(beir, split) for split in ("train", "dev")}
     frames["dev"].loc[0, "answer"] = frames["dev"].answer[0].upper()
     frames["dev"].loc[len(frames["dev"])] = ["what is the odd one", "an odd passage"]
     dev = read_splits(frames, Reading(corpus=str(beir / "corpus.jsonl"), candidates=4)).dev
-    assert dev.implied == BY_QUERY and (~dev.missed).sum() == 17 * 4
+    assert dev.implied == BY_QUERY and (~dev.missed).sum() == 16 * 4 + 1
     assert dev.labels.count("1") == len(frames["dev"]) and dev.labels[:4].count("1") == 1
     assert "lacks 1 judged passage, now added" in capsys.readouterr().err
 
@@ -84,7 +95,17 @@ def test_without_a_corpus_no_passage_of_dev_is_trained_on(beir):
     frames = {split: as_texts(beir, split).assign(label=1) for split in ("train", "dev")}
     splits = read_splits(frames, Reading(), kind=BY_QUERY)
     assert set(splits.train.text_b) == set(frames["train"].answer)
-    assert (~splits.dev.missed).sum() == 16 * 20
+    assert (~splits.train.missed).sum() == 40 * 20 and (~splits.dev.missed).sum() == 16
+
+
+def test_a_query_that_matches_nothing_counts_as_missed_and_is_still_learnt_from(beir):
+    for number, split in ((100, "train"), (101, "test")):
+        append(beir / "queries.jsonl", f'{{"_id": "q{number}", "text": "zebra{number}"}}')
+        append(beir / f"qrels/{split}.tsv", f"q{number}\td3-0\t2")
+    splits = read_splits(beir, Reading(candidates=4))
+    train, test = lists(splits.train), lists(splits.test)
+    assert test[test["query"] == "q101"].missed.tolist() == [True]
+    assert train[train["query"] == "q100"].label.tolist() == [*"00002"]
 
 
 def test_grades_in_words_follow_the_flag(beir):
@@ -130,6 +151,31 @@ def test_run_files_as_people_write_them(text, tmp_path):
     assert {query: [hit.doc_id for hit in each] for query, each in hits.items()} == {"q": [*"ab"]}
 
 
+def test_ties_in_a_run_fall_as_in_trec_eval(beir):
+    ir_measures = pytest.importorskip("ir_measures")
+
+    scores = [[1, 1, 1, 1], [2.5, 2.5, 1, 1], [0.1, 0.3, 0.3 + 1e-9, 0.3]]
+    lines = [
+        f"q{n} Q0 d{n}-{at} {at + 1} {scores[n % 3][at]} x" for n in range(72) for at in range(4)
+    ]
+    (beir / "mine.trec").write_text("\n".join(lines))
+    test = read_splits(beir, Reading(run_file=str(beir / "mine.trec"))).test
+    ours = Ranking(("0", "1", "2")).metrics(search_outputs(test), test)
+    qrels = pd.read_csv(beir / "qrels/test.tsv", sep="\t")
+    qrels.columns = ["query_id", "doc_id", "relevance"]
+    run = ir_measures.read_trec_run(str(beir / "mine.trec"))
+    measures = {"mrr": ir_measures.RR, "map": ir_measures.AP, "ndcg_at_10": ir_measures.nDCG @ 10}
+    theirs = ir_measures.pytrec_eval.calc_aggregate(measures.values(), qrels, run)
+    for name, measure in measures.items():
+        assert ours[name] == pytest.approx(theirs[measure])
+
+
+def test_between_tabs_an_id_may_hold_a_space(tmp_path):
+    (tmp_path / "run").write_text("q 1\tQ0\tFAQ 7\t1\t0.5\tx\nq 1\tQ0\tFAQ 8\t2\t0.25\tx\n")
+    hits = RunFile.read(str(tmp_path / "run"), Ledger()).hits
+    assert [hit.doc_id for hit in hits["q 1"]] == ["FAQ 7", "FAQ 8"]
+
+
 def test_a_bad_line_of_a_run_is_named(tmp_path):
     (tmp_path / "run").write_text("q Q0 a 1 0.9 x\nq Q0 b 2 high x\n")
     with pytest.raises(PairtuneError, match="line 2"):
@@ -159,15 +205,9 @@ def test_check_shows_the_judgements_and_says_what_training_will_do(beir):
     assert any("top 20 by BM25" in note for note in found["notes"]) and not found["problems"]
 
 
-def test_bm25_stems_english_and_reads_chinese():
-    english = ["The cat and the dog", "What are these", "They have running giraffes"]
-    assert [hits[0][0] for hits in Bm25(english).search(["a giraffe runs", "zzz"], 1)] == [2, 0]
-    assert next(Bm25(["渡轮几点出发", "长颈鹿很高"]).search(["鹿"], 5))[0][0] == 1
-
-
 @pytest.mark.slow
-def test_jax_is_not_started(tmp_path):
+def test_the_search_of_older_runs_does_not_start_jax(tmp_path):
     (tmp_path / "jax.py").write_text("raise SystemExit('started')")
-    script = "from pairtune.data.retrieval.bm25 import Bm25; Bm25(['the cat'])"
+    script = "from pairtune.compat.search_2 import _import_bm25s; _import_bm25s()"
     script = f"import sys; sys.path.append({str(tmp_path)!r}); {script}"
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0

@@ -123,7 +123,7 @@ def test_a_run_resumes_and_is_scored_after_the_rules_have_changed(train, tmp_pat
     with killed_at(6):
         train(tmp_path / "cut", **flags)
     monkeypatch.setattr("pairtune.data.holdout.SHARE", 0.3)
-    monkeypatch.setattr("pairtune.data.mining.USUAL_NEGATIVES", 1)
+    monkeypatch.setattr("pairtune.data.retrieval.matches.USUAL_NEGATIVES", 1)
     train(tmp_path / "cut", resume=True, **flags)
     assert results_of(tmp_path / "cut") == results_of(tmp_path / "whole")
     scores = pairtune.evaluate(whole, shutil.move(flags["data_dir"], tmp_path / "moved.csv"))

@@ -4,17 +4,24 @@ import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from pairtune.data.ledger import Ledger
-from pairtune.data.mining import Barred, text_key
 from pairtune.data.pairs import Pairs, Splits, join
 from pairtune.data.retrieval.corpus import Corpus
-from pairtune.data.retrieval.first_stage import FirstStage, Results
+from pairtune.data.retrieval.first_stage import FirstStage
+from pairtune.data.retrieval.index import Results
 from pairtune.data.retrieval.judgements import Grades, leave_out
+from pairtune.data.retrieval.miner import Miner
+from pairtune.data.vocabulary import text_key
 from pairtune.utils.errors import PairtuneError
+from pairtune.utils.wording import excerpt
+
+_Query = tuple[list[int], Results]
+"""The rows that judge a query, and its results."""
 
 
 class _Candidate(NamedTuple):
@@ -36,60 +43,80 @@ def with_candidates(splits: Splits, stage: FirstStage) -> Splits:
     judged = {name: pairs.labelled() for name, pairs in splits.items() if any(pairs.labels)}
     every = join(list(judged.values()))
     grades, ledger = Grades.of([every]), Ledger()
-    barred = Barred(every, grades.relevant)
-    listed: dict[str, Any] = {}
-    for name, pairs in judged.items():
-        own_stage = stage
-        if name == "train" and not stage.corpus.source:  # No passage of dev or test is trained on.
-            own_stage = replace(stage, corpus=Corpus.of_texts("", pairs.text_b or ()))
-        listed[name] = _Lister(pairs, own_stage, grades, barred, name == "train").lists(ledger)
+    miner, stages = Miner(every, grades.relevant), dict.fromkeys(judged, stage)
+    if "train" in judged and not stage.corpus.source:  # No passage of dev or test is trained on.
+        stages["train"] = replace(stage, corpus=Corpus.of_texts("", judged["train"].text_b or ()))
+    results = _search_once(judged, stages)
+    listed: dict[str, Any] = {
+        name: _Lister(pairs, stages[name], grades, miner, name == "train").lists(
+            results[name], ledger
+        )
+        for name, pairs in judged.items()
+    }
     source = stage.corpus.source or "the data's own"
+    most = min(stage.candidates, len(stage.corpus))
     note = (
-        f"First stage: {stage.name} gives each query {min(stage.candidates, len(stage.corpus))} "
-        f"candidates, out of {len(stage.corpus):,} passages ({source}). Those that are not judged "
-        "count as wrong. To change that: --candidates, --run_file, --corpus"
+        f"First stage: {stage.name} gives each query up to {most} candidates, out of "
+        f"{len(stage.corpus):,} passages ({source}). Those that are not judged count as wrong. "
+        "To change that: --candidates, --run_file, --corpus"
     )
     return replace(
         splits,
         notes=[*splits.notes, note],
         warnings=[*splits.warnings, *ledger.warnings],
         unused=[*splits.unused, *ledger.unused()],
-        first_stage=replace(stage),  # A copy has no index, which is of no more use.
         **listed,
     )
+
+
+def _search_once(
+    judged: dict[str, Pairs], stages: dict[str, FirstStage]
+) -> dict[str, list[Results]]:
+    """Each split's results, query by query. A large corpus takes minutes to index."""
+    results = {}
+    for stage in dict.fromkeys(stages.values()):
+        asked = {
+            name: pairs.take([rows[0] for rows in _rows_by_query(pairs)])
+            for name, pairs in judged.items()
+            if stages[name] is stage
+        }
+        ids = [key for queries in asked.values() for key in queries.queries or queries.text_a]
+        found = iter(stage.search(ids, [text for each in asked.values() for text in each.text_a]))
+        results |= {name: list(islice(found, len(queries))) for name, queries in asked.items()}
+    return results
+
+
+def _rows_by_query(pairs: Pairs) -> list[list[int]]:
+    by_query: dict[int, list[int]] = defaultdict(list)
+    for row, query in enumerate(pairs.groups.tolist()):
+        by_query[query].append(row)
+    return list(by_query.values())
 
 
 class _Lister:
     """Makes the lists of one split."""
 
     def __init__(
-        self, pairs: Pairs, stage: FirstStage, grades: Grades, barred: Barred, trains: bool
+        self, pairs: Pairs, stage: FirstStage, grades: Grades, miner: Miner, trains: bool
     ) -> None:
-        self.pairs, self.stage, self.grades, self.barred = pairs, stage, grades, barred
+        self.pairs, self.stage, self.grades, self.miner = pairs, stage, grades, miner
         self.texts, self.ids = pairs.text_b or [], pairs.id_b or [""] * len(pairs)
         self.trains = trains
 
-    def lists(self, ledger: Ledger) -> Pairs:
+    def lists(self, results: list[Results], ledger: Ledger) -> Pairs:
         """The rows of all queries, each from its best result to those that were missed."""
-        pairs, by_query = self.pairs, defaultdict[int, list[int]](list)
-        for row, query in enumerate(pairs.groups.tolist()):
-            by_query[query].append(row)
-        firsts = [rows[0] for rows in by_query.values()]
-        ids = pairs.queries or pairs.text_a
-        results = self.stage.search([ids[at] for at in firsts], [pairs.text_a[at] for at in firsts])
-        unknown = np.array([at for at, found in zip(firsts, results, strict=True) if not found])
-        if len(unknown) == len(firsts):
+        pairs, queries = self.pairs, list(zip(_rows_by_query(self.pairs), results, strict=True))
+        if self.stage.run:
+            queries = self._covered_by_the_run(queries, ledger)
+        elif self.trains:
+            queries = [(rows, self._filled_up(rows[0], found)) for rows, found in queries]
+        elif not any(results):
             raise PairtuneError(
-                f"{self.stage.name} has no results for any query of {pairs.source}, such as "
-                f"{ids[0]!r}. It must cover the queries of every split."
+                f"No query of {pairs.source}, such as {excerpt(pairs.text_a[0], 60)!r}, shares a "
+                "word with any passage, so BM25 finds nothing to rerank. Give the results of a "
+                "search that does, with --run_file."
             )
-        leave_out(pairs, unknown, f"with no results in {self.stage.name}", ledger)
-        rows = [
-            candidate
-            for judgements, found in zip(by_query.values(), results, strict=True)
-            if found
-            for candidate in self._list(judgements, found)
-        ]
+        rows = [row for judgements, found in queries for row in self._list(judgements, found)]
         return replace(
             pairs.take([row.judgement for row in rows]),
             text_b=[row.text for row in rows],
@@ -100,6 +127,25 @@ class _Lister:
             origin=(),
             places=None,
         )
+
+    def _covered_by_the_run(self, queries: list[_Query], ledger: Ledger) -> list[_Query]:
+        """A query that a run file lacks was not searched for, so it is left out and named."""
+        pairs, lacking = self.pairs, np.array([rows[0] for rows, found in queries if not found])
+        if len(lacking) == len(queries):
+            raise PairtuneError(
+                f"{self.stage.name} has no results for any query of {pairs.source}, such as "
+                f"{(pairs.queries or pairs.text_a)[0]!r}. It must cover the queries of every split."
+            )
+        leave_out(pairs, lacking, f"with no results in {self.stage.name}", ledger)
+        return [(rows, found) for rows, found in queries if found]
+
+    def _filled_up(self, row: int, found: Results) -> Results:
+        """A query of train that BM25 finds little for still needs negatives to learn from."""
+        places, stage = [place for place, _ in found], self.stage
+        more = self.miner.fill_up(
+            self.pairs.text_a[row], stage.corpus.texts, places, stage.candidates
+        )
+        return [*found, *((place, 0.0) for place in more)]
 
     def _list(self, judgements: list[int], results: Results) -> Iterator[_Candidate]:
         """One query's rows."""
@@ -130,4 +176,4 @@ class _Lister:
         """A copy of a relevant passage is not learnt as wrong, though trec_eval scores it so."""
         if self.pairs.id_b and not self.trains:
             return text_key(text) != text_key(query)
-        return any(self.barred.allowed(query, iter([text])))
+        return self.miner.allows(query, text)

@@ -1,16 +1,24 @@
 """The `Corpus`: the passages that a search looks through."""
 
+import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import PurePath
+from typing import Any
 
 from pairtune.data.ledger import Ledger
 from pairtune.data.lookup import Lookup, text_fields
-from pairtune.data.mining import distinct, text_key
+from pairtune.data.names import name_key
 from pairtune.data.record_table import RecordTable, id_flag
 from pairtune.data.schema import Role
 from pairtune.data.settings import Reading
 from pairtune.data.table import Source
+from pairtune.data.vocabulary import distinct_texts, text_key
+
+_NAMES_OF_A_LIST = ("query", "queries", "question", "questions", "text", "passage", "passages")
+_NUMBERED = re.compile(r"[^\W\d]+ \d+")
+"""An id such as FAQ 7."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +37,7 @@ class Corpus:
     @staticmethod
     def of_texts(source: str, texts: Iterable[str]) -> "Corpus":
         """Passages that have no ids, each once."""
-        kept = distinct(texts)
+        kept = distinct_texts(texts)
         return Corpus(source, [str(number) for number in range(1, len(kept) + 1)], kept)
 
     @staticmethod
@@ -47,10 +55,11 @@ class Corpus:
         A text is made of the columns that the flag names, or else those of `trained_on`, or else
         those that give most of the `known_texts`, or else all of them.
         """
-        table = RecordTable(source, Reading(encoding=options.encoding))
-        id_at = _id_column(table, id_flag(options, side))
         flag = ("text_a_column", "text_b_column")[side]
         wanted = getattr(options, flag)
+        # --header is about the file of queries or judgements, and not about the passages.
+        table = _open(source, options.encoding, "auto" if side else options.header, wanted)
+        id_at = _id_column(table, id_flag(options, side))
         if wanted and not known_texts:
             fields = table.flagged(wanted, f"--{flag}")
         else:
@@ -78,7 +87,7 @@ class Corpus:
     def lacking(self, texts: Iterable[str]) -> list[str]:
         """Those of the texts that it does not have, whatever their case and spacing."""
         known = set(map(text_key, self.texts))
-        return [text for text in distinct(texts) if text_key(text) not in known]
+        return [text for text in distinct_texts(texts) if text_key(text) not in known]
 
     def with_texts(self, texts: list[str]) -> "Corpus":
         """The corpus with these passages at its end."""
@@ -90,11 +99,23 @@ class Corpus:
         return Corpus(self.source, self.ids[:count], self.texts[:count])
 
 
+def _open(source: Source, encoding: str | None, header: Any, flagged: str | None) -> RecordTable:
+    """The table. In a .txt file of one text a line, the first is a text like any other."""
+    table = RecordTable(source, Reading(encoding=encoding, header=header))
+    is_a_list = len(table.titles) == 1 and ".txt" in PurePath(table.file_name.lower()).suffixes
+    if not (is_a_list and table.columns.names and header == "auto"):
+        return table
+    if name_key(table.titles[0]) in (*_NAMES_OF_A_LIST, name_key(flagged or "")):
+        return table
+    return RecordTable(source, Reading(encoding=encoding, header="no"))
+
+
 def _id_column(table: RecordTable, wanted: str | None) -> int | None:
     """The column that --id_column names, or else the likeliest. None is the rows' numbers."""
     if wanted:
         return None if wanted.casefold() == "none" else table.flagged(wanted, "--id_column")[0]
-    is_first_an_id = len(table.titles) > 1 and not table.columns.holds[0].prose
-    if is_first_an_id and not table.columns.names and table.is_unique(0):
+    first = [0] if len(table.titles) > 1 and table.is_unique(0) else []
+    if first and not table.columns.names and not table.columns.holds[0].prose:
         return 0
-    return next(iter(table.id_candidates), None)
+    numbered = [at for at in first if all(map(_NUMBERED.fullmatch, table.cells[at]))]
+    return next(iter([*table.id_candidates, *numbered]), None)

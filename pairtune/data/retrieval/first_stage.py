@@ -2,24 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
-import xxhash
-
-from pairtune.data.retrieval.bm25 import Bm25
+from pairtune.data.retrieval.bm25 import Bm25Index
 from pairtune.data.retrieval.corpus import Corpus
+from pairtune.data.retrieval.index import Results, search
 from pairtune.data.retrieval.run_file import RunFile
 from pairtune.data.table import shown
 from pairtune.utils.errors import PairtuneError
 
 USUAL_CANDIDATES = 20
-
-Results = list[tuple[int, float]]
-"""For one query, the places in the corpus of its candidates and their scores, from the best."""
-
-_SEARCHED: dict[str, list[Results]] = {}
-"""A command may read a run's data several times, and a large corpus takes minutes to index."""
-_MOST_SEARCHES_KEPT = 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,22 +27,10 @@ class FirstStage:
         return self.run.source if self.run else "BM25"
 
     def search(self, ids: Sequence[str], queries: Sequence[str]) -> list[Results]:
-        """Each query's results. One that the run file lacks has none."""
+        """Each query's results: none if it shares no word with the corpus, or the run lacks it."""
         if self.run:
             return [self._listed(self.run, key) for key in ids]
-        digest = xxhash.xxh3_128(f"{self.candidates} {len(queries)}".encode())
-        for text in (*queries, *self.corpus.texts):
-            digest.update(text.encode("utf-8", "surrogatepass") + b"\0")
-        key = digest.hexdigest()
-        if key not in _SEARCHED:
-            if len(_SEARCHED) == _MOST_SEARCHES_KEPT:
-                _SEARCHED.clear()
-            _SEARCHED[key] = list(self._index.search(queries, self.candidates))
-        return _SEARCHED[key]
-
-    @cached_property
-    def _index(self) -> Bm25:
-        return Bm25(self.corpus.texts)
+        return search(Bm25Index(queries, self.corpus.texts), range(len(queries)), self.candidates)
 
     def _listed(self, run: RunFile, query_id: str) -> Results:
         results = []

@@ -7,15 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from pairtune.data import mining
 from pairtune.data.labels import label_number, order_labels
 from pairtune.data.ledger import Ledger
 from pairtune.data.lookup import Lookup
 from pairtune.data.pairs import Pairs, join
+from pairtune.data.retrieval import matches
 from pairtune.data.retrieval.corpus import Corpus
 from pairtune.data.retrieval.first_stage import USUAL_CANDIDATES, FirstStage
 from pairtune.data.retrieval.run_file import RunFile
 from pairtune.data.settings import Reading
+from pairtune.data.vocabulary import text_key
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.wording import count, excerpt
 
@@ -39,7 +40,7 @@ class Grades:
             zero = next((label for label in labels if numbers[label] == 0), "0")
             return Grades({label for label in labels if (numbers[label] or 0) > 0}, zero)
         try:
-            yes, no = mining.two_labels(join(splits))
+            yes, no = matches.two_labels(join(splits))
         except PairtuneError:
             raise PairtuneError(
                 f"{splits[0].source} has the labels {names(labels)}, and nothing says which are "
@@ -62,7 +63,7 @@ def needs_first_stage(splits: Sequence[Pairs], options: Reading, has_corpus: boo
     is_trec = schema and schema.header is None and schema.width == 4
     if has_corpus and (is_trec or _QRELS.search(splits[0].source)):
         return True
-    return mining.only_matches(list(splits)) and (has_corpus or not options.max_rows)
+    return matches.only_matches(list(splits)) and (has_corpus or not options.max_rows)
 
 
 def open_first_stage(
@@ -98,10 +99,10 @@ def open_first_stage(
 def usable_judgements(splits: dict[str, Pairs], ledger: Ledger) -> dict[str, Pairs]:
     """The rows of the queries that can be learnt from or scored. The others are named."""
     if not any(any(pairs.labels) for pairs in splits.values()):
-        splits = {name: mining.as_matches(pairs) for name, pairs in splits.items()}
+        splits = {name: matches.as_matches(pairs) for name, pairs in splits.items()}
     grades, kept = Grades.of(list(splits.values())), dict[str, Any]()
     held_out = [pairs for name, pairs in splits.items() if name != "train"]
-    held_out_queries = {mining.text_key(text) for pairs in held_out for text in pairs.text_a}
+    held_out_queries = {text_key(text) for pairs in held_out for text in pairs.text_a}
     for name, pairs in splits.items():
         pairs = replace(pairs, queries=pairs.queries or pairs.id_a)
         if not any(pairs.labels):
@@ -113,8 +114,7 @@ def usable_judgements(splits: dict[str, Pairs], ledger: Ledger) -> dict[str, Pai
             "with no text, or not in the table of queries": [not text for text in pairs.text_a],
             "with no relevant passage": ~is_answered,
             "also in dev or test": [
-                name == "train" and mining.text_key(text) in held_out_queries
-                for text in pairs.text_a
+                name == "train" and text_key(text) in held_out_queries for text in pairs.text_a
             ],
         }
         keep = np.ones(len(pairs), bool)

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from pairtune.data.formats.open import open_table
 from pairtune.data.formats.text import File
 from pairtune.data.ledger import Ledger
@@ -35,7 +37,11 @@ class Hit(NamedTuple):
 
     doc_id: str
     score: float
+    """Lowered by the least amount where it ties with the one before, so that no two are equal."""
     line: int
+    written_score: float
+    written_rank: float
+    """Each is 0 if the file has no such column."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,13 +51,15 @@ class RunFile:
     source: str
     hits: dict[str, list[Hit]]
     """For each query's id, from the highest score down."""
+    is_by_rank: bool
+    """Whether the file has no scores, so that its ranks stand in for them."""
 
     @staticmethod
     def read(source: str, ledger: Ledger) -> "RunFile":
-        """As in trec_eval, the scores give the order. Where they say nothing, the ranks do."""
+        """The order is trec_eval's. Only if there are no scores, or all are 0, do ranks give it."""
         if not expand(source).is_file():
             raise PairtuneError(f"There is no run file {source}. Check the path.")
-        found: dict[str, dict[str, tuple[Hit, float]]] = {}
+        found: dict[str, dict[str, Hit]] = {}
         header = None
         for line, cells in _rows(source, ledger):
             is_above_the_results = not found and header is None
@@ -65,14 +73,32 @@ class RunFile:
             score, rank = _number(cell.get("score", "0")), _number(cell.get("rank", "0"))
             if score is None or rank is None or not (cell["query"] and cell["doc"]):
                 raise PairtuneError(f"{source}, line {line}: {shown(' '.join(cells))}. {_FORM}")
-            hit = Hit(cell["doc"], score, line)
-            found.setdefault(cell["query"], {}).setdefault(hit.doc_id, (hit, rank))
+            hit = Hit(cell["doc"], score, line, score, rank)
+            found.setdefault(cell["query"], {}).setdefault(hit.doc_id, hit)
         if not found:
             raise PairtuneError(f"{source} has no results. {_FORM}")
         by_query = [list(each.values()) for each in found.values()]
         are_ranks = "score" not in (header or ()) and all(map(_count_from_one, by_query))
-        ordered = [_in_order(each, are_ranks) for each in by_query]
-        return RunFile(source, dict(zip(found, ordered, strict=True)))
+        is_by_rank = are_ranks or not any(hit.score for hits in by_query for hit in hits)
+        if is_by_rank:
+            by_query = list(map(_scored_by_rank, by_query))
+        return RunFile(source, dict(zip(found, map(_in_order, by_query), strict=True)), is_by_rank)
+
+
+def trec_order(scores: Sequence[float] | np.ndarray, doc_ids: Sequence[str]) -> list[int]:
+    """Places from the best, as trec_eval sorts: by score in 32 bits, then by the higher id."""
+    keys = list(zip(np.asarray(scores, np.float32).tolist(), doc_ids, strict=True))
+    return sorted(range(len(keys)), key=keys.__getitem__, reverse=True)
+
+
+def require_trec_ids(ids: Iterable[str]) -> None:
+    """Refuse an id that a TREC run cannot hold."""
+    for key in ids:
+        if key.split() != [key]:
+            raise PairtuneError(
+                f"A TREC run cannot hold the id {shown(key)}, since spaces part its columns. "
+                "Write a .csv instead, or pass --id_column."
+            )
 
 
 def write_run(path: Path, results: Iterable[Sequence[Any]]) -> int:
@@ -80,13 +106,7 @@ def write_run(path: Path, results: Iterable[Sequence[Any]]) -> int:
     lines = 0
     with replacing(path) as partial, partial.open("w", encoding="utf-8") as file:
         for query, document, rank, score in results:
-            for key in (query, document):
-                if key.split() != [key]:
-                    raise PairtuneError(
-                        f"A TREC run cannot hold the id {shown(key)}, since spaces part its "
-                        "columns. Write a .csv instead, or pass --id_column."
-                    )
-            file.write(f"{query} Q0 {document} {rank} {score:.8g} pairtune\n")
+            file.write(f"{query} Q0 {document} {rank} {score:.9g} pairtune\n")
             lines += 1
     return lines
 
@@ -100,7 +120,7 @@ def _rows(source: str, ledger: Ledger) -> Iterator[tuple[int, list[str]]]:
         if len(first.split()) > 2 and not first.startswith(('"', "{")):
             ledger.use_file(path)
             with closing(file.lines()) as lines:
-                yield from enumerate(map(str.split, lines), 1)
+                yield from enumerate(map(_cells, lines), 1)
             return
     table = open_table(source, source, Reading(), Schema(), ledger, may_be_a_list=True)
     if table.names:
@@ -109,6 +129,12 @@ def _rows(source: str, ledger: Ledger) -> Iterator[tuple[int, list[str]]]:
         for line, row in rows:
             cells = list(map(cell_text, row))
             yield line, cells[0].split() if len(cells) == 1 and "Q0" in cells[0] else cells
+
+
+def _cells(line: str) -> list[str]:
+    """Where tabs part all the columns, an id may hold a space."""
+    cells = [cell.strip() for cell in line.strip().split("\t")]
+    return cells if len(cells) in (3, 6) and all(cells) and " Q0 " not in line else line.split()
 
 
 def _columns_named(header: list[str]) -> dict[str, int]:
@@ -132,16 +158,23 @@ def _number(cell: str) -> float | None:
     return number if number is not None and math.isfinite(number) else None
 
 
-def _count_from_one(hits: list[tuple[Hit, float]]) -> bool:
+def _count_from_one(hits: list[Hit]) -> bool:
     """Whether a third column is 1, 2, 3 and so on, as the ranks in MS MARCO's runs are."""
-    return all(hit.score == at and not rank for at, (hit, rank) in enumerate(hits, 1))
+    return all(hit.score == at and not hit.written_rank for at, hit in enumerate(hits, 1))
 
 
-def _in_order(hits: list[tuple[Hit, float]], are_ranks: bool) -> list[Hit]:
-    if are_ranks:
-        scored = [hit._replace(score=-hit.score) for hit, _ in hits]
-    elif len({hit.score for hit, _ in hits}) == 1:
-        scored = [hit._replace(score=-(rank or at)) for at, (hit, rank) in enumerate(hits)]
-    else:
-        scored = [hit for hit, _ in hits]
-    return sorted(scored, key=lambda hit: -hit.score)
+def _scored_by_rank(hits: list[Hit]) -> list[Hit]:
+    return [
+        hit._replace(score=-(hit.score or hit.written_rank or at)) for at, hit in enumerate(hits)
+    ]
+
+
+def _in_order(hits: list[Hit]) -> list[Hit]:
+    """From the best, with falling scores: our own metrics would otherwise share a tie's places."""
+    ordered: list[Hit] = []
+    for at in trec_order([hit.score for hit in hits], [hit.doc_id for hit in hits]):
+        hit = hits[at]
+        if ordered and np.float32(hit.score) >= (before := np.float32(ordered[-1].score)):
+            hit = hit._replace(score=float(np.nextafter(before, np.float32(-np.inf))))
+        ordered.append(hit)
+    return ordered
