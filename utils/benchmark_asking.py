@@ -2,7 +2,7 @@
 
     python utils/benchmark_asking.py --data SETS
 
-The truth answers, and each draw has a pool of its own. A linear head on the frozen start learns
+The truth answers, and each draw has a pool of its own. A linear head on the frozen base model learns
 from the answers, as in `pairtune label`, and is scored on rows of train that are in no pool.
 """
 
@@ -16,15 +16,16 @@ import tyro
 
 from pairtune.config import Scoring
 from pairtune.data.pairs import Pairs
+from pairtune.inference.active_learning import most_worth_labelling
 from pairtune.labelling.features import features_of_start
-from pairtune.labelling.strategy import order_to_ask
+from pairtune.labelling.texts import AT_RANDOM
 from pairtune.tasks import Classification
+from pairtune.tasks.base import UNCALIBRATED
+from pairtune.tasks.outputs import uncertainty
 from pairtune.training.linear_probe import fit_head
 
 ROWS, SCORED, POOL = 4500, 1500, 1500
 BUDGETS = (50, 100, 200, 400)
-FIRST = 10
-"""Every way begins with this many rows at random."""
 
 
 @dataclass(frozen=True)
@@ -36,11 +37,12 @@ class Options:
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """Some rows, as the frozen start sees them."""
+    """Some rows, as the frozen base model sees them."""
 
     task: Classification
     features: np.ndarray
     classes: np.ndarray
+    texts: list[tuple[str, ...]]
 
     def outputs(self, answered: list[int], features: np.ndarray) -> np.ndarray:
         """Those of a head that has learnt from the answered rows."""
@@ -50,16 +52,19 @@ class Rows:
         """The rows in the order asked, when the head is refitted after each of these counts."""
         answered = list(range(rounds[0]))
         for total in rounds[1:]:
-            is_open = ~np.isin(np.arange(len(self.classes)), answered)
-            outputs = self.outputs(answered, self.features)
-            order = order_to_ask(self.task, outputs, is_open, self.classes[answered].tolist())
-            answered += order[: total - len(answered)]
+            rest = np.setdiff1d(np.arange(len(self.classes)), answered)
+            doubts = uncertainty(
+                self.task, self.outputs(answered, self.features[rest]), UNCALIBRATED
+            )
+            texts = [self.texts[row] for row in rest]
+            answered += rest[most_worth_labelling(doubts, texts, total - len(answered))].tolist()
         return answered
 
 
 WAYS: dict[str, Callable[[Rows], list[int]]] = {
     "at random": lambda pool: pool.ask([BUDGETS[-1]]),
-    "label, refitted every 5": lambda pool: pool.ask([*range(FIRST, BUDGETS[-1] + 1, 5)]),
+    "by doubt after 30": lambda pool: pool.ask([*range(30, BUDGETS[-1] + 1, 10)]),
+    "as on the page": lambda pool: pool.ask([*range(AT_RANDOM, BUDGETS[-1] + 1, 10)]),
     "100 at random, then 300 at once": lambda pool: pool.ask([100, BUDGETS[-1]]),
 }
 
@@ -69,7 +74,8 @@ def read(folder: Path) -> Rows:
     frame = frame.sample(ROWS, random_state=0)
     labels, classes = np.unique(frame.label, return_inverse=True)
     task, pairs = Classification(tuple(labels)), Pairs.of(list(frame.text_a), list(frame.text_b))
-    return Rows(task, features_of_start(task, pairs, Scoring())(pairs), classes)
+    texts = list(zip(frame.text_a, frame.text_b, strict=True))
+    return Rows(task, features_of_start(task, pairs, Scoring())(pairs), classes, texts)
 
 
 def measure(rows: Rows, draws: int) -> None:
@@ -77,7 +83,8 @@ def measure(rows: Rows, draws: int) -> None:
     found: dict[str, list[list[float]]] = {name: [] for name in WAYS}
     for draw in range(draws):
         picked = SCORED + np.random.default_rng(draw).permutation(ROWS - SCORED)[:POOL]
-        pool = Rows(rows.task, rows.features[picked], rows.classes[picked])
+        texts = [rows.texts[row] for row in picked]
+        pool = Rows(rows.task, rows.features[picked], rows.classes[picked], texts)
         for name, way in WAYS.items():
             asked = way(pool)
             guesses = [pool.outputs(asked[:n], rows.features[:SCORED]).argmax(1) for n in BUDGETS]

@@ -5,22 +5,25 @@ from pathlib import Path
 from typing import Any
 
 from pairtune.config import Scoring
+from pairtune.data.formats.header import NoRows
+from pairtune.data.names import name_key
 from pairtune.data.read import Chunk
+from pairtune.data.record_table import RecordTable
 from pairtune.data.rows_result import Rows, as_records
+from pairtune.data.settings import Reading
+from pairtune.data.table import shown
 from pairtune.data.writers import output_path, plain
-from pairtune.inference.active_learning import most_uncertain, most_varied
+from pairtune.inference.active_learning import most_uncertain, most_worth_labelling, shortlist_size
 from pairtune.inference.predictor import Predictor
 from pairtune.runs.checkpoint import Checkpoint
 from pairtune.runs.stored_data import known_keys
 from pairtune.tasks.checks import require_row_labels
 from pairtune.utils.errors import PairtuneError
-from pairtune.utils.log import logger
+from pairtune.utils.log import logger, quiet
 from pairtune.utils.settings import Count, settings
 from pairtune.utils.wording import count
 
 _MOST_ROWS = 20_000
-_SHORTLIST_FACTOR, _LEAST_SHORTLIST = 10, 1000
-"""The rows kept in memory: this many for each one that is wanted, and at least this many."""
 
 
 @settings
@@ -36,7 +39,7 @@ class Settings(Scoring):
     output: str | Path | None = None
     """A .csv, .tsv, .jsonl or .xlsx file. Default: CSV on stdout."""
     overwrite: bool = False
-    """Replace the output if it exists."""
+    """Replace the output if it exists, unless labels have been filled in."""
 
 
 def suggest(
@@ -67,15 +70,17 @@ def suggest(
             f"The data of {checkpoint} is not at hand, so rows that it has may be picked again."
         )
 
-    size = max(_LEAST_SHORTLIST, _SHORTLIST_FACTOR * options.top)
-    header, shortlist = most_uncertain(predictor, file, size, known)
-    picked = [candidate.cells for candidate in most_varied(shortlist, options.top)]
+    header, shortlist = most_uncertain(predictor, file, shortlist_size(options.top), known)
+    doubts, texts = [each.doubt for each in shortlist], [each.texts for each in shortlist]
+    picked = [shortlist[at].cells for at in most_worth_labelling(doubts, texts, options.top)]
     if len(picked) < options.top:
         logger.info(
             f"Only {count(len(picked), 'row')} of the pool can be picked: new, and no near copy."
         )
 
     label = _label_column(header, predictor, options)
+    if path:
+        _protect_labels(path, label)
     columns, rows = _with_empty_column(header.columns, picked, label)
     if path and path.suffix.lower() == ".jsonl" and "." in label:
         columns, rows = _nested(columns, rows, label)
@@ -102,6 +107,25 @@ def _label_column(pool: Chunk, predictor: Predictor, options: Settings) -> str:
         return name
     in_other_case = [column for column in pool.columns if column.casefold() == name.casefold()]
     return in_other_case[0] if in_other_case else name
+
+
+def _protect_labels(path: Path, label: str) -> None:
+    """Refuse to replace earlier suggestions in which someone has filled in a label."""
+    if not (path.is_file() and path.stat().st_size):
+        return
+    try:
+        with quiet():
+            file = RecordTable(path, Reading(header="yes"))
+    except NoRows:
+        return
+    except PairtuneError as error:
+        raise PairtuneError(f"--output {path} may hold labels, so it is kept. {error}") from None
+    for name, cells in zip(file.names, file.cells, strict=True):
+        if name_key(name) in (name_key(label), "label") and any(cells):
+            raise PairtuneError(
+                f"--output {path} holds labels under {shown(name)}, and those are never replaced. "
+                "Give --output a new name."
+            )
 
 
 def _with_empty_column(

@@ -1,6 +1,10 @@
-"""Choosing the rows of a pool to label next: those that a model is least sure of, and varied."""
+"""Choosing the rows of a pool to label next: those that a model is least sure of, and varied.
+
+`suggest` and the labelling page both choose by `most_worth_labelling`.
+"""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -25,8 +29,8 @@ _MOST_CHARACTERS = 1000
 class Candidate:
     """A row of the pool."""
 
-    priority: tuple[float, float]
-    """Its uncertainty, and a random number for ties."""
+    doubt: float
+    tie_break: float
     texts: tuple[str, ...]
     cells: list[Any]
 
@@ -52,10 +56,10 @@ def most_uncertain(
         for row in np.flatnonzero(~_is_known(pairs, keys, known)).tolist():
             texts = tuple(side[row] for side in (pairs.text_a, pairs.text_b) if side)
             if all(texts):
-                candidate = Candidate((doubts[row], ties[row]), texts, chunk.rows[row])
+                candidate = Candidate(doubts[row], ties[row], texts, chunk.rows[row])
                 kept.setdefault(int(keys[row]), candidate)
-        by_priority = sorted(kept.items(), key=lambda item: item[1].priority, reverse=True)
-        kept = dict(by_priority[:size])
+        by_doubt = sorted(kept.items(), key=lambda item: (-item[1].doubt, -item[1].tie_break))
+        kept = dict(by_doubt[:size])
     assert header is not None
     if not has_probabilities:
         logger.info(
@@ -64,20 +68,27 @@ def most_uncertain(
     return header, list(kept.values())
 
 
-def most_varied(candidates: list[Candidate], top: int) -> list[Candidate]:
-    """The first `top` candidates that are unlike each other, in their order.
+def shortlist_size(top: int) -> int:
+    """How many of the most doubtful rows it takes to pick `top` that are unlike each other."""
+    return max(1000, 10 * top)
+
+
+def most_worth_labelling(
+    doubts: Sequence[float] | np.ndarray, texts: Sequence[tuple[str, ...]], top: int
+) -> list[int]:
+    """The places of the `top` rows in most doubt that are unlike each other, in that order.
 
     A row that is another but for case and punctuation is never picked. One whose texts are each
     much like another's is picked only for want of others, since one word may change its label.
     """
-    by_words: dict[frozenset[str], Candidate] = {}
-    for candidate in candidates:
-        by_words.setdefault(frozenset(map(_words, candidate.texts)), candidate)
+    by_words: dict[frozenset[str], int] = {}
+    for at in np.argsort(-np.asarray(doubts), kind="stable")[: shortlist_size(top)].tolist():
+        by_words.setdefault(frozenset(map(_words, texts[at])), at)
     distinct = list(by_words.values())
     if len(distinct) <= top:
         return distinct
 
-    likeness = _Likeness(distinct)
+    likeness = _Likeness([texts[at] for at in distinct])
     is_picked = np.zeros(len(distinct), bool)
     is_alike = np.zeros(len(distinct), bool)
     missing = top
@@ -93,13 +104,13 @@ def most_varied(candidates: list[Candidate], top: int) -> list[Candidate]:
 class _Likeness:
     """How alike rows are: by the less alike of their texts, so a shared passage is not enough."""
 
-    def __init__(self, candidates: list[Candidate]) -> None:
+    def __init__(self, rows: list[tuple[str, ...]]) -> None:
         from sklearn.feature_extraction.text import HashingVectorizer
 
         trigrams = HashingVectorizer(analyzer="char_wb", ngram_range=(3, 3), binary=True)
-        self._width = len(candidates[0].texts)
+        self._width = len(rows[0])
         self._vectors = trigrams.transform(
-            _words(excerpt(text, _MOST_CHARACTERS)) for each in candidates for text in each.texts
+            _words(excerpt(text, _MOST_CHARACTERS)) for texts in rows for text in texts
         )
         """(rows * width, trigrams): each row's texts, one after the other."""
         self._by_trigram = self._vectors.T.tocsr()

@@ -1,7 +1,8 @@
 """The `Pool`: a random sample of the user's rows, as the file of answers will hold them."""
 
 from dataclasses import dataclass
-from typing import Any
+from os import PathLike
+from typing import Any, NamedTuple
 
 import numpy as np
 import xxhash
@@ -11,15 +12,25 @@ from pairtune.data.read import stream_rows
 from pairtune.data.schema import TEXTS, Schema
 from pairtune.data.settings import Reading
 from pairtune.data.table import cell_text
+from pairtune.data.vocabulary import is_unsure
 from pairtune.labelling.answer_file import LABEL, column_key
 from pairtune.utils.errors import PairtuneError
+from pairtune.utils.log import logger
+from pairtune.utils.wording import count
 
-MOST_ROWS = 5000
+MOST_ROWS, MOST_LABELLED = 5000, 500
+
+
+class Labelled(NamedTuple):
+    """A row that came with its label."""
+
+    texts: list[str]
+    label: str
 
 
 @dataclass(frozen=True, eq=False)
 class Pool:
-    """Distinct rows with no empty text, in an order that follows from their texts."""
+    """Distinct rows with no empty text and no label, in an order that follows from their texts."""
 
     pairs: Pairs
     keys: list[str]
@@ -29,19 +40,37 @@ class Pool:
     """The cells of `columns`, less the label, which is last."""
     total: int
     """The rows of the whole file."""
+    labelled: dict[str, Labelled]
+    """By key, a sample of the rows that have a label already."""
+    can_join_the_answers: bool
+    """Whether it is a file with the answers' own columns, so that `train` can read both as one."""
 
     @staticmethod
     def read(file: Any, options: Reading, schema: Schema | None) -> "Pool":
         """Stream a file of any size, and keep the rows with the lowest hashes."""
         kept: dict[str, tuple[list[str], list[str]]] = {}
+        labels: dict[str, str] = {}
+        labelled: dict[str, tuple[list[str], list[str]]] = {}
         first, total = None, 0
+        wanted = column_key(options.label_column or LABEL)
         for chunk in stream_rows(file, options, schema=schema):
             first, total = first or chunk, total + len(chunk.rows)
+            label_at = [at for at, name in enumerate(chunk.columns) if column_key(name) == wanted]
             columns = filter(None, (chunk.pairs.text_a, chunk.pairs.text_b))
             for row, *texts in zip(chunk.rows, *columns, strict=True):
-                if all(texts):
-                    kept.setdefault(key_of(texts), (texts, list(map(cell_text, row))))
-            kept = dict(sorted(kept.items())[:MOST_ROWS])
+                if not all(texts):
+                    continue
+                key, own = key_of(texts), list(map(cell_text, row))
+                if label_at and _is_a_label(own[label_at[0]]):
+                    labels[key] = own[label_at[0]]
+                (labelled if key in labels else kept).setdefault(key, (texts, own))
+            kept = _lowest({key: row for key, row in kept.items() if key not in labels}, MOST_ROWS)
+            labelled = _lowest(labelled, MOST_ROWS)
+        if labelled and not kept:
+            logger.info("Every row has a label already, so they are asked about afresh.")
+            kept, labelled = labelled, {}
+        elif labelled:
+            logger.info(f"Not asking about {count(len(labels), 'row')} with a label already.")
         if first is None or not kept:
             raise PairtuneError(f"{file} has no rows with all their texts. Check that it is whole.")
 
@@ -55,7 +84,20 @@ class Pool:
             names = list(cells)
         pairs = Pairs.of(sides[0], sides[1] if len(sides) > 1 else None, first.pairs.source)
         rows = np.array(list(cells.values()), object).T.tolist()
-        return Pool(pairs, list(kept), [*cells, LABEL], list(map(str, names)), rows, total)
+        sample = _lowest(labelled, MOST_LABELLED)
+        known = {key: Labelled(texts, labels[key]) for key, (texts, _) in sample.items()}
+        header, text_columns = [*cells, LABEL], list(map(str, names))
+        can_join = isinstance(file, str | PathLike) and set(header) == set(first.columns)
+        return Pool(pairs, list(kept), header, text_columns, rows, total, known, can_join)
+
+
+def _is_a_label(cell: str) -> bool:
+    """Whether a label cell is filled in. Data sets put -1 where they hide the label."""
+    return cell != "-1" and not is_unsure(cell)
+
+
+def _lowest(rows: dict[str, Any], most: int) -> dict[str, Any]:
+    return dict(sorted(rows.items())[:most])
 
 
 def key_of(texts: list[str]) -> str:

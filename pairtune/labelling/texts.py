@@ -10,16 +10,22 @@ import numpy as np
 from pairtune.data.labels import value_key
 from pairtune.data.pairs import Pairs
 from pairtune.data.table import shown
+from pairtune.inference.active_learning import most_worth_labelling
 from pairtune.inference.predictor import Predictor
 from pairtune.labelling.answer_file import LABEL, Line
-from pairtune.labelling.asker import Answers, Entry, Field, Fit
+from pairtune.labelling.asker import Answer, Answers, Entry, Field, Fit
 from pairtune.labelling.features import Features
 from pairtune.labelling.pool import Pool, key_of
-from pairtune.labelling.strategy import order_to_ask
 from pairtune.tasks import Classification
+from pairtune.tasks.base import UNCALIBRATED
+from pairtune.tasks.outputs import uncertainty
 from pairtune.training.linear_probe import fit_head
 from pairtune.utils.errors import PairtuneError
 
+AT_RANDOM = 200
+"""With fewer answers, rows that are chosen by doubt can teach less than random ones."""
+_RANDOM_FOR_NOW = f"Rows come at random until there are {AT_RANDOM} answers."
+_QUEUE = 50
 _ROWS_AT_ONCE, _SECONDS_AT_ONCE = 32, 1.5
 _CHECKPOINT_ROWS, _CHECKPOINT_WORTH = 300, 100
 """A checkpoint's guesses for so many rows are learnt from, and weigh as much as so many answers."""
@@ -46,8 +52,14 @@ class TextAsker:
         self.columns, self.key_columns = pool.columns, pool.text_columns
         self.sides = tuple(pool.text_columns)
         self.subject = " ".join(self.sides)  # A key is a hash of its question.
-        self._texts: dict[str, list[str]] = {}
+        self._texts = {key: each.texts for key, each in pool.labelled.items()}
         """Of the answered rows, which need not be in the pool."""
+        self._given = {
+            key: Answer(self._labels[value_key(each.label)], "the pool")
+            for key, each in pool.labelled.items()
+            if value_key(each.label) in self._labels
+        }
+        """The labels that came with the pool."""
         self._features: dict[str, np.ndarray] = {}
         self._read_rows = 0
 
@@ -71,14 +83,16 @@ class TextAsker:
         return [*self._pool.rows[self._places[key]], ""]
 
     def fields(self, key: str) -> list[Field]:
-        texts = self._pool.pairs.texts(self._places[key])
-        return [Field("", tuple(filter(None, texts)))]
+        return [Field("", self._row_texts(self._places[key]))]
+
+    def _row_texts(self, at: int) -> tuple[str, ...]:
+        return tuple(filter(None, self._pool.pairs.texts(at)))
 
     def check(self, answers: Answers) -> None:
         """Each row's label stands by itself."""
 
     def fit(self, answers: Answers) -> Fit:
-        pool, task = self._pool, self._task
+        pool, task, answers = self._pool, self._task, {**self._given, **answers}
         self._read_some([key for key in answers if key not in self._features])
         keys = pool.keys[: self._read_rows]
         features = np.array([self._features[key] for key in keys])
@@ -93,21 +107,27 @@ class TextAsker:
         is_partial = len(keys) < len(pool.keys)
         summary = f"It has read {len(keys):,} of {len(pool.keys):,} rows. " if is_partial else ""
         if len(set(targets)) < 2:
-            summary += "Rows come at random until each label has been used a few times."
+            summary += _RANDOM_FOR_NOW
             return Fit(pool.keys, np.empty(0), 0, summary, is_partial)
         outputs = fit_head(task, np.array(known), np.array(targets), np.array(weights))(features)
-        is_open = np.array([key not in answers for key in keys])
-        order = order_to_ask(task, outputs, is_open, targets)
         guesses = outputs.argmax(axis=1)
         shares = np.bincount(guesses, minlength=task.outputs) / len(guesses)
         listed = ", ".join(
             f"{each:.0%} {name}" for name, each in zip(task.labels, shares, strict=True)
         )
-        queue = [*(keys[at] for at in order), *pool.keys[len(keys) :]]
-        return Fit(queue, guesses, len(keys), f"{summary}Its guesses are {listed}.", is_partial)
+        summary += f"Its guesses are {listed}."
+        if len(targets) < AT_RANDOM and not self._predictor:
+            return Fit(pool.keys, guesses, len(keys), f"{summary} {_RANDOM_FOR_NOW}", is_partial)
+        open_rows = [at for at, key in enumerate(keys) if key not in answers]
+        doubts = uncertainty(task, outputs, UNCALIBRATED)[open_rows]
+        chosen = most_worth_labelling(doubts, list(map(self._row_texts, open_rows)), _QUEUE)
+        queue = [*(keys[open_rows[at]] for at in chosen), *pool.keys]
+        return Fit(queue, guesses, len(keys), summary, is_partial)
 
     def next_commands(self, path: str) -> list[str]:
         flags = f"--data_dir {shlex.quote(path)}"
+        if self._given and self._pool.can_join_the_answers:
+            flags = f"--train_file {shlex.quote(f'{self._pool.pairs.source},{path}')}"
         if len(self.columns) > len(self.key_columns) + 1:
             for flag, name in zip(("text_a", "text_b"), self.key_columns, strict=False):
                 flags += f" --{flag}_column {shlex.quote(name)}"

@@ -97,3 +97,13 @@ def test_a_column_that_only_looks_like_the_label_is_kept(trained_run, pool, name
     picked = pairtune.suggest(trained_run, pool, top=5).to_frame()
     assert list(picked) == [*pool, "label"] and picked.label.isna().all()
     assert picked[name].astype(float).tolist() == (picked.id.astype(int) / 200).tolist()
+
+
+def test_overwrite_never_replaces_labels(trained_run, pool, tmp_path):
+    path = tmp_path / "next.csv"
+    for _ in range(2):
+        pairtune.suggest(trained_run, pool, path, top=2, overwrite=True)
+    pd.read_csv(path).assign(label=["", "yes"]).to_csv(path, index=False)
+    with pytest.raises(pairtune.PairtuneError, match="holds labels"):
+        pairtune.suggest(trained_run, pool, path, top=2, overwrite=True)
+    assert pd.read_csv(path).label[1] == "yes"

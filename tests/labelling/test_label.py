@@ -1,5 +1,6 @@
 """`pairtune label`, through its HTTP routes and its file."""
 
+import json
 import shlex
 import subprocess
 import sys
@@ -16,6 +17,10 @@ from pairtune import PairtuneError
 from pairtune.cli import main
 from pairtune.data.read import read_pairs
 from pairtune.data.settings import Reading
+from pairtune.labelling.asker import Answer
+from pairtune.labelling.pool import Pool
+from pairtune.labelling.texts import TextAsker
+from pairtune.tasks import Classification
 
 pytest.importorskip("uvicorn")
 FIRMS, ENTITIES = organisations(60, seed=7)
@@ -247,3 +252,37 @@ def test_a_text_that_starts_like_a_formula_is_read_back_as_it_was(tmp_path, tiny
         answer(client, lambda _: "yes", len(texts))
     assert all(cell.startswith("'") for cell in pd.read_csv(labels).text_a)
     assert sorted(read_pairs(labels, Reading()).text_a) == sorted(texts)
+
+
+@pytest.mark.slow
+def test_rows_that_have_a_label_are_learnt_from_and_not_asked(tmp_path, tiny_starts, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rows = pd.DataFrame(made_up_rows(60, "three"), columns=["text_a", "text_b", "label"])
+    rows.assign(label=rows.label[:56]).to_csv("pool.csv", index=False)
+    with labelling("answers.csv", file="pool.csv") as client:
+        wait_until(lambda: "guesses are" in client.ask("/state")[1]["result"])
+        answer(client, lambda _: rows.label[0], 4)
+        assert client.ask("/state")[1]["question"] is None
+        result = client.stop()
+    assert sorted(pd.read_csv("answers.csv").text_a) == sorted(rows.text_a[56:])
+    assert main([*shlex.split(result["next"][0])[1:], "--output_dir=run", "--epochs=1"]) == 0
+    splits = json.loads((tmp_path / "run/run.json").read_text())["data"].values()
+    assert sum(split["rows"] for split in splits) == 60
+
+
+def test_texts_come_at_random_until_there_are_many_answers():
+    frame = pd.DataFrame({"text_a": [f"{n} units" for n in range(400)], "text_b": "a large order"})
+    pool = Pool.read(frame, Reading(), None)
+    sizes = {
+        key: int(text.split()[0]) for key, text in zip(pool.keys, pool.pairs.text_a, strict=True)
+    }
+
+    def features(rows):
+        return np.array([[int(text.split()[0]) / 100] for text in rows.text_a])
+
+    asker = TextAsker(pool, Classification(("no", "yes")), features, None)
+    labels = {key: Answer("yes" if size >= 200 else "no", "") for key, size in sizes.items()}
+    asker.fit({})
+    assert asker.fit(dict(list(labels.items())[:199])).queue == pool.keys
+    chosen = asker.fit(dict(list(labels.items())[:200])).queue[:5]
+    assert all(abs(sizes[key] - 200) < 30 for key in chosen)
