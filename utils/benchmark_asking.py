@@ -2,8 +2,8 @@
 
     python utils/benchmark_asking.py --data SETS
 
-The truth answers, and each draw has a pool of its own. A linear head on the frozen base model learns
-from the answers, as in `pairtune label`, and is scored on rows of train that are in no pool.
+The truth answers, and each draw has a pool of its own. A linear head on the frozen base model
+learns from the answers, as in `pairtune label`, and is scored on rows of train that are in no pool.
 """
 
 from collections.abc import Callable

@@ -25,7 +25,7 @@ from benchmark import BERT
 
 import pairtune
 from pairtune.data.splits import read_splits
-from pairtune.inference.onnx_export import write_onnx
+from pairtune.exporting.graphs import write_onnx
 from pairtune.utils.console import table
 from pairtune.utils.log import quiet
 

@@ -9,10 +9,10 @@ import humanize
 
 from pairtune.data.pairs import Pairs
 from pairtune.data.settings import Reading
+from pairtune.exporting.check import rows_to_check
 from pairtune.inference.onnx_backend import import_runtime
 from pairtune.models.spec import Spec
 from pairtune.runs.checkpoint import Checkpoint
-from pairtune.serving.export_check import rows_to_check
 from pairtune.utils.console import table
 from pairtune.utils.errors import PairtuneError, require
 from pairtune.utils.files import expand
@@ -84,8 +84,8 @@ def export(
             require(package, "export", "Export")
 
     # These take seconds to import.
+    from pairtune.exporting.export import export_onnx, export_transformers
     from pairtune.models.upload import push, require_repository
-    from pairtune.serving.export import export_onnx, export_transformers
 
     if options.push_to_hub:
         require_repository(options.push_to_hub)

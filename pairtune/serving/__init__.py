@@ -1,1 +1,1 @@
-"""Deploying a model: behind HTTP, or as an exported folder."""
+"""Serving a model over HTTP."""

@@ -6,8 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from pairtune.data.pairs import Pairs
-from pairtune.inference import onnx_export
-from pairtune.inference.onnx_backend import HEAD, MODEL, UnusableGraph
+from pairtune.exporting import graphs
+from pairtune.exporting.check import Trial, require_same, try_export
+from pairtune.exporting.int8 import write_int8
+from pairtune.inference.onnx_backend import HEAD, MODEL
 from pairtune.models.bi_encoder import BiEncoder
 from pairtune.models.format import WEIGHTS
 from pairtune.models.saving import write_all_but_weights
@@ -15,17 +17,13 @@ from pairtune.models.sharing import write_shared
 from pairtune.models.spec import Spec
 from pairtune.runs.checkpoint import Checkpoint
 from pairtune.runs.report.card import write_shared_card
-from pairtune.serving.export_check import Trial, relative_error, require_same
 from pairtune.tasks.checks import require_row_labels
 from pairtune.tasks.conversion import score_weights
 from pairtune.tasks.outputs import disagreement
-from pairtune.utils.errors import PairtuneError
 from pairtune.utils.log import logger
 from pairtune.utils.outputs import OutputFolder
 
 _ROWS_FOR_ONE_LOGIT = 32
-_INT8_CLOSE, _INT8_FAULTY = 0.05, 0.25
-"""Above the first relative error, finer kernels are tried. Above the second, it is refused."""
 
 RowsFor = Callable[[Spec], Pairs]
 """Reads the rows to check an export on, as a model of this spec takes them."""
@@ -65,9 +63,9 @@ def export_onnx(
         encoder = model.module.base if isinstance(model.module, BiEncoder) else model.module
         write_all_but_weights(made, encoder, model.tokenizer, model.spec)
         small_files = {file.name for file in made.iterdir()}
-        onnx_export.write_onnx(made, model.module, model.tokenizer)
+        graphs.write_onnx(made, model.module, model.tokenizer)
         del model, encoder  # So that the weights are not in memory twice.
-        after = _try_export(made, pairs)
+        after = try_export(made, pairs)
         require_same(before, after)
         if int8:
             source, made = made, scratch / "int8"
@@ -75,7 +73,7 @@ def export_onnx(
             for file in source.iterdir():
                 if file.name in small_files or file.name == HEAD:
                     shutil.copy(file, made)
-            after = _quantize(source, made, before)
+            after = write_int8(source, made, before)
         weights = [file for file in made.iterdir() if file.name not in small_files]
         bytes_after = sum(file.stat().st_size for file in weights)
         facts = {
@@ -87,31 +85,3 @@ def export_onnx(
         }
         folder.publish(made, facts, MODEL)
     return facts | {"metric": task.metric_names[0]}
-
-
-def _quantize(source: Path, target: Path, before: Trial) -> Trial:
-    """Write the int8 graph with the quickest kernels that stay close to the checkpoint."""
-    onnx_export.quantize(source / MODEL, target / MODEL, careful=False)
-    after = _try_export(target, before.pairs)
-    if relative_error(before, after) <= _INT8_CLOSE:
-        return after
-    logger.info("The quickest int8 kernels stray from this model, so finer ones are tried.")
-    onnx_export.quantize(source / MODEL, target / MODEL, careful=True)
-    after = _try_export(target, before.pairs)
-    error = relative_error(before, after)
-    if error <= _INT8_FAULTY:
-        return after
-    raise PairtuneError(
-        f"The int8 export is faulty: its outputs are off by {error:.0%} of their spread. "
-        "Nothing was written. Export without --int8."
-    )
-
-
-def _try_export(folder: Path, pairs: Pairs) -> Trial:
-    try:
-        return Trial.run(folder, pairs)
-    except UnusableGraph as error:
-        raise PairtuneError(
-            f"The export is faulty: ONNX Runtime cannot run it ({error.reason}). Nothing was "
-            "written. Use the checkpoint as it is, or upgrade torch and onnxruntime."
-        ) from error

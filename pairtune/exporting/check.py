@@ -13,6 +13,7 @@ from pairtune.data.pairs import Pairs
 from pairtune.data.read import read_pairs
 from pairtune.data.settings import Reading
 from pairtune.data.splits import read_splits
+from pairtune.inference.onnx_backend import UnusableGraph
 from pairtune.models.spec import Spec
 from pairtune.runs.checkpoint import Checkpoint
 from pairtune.runs.stored_data import read_inputs
@@ -126,3 +127,14 @@ def relative_error(checkpoint: Trial, export: Trial) -> float:
     """The mean difference of the outputs, as a share of their standard deviation."""
     spread = max(float(checkpoint.outputs.std(axis=0).mean()), _LEAST_SPREAD)
     return float(np.abs(export.outputs - checkpoint.outputs).mean()) / spread
+
+
+def try_export(folder: Path, pairs: Pairs) -> Trial:
+    """The trial of an ONNX folder, which is refused if it does not run."""
+    try:
+        return Trial.run(folder, pairs)
+    except UnusableGraph as error:
+        raise PairtuneError(
+            f"The export is faulty: ONNX Runtime cannot run it ({error.reason}). Nothing was "
+            "written. Use the checkpoint as it is, or upgrade torch and onnxruntime."
+        ) from error

@@ -1,4 +1,4 @@
-"""Writing a model as ONNX graphs, and quantizing them."""
+"""Writing a model as ONNX graphs."""
 
 import logging
 import warnings
@@ -17,7 +17,7 @@ from pairtune.inference.onnx_backend import HEAD, MODEL, pad
 from pairtune.models.bi_encoder import BiEncoder
 from pairtune.models.network import mean_pool
 from pairtune.models.parts import takes_segments
-from pairtune.utils.errors import PairtuneError, brief, require
+from pairtune.utils.errors import PairtuneError, brief
 
 _OPSET = 18
 
@@ -44,7 +44,7 @@ def write_onnx(folder: Path, model: Any, tokenizer: Any) -> None:
     """Write model.onnx, and for a bi-encoder head.onnx."""
     is_bi = isinstance(model, BiEncoder)
     inputs = _example_inputs(model.config, tokenizer)
-    with _quiet():
+    with quiet_exporters():
         transformer = model.base if is_bi else model
         transformer.set_attn_implementation("eager")
         output = "embedding" if is_bi else "logits"
@@ -100,49 +100,8 @@ def _write(
     ) from failures[0]
 
 
-def quantize(source: Path, target: Path, careful: bool) -> None:
-    """Write 8-bit weights.
-
-    The quickest kernels give a batch's activations one scale, which a few huge values ruin. Those
-    enter the layers that narrow (DeBERTa-v3 then changes one answer in six), so these get a scale
-    for each block of 128 values. With `careful`, every layer does.
-    """
-    onnx = require("onnx", "export", "--int8")
-    tools = require("onnxruntime.quantization", "export", "--int8")
-    blocks = require("onnxruntime.quantization.matmul_nbits_quantizer", "export", "--int8")
-    graph = onnx.load(str(source), load_external_data=False).graph
-    narrowing = {w.name for w in graph.initializer if len(w.dims) == 2 and w.dims[0] > w.dims[1]}
-    # Of the tables only the words' is large, and the positions' holds outliers.
-    words = max(graph.initializer, key=lambda w: max(w.dims, default=0)).name
-    spared = [
-        node.name
-        for node in graph.node
-        if (node.op_type == "MatMul" and (careful or node.input[1] in narrowing))
-        or (node.op_type == "Gather" and node.input[0] != words)
-    ]
-    large = any(w.data_location == onnx.TensorProto.EXTERNAL for w in graph.initializer)
-    del graph
-    halfway = source.with_name("halfway.onnx")
-    with _quiet():
-        tools.quantize_dynamic(
-            source,
-            halfway,
-            op_types_to_quantize=["MatMul", "Gather"],
-            nodes_to_exclude=spared,
-            per_channel=True,
-            reduce_range=True,  # On CPUs without VNNI, sums over the full range overflow.
-            use_external_data_format=large,
-        )
-        config = blocks.DefaultWeightOnlyQuantConfig(
-            block_size=128, is_symmetric=True, accuracy_level=4, bits=8
-        )
-        quantizer = blocks.MatMulNBitsQuantizer(onnx.load(str(halfway)), algo_config=config)
-        quantizer.process()
-        quantizer.model.save_model_to_file(str(target))
-
-
 @contextmanager
-def _quiet() -> Iterator[None]:
+def quiet_exporters() -> Iterator[None]:
     """Hide the exporters' warnings of all that might go wrong. We check what did."""
     root = logging.getLogger()
     level, handlers = root.manager.disable, root.handlers[:]

@@ -9,7 +9,8 @@ from tiny import PACKED, PADDED, made_up_rows, save_random_model
 
 import pairtune
 from pairtune import PairtuneError
-from pairtune.inference import onnx_export
+from pairtune.exporting import graphs
+from pairtune.exporting import int8 as eight_bits
 from pairtune.models.model import Model
 
 pytestmark = pytest.mark.slow
@@ -76,7 +77,7 @@ def test_int8_replaces_an_export_and_keeps_other_files(trained_run, tmp_path):
 
 @pytest.mark.parametrize("int8", [False, True])
 def test_a_faulty_export_is_refused(trained_run, tmp_path, monkeypatch, int8):
-    write, quantize = onnx_export.write_onnx, onnx_export.quantize
+    write, quantize = graphs.write_onnx, eight_bits.quantize
     opened = Model(trained_run / "best")
     model, tokenizer = opened.module, opened.tokenizer
     model.classifier.bias.data += torch.tensor([2.0, -2.0])
@@ -86,9 +87,9 @@ def test_a_faulty_export_is_refused(trained_run, tmp_path, monkeypatch, int8):
         quantize(source, target, careful)
 
     if int8:
-        monkeypatch.setattr(onnx_export, "quantize", spoil)
+        monkeypatch.setattr(eight_bits, "quantize", spoil)
     else:
-        monkeypatch.setattr(onnx_export, "write_onnx", lambda at, *_: write(at, model, tokenizer))
+        monkeypatch.setattr(graphs, "write_onnx", lambda at, *_: write(at, model, tokenizer))
     with pytest.raises(PairtuneError, match="export is faulty"):
         pairtune.export(trained_run, tmp_path / "onnx", int8=int8)
     assert not list(tmp_path.iterdir())
@@ -122,7 +123,7 @@ def test_a_failure_of_the_tracer_prints_no_graph(tmp_path, monkeypatch, capfd):
     model = Model(save_random_model(tmp_path / "model", head=True))
     model.module.classifier.register_forward_hook(lambda _, __, logits: logits.digamma())
     with pytest.raises(PairtuneError, match="could not write this model as ONNX"):
-        onnx_export.write_onnx(tmp_path, model.module, model.tokenizer)
+        graphs.write_onnx(tmp_path, model.module, model.tokenizer)
     assert "graph(" not in "".join(capfd.readouterr())
 
 

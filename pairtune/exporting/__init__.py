@@ -1,0 +1,1 @@
+"""Writing a checkpoint for other runtimes, and checking what was written against it."""
