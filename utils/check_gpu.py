@@ -28,11 +28,11 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import benchmark_peers
 import torch
 import transformers
 import tyro
-from benchmark_peers import Work
+from benchmarks import peers
+from benchmarks.peers import Work
 
 import pairtune
 from pairtune.models.devices import Hardware, choose_hardware
@@ -121,7 +121,7 @@ class Checks:
         run = self._train(work)
         ours, our_peak = run.epochs[-1]["seconds"] / steps, run["gpu_peak_bytes"]
         free_memory()
-        theirs = benchmark_peers.trainer(work)["epoch_seconds"] / steps
+        theirs = peers.trainer(work)["epoch_seconds"] / steps
         their_peak = torch.cuda.max_memory_reserved()
 
         result = f"{theirs / ours:.1f} times as fast"
@@ -141,9 +141,9 @@ class Checks:
     def race_scoring(self, architecture: Architecture) -> Row:
         """From texts to scores, against CrossEncoder at a batch size that suits a GPU."""
         work = self._work(architecture)
-        ours = benchmark_peers.pairtune_predict(work)["scoring_seconds"]
+        ours = peers.pairtune_predict(work)["scoring_seconds"]
         free_memory()
-        theirs = benchmark_peers.cross_encoder_predict(work, batch_size=256)["scoring_seconds"]
+        theirs = peers.cross_encoder_predict(work, batch_size=256)["scoring_seconds"]
         return Row(
             f"{architecture.title}, scoring",
             f"{work.scored_pairs / ours:,.0f} pairs/s",

@@ -1,4 +1,4 @@
-"""One contender of benchmark.py, in a process of its own. The last line printed is its result.
+"""One contender of training.py, in a process of its own. The last line printed is its result.
 
 Each peer trains as its documentation shows, scores dev after each epoch, then scores test and
 saves once. That is less saving than pairtune does, so the whole command's time favours the peers.

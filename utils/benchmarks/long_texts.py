@@ -1,6 +1,6 @@
 """Measure windows against truncation, for docs/long-texts.md.
 
-    python utils/benchmark_long_texts.py --data SETS
+    python utils/benchmarks/long_texts.py --data SETS
 
 SETS/wice holds train.jsonl and test.jsonl, with `document`, `claim` and `label`. SETS/sick and
 SETS/mrpc hold train.csv, dev.csv and test.csv, with `text_a`, `text_b` and `label`. The scores are

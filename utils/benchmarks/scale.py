@@ -1,6 +1,6 @@
 """Time `pairtune predict` on very many pairs, and on one and two workers, for docs/scale.md.
 
-    python utils/benchmark_scale.py
+    python utils/benchmarks/scale.py
 
 The pairs are made up, with about ten words a text, and lie in Parquet files. The tiny model has
 one layer of width 16 and random weights, so that nearly all of its run is the work around a model.

@@ -1,7 +1,7 @@
 """Race pairtune against its peers, with the same model, data, batch size and precision.
 
-    python utils/benchmark.py --data_dir MRPC                     # every row for this device
-    python utils/benchmark.py --data_dir MRPC --only bert-base    # one of them
+    python utils/benchmarks/training.py --data_dir MRPC                   # all for this device
+    python utils/benchmarks/training.py --data_dir MRPC --only bert-base  # one of them
 
 Each contender is a process of its own, timed from its launch. "step" is the last epoch's training
 time over its steps. On a shared machine, pass --rounds: the contenders then take turns, and each
@@ -26,7 +26,7 @@ from typing import Any, Literal
 import torch
 import transformers
 import tyro
-from benchmark_peers import Work
+from peers import Work
 
 from pairtune import Config
 from pairtune.data.splits import read_splits
@@ -158,7 +158,7 @@ def run(contender: str, work: Work, race: Race, home: Path) -> dict[str, Any]:
         command += ["--learning_rate=2e-5"]
         command += [f"--{key}={value}" for key, value in flags.items()]
     else:
-        script = Path(__file__).with_name("benchmark_peers.py")
+        script = Path(__file__).with_name("peers.py")
         command = [str(script), contender, json.dumps(asdict(work))]
     # Tokens are never cached. Compiled kernels are, except for a first run.
     environment = os.environ | {

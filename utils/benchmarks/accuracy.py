@@ -1,6 +1,6 @@
 """Train the rows of the accuracy table in docs/accuracy.md.
 
-    python utils/benchmark_accuracy.py --data SETS --only 'base/*' 'fast/mrpc'
+    python utils/benchmarks/accuracy.py --data SETS --only 'base/*' 'fast/mrpc'
 
 SETS holds a folder for each data set that docs/accuracy.md lists.
 A row is named RECIPE/SET. With no network, --models FOLDER holds each model as FOLDER/NAME.
@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import tyro
-from benchmark_labels import distilling, few_labels, suggesting
+from few_labels import distilling, few_labels
 
 import pairtune
 from pairtune.utils.log import quiet
@@ -35,7 +35,6 @@ THREE = ("mrpc", "rte", "sick")
 RECIPES: dict[str, tuple[dict[str, Any], tuple[str, ...]]] = {
     "auto": ({}, (*THREE, "stsb", "wikiqa", "qqp", "covid_zh", "values")),
     "auto-few": ({}, ("mrpc", "sick", "qqp", "covid_zh")),
-    "auto-suggest": ({}, ("qqp", "sick")),
     "auto-distil": ({}, ("qqp", "sick")),
     "base": (BERT, (*THREE, "stsb", "wikiqa", "qqp")),
     "base-usual": (BERT | USUAL, (*THREE, "qqp")),
@@ -59,7 +58,7 @@ RECIPES: dict[str, tuple[dict[str, Any], tuple[str, ...]]] = {
     "base-suspects": (BERT, ("sick",)),
     "fast-suspects": (MINILM, ("sick",)),
 }
-STUDIES = {"auto-few": few_labels, "auto-suggest": suggesting, "auto-distil": distilling}
+STUDIES = {"auto-few": few_labels, "auto-distil": distilling}
 FLIPPED_SHARE = 0.05
 
 

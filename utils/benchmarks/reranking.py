@@ -1,7 +1,7 @@
 """Train rerankers on a BEIR folder, with sentence-transformers beside them, for docs/rank.md.
 
-    python utils/benchmark_reranking.py --data_dir OBLIQA
-    python utils/benchmark_reranking.py --passages 1000000
+    python utils/benchmarks/reranking.py --data_dir OBLIQA
+    python utils/benchmarks/reranking.py --passages 1000000
 
 Every model reranks BM25's top 20. The judging shares no code with pairtune: bm25s retrieves,
 CrossEncoder scores, and ir-measures gives nDCG@10.

@@ -1,6 +1,6 @@
 """Measure whether choosing the rows to label beats taking them at random.
 
-    python utils/benchmark_asking.py --data SETS
+    python utils/benchmarks/asking.py --data SETS
 
 The truth answers, and each draw has a pool of its own. A linear head on the frozen base model
 learns from the answers, as in `pairtune label`, and is scored on rows of train that are in no pool.

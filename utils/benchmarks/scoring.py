@@ -1,7 +1,7 @@
 """Race pairtune's scoring on a CPU against ONNX Runtime and OpenVINO, at each precision.
 
     pip install openvino nncf
-    python utils/benchmark_scoring.py --data_dir MRPC
+    python utils/benchmarks/scoring.py --data_dir MRPC
 
 Times are from texts to logits with the model loaded, and the best of --rounds, in which the
 contenders take turns. Peers get batches sorted by length, of the size that suits them best.
@@ -21,7 +21,7 @@ import numpy as np
 import torch
 import transformers
 import tyro
-from benchmark import BERT
+from training import BERT
 
 import pairtune
 from pairtune.data.splits import read_splits

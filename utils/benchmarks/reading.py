@@ -1,6 +1,6 @@
 """CPU time and peak memory of `pairtune check` and of preparing data, as the number of rows grows.
 
-    python utils/benchmark_data.py [--rows 100000 1000000] [--words 20] [--unused 0]
+    python utils/benchmarks/reading.py [--rows 100000 1000000] [--words 20] [--unused 0]
 
 Each stage runs in a new process, on a generated CSV and an empty cache. Preparing is what a
 training run does before its first step, but for loading weights: read, hold out dev and test,

@@ -1,6 +1,6 @@
 """Race `pairtune serve` against infinity-emb, on the loopback address.
 
-python utils/benchmark_serving.py --data_dir MRPC --infinity ENV/bin/infinity_emb
+python utils/benchmarks/serving.py --data_dir MRPC --infinity ENV/bin/infinity_emb
 """
 
 import asyncio

@@ -1,4 +1,4 @@
-"""The rows of benchmark_accuracy.py that ask what a few labels are worth."""
+"""The rows of accuracy.py that ask what a few labels are worth."""
 
 import tempfile
 import time
@@ -36,26 +36,6 @@ def few_labels(folder: Path, settings: Settings, draws: int) -> dict[str, Any]:
     names = ("test", "cross_validated", "head_only", "seconds")
     means = dict(zip(names, np.mean(found, axis=0).round(3).tolist(), strict=True))
     return means | {"each": [round(each[0], 3) for each in found]}
-
-
-def suggesting(folder: Path, settings: Settings, draws: int) -> dict[str, Any]:
-    """From 100 labels to 400, with 300 of a pool of 2,000 picked by `suggest` or at random."""
-    rows, test = read(folder, "train"), read(folder, "test")
-    found: dict[str, list[float]] = {"first": [], "suggested": [], "random": []}
-    for draw in range(draws):
-        mixed = rows.sample(2100, random_state=draw).reset_index(drop=True)
-        first, pool = mixed[:100], mixed[100:]
-        scored = test.sample(1000, random_state=draw)
-        with tempfile.TemporaryDirectory() as home:
-            start = train(home, "first", first, None, scored, **settings)
-            unlabelled = pool.drop(columns="label").reset_index(names="id")
-            picks = pairtune.suggest(start, unlabelled, top=300)["suggestions"]
-            more = {"suggested": pool.loc[[row["id"] for row in picks]], "random": pool[:300]}
-            found["first"].append(start.test["accuracy"])
-            for name, added in more.items():
-                run = train(home, name, pd.concat([first, added]), None, scored, **settings)
-                found[name].append(run.test["accuracy"])
-    return found
 
 
 def distilling(folder: Path, settings: Settings, _: int) -> dict[str, Any]:
