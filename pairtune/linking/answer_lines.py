@@ -97,8 +97,8 @@ class PairFinder:
             tables = " and ".join(dict.fromkeys(each.table.source for each in self._finders))
             raise PairtuneError(
                 f"{places[answered[0]]}: the records of this answer are not in {tables}, nor are "
-                "those of any other. Give the table that the questions came from. If you have "
-                "rewritten one of its columns since, delete that column from the answers."
+                "those of any other. Give the table that the questions came from. If a column has "
+                "been rewritten since, in it or in the answers, write its cells alike in both."
             )
         return read
 

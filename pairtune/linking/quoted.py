@@ -20,8 +20,7 @@ from pairtune.linking.references import (
     loose_id,
 )
 
-_ROUNDED = re.compile(r"\d([.,]\d{1,5})?E\+[1-9]\d")
-"""A long number of which Excel has kept six digits."""
+_SHORT_WITH_A_DIGIT = re.compile(r"(?=.*\d).{1,30}")
 _MOST_PRODUCTS = 100_000
 
 
@@ -112,11 +111,17 @@ class QuoteFinder:
         return found
 
     def _can_tell(self, cells: list[str], column: str) -> bool:
-        """Whether a column still tells records: not if it counts the rows, or was rounded."""
-        if all(cell == str(row) for row, cell in enumerate(self._exact.columns[column], 1)):
+        """Whether a column still tells which record is meant.
+
+        It does not if it counts the rows, or if its numbers are quoted in a form that cannot be
+        undone, as a barcode is in 4.00638E+12.
+        """
+        own, filled = self._exact.columns[column], set(cells) - {""}
+        if all(cell == str(row) for row, cell in enumerate(own, 1)):
             return False
-        rounded = [cell for cell in cells if _ROUNDED.fullmatch(cell)]
-        return not rounded or _share_found(self._exact, rounded, column) > 0
+        if not filled or not all(map(_SHORT_WITH_A_DIGIT.fullmatch, filled)):
+            return True
+        return self._holds(column, cells) or bool(_forms(filled) & _forms(set(own)))
 
     def _is_much_like(self, quotes: Quotes, at: int, row: int, columns: dict[str, str]) -> bool:
         """Whether the row has at least half of the quoted cells."""
@@ -165,6 +170,11 @@ class QuoteFinder:
     def _holds(self, column: str, cells: list[str]) -> bool:
         """Whether the column has at least half of these values."""
         return any(_share_found(each, cells, column) >= 0.5 for each in (self._exact, self._loose))
+
+
+def _forms(cells: set[str]) -> set[str]:
+    """How the cells are written, whatever their values: 9-9-9 for 2024-01-05."""
+    return {re.sub(r"\d+", "9", re.sub(r"[^\W\d]+", "a", cell)) for cell in cells}
 
 
 def _namesake(name: str, columns: Sequence[str]) -> str | None:

@@ -5,6 +5,7 @@ id, only tells apart rows that hold the same cells.
 """
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from itertools import islice
@@ -23,7 +24,10 @@ WHOLE_TEXT = ""
 """Stands among a table's column names for each record as one text, which `match` writes."""
 _MOST_CHOICES, _MOST_ROWS = 6000, 50_000_000
 """The search for renamed columns ends after so many choices, or so many rows over all of them."""
-_DATE_OR_TIME = re.compile(r"\d{1,4}([-/.:]\d{1,4}){1,2}([ t][\d:]+)?")
+_PLAIN_MARKS = str.maketrans("‘’“”–—", "''\"\"--")
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_MONTH = re.compile(rf"\b({'|'.join(_MONTHS)})[a-z]{{0,6}}\b")
+_DATE_OR_TIME = re.compile(r"\d{1,4}([-/.:, ]+\d{1,4}){2}([ t][\d:]+)?|\d\d?[-/:]\d\d?")
 
 
 class Reference(NamedTuple):
@@ -47,12 +51,15 @@ def as_typed(cell: str) -> str:
 
 def as_resaved(cell: str) -> str:
     """What is left of a cell in any spreadsheet, where 007 is 7 and 2024-01-05 is 1/5/24."""
-    text = "" if cell in MISSING else as_typed(cell)
+    text = as_typed(unicodedata.normalize("NFKC", cell).translate(_PLAIN_MARKS))
+    if cell in MISSING:
+        return ""
     number = loose_number(text.strip("$€£¥% "), thousands=True)
     if number is not None:
         return f"{number:.15g}"
-    if _DATE_OR_TIME.fullmatch(text):
-        parts = sorted(int(part[-2:]) for part in re.findall(r"\d+", text))
+    date = _MONTH.sub(lambda month: str(1 + _MONTHS.index(month[1])), text)
+    if _DATE_OR_TIME.fullmatch(date):
+        parts = sorted(int(part[-2:]) for part in re.findall(r"\d+", date))
         return str([part for part in parts if part])
     return text
 

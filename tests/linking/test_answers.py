@@ -119,12 +119,13 @@ def test_a_record_that_was_corrected_in_place_keeps_its_answers(tmp_path):
     assert obeyed(corrected, labels=tmp_path / "answers.csv") == pairs
 
 
-def test_answers_outlast_a_spreadsheets_spelling_of_numbers_and_dates(tmp_path):
+@pytest.mark.parametrize("form", ["%d.%m.%y", "%m/%d/%Y", "%d-%b-%y", "%B %d, %Y"])
+def test_answers_outlast_a_spreadsheets_spelling_of_numbers_and_dates(form, tmp_path):
     labels = tmp_path / "answers.csv"
     pairs = ask(PAYMENTS, labels)
     sheet = pd.read_csv(labels)
     for side in "ab":
-        sheet[f"date_{side}"] = pd.to_datetime(sheet[f"date_{side}"]).dt.strftime("%d.%m.%y")
+        sheet[f"date_{side}"] = pd.to_datetime(sheet[f"date_{side}"]).dt.strftime(form)
         sheet[f"barcode_{side}"] = [f"{code:.5E}" for code in sheet[f"barcode_{side}"]]
     sheet.to_csv(labels, index=False, sep=";")
     assert obeyed(PAYMENTS[::-1], labels=labels) == pairs
