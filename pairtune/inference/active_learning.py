@@ -3,7 +3,6 @@
 `suggest` and the labelling page both choose by `most_worth_labelling`.
 """
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -14,6 +13,7 @@ from pairtune.data.escaping import escaped
 from pairtune.data.pairs import Pairs
 from pairtune.data.read import Chunk
 from pairtune.data.repeats import pair_keys
+from pairtune.data.words import find_words
 from pairtune.inference.predictor import Predictor
 from pairtune.tasks.outputs import uncertainty
 from pairtune.utils.log import logger
@@ -128,7 +128,7 @@ class _Likeness:
 
 def _words(text: str) -> str:
     """The text without case or punctuation, unless it has nothing else."""
-    return re.sub(r"\W+", " ", text).strip().casefold() or text
+    return " ".join(find_words(text)).casefold() or text
 
 
 def _is_known(pairs: Pairs, keys: np.ndarray, known: np.ndarray | None) -> np.ndarray:
