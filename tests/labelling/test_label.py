@@ -267,7 +267,7 @@ def test_rows_that_have_a_label_are_learnt_from_and_not_asked(tmp_path, tiny_sta
     assert sorted(pd.read_csv("answers.csv").text_a) == sorted(rows.text_a[56:])
     assert main([*shlex.split(result["next"][0])[1:], "--output_dir=run", "--epochs=1"]) == 0
     splits = json.loads((tmp_path / "run/run.json").read_text())["data"].values()
-    assert sum(split["rows"] for split in splits) == 60
+    assert sum(split["rows"] for split in splits) == 60 + 4  # The pool's, and the answers.
 
 
 def test_texts_come_at_random_until_there_are_many_answers():
