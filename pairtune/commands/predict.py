@@ -17,7 +17,7 @@ from pairtune.config import BatchScoring
 from pairtune.data.read import CHUNK_ROWS, Chunk
 from pairtune.data.rows_result import Rows
 from pairtune.data.writers import output_path, require_format
-from pairtune.inference.inputs import listed_pairs
+from pairtune.inference.inputs import InputReader
 from pairtune.inference.predictions import Predictions, with_answers
 from pairtune.inference.predictor import Predictor
 from pairtune.runs.checkpoint import Checkpoint
@@ -44,6 +44,8 @@ class Settings(BatchScoring):
     """The first text of one pair, in place of --file."""
     text_b: str | None = None
     """Its second text."""
+    context: str | None = None
+    """Its third text, for a model that was trained with one."""
     piece_rows: Annotated[int, Field(ge=1, le=10**6)] = CHUNK_ROWS
     """The rows that a worker scores at a time, and that go into one part."""
     overwrite: bool = False
@@ -61,7 +63,8 @@ def predict(
     The rows go to `output`. Without one, they are in the result, as `result["predictions"]`.
     """
     options = Settings(checkpoint=fspath(checkpoint), **settings)
-    if (file is None) == (options.text_a is None) or (file is not None and options.text_b):
+    has_texts = options.text_b or options.context
+    if (file is None) == (options.text_a is None) or (file is not None and has_texts):
         raise PairtuneError("Give either --file FILE, or one pair as --text_a TEXT --text_b TEXT.")
     if isinstance(file, list | tuple):
         raise PairtuneError("For a list of pairs, call pairtune.load(checkpoint).predict(pairs).")
@@ -94,10 +97,13 @@ def _predict_one(found: Checkpoint, options: Settings, output: Any) -> Result:
     if single != (options.text_b is None):
         fix = "single texts. Leave out --text_b" if single else "pairs. Add --text_b"
         raise PairtuneError(f"{options.checkpoint} takes {fix}.")
-    texts = [options.text_a] if single else [options.text_a, options.text_b]
-    pairs = listed_pairs([texts], single)
+    reader = InputReader(predictor.spec, options)
+    reader.context_given(options.context, "--context")
+    texts = {"context": options.context, "text_a": options.text_a, "text_b": options.text_b}
+    row = {name: text for name, text in texts.items() if text is not None}
+    pairs = reader.listed([row.values()])
     outputs, evidence = predictor.answers(pairs)
-    chunk = Chunk(["text_a", "text_b"][: len(texts)], [[*texts]], pairs.with_evidence(evidence))
+    chunk = Chunk([*row], [[*row.values()]], pairs.with_evidence(evidence))
     answered = with_answers([(chunk, outputs)], predictor.task, predictor.calibration, rank=False)
     table = Predictions.of(answered)
     if output is None:

@@ -98,7 +98,8 @@ class Columns:
 
     def free(self) -> list[int]:
         """The columns that can still be given a role."""
-        taken = {at for role in (*TEXTS, "label", "split", "id") for at in self.roles.get(role, ())}
+        exclusive = (*TEXTS, "label", "context", "split", "id")
+        taken = {at for role in exclusive for at in self.roles.get(role, ())}
         return [at for at in range(self.width) if at not in taken]
 
     def candidates(self) -> list[int]:
@@ -176,7 +177,7 @@ class Columns:
     def find(self, wanted: str, flag: str) -> list[int]:
         """The columns that a flag names; none if one of them is missing.
 
-        The flag of a text or of the label may name several, with commas between them.
+        The flag of a text, the context or the label may name several, with commas between them.
         """
         if ("text" in flag or "label" in flag) and wanted not in self.titles:
             parts = [self._find_one(part.strip(), flag) for part in wanted.split(",")]
@@ -262,7 +263,7 @@ class Columns:
 
     def describe(self) -> str:
         """The roles in one line."""
-        found = [role for role in (*TEXTS, "label", "query", "group") if self.roles.get(role)]
+        found = [role for role in ROLES if role != "split" and self.roles.get(role)]
         text = ", ".join(f"{role} = {self.listed(self.roles[role], ' + ')}" for role in found)
         if "text_b" not in found:
             text += " (both texts in one cell)" if self.pair_separator else " (single texts)"
@@ -292,6 +293,8 @@ class Columns:
             return "empty"
         if self.keys[at] == "split" or holds.splits:
             return "not used to split the rows; see --split_column"
+        if self.roles.get("text_b") and (holds.repeats or not holds.long) and at in self.spare():
+            return "a third text; see --context_column"
         if holds.prose:
             return "text; to read it: --text_a_column or --text_b_column, with commas to join"
         if names_bookkeeping(title) or holds.codes:
@@ -320,6 +323,7 @@ class Columns:
             keeps_apostrophes=self.known.keeps_apostrophes,
             by_names_alone=self.known.by_names_alone,
             labels_by_value=self.known.labels_by_value,
+            context_on_both=self.known.context_on_both and "context" in roles,
             width=self.width,
             passed_over=tuple(others[:_MOST_STORED]),
             spare=tuple(name for name in spare if name),

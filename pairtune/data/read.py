@@ -23,7 +23,7 @@ from pairtune.data.ledger import ColumnLedger, Ledger
 from pairtune.data.lookup import Neighbours, OpenTables, missing_id
 from pairtune.data.names import names_bookkeeping
 from pairtune.data.pairs import Pairs, join
-from pairtune.data.repeats import row_keys
+from pairtune.data.repeats import row_keys, split_keys
 from pairtune.data.schema import ROLES, TEXTS, Schema
 from pairtune.data.settings import Reading
 from pairtune.data.spellings import settle_labels
@@ -246,7 +246,9 @@ class Reader:
         is_replay = self.request.schema_of == "run" and known.width == columns.width
         if is_replay and known.hashed is not None:
             return [position - 1 for position in known.hashed]
-        spare = [at for at in columns.spare_texts() if not names_bookkeeping(columns.titles[at])]
+        context = [at for at in columns.roles.get("context", ()) if columns.holds[at].prose]
+        others = [*columns.spare_texts(), *context]
+        spare = [at for at in others if not names_bookkeeping(columns.titles[at])]
         every = list(dict.fromkeys([*columns.text_columns(), *spare]))
         is_just_the_pair = len(every) == (2 if columns.roles["text_b"] else 1)
         return [] if is_just_the_pair and not self.layout.lookups else every
@@ -340,7 +342,7 @@ class Reader:
         elif groups is None and columns.chosen_by.get("query") == "flag":
             groups = queries
         hashed = [[cell_text(cells[at]) for _, cells in rows] for at in self._hashed]
-        return Pairs(
+        pairs = Pairs(
             self.table.source,
             lines=np.array(lines, dtype=np.int32 if lines[-1] < 2**30 else np.int64),
             queries=queries,
@@ -352,6 +354,21 @@ class Reader:
             row_keys=row_keys(hashed) if hashed else None,
             **read,
         )
+        return self._with_context(pairs, rows) if self.schema.context else pairs
+
+    def _with_context(self, pairs: Pairs, rows: list[Row]) -> Pairs:
+        """The pairs with their context joined on. That moves no row to another split or query."""
+        if self.layout.per_word:
+            raise PairtuneError(
+                f"{pairs.source} has a label for each word, so it cannot have a --context_column. "
+                "Give that column as the first text, with --text_a_column."
+            )
+        contexts = self._cells.text(rows, self.columns.roles["context"])
+        text_a, text_b = self.schema.with_context(contexts, pairs.text_a, pairs.text_b)
+        if self.schema.ranking:
+            pairs = replace(pairs, queries=pairs.queries or pairs.id_a or pairs.text_a)
+        keys = split_keys(pairs).tolist() if self.request.needs_labels else None
+        return replace(pairs, text_a=text_a, text_b=text_b, row_keys=keys)
 
     def _keys(self, rows: list[Row], role: str, defaults: list[str]) -> list[str] | None:
         """The cells of a query, group or split column, with a default for each empty one."""

@@ -19,6 +19,10 @@ def give_told_roles(columns: Columns) -> None:
     else:
         _obey_flags(columns)
         _Recall(columns).apply()
+    if (context := columns.known.context) and "context" not in columns.roles:
+        lost = [name for name in context.titles if not columns.named(name)]
+        wanted = ",".join("NAME" if name in lost else name for name in context.titles)
+        raise columns.lacks(lost or context.titles, [f"--context_column {shlex.quote(wanted)}"])
 
 
 def _obey_flags(columns: Columns) -> None:
@@ -48,6 +52,7 @@ def _flagged_columns(columns: Columns, role: str, wanted: str) -> list[int]:
     found = columns.find(wanted, flag)
     # A test split, or a file to predict, need not have the labels.
     is_optional = request.is_other_split or (role == "label" and not request.needs_labels)
+    is_optional = is_optional and role != "context"
     may_be_empty = role not in TEXTS and (is_optional or wanted.casefold() == "none")
     if not found and not may_be_empty:
         raise columns.no_such_column(wanted, flag)

@@ -4,6 +4,7 @@ Reading a training split gives a schema. The other splits are read with it, a ru
 find its rows again, and a model carries it to read new files as it was trained to.
 """
 
+from collections.abc import Sequence
 from typing import Any, Literal
 
 from pydantic import BaseModel
@@ -13,7 +14,7 @@ from pairtune.data.names import GENERIC, name_key, names_hypothesis, names_premi
 TEXTS = ("text_a", "text_b")
 KEYS = ("query", "group", "split")
 """The roles that sort rows. A key may share its column with another role."""
-ROLES = (*TEXTS, "label", *KEYS)
+ROLES = (*TEXTS, "label", "context", *KEYS)
 
 LabelLists = Literal["columns", "brackets", "indicators", "|", ";", ","]
 """How a row's several labels are written: in a column each, as [a, b], as [1, 0], or as a|b."""
@@ -81,6 +82,10 @@ class Schema(BaseModel, frozen=True):
     text_a: Role | None = None
     text_b: Role | None = None
     label: Role | None = None
+    context: Role | None = None
+    """A third text, such as a topic. It is read as part of the first: see `with_context`."""
+    context_on_both: bool = False
+    """Whether it is part of the second text too, so that the two can change places."""
     query: Role | None = None
     group: Role | None = None
     split: Role | None = None
@@ -126,6 +131,17 @@ class Schema(BaseModel, frozen=True):
     def but(self, **changes: Any) -> "Schema":
         """A copy with these fields changed."""
         return self.model_copy(update=changes)
+
+    def with_context(
+        self, contexts: Sequence[str], text_a: list[str], text_b: list[str] | None
+    ) -> tuple[list[str], list[str] | None]:
+        """The texts as a model reads them: "context: text". An empty context adds nothing."""
+
+        def joined(texts: list[str]) -> list[str]:
+            both = zip(contexts, texts, strict=True)
+            return [f"{context}: {text}" if context else text for context, text in both]
+
+        return joined(text_a), joined(text_b) if text_b and self.context_on_both else text_b
 
     def roles(self) -> dict[str, Role]:
         """The roles that have columns."""

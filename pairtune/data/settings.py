@@ -25,6 +25,8 @@ class Reading:
     """The second text's column."""
     label_column: str | None = None
     """The label's column, a nested field such as labels.label, a,b,c of 0 and 1, or `none`."""
+    context_column: str | None = None
+    """A third text to read, such as the topic; or `none`. Default: `train` tries what there is."""
     query_column: str | None = None
     """The column that groups rows by query. Default, for ranking: a query id, else text_a."""
     group_column: str | None = None

@@ -29,11 +29,52 @@ class InputReader:
         if not is_table(given) and _is_sequence(given):
             given = _as_table(list(given))
         if not is_table(given):
-            read = listed_words if spec.limits.per_word else listed_pairs
-            return read(given, spec.single_text)
+            if spec.limits.per_word:
+                return listed_words(given, spec.single_text)
+            return self.listed(given)
         if not len(given):
             return listed_pairs([], spec.single_text)
         return self._read_table(given)
+
+    @property
+    def context(self) -> str | None:
+        """The name of the third text that each row must have, if the model reads one."""
+        role = self._spec.reading and self._spec.reading.context
+        return ", ".join(role.titles) if role and self._options.context_column != "none" else None
+
+    def listed(self, given: Any) -> Pairs:
+        """Rows that are tuples of texts. A context comes before the others."""
+        schema, single = self._spec.reading, self._spec.single_text
+        if not (schema and self.context):
+            return listed_pairs(given, single)
+        texts = '"text"' if single else '"first", "second"'
+        advice = f'This model takes the {self.context} too, as in [("context", {texts}), ...].'
+        contexts, first, *second = _listed_texts(given, 2 if single else 3, advice)
+        return Pairs.of(*schema.with_context(contexts, first, next(iter(second), None)))
+
+    def beside(self, query: str, texts: Any, context: str | None) -> Pairs:
+        """The query beside each of the texts."""
+        if not isinstance(query, str):
+            raise PairtuneError(f"The query is {query!r:.80}, but should be one string.")
+        first = [*self.context_given(context, "`context`"), query]
+        return self.listed([(*first, text) for text in listed_pairs(texts, single=True).text_a])
+
+    def context_given(self, context: str | None, name: str) -> list[str]:
+        """[context] if the model reads one, or else []. `name` is how the caller gives it."""
+        if self.context and context is None:
+            raise PairtuneError(f"This model takes the {self.context} too. Give it as {name}.")
+        if context is not None and not self.context:
+            raise PairtuneError(f"This model takes no third text. Leave out {name}.")
+        return [] if context is None else [context]
+
+    def refuse_context(self, command: str) -> None:
+        """Stop a command whose rows have no third text, if the model reads one."""
+        if self.context:
+            raise PairtuneError(
+                f"This model takes the {self.context} beside each pair, which {command} cannot "
+                "give it. Train with --context_column none. Or write it into the first text, as "
+                '"context: text", and pass that flag here.'
+            )
 
     def _read_table(self, table: Any) -> Pairs:
         """A pair for every row of a DataFrame or Dataset, even a blank one."""
@@ -72,11 +113,17 @@ def is_table(given: Any) -> bool:
 
 
 def listed_pairs(given: Any, single: bool) -> Pairs:
-    """Texts as the file readers would give them: trimmed, and with no half of an emoji."""
+    """Rows from a list of strings, or of pairs of them."""
     if single:
-        width, advice = 1, 'This model takes single texts, as in ["text", ...].'
-    else:
-        width, advice = 2, 'This model takes pairs, as in [("first", "second"), ...].'
+        (texts,) = _listed_texts(given, 1, 'This model takes single texts, as in ["text", ...].')
+        return Pairs.of(texts, None)
+    advice = 'This model takes pairs, as in [("first", "second"), ...].'
+    first, second = _listed_texts(given, 2, advice)
+    return Pairs.of(first, second)
+
+
+def _listed_texts(given: Any, width: int, advice: str) -> list[list[str]]:
+    """Columns of texts as the file readers would give them: trimmed, with no half of an emoji."""
     if not _is_sequence(given):
         files = " For a file, call pairtune.predict." if isinstance(given, str | PathLike) else ""
         raise PairtuneError(f"Got one {type(given).__name__}, not a list. {advice}{files}")
@@ -92,7 +139,7 @@ def listed_pairs(given: Any, single: bool) -> Pairs:
                     'a missing text can be "".'
                 )
             side.append(text.strip().encode("utf-16", "surrogatepass").decode("utf-16", "replace"))
-    return Pairs.of(sides[0], None if single else sides[1])
+    return sides
 
 
 def listed_words(given: Any, single: bool) -> Pairs:

@@ -77,15 +77,17 @@ class Predictor:
         outputs = self.outputs(self._reader.read(pairs))
         return self.task.probabilities(outputs, self.calibration.temperature)
 
-    def rank(self, query: str, texts: Any, top_k: int | None = None) -> list[dict[str, Any]]:
+    def rank(
+        self, query: str, texts: Any, top_k: int | None = None, *, context: str | None = None
+    ) -> list[dict[str, Any]]:
         """The texts' places in the list, as "corpus_id", each with its "score", best first.
 
         A model of two classes scores by the probability of its positive label. A text that was
-        read in windows also has its "evidence".
+        read in windows also has its "evidence". `context` is for a model that reads a third text.
         """
         if top_k is not None and (not isinstance(top_k, Integral) or top_k < 0):
             raise PairtuneError(f"top_k is {top_k!r}, but should be a count, or None for all.")
-        outputs, evidence = self.answers(self.query_pairs(query, texts))
+        outputs, evidence = self.answers(self.query_pairs(query, texts, context))
         scores = self.task.scores(outputs, self.calibration.temperature)
         return [
             {"corpus_id": at, "score": float(scores[at])} | evidence_field(evidence[at])
@@ -139,15 +141,12 @@ class Predictor:
         options = self.options
         return f"{self.scorer.digest} {options.precision} {options.long_text} {self.other_task}"
 
-    def query_pairs(self, query: str, texts: Any) -> Pairs:
+    def query_pairs(self, query: str, texts: Any, context: str | None = None) -> Pairs:
         """The query beside each text, if the model can rank."""
         if self.spec.single_text:
             raise PairtuneError(f"{self.name} reads single texts, so it cannot rank.")
         score_weights(self.task, self.name)
-        if not isinstance(query, str):
-            raise PairtuneError(f"The query is {query!r:.80}, but should be one string.")
-        candidates = listed_pairs(texts, single=True).text_a
-        return Pairs.of(listed_pairs([query], single=True).text_a * len(candidates), candidates)
+        return self._reader.beside(query, texts, context)
 
     def best_first(self, outputs: np.ndarray) -> list[int]:
         """Row numbers by falling logit, which tells rows apart where probabilities round to 1."""

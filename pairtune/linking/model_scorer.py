@@ -13,6 +13,7 @@ from pairtune.data.nearest import in_blocks
 from pairtune.data.pairs import Pairs
 from pairtune.data.settings import Reading
 from pairtune.evaluation.deciding import is_positive
+from pairtune.inference.inputs import InputReader
 from pairtune.linking.tables import Tables
 from pairtune.runs.checkpoint import Checkpoint
 from pairtune.runs.stored_data import read_inputs
@@ -40,6 +41,7 @@ class ModelScorer:
         """How many pairs it has read."""
         if predictor.spec.single_text:
             raise PairtuneError(f"{name} reads single texts. Give a model of pairs.")
+        InputReader(predictor.spec, options).refuse_context("matching")
         score_weights(predictor.task, str(name))
         self._temperature, threshold = None, options.threshold
         if predictor.task.classes or options.calibrated:

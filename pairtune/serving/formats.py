@@ -43,6 +43,7 @@ class RerankRequest(_TeiRequest):
     """TEI's /rerank."""
 
     query: str
+    context: Any = None
     texts: list[Any]
     return_text: bool | None = None
 
@@ -51,6 +52,7 @@ class CohereRequest(BaseModel):
     """Cohere's /v1/rerank and /v2/rerank."""
 
     query: str
+    context: Any = None
     documents: list[Any]
     top_n: _Count | None = None
     return_documents: bool | None = None

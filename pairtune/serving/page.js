@@ -45,6 +45,8 @@ async function connect(signal) {
     !["tagging", "multilabel"].includes(model.task);
 
   byId("about").textContent = `${model.model_id}, a ${model.task} model`;
+  byId("context-field").hidden = !model.context;
+  byId("context-name").textContent = `Context: ${model.context}`;
   byId("second-field").hidden = model.single_text;
   byId("predict").hidden = isRanker;
   byId("rank").hidden = !canRank;
@@ -170,7 +172,9 @@ function textOf(id) {
 }
 
 async function predict(signal) {
-  const inputs = model.single_text ? textOf("first") : [textOf("first"), textOf("second")];
+  const boxes = [model.context && "context", "first", !model.single_text && "second"];
+  const texts = boxes.filter(Boolean).map(textOf);
+  const inputs = texts.length > 1 ? texts : texts[0];
   const answer = await ask("predict", { inputs }, signal);
   if (model.task === "tagging") return taggingResult(answer);
   if (model.task === "multilabel") return [...multilabelResult(answer), ...evidenceOf(answer)];
@@ -180,9 +184,10 @@ async function predict(signal) {
 }
 
 async function rank(signal) {
+  const context = model.context ? textOf("context") : undefined;
   const query = textOf("first");
   const texts = textOf("second").split("\n").filter((line) => line.trim());
-  const answer = await ask("rerank", { query, texts }, signal);
+  const answer = await ask("rerank", { context, query, texts }, signal);
   const rows = answer.map(({ index, score }) => [texts[index], score.toFixed(4)]);
   return [element("h2", "Best first"), element("p", scale()), table(["Text", "Score"], rows)];
 }

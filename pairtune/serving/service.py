@@ -8,7 +8,7 @@ import numpy as np
 
 import pairtune
 from pairtune.data.pairs import Pairs
-from pairtune.inference.inputs import listed_pairs
+from pairtune.inference.inputs import InputReader
 from pairtune.inference.predictor import evidence_field
 from pairtune.inference.scorer import Answers
 from pairtune.serving.batcher import Batcher, Truncation
@@ -30,6 +30,7 @@ class Service:
         self._name = name
         self._max_texts = max_texts
         self._predictor = predictor = batcher.predictor
+        self._reader = InputReader(predictor.spec, predictor.options)
         self._task = predictor.task
         self._calibration = predictor.calibration
         self._label_range = predictor.spec.label_range
@@ -51,6 +52,7 @@ class Service:
             "version": pairtune.__version__,
             "task": task.name,
             "single_text": spec.single_text,
+            "context": self._reader.context,
             "positive_label": task.positive,
             "threshold": self._calibration.threshold,
             "thresholds": task.thresholds,
@@ -62,7 +64,7 @@ class Service:
         request = validate(body, PredictRequest)
         inputs = request.inputs if request.is_batch else [request.inputs]
         self._require_count(inputs)
-        pairs = listed_pairs(inputs, self._predictor.spec.single_text)
+        pairs = self._reader.listed(inputs)
         outputs, evidence = await self.batcher.answers(pairs, request.truncation)
         raw = bool(request.raw_scores)
         if self._task.head.per_token:
@@ -82,7 +84,7 @@ class Service:
         """TEI's /rerank: each text's index and score, best first."""
         request = validate(body, RerankRequest)
         self._require_count(request.texts)
-        outputs, evidence = await self._query(request.query, request.texts, request.truncation)
+        outputs, evidence = await self._query(request, request.texts, request.truncation)
         if request.raw_scores:
             scores = (outputs @ score_weights(self._task, self._name))[:, 0]
         else:
@@ -108,7 +110,7 @@ class Service:
         self._require_count(request.documents)
         texts = [request.text_of(index) for index in range(len(request.documents))]
         truncation = Truncation(max_length_b=request.max_tokens_per_doc)
-        outputs, evidence = await self._query(request.query, texts, truncation)
+        outputs, evidence = await self._query(request, texts, truncation)
         relevance = self._relevance(outputs)
         results = []
         for index in self._predictor.best_first(outputs)[: request.top_n]:
@@ -132,8 +134,13 @@ class Service:
                 "fewer at a time, or raise the server's --max_texts.",
             )
 
-    async def _query(self, query: str, texts: list, truncation: Truncation) -> Answers:
-        return await self.batcher.answers(self._predictor.query_pairs(query, texts), truncation)
+    async def _query(
+        self, request: RerankRequest | CohereRequest, texts: list, truncation: Truncation
+    ) -> Answers:
+        # Other servers pass over a key that they do not know, so a client may send it to any model.
+        context = request.context if self._reader.context else None
+        pairs = self._predictor.query_pairs(request.query, texts, context)
+        return await self.batcher.answers(pairs, truncation)
 
     def _relevance(self, outputs: np.ndarray) -> np.ndarray:
         """(rows,) from 0 to 1: a probability, or a score's place among the training labels."""

@@ -115,6 +115,14 @@ def _require_fit(predictor: Predictor, task: Task, train: Pairs) -> None:
     task.check_teacher(predictor.task, teacher)
     if not (theirs and ours):
         return
+    if theirs.context and not ours.context:
+        raise PairtuneError(
+            f"{teacher} reads a third text, {','.join(theirs.context.titles)}, and this run none. "
+            "Name its column with --context_column."
+        )
+    if theirs.context and theirs.context_on_both != ours.context_on_both:
+        fix = "Pass" if theirs.context_on_both else "Leave out"
+        raise PairtuneError(f"{teacher} joins its third text in another way. {fix} --symmetric.")
     for side in ("text_a", "text_b"):
         then, now = (_names(getattr(schema, side)) for schema in (theirs, ours))
         if then and then != now and {*then} <= {*ours.names(), *ours.passed_over}:

@@ -10,6 +10,7 @@ from pairtune.config import Config
 from pairtune.data.labels import label_key
 from pairtune.data.pairs import Pairs, Splits
 from pairtune.data.repeats import pair_keys
+from pairtune.data.schema import Schema
 from pairtune.models.model import Model
 from pairtune.runs.checkpoint import Checkpoint
 from pairtune.runs.row_keys import RowKeys
@@ -43,6 +44,23 @@ def with_inherited_goal(config: Config, task: Task) -> Config:
         )
         return replace(config, **{name: value})  # type: ignore[arg-type]
     return config
+
+
+def inherited_context(config: Config, schema: Schema) -> str | None:
+    """The --context_column of an earlier run, if none is given and the data has its columns."""
+    if config.context_column is not None:
+        return None
+    for flag, checkpoint in _earlier_runs(config):
+        reading = Model(checkpoint.model).spec.reading
+        names = reading.context.names if reading and reading.context else []
+        if names and {*names} <= {*schema.passed_over}:
+            columns = ",".join(names)
+            logger.info(
+                f"Keeping --context_column {columns} from {flag} {checkpoint.name}. To drop it: "
+                "--context_column none"
+            )
+            return columns
+    return None
 
 
 def seen_by_base_model(config: Config, pairs: Pairs) -> np.ndarray:

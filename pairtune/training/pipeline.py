@@ -17,6 +17,7 @@ from pairtune.config import Config
 from pairtune.data.findings import find
 from pairtune.data.holdout import FEW_ROWS
 from pairtune.data.pairs import Splits
+from pairtune.data.schema import Schema
 from pairtune.data.splits import read_splits
 from pairtune.models.devices import Hardware
 from pairtune.models.format import WEIGHTS
@@ -33,11 +34,12 @@ from pairtune.tasks import choose_task, kind_of, restore_task
 from pairtune.tasks.base import Task
 from pairtune.training import inheritance, resuming
 from pairtune.training.auto import few_shot
+from pairtune.training.auto.context import choose_context, context_candidates
 from pairtune.training.auto.search import names_to_tune, require_optuna, search
 from pairtune.training.callbacks import OnEpoch
 from pairtune.training.distillation import Distillation
 from pairtune.training.distributed import World
-from pairtune.training.prepare import prepare_trainer
+from pairtune.training.prepare import choose_base_model, prepare_trainer
 from pairtune.training.publishing import publish_run
 from pairtune.training.scoring import rival_outputs
 from pairtune.training.seeds import SeedTraining
@@ -46,7 +48,7 @@ from pairtune.training.trainer import Trainer
 from pairtune.training.variants import check_variants
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.files import expand
-from pairtune.utils.log import collect_warnings, logger
+from pairtune.utils.log import collect_warnings, logger, quiet
 from pairtune.utils.settings import in_force
 
 _FEWEST_DEV_ROWS = 20
@@ -75,8 +77,7 @@ def train_run(
             splits = read_as_run(source, config, earlier, world.lead(partial(RowKeys.read, folder)))
         else:
             _require_training_data(source, config)
-            few_rows = FEW_ROWS if few_shot.is_allowed(config) else 0
-            splits = read_splits(source, config, kind=kind_of(config.task), few_rows=few_rows)
+            splits = _read_data(source, config)
         resuming.require_same_data(splits, earlier, world)
         if earlier and world.lead(partial(_is_complete, folder, earlier)):
             logger.info(f"The run in {folder} is already complete.")
@@ -86,6 +87,13 @@ def train_run(
 
         # Get the model ready. Nothing in the folder changes until all of this has passed.
         task = _choose_task(config, splits, earlier)
+        base_model = None
+        if earlier is None:
+            context, base_model = _choose_context(config, splits, task, hardware, world)
+            if context:
+                config = replace(config, context_column=context)
+                with quiet():  # The first reading has said all else.
+                    splits = _read_data(source, config)
         findings = find(splits, task.kind)
         for line in findings.short():
             logger.info(line)
@@ -96,7 +104,14 @@ def train_run(
             distillation = Distillation.of(config, task, splits, world, earlier, folder)
         start = earlier.start if earlier else None
         trainer = prepare_trainer(
-            config, splits, task, hardware, world, resumed=start, distillation=distillation
+            config,
+            splits,
+            task,
+            hardware,
+            world,
+            base_model=base_model,
+            resumed=start,
+            distillation=distillation,
         )
         digest = trainer.model.digest()
         if earlier:
@@ -158,6 +173,30 @@ def _require_training_data(source: Any, config: Config) -> None:
             f"There are no labelled rows to train on, only {' and '.join(flags)}. Name them with "
             "--data_dir or --train_file."
         )
+
+
+def _read_data(source: Any, config: Config) -> Splits:
+    """The splits of a new run."""
+    return read_splits(
+        source,
+        config,
+        kind=kind_of(config.task),
+        schema=Schema(context_on_both=config.symmetric),
+        few_rows=FEW_ROWS if few_shot.is_allowed(config) else 0,
+    )
+
+
+def _choose_context(
+    config: Config, splits: Splits, task: Task, hardware: Hardware, world: World
+) -> tuple[str | None, str | None]:
+    """The --context_column, if it was left open; and the base model, if that was needed to tell."""
+    if inherited := inheritance.inherited_context(config, splits.schema):
+        return inherited, None
+    if not (columns := context_candidates(config, task, splits)):
+        return None, None
+    base_model = choose_base_model(config, splits, task, hardware, world)
+    choose = partial(choose_context, columns, base_model, task, splits, hardware)
+    return world.lead(choose), base_model
 
 
 def _choose_task(config: Config, splits: Splits, earlier: Record | None) -> Task:

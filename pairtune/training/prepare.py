@@ -36,6 +36,15 @@ from pairtune.utils.errors import PairtuneError
 from pairtune.utils.log import logger
 
 
+def choose_base_model(
+    config: Config, splits: Splits, task: Task, hardware: Hardware, world: World
+) -> str:
+    """The name of the model to start from, once the settings are known to fit the data."""
+    labelled = _labelled(splits)
+    _refuse_misfits(config, task, labelled)
+    return world.lead(partial(choose_model, config, task, labelled, hardware))
+
+
 def prepare_trainer(
     config: Config,
     splits: Splits,
@@ -43,19 +52,20 @@ def prepare_trainer(
     hardware: Hardware,
     world: World,
     *,
+    base_model: str | None = None,
     resumed: Start | None = None,
     distillation: Distillation | None = None,
 ) -> Trainer:
     """Choose what the settings leave open, load the model, and tokenize the data.
 
+    `base_model` is what `choose_base_model` gave, if it has been asked already.
     `resumed` is how a run that is being resumed began.
     """
-    labelled = {name: pairs.labelled() for name, pairs in splits.items() if any(pairs.labels)}
+    labelled = _labelled(splits)
     train = labelled["train"]
-    _refuse_misfits(config, task, labelled)
 
     waking = wake(hardware)
-    name = world.lead(partial(choose_model, config, task, labelled, hardware))
+    name = base_model or choose_base_model(config, splits, task, hardware, world)
     with open_base_model(name, config, splits, hardware, world) as model:
         spec = _make_spec(config, task, model, labelled)
         spec = spec.but(usual_rule=resumed.usual_rule) if resumed else spec
@@ -90,6 +100,10 @@ def prepare_trainer(
     logger.info(f"Parameters: {counts['total']:,} in total, {counts['trainable']:,} trainable.")
     logger.info(f"Engine: {engine.summary()}.")
     return trainer
+
+
+def _labelled(splits: Splits) -> dict[str, Pairs]:
+    return {name: pairs.labelled() for name, pairs in splits.items() if any(pairs.labels)}
 
 
 def _without_likely_answers(

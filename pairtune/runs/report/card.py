@@ -6,6 +6,8 @@ from pathlib import Path
 from huggingface_hub import ModelCardData
 from tabulate import tabulate
 
+from pairtune.data.cells import join_fields
+from pairtune.data.schema import Schema
 from pairtune.evaluation.scores import CROSS_VALIDATION
 from pairtune.evaluation.summary import span
 from pairtune.evaluation.verdict import Verdict
@@ -175,6 +177,8 @@ def _scores(record: Record, spec: Spec) -> list[str]:
 def _caveats(spec: Spec) -> list[str]:
     """What pairtune does with this model, and other libraries do not."""
     lines = []
+    if (schema := spec.reading) and schema.context:
+        lines.append(_how_to_join_context(schema))
     if spec.decision.threshold is not None:
         lines.append(f"{spec.decision} {_APPLY_THRESHOLD}")
     if spec.decision.label_thresholds:
@@ -189,10 +193,28 @@ def _caveats(spec: Spec) -> list[str]:
     return lines
 
 
+def _how_to_join_context(schema: Schema) -> str:
+    assert schema.context
+    titles = schema.context.titles
+    cells = [["…"] for _ in titles] if len(titles) > 1 else [["CONTEXT"]]
+    (context,) = join_fields([column.name or "" for column in schema.context.columns], cells)
+    (example,), _ = schema.with_context([context], ["TEXT"], None)
+    where = "each text" if schema.context_on_both else "the first text"
+    return (
+        f"The model reads a third text, from {_plain(' and '.join(titles))}. pairtune puts it "
+        f"before {where}, with a colon and a space, unless it is empty. With any other library, "
+        f"build {where} so yourself: {_plain(example)}"
+    )
+
+
 def _usage(spec: Spec, folder: Path) -> list[str]:
     """Code that runs the model: with pairtune, and without it where that is possible."""
     texts = '"A text."' if spec.single_text else '"A first text.", "A second text."'
     row = texts if spec.single_text else f"({texts})"
+    if (schema := spec.reading) and schema.context:
+        row = f'("A context", {texts})'
+        joined = 2 if schema.context_on_both else 1
+        texts = texts.replace('"A ', '"A context: A ', joined)
     parts = [
         'Run these in this folder, or put its path in place of `"."`.',
         _code("import pairtune\n", 'model = pairtune.load(".")', f"print(model.predict([{row}]))"),
