@@ -3,6 +3,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from browsing import broken_words
 from made_up import labelled, logits_for, record_for
 
 from pairtune.data.pairs import Splits
@@ -150,6 +151,21 @@ def test_no_table_is_cut_off(show, tmp_path, classes):
         page.set_viewport_size({"width": width, "height": 700})
         cut = "boxes => boxes.filter(box => box.scrollWidth > box.clientWidth + 1).length"
         assert page.eval_on_selector_all(".scroll", cut) == 0, width
+
+
+@pytest.mark.parametrize(
+    "labels", [("duplicate", "not_duplicate"), ("contradiction", "entailment", "neutral")]
+)
+def test_a_phone_breaks_no_label_of_the_confusion_matrix(show, tmp_path, labels):
+    rng = np.random.default_rng(0)
+    truth = rng.integers(len(labels), size=300)
+    pairs = labelled([labels[number] for number in truth])
+    page = show(
+        report(tmp_path, Classification(labels), pairs, logits_for(truth, len(labels), rng))
+    )
+    page.set_viewport_size({"width": 360, "height": 700})
+    assert page.locator(".matrix").count() and not broken_words(page, ".matrix")
+    assert page.eval_on_selector(".matrix", "m => m.offsetWidth <= m.parentNode.clientWidth + 1")
 
 
 def test_the_verdict_is_in_plain_words_and_the_terminal_says_the_same(show, tmp_path):

@@ -2,6 +2,7 @@
 
 import pandas as pd
 import pytest
+from browsing import broken_words
 from made_up_records import organisations
 from servers import labelling
 
@@ -124,13 +125,15 @@ def test_a_tab_that_outlives_its_job_saves_nothing(browser, tmp_path, table, fil
 
 
 def test_a_phone_shows_the_top_of_each_pair_and_any_refusal(browser, tmp_path):
-    table = FIRMS.assign(history=[f"{name} was founded long ago. " * 40 for name in FIRMS["name"]])
+    stories = [f"{name} was founded long ago. " * 40 for name in FIRMS["name"]]
+    table = FIRMS.assign(neighbourhood_history=stories)
     with (
         labelling(tmp_path / "a.csv", table_a=table) as server,
         browser.new_page(viewport=PHONE) as page,
     ):
         page.goto(server.url)
         expect(page.locator("#question")).to_contain_text("history")
+        assert not broken_words(page, "#question")
         cells = "[...document.querySelectorAll('td div')]"
         assert page.evaluate(f"{cells}.every(cell => cell.scrollHeight <= cell.clientHeight + 1)")
         page.evaluate("scrollTo(0, 900)")

@@ -1,6 +1,8 @@
 """An answer is about two records, whatever becomes of their table's rows and columns."""
 
 import random
+import shutil
+import subprocess
 
 import numpy as np
 import pandas as pd
@@ -186,3 +188,17 @@ def test_a_column_that_counts_the_rows_may_be_filled_anew(tmp_path):
     pairtune.dedupe(file=counted(FIRMS), labels=labels, save=saved)
     later = counted(FIRMS[::-1])
     assert obeyed(later, labels=labels) == obeyed(later, checkpoint=saved) == pairs
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("soffice"), reason="needs LibreOffice")
+def test_answers_outlast_being_saved_by_libreoffice(tmp_path):
+    pairs = ask(PAYMENTS, tmp_path / "answers.csv")
+    office = ["soffice", "--headless", f"-env:UserInstallation={(tmp_path / 'office').as_uri()}"]
+    # It reads with commas and detects dates, and writes with semicolons. 76 is UTF-8.
+    office += ["--infilter=CSV:44,34,76,1,,0,false,true"]
+    office += ["--convert-to", "csv:Text - txt - csv (StarCalc):59,34,76", "--outdir", "saved"]
+    subprocess.run([*office, "answers.csv"], cwd=tmp_path, check=True, capture_output=True)
+    saved = tmp_path / "saved/answers.csv"
+    assert ";1000;" in saved.read_text() or ";1001;" in saved.read_text()  # It was 01000.
+    assert obeyed(PAYMENTS[::-1], labels=saved) == pairs
