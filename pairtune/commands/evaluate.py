@@ -18,6 +18,7 @@ from pairtune.inference.predictor import Predictor
 from pairtune.runs.checkpoint import Checkpoint
 from pairtune.runs.outputs import OUT_OF_FOLD, Outputs, scored_rows
 from pairtune.runs.run import Run
+from pairtune.runs.selection import models_tried
 from pairtune.runs.stored_data import Inputs, count_seen, own_splits, read_inputs
 from pairtune.runs.thresholds import store_threshold
 from pairtune.tasks import TaskFlag
@@ -79,7 +80,14 @@ def evaluate(
             outputs[name] = predictor.outputs(pairs, check=False)
     if has_goal:
         dev = inputs.scored["dev"]
-        chosen = decide(options, task, outputs["dev"], dev, cross_validated=is_cross_validated)
+        chosen = decide(
+            options,
+            task,
+            outputs["dev"],
+            dev,
+            cross_validated=is_cross_validated,
+            models_tried=models_tried(record),
+        )
         decision = decision.with_threshold_of(chosen)
     train = _usable(inputs.train, task)
     assessment = assess(

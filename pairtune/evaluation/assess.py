@@ -85,7 +85,7 @@ class Assessment:
             return [*found, *analyse(split).warnings(self.metric)]
         # The user's threshold gives up accuracy on purpose, which is no fault of the model's.
         found += analyse(replace(split, threshold=None)).warnings(self.metric)
-        return [*found, *threshold_warnings(self.decision, self.splits.get("dev"), split)]
+        return [*found, *threshold_warnings(self.decision, split)]
 
     def __str__(self) -> str:
         return summary(self.headline)

@@ -23,9 +23,18 @@ def require_decidable(wanted: Goal, task: Task, dev: Pairs) -> None:
 
 
 def decide(
-    wanted: Goal, task: Task, outputs: np.ndarray, dev: Pairs, *, cross_validated: bool = False
+    wanted: Goal,
+    task: Task,
+    outputs: np.ndarray,
+    dev: Pairs,
+    *,
+    cross_validated: bool = False,
+    models_tried: int = 1,
 ) -> Decision:
-    """The threshold that the settings ask for, if any, chosen on dev's outputs."""
+    """The threshold that the settings ask for, if any, chosen on dev's outputs.
+
+    `models_tried` is the number of models, such as epochs, from which dev chose this one.
+    """
     flag = wanted.flag()
     if flag is None:
         return Decision()
@@ -34,4 +43,6 @@ def decide(
         return Decision(threshold=value)
     goal = flag.removeprefix("--min_"), value
     scores, truth = task.scores(outputs), is_positive(task, dev)
-    return Decision.choose(scores, truth, goal, cross_validated=cross_validated)
+    return Decision.choose(
+        scores, truth, goal, cross_validated=cross_validated, models_tried=models_tried
+    )

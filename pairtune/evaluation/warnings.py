@@ -7,12 +7,9 @@ import numpy as np
 from pairtune.evaluation.scores import Scored
 from pairtune.tasks.decisions import Decision, in_words
 
-_MOST_SHORTFALL = 0.05
-"""How far below its goal an interval may reach before the user is warned."""
 
-
-def threshold_warnings(decision: Decision, dev: Scored | None, headline: Scored) -> Iterator[str]:
-    """Whether the goal was missed or may not hold, and whether the threshold flags anything."""
+def threshold_warnings(decision: Decision, headline: Scored) -> Iterator[str]:
+    """Whether the goal was missed or is not promised, and whether the threshold flags anything."""
     if not headline.finite:
         return
     if np.isnan(headline.scores["precision"]):
@@ -23,26 +20,37 @@ def threshold_warnings(decision: Decision, dev: Scored | None, headline: Scored)
     if decision.goal is None:
         return
     name, least = decision.goal
-    chosen_on = dev.scores if dev and dev.finite else None
     if decision.goal_met is False:
         yield (
             f"No threshold reaches a {name} of {least:g} {decision.chosen_where}. The one taken "
             f"comes nearest. Train a better model, or lower --min_{name}."
         )
         return
-    if chosen_on and chosen_on[name] >= least:
-        low = chosen_on[f"{name}_interval"][0]
-        lucky = chosen_on[name] == 1 and low < least
-        if lucky or low < least - min(_MOST_SHORTFALL, 1 - least):
-            rows = "There are too few rows" if decision.cross_validated else "Dev is too small"
-            advice = "Label more rows." if decision.cross_validated else "Label more rows for dev."
-            yield (
-                f"{rows} to promise a {name} of {least:g}: on other rows it could be as low as "
-                f"{low:.2f}. {advice}"
-            )
+    if not decision.promised:
+        yield _why_no_promise(decision, name, least)
     interval = headline.scores.get(f"{name}_interval")
     if interval and interval[1] < least:
         yield (
             f"The goal of a {name} of {least:g} does not hold {headline.where}, which has "
             f"{in_words(headline.scores)}."
         )
+
+
+def _why_no_promise(decision: Decision, name: str, least: float) -> str:
+    goal = f"a {name} of {least:g}"
+    if least == 1:
+        return f"No number of rows can promise {goal}. For a promise, lower --min_{name}."
+    if decision.cross_validated:
+        return (
+            f"Cross-validation cannot promise {goal}, since other models scored those rows. "
+            f"Label a dev split, and pass its folder to `evaluate --min_{name} {least:g}`."
+        )
+    if decision.more_rows_needed is None:
+        return (
+            f"Nothing shows that {goal} will hold on other rows. Choose the threshold again with "
+            f"`evaluate --min_{name} {least:g}`, on a larger dev split or with a better model."
+        )
+    return (
+        f"Dev is too small to promise {goal}. About {decision.more_rows_needed:,} more labelled "
+        "rows there would do, if they go as these did."
+    )

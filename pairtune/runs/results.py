@@ -19,6 +19,7 @@ from pairtune.inference.predictions import Predictions, answer_columns, with_ans
 from pairtune.runs.layout import PREDICTIONS
 from pairtune.runs.outputs import OUT_OF_FOLD, SWAPPED, SWAPPED_ROWS, Outputs, scored_rows
 from pairtune.runs.record import Ensemble, Record, Seed, Swapped
+from pairtune.runs.selection import models_tried
 from pairtune.tasks import restore_task
 from pairtune.tasks.base import UNCALIBRATED, Task
 from pairtune.tasks.decisions import Decision
@@ -56,7 +57,14 @@ class Results:
     def decide(self, goal: Goal) -> Decision:
         """The threshold for this goal, chosen on dev, or else on the out-of-fold outputs."""
         pairs, outputs = self._dev
-        return decide(goal, self.task, outputs, pairs, cross_validated=not self.splits.dev)
+        return decide(
+            goal,
+            self.task,
+            outputs,
+            pairs,
+            cross_validated=not self.splits.dev,
+            models_tried=models_tried(self.record),
+        )
 
     def assess(self, decision: Decision) -> Assessment:
         """The scores under this threshold, with their intervals, beside the baselines."""

@@ -18,6 +18,7 @@ from pairtune.runs.layout import PREDICTIONS, seed_folder
 from pairtune.runs.record import DamagedRecord
 from pairtune.runs.report.card import restate_threshold
 from pairtune.runs.run import Run
+from pairtune.runs.selection import models_tried
 from pairtune.runs.stored_data import own_splits
 from pairtune.tasks.decisions import Decision
 from pairtune.utils.errors import PairtuneError
@@ -71,7 +72,8 @@ def _store_with_run(
     def choose(model: Run, *, ensemble: bool = False) -> Decision:
         with quiet():
             predictor = Checkpoint.find(model).predictor(replace(options, ensemble=ensemble))
-        return decide(goal, predictor.task, predictor.outputs(dev), dev)
+        outputs = predictor.outputs(dev)
+        return decide(goal, predictor.task, outputs, dev, models_tried=models_tried(run.record))
 
     with claim(run.output_dir):
         if not run.record.seeds:

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from pairtune.data.pairs import Pairs
 from pairtune.tasks.base import UNCALIBRATED, Calibration, Task
 from pairtune.tasks.metrics import wilson
-from pairtune.tasks.thresholds import choose_threshold
+from pairtune.tasks.promises import choose_for_goal
 
 
 class Decision(BaseModel, frozen=True):
@@ -29,6 +29,10 @@ class Decision(BaseModel, frozen=True):
     dev_recall: float | None = None
     cross_validated: bool = False
     """Whether those were training rows, scored out of fold, for want of a dev split."""
+    promised: bool = False
+    """Whether the goal holds on new rows with 95% confidence."""
+    more_rows_needed: int | None = None
+    """If it does not, about how many more rows of dev would let it; None if no number would."""
 
     @staticmethod
     def choose(
@@ -37,10 +41,13 @@ class Decision(BaseModel, frozen=True):
         goal: tuple[str, float],
         *,
         cross_validated: bool = False,
+        models_tried: int = 1,
     ) -> "Decision":
         """The threshold for a goal such as ("precision", 0.9), with what it reaches here."""
         name, least = goal
-        threshold = choose_threshold(scores, truth, goal)
+        threshold, is_promised, rows_needed = choose_for_goal(
+            scores, truth, name, least, models_tried
+        )
         reached = precision_and_recall(scores >= threshold, truth)
         return Decision(
             threshold=threshold,
@@ -49,6 +56,9 @@ class Decision(BaseModel, frozen=True):
             dev_precision=None if math.isnan(reached["precision"]) else reached["precision"],
             dev_recall=None if math.isnan(reached["recall"]) else reached["recall"],
             cross_validated=cross_validated,
+            # Out of fold, other models gave the scores, so the bound is not on this one.
+            promised=is_promised and not cross_validated,
+            more_rows_needed=None if rows_needed is None else rows_needed - len(scores),
         )
 
     def but(self, **changes: object) -> "Decision":
@@ -122,8 +132,11 @@ class Decision(BaseModel, frozen=True):
         if self.dev_precision is None or self.dev_recall is None:
             return f"{threshold} The goal was {goal}; whether it was reached is not recorded."
         reached = f"precision is {self.dev_precision:.4f} and recall {self.dev_recall:.4f}"
-        outcome = "met" if self.goal_met else "missed"
-        return f"{threshold} The goal, {goal}, was {outcome}: {self.chosen_where}, {reached}."
+        if self.promised:
+            outcome = "is promised with 95% confidence, for rows like those that chose it"
+        else:
+            outcome = "was met but is not promised" if self.goal_met else "was missed"
+        return f"{threshold} The goal, {goal}, {outcome}: {self.chosen_where}, {reached}."
 
 
 def _complement(threshold: float | None) -> float | None:
