@@ -1,6 +1,6 @@
 """Your own settings. `python train.py` starts from these; `--config` and flags override them.
 
-`python train.py --help` lists every setting. None means "choose for me".
+`python train.py --help_all` lists every setting. None means "choose for me".
 """
 
 from pairtune import Config

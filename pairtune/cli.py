@@ -10,25 +10,30 @@ from contextlib import redirect_stdout
 from dataclasses import asdict
 from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
-import tyro
-
 import pairtune
+from pairtune.commands.usage import Flags, Usage
 from pairtune.config import Config, with_file
-from pairtune.utils.console import say
+from pairtune.utils.console import say, show
 from pairtune.utils.errors import Interrupted, PairtuneError
 from pairtune.utils.log import logger
+from pairtune.utils.settings import narrow
 
 __all__ = ["main"]
 
-COMMANDS = (
-    *("train", "evaluate", "check", "predict", "match", "dedupe"),
-    *("serve", "compare", "export", "suspects", "suggest", "encode", "rerank", "label"),
-)
-"""Each is a module in commands/, with a function of that name and its `Settings`."""
-_JSON_HELP = "--json prints the result as JSON."
-_CONFIG_HELP = "--config FILE.toml reads settings from a file; flags override it."
+_JOBS = {
+    "Train a model and use it": ("train", "predict", "check"),
+    "Judge a model": ("evaluate", "compare"),
+    "Get more and better labels": ("label", "suggest", "suspects"),
+    "Match records, and search": ("match", "dedupe", "rerank"),
+    "Hand a model or its data to other programs": ("serve", "export", "encode"),
+}
+COMMANDS = tuple(command for commands in _JOBS.values() for command in commands)
+"""Each is a module in commands/, with a function of that name, its `Settings` and its `USAGE`."""
+_CONFIG_FLAG = {"--config FILE": "Read settings from a TOML file. Flags override it."}
+_COMMON_FLAGS = {"--json": "Print the result as JSON.", "--help_all": "Show every flag."}
 
 
 def main(argv: Sequence[str] | None = None, config: Config | None = None) -> int:
@@ -37,7 +42,7 @@ def main(argv: Sequence[str] | None = None, config: Config | None = None) -> int
     if args == ["--version"]:
         say(f"pairtune {pairtune.__version__}")
         return 0
-    if not args or args[0] in ("-h", "--help"):
+    if not args or args[0] in ("-h", "--help", "--help_all"):
         say(_overview())
         return 0
     if "torch" not in sys.modules:
@@ -78,45 +83,42 @@ def _spare_the_collector() -> None:
             gc.freeze()
 
 
-def _settings(command: str) -> type:
-    """A command's class of settings."""
-    return import_module(f"pairtune.commands.{command}").Settings
+def _module(command: str) -> ModuleType:
+    return import_module(f"pairtune.commands.{command}")
 
 
 def _overview() -> str:
     """The list of commands that --help prints."""
-    lines = [f"  {name:10}{_settings(name).__doc__}" for name in COMMANDS]
-    return "\n".join(
-        ["usage: pairtune COMMAND [FLAGS]", "", *lines, "", "`pairtune COMMAND --help` says more."]
-    )
+    lines = [f"Example: {_module('train').USAGE.example}"]
+    for job, commands in _JOBS.items():
+        lines += ["", f"{job}:"]
+        lines += [f"  {name:10}{_module(name).Settings.__doc__}" for name in commands]
+    return "\n".join([*lines, "", "`pairtune COMMAND --help` says more."])
 
 
 def _run(command: str, args: list[str], config: Config | None) -> None:
     """Parse a command's flags, call its function, and print the result."""
     if command not in COMMANDS:
         raise PairtuneError(f"There is no command {command!r}.\n\n{_overview()}")
-    kind = _settings(command)
-    as_json = "--json" in args
-    args = [arg for arg in args if arg != "--json"]
-    description = f"{kind.__doc__} {_JSON_HELP}"
+    module = _module(command)
+    kind, usage = module.Settings, getattr(module, "USAGE", Usage(f"pairtune {command}", {}))
+    trains = issubclass(kind, Config)
     start: dict[str, Any] = {}
-    if issubclass(kind, Config):
-        description += f" {_CONFIG_HELP}"
-        base = kind(**asdict(config or Config()))
+    if trains:
+        base = narrow(kind, asdict(config or Config()))
         file = _take_value(args, "--config")
-        start["default"] = with_file(base, Path(file)) if file else base
-    options: Any = tyro.cli(
-        kind,
-        args=args,
-        prog=f"pairtune {command}",
-        description=description,
-        use_underscores=True,
-        **start,
-    )
-    values = asdict(options)
+        start = asdict(with_file(base, Path(file)) if file else base)
+    flags = Flags(command, kind, usage, (_CONFIG_FLAG if trains else {}) | _COMMON_FLAGS)
+    everything = "--help_all" in args or "--help-all" in args
+    if everything or "--help" in args or "-h" in args:
+        show(flags.help(start, everything=everything or not usage.groups))
+        return
+
+    as_json = "--json" in args
+    values = asdict(kind(**start | flags.parse([arg for arg in args if arg != "--json"])))
     positional = values.pop("checkpoints", ())
     # Training prints a row after each epoch, which must not get into the JSON.
-    with redirect_stdout(sys.stderr if as_json and issubclass(kind, Config) else sys.stdout):
+    with redirect_stdout(sys.stderr if as_json and trains else sys.stdout):
         result = getattr(pairtune, command)(*positional, **values)
     result._print(as_json)
 

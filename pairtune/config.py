@@ -15,7 +15,7 @@ from pairtune.data.settings import Reading
 from pairtune.tasks import TaskFlag
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.files import expand
-from pairtune.utils.settings import Count, settings
+from pairtune.utils.settings import Count, narrow, settings
 
 __all__ = ["Config"]
 
@@ -49,9 +49,9 @@ class Goal:
     """What the threshold between two classes is chosen for, on dev."""
 
     min_precision: Annotated[float, Field(gt=0, le=1)] | None = None
-    """Store with the model the threshold that finds the most at this precision on dev."""
+    """Store the threshold that finds the most at this precision, with 95% confidence."""
     min_recall: Annotated[float, Field(gt=0, le=1)] | None = None
-    """Store with the model the most precise threshold that has this recall on dev."""
+    """Store the most precise threshold that has this recall, with 95% confidence."""
 
     def flag(self) -> str | None:
         """The one of these and --threshold that is given."""
@@ -64,7 +64,7 @@ class Goal:
 
 @settings
 class Scoring(Running, Reading):
-    """Settings shared by the commands that run a saved model."""
+    """How a saved model scores."""
 
     batch_size: Count | None = None
     """The most pairs scored at once. Default: by their lengths and the device."""
@@ -85,7 +85,7 @@ class Scoring(Running, Reading):
 
 @settings
 class BatchScoring(Scoring):
-    """Settings shared by the commands that may score very many pairs."""
+    """How very many pairs are scored."""
 
     workers: Annotated[int, Field(ge=1, le=1024)] | None = None
     """Score in this many processes, which share the cores or take a GPU each."""
@@ -215,6 +215,9 @@ def with_file(base: Any, path: Path) -> Any:
     try:
         values = tomllib.loads(expand(path).read_text(encoding="utf-8-sig"))
         values = {name.replace("-", "_"): value for name, value in values.items()}
+        # A file that was written for training may also serve a command that uses less of it.
+        for name in getattr(base, "unused", ()):
+            values.pop(name, None)
         return replace(base, **compat.migrate_settings(values))
     except OSError as error:
         raise PairtuneError(f"Could not read --config {path}: {error.strerror}.") from error
@@ -233,7 +236,7 @@ def settle(kind: type[Config], source: Any, base: Any, values: dict[str, Any]) -
     `values` override `base`, which is a Config, a mapping, a TOML file or None.
     """
     if base is None or isinstance(base, Config):
-        start = kind(**asdict(base or Config()))
+        start = narrow(kind, asdict(base or Config()))
     elif isinstance(base, Mapping):
         start = kind(**base)
     else:

@@ -1,8 +1,10 @@
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -10,11 +12,14 @@ from runs import record_of
 from tiny import write_data
 
 import pairtune
-from pairtune.cli import main
+from pairtune.cli import COMMANDS, main
+from pairtune.utils.result import Summary
+from pairtune.utils.settings import used_fields
 
 pytestmark = pytest.mark.slow
 
 ROOT = Path(__file__).parent.parent
+NO_SETTINGS = ("json", "config", "help_all")
 
 
 def python(*args, **options):
@@ -55,9 +60,9 @@ def test_train_prints_nothing_but_json_on_request(random_bert, tmp_path, capsys)
 
 def test_help_and_reading_never_import_torch():
     script = (
-        "import contextlib, sys, pairtune.cli\n"
+        "import sys, pairtune.cli\n"
         "for name in pairtune.cli.COMMANDS:\n"
-        "    with contextlib.suppress(SystemExit): pairtune.cli.main([name, '--help'])\n"
+        "    pairtune.cli.main([name, '--help'])\n"
         "assert pairtune.cli.main(['check', 'data/sample']) == 0\n"
         "assert not {'torch', 'transformers'} & sys.modules.keys()"
     )
@@ -78,6 +83,9 @@ def test_help_and_reading_never_import_torch():
         (["train", "--config", "bad.toml"], "bad.toml: There is no setting 'epoch'"),
         (["train", "--config", "broken.toml"], "line 2"),
         (["evaluate"], "--checkpoint"),
+        (["train", "--epochs"], "--epochs"),
+        (["train", "my_data"], "'my_data' follows no flag"),
+        (["serve", "--checkpoint", "run", "--corpus", "docs.csv"], "serve has no flag --corpus"),
         (["teach"], "no command 'teach'"),
     ],
 )
@@ -85,11 +93,7 @@ def test_mistakes_exit_with_status_2(args, words, tmp_path, monkeypatch, capsys)
     monkeypatch.chdir(tmp_path)
     Path("bad.toml").write_text("epoch = 3")
     Path("broken.toml").write_text("epochs = 3\nmodel = bert\n")
-    try:
-        status = main(args)
-    except SystemExit as stop:
-        status = stop.code
-    assert status == 2
+    assert main(args) == 2
     assert words in capsys.readouterr().err
 
 
@@ -122,3 +126,48 @@ def test_a_wheel_trains_on_the_sample_outside_the_checkout(random_bert, tmp_path
     assert done.returncode == 0, done.stderr
     assert str(site) in json.loads(done.stdout)["data"]["train"]["source"]
     assert (site / "models" / "sample" / "report.html").is_file()
+
+
+@pytest.mark.parametrize(
+    "command",
+    [name for name in COMMANDS if hasattr(import_module(f"pairtune.commands.{name}"), "USAGE")],
+)
+def test_help_is_short_and_opens_with_an_example_that_parses(command, monkeypatch, capsys):
+    def flags_in(asked):
+        assert main([command, asked]) == 0
+        text = capsys.readouterr().out
+        return text, re.findall(r"(?m)^  --(\w+)", text)
+
+    (text, few), (_, every) = flags_in("--help"), flags_in("--help_all")
+    assert len(few) <= 25 and "{None}" not in text
+    module = import_module(f"pairtune.commands.{command}")
+    names = {each.name for each in used_fields(module.Settings)} - {module.USAGE.positional}
+    assert sorted(names) == sorted(name for name in every if name not in NO_SETTINGS)
+    monkeypatch.setattr(pairtune, command, lambda *_, **__: Summary({}, ""), raising=False)
+    assert main(text.splitlines()[0].removeprefix("Example: pairtune ").split()) == 0
+
+
+def test_values_arrive_as_they_were_typed(monkeypatch):
+    given = {}
+    monkeypatch.setattr(
+        pairtune, "train", lambda **values: given.update(values) or Summary({}, ""), raising=False
+    )
+    flags = ["--positive_label", "-LRB-", "--no-packed", "--learning-rate=1e-4", "--sheet", "007"]
+    assert main(["train", *flags, "--epochs", "None"], pairtune.Config(epochs=9, seed=1)) == 0
+    wanted = {"positive_label": "-LRB-", "packed": False, "learning_rate": 1e-4, "sheet": "007"}
+    assert given.items() >= (wanted | {"epochs": None, "seed": 1}).items()
+
+
+def test_a_function_refuses_a_setting_that_it_has_no_use_for():
+    with pytest.raises(pairtune.PairtuneError, match="no use for --grades"):
+        pairtune.match(table_a="a.csv", table_b="b.csv", grades="no,yes")
+
+
+def test_suspects_takes_the_settings_file_of_a_training_run(tmp_path, monkeypatch):
+    given = {}
+    monkeypatch.setattr(
+        pairtune, "suspects", lambda **values: given.update(values) or Summary({}, ""), False
+    )
+    (tmp_path / "run.toml").write_text("epochs = 2\nmin_recall = 0.9\nseeds = 3")
+    assert main(["suspects", "--config", str(tmp_path / "run.toml")]) == 0
+    assert (given["epochs"], given["min_recall"], given["seeds"]) == (2, None, 1)

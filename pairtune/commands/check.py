@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import Field
-from tyro.conf import Positional
 
+from pairtune.commands.usage import Usage
 from pairtune.data.findings import Findings, Problem, doubtful_labels, find
 from pairtune.data.holdout import FEW_ROWS
 from pairtune.data.labels import LabelKind, label_number
@@ -40,7 +40,7 @@ _LANGUAGES = {"english": "English", "chinese": "Chinese", "other": "neither Engl
 class Settings(Reading):
     """Say how a file or folder is read, and what is wrong with it."""
 
-    path: Positional[str | Path | None] = None
+    path: str | Path | None = None
     """A file, a folder of splits, or hf:OWNER/NAME."""
     data_dir: str | Path | None = None
     """The same, as a flag."""
@@ -58,6 +58,18 @@ class Settings(Reading):
     """With --model, the most tokens of the second text."""
     rows: bool = False
     """Print each pair as a line of JSON, in place of the findings."""
+
+
+USAGE = Usage(
+    "pairtune check my_data",
+    {
+        "Data": ("path", "task", "rows"),
+        "If the columns are not found": ("text_a_column", "text_b_column", "label_column"),
+        "If the file is misread": ("separator", "encoding", "header", "sheet"),
+        "Tokens": ("model", "max_length"),
+    },
+    positional="path",
+)
 
 
 def check(path: Any = None, **settings: Any) -> Result:

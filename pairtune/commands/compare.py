@@ -1,14 +1,14 @@
 """`pairtune compare`: whether one checkpoint beats another on the same pairs."""
 
 from collections.abc import Sequence
-from dataclasses import field, replace
+from dataclasses import replace
 from os import fspath
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from tyro.conf import Positional
 
+from pairtune.commands.usage import Usage
 from pairtune.config import Scoring
 from pairtune.data.labels import value_key
 from pairtune.data.pairs import Pairs
@@ -36,7 +36,9 @@ from pairtune.utils.settings import settings
 class Settings(Scoring):
     """Test whether checkpoints differ on the same pairs."""
 
-    checkpoints: Positional[tuple[str, ...]] = field(default=())
+    unused = ("graphs",)
+
+    checkpoints: tuple[str, ...] = ()
     """Two or more runs or checkpoints. For ranking, also a TREC run, bm25, or column:NAME."""
     data_dir: str | Path | None = None
     """Compare on this data set's test split, or on dev if test has no labels."""
@@ -48,6 +50,17 @@ class Settings(Scoring):
     """Of two labels, the one that means yes. Default: the checkpoint's own."""
     metric: str | None = None
     """Default: accuracy, spearman or map, by task. For two classes, also precision or recall."""
+
+
+USAGE = Usage(
+    "pairtune compare models/old models/new --file labelled.csv",
+    {
+        "Models and data": ("checkpoints", "file", "data_dir", "metric"),
+        "If the columns are not found": ("text_a_column", "text_b_column", "label_column"),
+        "Speed": ("device", "precision", "batch_size"),
+    },
+    positional="checkpoints",
+)
 
 
 def compare(*checkpoints: str | Path, **settings: Any) -> Summary:

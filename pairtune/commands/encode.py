@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
+from pairtune.commands.usage import Usage
 from pairtune.data.settings import Reading
 from pairtune.data.splits import read_splits
 from pairtune.tasks import TaskFlag, choose_task, kind_of
@@ -40,6 +41,16 @@ class Settings(Reading):
     """The most tokens of the second text, special ones not counted."""
     overwrite: bool = False
     """Replace an earlier encoding."""
+
+
+USAGE = Usage(
+    "pairtune encode --data_dir my_data --output encoded",
+    {
+        "Data": ("data_dir", "output", "overwrite", "task"),
+        "If the columns are not found": ("text_a_column", "text_b_column", "label_column"),
+        "Tokens": ("model", "max_length"),
+    },
+)
 
 
 def encode(

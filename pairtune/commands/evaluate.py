@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from pairtune.commands.usage import Usage
 from pairtune.config import Goal, Scoring
 from pairtune.data.pairs import Pairs, Splits
 from pairtune.evaluation.analysis import analyse
@@ -39,6 +40,8 @@ if TYPE_CHECKING:
 class Settings(Goal, Scoring):
     """Score a checkpoint on labelled pairs."""
 
+    unused = ("graphs",)
+
     checkpoint: str | Path
     """A run folder, its best/, an exported folder, or any transformers classifier."""
     data_dir: str | Path | None = None
@@ -51,6 +54,23 @@ class Settings(Goal, Scoring):
     """Of two labels, the one that means yes. Default: the checkpoint's own."""
     by: str | None = None
     """Also score the rows of each value in this column."""
+
+
+USAGE = Usage(
+    "pairtune evaluate --checkpoint models/mine --file labelled.csv",
+    {
+        "Model and data": ("checkpoint", "file", "data_dir", "by"),
+        "If the columns are not found": ("text_a_column", "text_b_column", "label_column"),
+        "The threshold": (
+            "min_precision",
+            "min_recall",
+            "threshold",
+            "positive_label",
+            "calibrated",
+        ),
+        "Speed": ("device", "precision", "batch_size"),
+    },
+)
 
 
 def evaluate(

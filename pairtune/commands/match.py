@@ -6,6 +6,8 @@ from os import PathLike
 from typing import Any
 
 from pairtune.batch.job import Job
+from pairtune.commands.usage import Usage
+from pairtune.data.settings import RECORD_FLAGS, TABLE_FLAGS, Reading
 from pairtune.linking.matcher import Matcher
 from pairtune.linking.matches import Matches
 from pairtune.linking.report import Report
@@ -13,7 +15,7 @@ from pairtune.linking.settings import Destinations, Linking
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.log import logger
 from pairtune.utils.result import Result
-from pairtune.utils.settings import settings
+from pairtune.utils.settings import all_but, settings
 
 _MOST_MATCHES = 20_000_000
 _CHUNK_ROWS = 10_000
@@ -23,12 +25,24 @@ _CHUNK_ROWS = 10_000
 class Settings(Linking):
     """Find the records of two tables that match."""
 
+    unused = (*all_but(Reading, *RECORD_FLAGS, *TABLE_FLAGS, "text_b_column"), "graphs")
+
     table_a: str | None = None
     """The records to find partners for."""
     table_b: str | None = None
     """The records among which to look."""
     one_to_one: bool = False
     """Give each record one partner at most."""
+
+
+USAGE = Usage(
+    "pairtune match --table_a ours.csv --table_b theirs.csv --output matches.csv",
+    {
+        "Tables": ("table_a", "table_b", "output", "one_to_one", "overwrite"),
+        "Columns": ("id_column", "text_a_column", "text_b_column"),
+        "Getting it right": ("questions", "top", "labels", "threshold", "checkpoint", "save"),
+    },
+)
 
 
 def match(

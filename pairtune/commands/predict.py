@@ -13,9 +13,11 @@ from pairtune.batch.job import Job
 from pairtune.batch.parquet import Parts, write_file
 from pairtune.batch.place import Place
 from pairtune.batch.scoring_files import FileScoring
+from pairtune.commands.usage import Usage
 from pairtune.config import BatchScoring
 from pairtune.data.read import CHUNK_ROWS, Chunk
 from pairtune.data.rows_result import Rows
+from pairtune.data.settings import DATA_SET_FLAGS
 from pairtune.data.writers import output_path, require_format
 from pairtune.inference.inputs import InputReader
 from pairtune.inference.predictions import Predictions, with_answers
@@ -34,6 +36,8 @@ _PARQUET = ".parquet"
 class Settings(BatchScoring):
     """Label files of any size, or one pair."""
 
+    unused = (*DATA_SET_FLAGS, "candidates", "graphs")
+
     checkpoint: str | Path
     """A run folder, its best/, an exported folder, or any transformers classifier."""
     file: str | None = None
@@ -50,6 +54,17 @@ class Settings(BatchScoring):
     """The rows that a worker scores at a time, and that go into one part."""
     overwrite: bool = False
     """Replace the output if it exists."""
+
+
+USAGE = Usage(
+    "pairtune predict --checkpoint models/mine --file new.csv --output labelled.csv",
+    {
+        "Model and data": ("checkpoint", "file", "output", "overwrite", "text_a", "text_b"),
+        "If the columns are not found": ("text_a_column", "text_b_column"),
+        "The answers": ("threshold", "calibrated", "ensemble", "long_text"),
+        "Speed": ("device", "precision", "workers", "resume"),
+    },
+)
 
 
 def predict(

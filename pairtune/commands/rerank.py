@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from pairtune.batch.job import Job
+from pairtune.commands.usage import Usage
 from pairtune.config import BatchScoring
 from pairtune.data.ledger import Ledger
 from pairtune.data.nearest import in_blocks
@@ -34,7 +35,7 @@ from pairtune.tasks import Ranking
 from pairtune.utils.console import Progress
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.result import Result, Summary
-from pairtune.utils.settings import Count, narrow, settings
+from pairtune.utils.settings import Count, all_but, narrow, settings
 from pairtune.utils.wording import count
 
 _COLUMNS = ["query_id", "doc_id", "rank", "score", "first_stage_rank", "query", "passage"]
@@ -44,6 +45,22 @@ _BLOCK_ROWS = 2000
 @settings
 class Settings(BatchScoring):
     """Search a corpus for each query, and rerank the results."""
+
+    unused = (
+        *all_but(
+            Reading,
+            "text_a_column",
+            "text_b_column",
+            "id_column",
+            "corpus",
+            "run_file",
+            "candidates",
+            "encoding",
+        ),
+        "calibrated",
+        "threshold",
+        "graphs",
+    )
 
     checkpoint: str | Path
     """A run folder, its best/, an exported folder, or any reranker."""
@@ -55,6 +72,17 @@ class Settings(BatchScoring):
     """Results to keep for each query. Default: all the candidates."""
     overwrite: bool = False
     """Replace the output if it exists."""
+
+
+USAGE = Usage(
+    "pairtune rerank --checkpoint models/ranker --corpus docs.csv --file queries.txt",
+    {
+        "Model and data": ("checkpoint", "corpus", "file", "output", "overwrite"),
+        "The search": ("run_file", "candidates", "top"),
+        "If the columns are not found": ("text_a_column", "text_b_column", "id_column"),
+        "Speed": ("device", "precision", "workers", "resume"),
+    },
+)
 
 
 def rerank(

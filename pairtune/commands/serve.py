@@ -7,12 +7,14 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
+from pairtune.commands.usage import Usage
 from pairtune.config import Scoring
+from pairtune.data.settings import Reading
 from pairtune.runs.checkpoint import Checkpoint
 from pairtune.utils.errors import require
 from pairtune.utils.log import logger
 from pairtune.utils.result import Summary
-from pairtune.utils.settings import Count, settings
+from pairtune.utils.settings import Count, all_but, settings
 from pairtune.utils.wording import count
 
 _KEY_VARIABLE = "PAIRTUNE_API_KEY"
@@ -21,6 +23,8 @@ _KEY_VARIABLE = "PAIRTUNE_API_KEY"
 @settings
 class Settings(Scoring):
     """Answer HTTP requests, in the formats of text-embeddings-inference and Cohere."""
+
+    unused = (*all_but(Reading, "single_text"), "graphs")
 
     checkpoint: str | Path
     """A run folder, its best/, an exported folder, or any transformers classifier."""
@@ -36,6 +40,17 @@ class Settings(Scoring):
     """The largest request, in megabytes."""
     max_queue: Count = 512
     """The most requests in hand at once."""
+
+
+USAGE = Usage(
+    "pairtune serve --checkpoint models/mine",
+    {
+        "Model and address": ("checkpoint", "host", "port", "allow_host"),
+        "Limits": ("max_texts", "max_body_mb", "max_queue"),
+        "The answers": ("threshold", "calibrated", "ensemble", "long_text"),
+        "Speed": ("device", "precision", "batch_size"),
+    },
+)
 
 
 def serve(checkpoint: str | PathLike[str], **settings: Any) -> Summary:

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 import numpy as np
 from pydantic import Field
 
+from pairtune.commands.usage import Usage
 from pairtune.config import Config, settle
 from pairtune.data.pairs import Pairs
 from pairtune.data.read import with_tables
 from pairtune.data.writers import open_writer, output_path
-from pairtune.utils.errors import PairtuneError
 from pairtune.utils.log import logger
 from pairtune.utils.result import Summary
 from pairtune.utils.settings import Count, in_force, settings
@@ -25,6 +25,20 @@ if TYPE_CHECKING:
 class Settings(Config):
     """Rank the training rows whose labels are most likely wrong."""
 
+    unused = (
+        "output_dir",
+        "resume",
+        "teacher",
+        "unlabelled",
+        "seeds",
+        "search",
+        "save_steps",
+        "report_to",
+        "min_precision",
+        "min_recall",
+        "threshold",
+    )
+
     folds: Annotated[int, Field(ge=2, le=20)] = 4
     """Models to train; each judges the rows that it did not see."""
     top: Count = 20
@@ -33,17 +47,21 @@ class Settings(Config):
     """Also write every row, most suspect first, to this .csv, .tsv, .jsonl or .xlsx file."""
 
 
+USAGE = Usage(
+    "pairtune suspects --data_dir my_data --output suspects.csv",
+    {
+        "Data and result": ("data_dir", "output", "top", "overwrite"),
+        "If the columns are not found": ("text_a_column", "text_b_column", "label_column"),
+        "The models that judge": ("task", "folds", "preset", "model", "epochs", "device"),
+    },
+)
+
+
 def suspects(
     data_dir: Any = None, *, config: Config | str | PathLike[str] | None = None, **settings: Any
 ) -> Summary:
     """Rank the training rows by how strongly out-of-fold predictions dispute their labels."""
     options, data = settle(Settings, data_dir, config, settings)
-    needs_a_run = options.search or options.resume or options.teacher or options.unlabelled
-    if options.seeds > 1 or needs_a_run:
-        raise PairtuneError(
-            "suspects saves no run, so it takes no --seeds, --search, --resume, --teacher or "
-            "--unlabelled."
-        )
     path = None
     if options.output is not None:
         named = data.values() if isinstance(data, dict) else ()

@@ -5,6 +5,7 @@ from functools import partial
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
+from pairtune.commands.usage import Usage
 from pairtune.config import Config, settle
 from pairtune.utils.errors import PairtuneError
 
@@ -12,6 +13,18 @@ if TYPE_CHECKING:
     from pairtune.runs.run import Run
 
 Settings = Config
+
+
+USAGE = Usage(
+    "pairtune train --data_dir my_data",
+    {
+        "Data and run": ("data_dir", "output_dir", "resume", "overwrite"),
+        "If the columns are not found": ("text_a_column", "text_b_column", "label_column"),
+        "What the labels mean": ("task", "positive_label", "min_precision", "min_recall"),
+        "The model": ("preset", "model", "max_length"),
+        "Training": ("epochs", "batch_size", "learning_rate", "metric", "seeds", "device"),
+    },
+)
 
 
 def train(

@@ -11,13 +11,18 @@ from pairtune.utils.files import expand
 from pairtune.utils.settings import Count, settings
 
 SPLIT_FLAGS = ("train_file", "dev_file", "test_file")
+DATA_SET_FLAGS = (*SPLIT_FLAGS, "demo", "mine_negatives", "run_file")
+"""Those that make the splits of a data set, and mean nothing to a command that reads one file."""
+FORMAT_FLAGS = ("encoding", "separator", "quotes", "header", "sheet")
+RECORD_FLAGS = (*FORMAT_FLAGS, "text_a_column", "id_column", "max_rows", "candidates")
+"""Those that apply to a table of records."""
 TABLE_FLAGS = ("table_a", "table_b")
 ONE_FILE_FLAGS = (*TABLE_FLAGS, "corpus", "run_file")
 
 
 @settings
 class Reading:
-    """How files are read. Every command takes these."""
+    """How files are read."""
 
     text_a_column: str | None = None
     """The first text's column: a name, or a position counted from 1. a,b joins two columns."""

@@ -52,5 +52,5 @@ def _why_no_promise(decision: Decision, name: str, least: float) -> str:
         )
     return (
         f"Dev is too small to promise {goal}. About {decision.more_rows_needed:,} more labelled "
-        "rows there would do, if they go as these did."
+        "rows there should do, if they go as these did."
     )

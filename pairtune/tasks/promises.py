@@ -14,7 +14,7 @@ from pairtune.tasks.thresholds import Curve
 
 RISK = 0.05
 """The most that the chance of a false promise may be."""
-_MOST_STARTS = 4
+_MOST_STARTS, _LEAST_SPACING = 6, 1.5
 _MOST_TRIALS = 1e7
 
 
@@ -73,7 +73,7 @@ def _risk_at_starts(flagged: np.ndarray, least: float, risk: float, expected: fl
     """For each threshold, strictest first, the share of `risk` with which a sequence starts there.
 
     The strictest thresholds flag too few rows to pass, and one early mistake would end a lone
-    sequence. So up to four start, from the fewest rows that could pass to half of the positives
+    sequence. So up to six start, from the fewest rows that could pass to half of the positives
     that the model `expected`. No label has a say in where.
     """
     risks = np.zeros(len(flagged))
@@ -84,7 +84,7 @@ def _risk_at_starts(flagged: np.ndarray, least: float, risk: float, expected: fl
         return math.ceil(math.log(risk / starts, least))
 
     starts = _MOST_STARTS
-    while starts > 1 and fewest(starts) * 2 ** (starts - 1) > expected / 2:
+    while starts > 1 and fewest(starts) * _LEAST_SPACING ** (starts - 1) > expected / 2:
         starts -= 1
     sizes = np.geomspace(fewest(starts), max(fewest(starts), expected / 2), starts).round()
     np.add.at(risks, np.searchsorted(flagged, sizes).clip(max=len(risks) - 1), risk / starts)
@@ -106,6 +106,7 @@ def _growth_needed(rate: float, trials: int, least: float, risk: float) -> float
     """How many times as many trials would pass at this rate; None if no number would."""
     if rate <= least:
         return None
-    sizes = np.geomspace(1.1 * trials, max(_MOST_TRIALS, 2 * trials), 1000)
+    # A rate that passes by itself was missed by the sequence, which a few more rows do not mend.
+    sizes = np.geomspace(1.5 * trials, max(_MOST_TRIALS, 2 * trials), 1000)
     enough = sizes[_p_value(rate * sizes, sizes, least) <= risk]
     return float(enough[0] / trials) if len(enough) else None

@@ -6,7 +6,7 @@ import reprlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import field, fields
+from dataclasses import Field, field, fields
 from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any, TypeVar, dataclass_transform
@@ -25,7 +25,11 @@ _RULES = pydantic.ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers
 
 @dataclass_transform(frozen_default=True, kw_only_default=True, field_specifiers=(field,))
 def settings(cls: type[T]) -> type[T]:
-    """Make a frozen, validated dataclass whose complaints name the flag."""
+    """Make a frozen, validated dataclass whose complaints name the flag.
+
+    A class may list, as `unused`, inherited settings that it has no use for. Those keep their
+    defaults, and any other value is refused.
+    """
     made: Any = pydantic.dataclasses.dataclass(cls, frozen=True, kw_only=True, config=_RULES)
     validate = made.__init__
 
@@ -35,19 +39,32 @@ def settings(cls: type[T]) -> type[T]:
         try:
             validate(self, **plain)
         except pydantic.ValidationError as error:
-            names = [each.name for each in fields(made)]
+            names = [each.name for each in used_fields(made)]
             # A union fails once for each of its members. One complaint a setting is enough.
             faults = {fault["loc"][:1]: fault for fault in reversed(error.errors())}
             message = " ".join(_explain(fault, names) for fault in reversed(faults.values()))
             raise PairtuneError(message) from None
+        for name in getattr(self, "unused", ()):
+            if getattr(self, name) != made.__dataclass_fields__[name].default:
+                raise PairtuneError(f"This command has no use for --{name}. Leave it out.")
 
     made.__init__ = init
     return made
 
 
+def used_fields(cls: type) -> list[Field]:
+    """The settings that a class takes: all its fields but the `unused` ones."""
+    return [each for each in fields(cls) if each.name not in getattr(cls, "unused", ())]
+
+
+def all_but(cls: type, *kept: str) -> tuple[str, ...]:
+    """The names of a class's other settings, for a subclass that uses only those `kept`."""
+    return tuple(each.name for each in fields(cls) if each.name not in kept)
+
+
 def narrow(cls: type[T], values: Mapping[str, Any]) -> T:
-    """Build a settings class from those of `values` that it knows."""
-    names = {each.name for each in fields(cls)}  # type: ignore[arg-type]
+    """Build a settings class from those of `values` that it takes."""
+    names = {each.name for each in used_fields(cls)}
     return cls(**{name: value for name, value in values.items() if name in names})
 
 
@@ -71,7 +88,9 @@ def _explain(error: Mapping[str, Any], names: list[str]) -> str:
     if error["type"] == "missing":
         return f"--{name} is needed."
     rule = error["msg"].removeprefix("Value error, ").replace("Input should", "it should")
-    return f"--{name} is {reprlib.repr(error['input'])}, but {rule}."
+    is_out_of_range = "_than" in error["type"]  # A number, though it may have come as text.
+    value = error["input"] if is_out_of_range else reprlib.repr(error["input"])
+    return f"--{name} is {value}, but {rule}."
 
 
 _settings: ContextVar[object] = ContextVar("settings", default=None)

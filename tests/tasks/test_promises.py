@@ -46,7 +46,7 @@ def test_a_small_dev_is_told_how_many_rows_would_do(goal):
     assert not small.promised and "was met but is not promised" in str(small)
     # 0.95 ** 59 is the first power under 5%, so that many positive rows are the fewest.
     assert flawless(118).promised and not flawless(116).promised
-    assert 116 < 40 + small.more_rows_needed < 180
+    assert 116 < 40 + small.more_rows_needed < 200
 
 
 def test_out_of_fold_scores_and_a_goal_of_one_promise_nothing():
