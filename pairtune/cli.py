@@ -6,7 +6,7 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
 from dataclasses import asdict
 from importlib import import_module
 from pathlib import Path
@@ -48,7 +48,7 @@ def main(argv: Sequence[str] | None = None, config: Config | None = None) -> int
     if "torch" not in sys.modules:
         _spare_the_collector()
     try:
-        _run(args[0], args[1:], config)
+        return _run(args[0], args[1:], config)
     except PairtuneError as error:
         logger.error(f"Error: {error}")
         return 2
@@ -96,8 +96,8 @@ def _overview() -> str:
     return "\n".join([*lines, "", "`pairtune COMMAND --help` says more."])
 
 
-def _run(command: str, args: list[str], config: Config | None) -> None:
-    """Parse a command's flags, call its function, and print the result."""
+def _run(command: str, args: list[str], config: Config | None) -> int:
+    """Parse a command's flags, call its function, print the result, and return the status."""
     if command not in COMMANDS:
         raise PairtuneError(f"There is no command {command!r}.\n\n{_overview()}")
     module = _module(command)
@@ -112,7 +112,7 @@ def _run(command: str, args: list[str], config: Config | None) -> None:
     everything = "--help_all" in args or "--help-all" in args
     if everything or "--help" in args or "-h" in args:
         show(flags.help(start, everything=everything or not usage.groups))
-        return
+        return None
 
     as_json = "--json" in args
     values = asdict(kind(**start | flags.parse([arg for arg in args if arg != "--json"])))
@@ -120,7 +120,9 @@ def _run(command: str, args: list[str], config: Config | None) -> None:
     # Training prints a row after each epoch, which must not get into the JSON.
     with redirect_stdout(sys.stderr if as_json and trains else sys.stdout):
         result = getattr(pairtune, command)(*positional, **values)
-    result._print(as_json)
+    with suppress(BrokenPipeError):  # A reader that has left must not open a gate.
+        result._print(as_json)
+    return result.exit_status
 
 
 def _take_value(args: list[str], flag: str) -> str | None:

@@ -14,17 +14,18 @@ from pairtune.data.labels import value_key
 from pairtune.data.pairs import Pairs
 from pairtune.data.repeats import pair_keys
 from pairtune.evaluation.comparison import FEWEST_ROWS, Comparison, Evidence, Side, Trial
-from pairtune.evaluation.intervals import BLOCKS
+from pairtune.evaluation.contenders import Contender, ModelOutputs
 from pairtune.evaluation.scores import CROSS_VALIDATION
 from pairtune.evaluation.searches import is_a_search, tally_of
+from pairtune.evaluation.slices import SliceComparison, compare_slices
+from pairtune.evaluation.subgroups import rows_by
 from pairtune.inference.predictor import Predictor
 from pairtune.runs.checkpoint import Checkpoint
 from pairtune.runs.report.summary import estimates
 from pairtune.runs.stored_data import read_inputs, same_rows, trained_keys
-from pairtune.tasks import Classification, TaskFlag
-from pairtune.tasks.base import Calibration, Task
+from pairtune.tasks import TaskFlag
+from pairtune.tasks.base import Task
 from pairtune.tasks.checks import choose_metric, is_binary
-from pairtune.tasks.decisions import operating_point
 from pairtune.tasks.sampling import independent_rows
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.log import logger
@@ -50,12 +51,17 @@ class Settings(Scoring):
     """Of two labels, the one that means yes. Default: the checkpoint's own."""
     metric: str | None = None
     """Default: accuracy, spearman or map, by task. For two classes, also precision or recall."""
+    by: str | None = None
+    """Also test each value of this column, and name those on which the second is clearly worse."""
+    fail_if_worse: bool = False
+    """Exit with 1 if the second is clearly worse than the first, overall or on a value of --by."""
 
 
 USAGE = Usage(
     "pairtune compare models/old models/new --file labelled.csv",
     {
         "Models and data": ("checkpoints", "file", "data_dir", "metric"),
+        "As a release gate": ("fail_if_worse", "by"),
         "If the columns are not found": ("text_a_column", "text_b_column", "label_column"),
         "Speed": ("device", "precision", "batch_size"),
     },
@@ -66,7 +72,8 @@ USAGE = Usage(
 def compare(*checkpoints: str | Path, **settings: Any) -> Summary:
     """Test whether checkpoints differ on the same pairs: `file`, or `data_dir`'s test split.
 
-    `result["difference"]` is the second checkpoint's score minus the first's.
+    `result["difference"]` is the second checkpoint's score minus the first's. With
+    `fail_if_worse`, `result["failed"]` says whether it failed the gate; nothing is raised.
     """
     data, file = settings.pop("data_dir", None), settings.pop("file", None)
     names = [fspath(each) for each in checkpoints or settings.pop("checkpoints", ())]
@@ -76,6 +83,10 @@ def compare(*checkpoints: str | Path, **settings: Any) -> Summary:
     found = [Checkpoint.find(name) for name in names if not is_a_search(name)]
     if not found:
         raise PairtuneError("Name a checkpoint too, which says how the labels are to be read.")
+    if (options.by or options.fail_if_worse) and len(names) > 2:
+        raise PairtuneError("--by and --fail_if_worse take two checkpoints: the old, then the new.")
+    if options.by and len(found) < len(names):
+        raise PairtuneError("--by compares two checkpoints, and not a search. Leave the flag out.")
     by_seeds = len(found) == len(names) and _compares_seeds(found, options)
 
     # A run leads, since it knows its data, its held-out rows and its labels.
@@ -104,20 +115,22 @@ def compare(*checkpoints: str | Path, **settings: Any) -> Summary:
             )
         return replace(pairs, text_a=theirs.text_a, text_b=theirs.text_b)
 
-    sides, seen = [], np.zeros(len(pairs), bool)
+    slices = rows_by(pairs, options.by) if options.by else {}
+    contenders, seen = [], np.zeros(len(pairs), bool)
     for checkpoint in found:
         models = map(Checkpoint.find, checkpoint.seeds) if by_seeds else [checkpoint]
-        trials: list[Trial] = []
+        answers: list[ModelOutputs] = []
         rows = pairs
         # One at a time, so that the seeds need not fit in memory together.
         for model in models:
             predictor = (first if model is lead else _open(model, options)).for_task(task)
-            if not trials:
+            if not answers:
                 rows = rows_of(predictor)
-            trials.append(_try(predictor, rows, metric))
+            answers.append(ModelOutputs.of(predictor, rows))
         seen |= _trained_on(checkpoint, rows)
         note = "" if by_seeds or options.threshold is not None else str(predictor.decision)
-        sides.append(Side(checkpoint.name, trials, note))
+        contenders.append(Contender(checkpoint.name, answers, note))
+    sides = [contender.side(metric) for contender in contenders]
 
     fresh = independent_rows(task, pairs.take(np.flatnonzero(~seen)))
     if fresh < FEWEST_ROWS:
@@ -128,7 +141,24 @@ def compare(*checkpoints: str | Path, **settings: Any) -> Summary:
     for at, name in enumerate(names):
         if is_a_search(name):
             sides.insert(at, Side(name, [Trial(tally_of(name, task, pairs, metric), None, {})]))
-    return Comparison(sides, metric, Evidence(pairs.source, len(pairs), fresh, task.unit)).summary()
+    comparison = Comparison(sides, metric, Evidence(pairs.source, len(pairs), fresh, task.unit))
+    by_slice = compare_slices(options.by, slices, contenders, metric) if options.by else None
+    return _as_result(comparison, by_slice, is_gate=options.fail_if_worse)
+
+
+def _as_result(
+    comparison: Comparison, by_slice: SliceComparison | None, *, is_gate: bool
+) -> Summary:
+    facts, text = comparison.facts(), str(comparison)
+    if by_slice:
+        facts, text = facts | by_slice.facts(), f"{text}\n\n{by_slice}"
+    if not is_gate:
+        return Summary(facts, text)
+    if not comparison.has_enough_rows:  # A gate that cannot see must not let a model through.
+        raise PairtuneError(f"--fail_if_worse cannot decide. {facts['verdict']}")
+    failed = comparison.winner == 0 or bool(by_slice and by_slice.worse)
+    text += f"\n\nThe gate has {'failed' if failed else 'passed'}."
+    return Summary(facts | {"failed": failed}, text, exit_status=int(failed))
 
 
 def _compares_seeds(found: Sequence[Checkpoint], options: Settings) -> bool:
@@ -198,27 +228,6 @@ def _same_labels(one: Pairs, other: Pairs) -> bool:
         return [value_key(label or "") for label in pairs.labels]
 
     return not any(one.labels) or keys(one) == keys(other)
-
-
-def _try(predictor: Predictor, pairs: Pairs, metric: str) -> Trial:
-    """Score the rows with one model, under its own threshold."""
-    task, threshold = predictor.task, predictor.calibration.threshold
-    outputs = predictor.outputs(pairs, check=False) / (predictor.calibration.temperature or 1)
-    tallies = task.tallies(outputs, pairs, BLOCKS, threshold) if np.isfinite(outputs).all() else []
-    defined = [tally for tally in tallies if np.isfinite(tally.values().get(metric, np.nan))]
-    if not defined:
-        raise PairtuneError(
-            f"{predictor.name} has no {metric} on {pairs.source}: the labels or its outputs "
-            "do not vary enough to define one. Choose another --metric, or other rows."
-        )
-    hits, point = None, {}
-    if metric == "accuracy" and isinstance(task, Classification):
-        hits = task.decide(outputs, Calibration(None, threshold)) == task.targets(pairs)
-    if is_binary(task):
-        scores = operating_point(task, outputs, pairs, threshold)
-        point = {"threshold": 0.5 if threshold is None else threshold}
-        point |= {name: scores[name] for name in ("precision", "recall")}
-    return Trial(defined[0], hits, point)
 
 
 def _trained_on(checkpoint: Checkpoint, pairs: Pairs) -> np.ndarray:

@@ -25,6 +25,7 @@ from pairtune.runs.thresholds import store_threshold
 from pairtune.tasks import TaskFlag
 from pairtune.tasks.base import Calibration, Task
 from pairtune.tasks.checks import require_two_classes
+from pairtune.tasks.metrics import Scores
 from pairtune.tasks.outputs import disagreement
 from pairtune.utils.console import table
 from pairtune.utils.errors import PairtuneError
@@ -254,7 +255,7 @@ def _as_result(assessment: Assessment, options: Settings) -> Summary:
         facts[name] = split.scores | rivals
     footer = "\n".join(dict.fromkeys([*assessment.verdict.lines, *assessment.warnings]))
     text = _as_text(assessment, options)
-    return Summary(facts, text, frame=lambda: _as_frame(assessment), footer=footer)
+    return Summary(facts, text, frame=lambda: _as_frame(assessment, options.by), footer=footer)
 
 
 def _as_text(assessment: Assessment, options: Settings) -> str:
@@ -274,16 +275,26 @@ def _as_text(assessment: Assessment, options: Settings) -> str:
     return "\n\n".join(filter(None, [*parts, ending]))
 
 
-def _as_frame(assessment: Assessment) -> "pd.DataFrame":
-    """A row for each split and metric: the model's score, its interval and the baselines."""
+def _as_frame(assessment: Assessment, by: str | None) -> "pd.DataFrame":
+    """A row for each split and metric: the model's score, its interval and the baselines.
+
+    Each value of `by` follows its split, under a name such as "test, source=web".
+    """
     import pandas as pd
 
     rows = {}
     for name, split in assessment.splits.items():
         for metric in split.task.metric_names:
-            row = {"model": split.scores[metric]}
-            if interval := split.scores.get(f"{metric}_interval"):
-                row["low"], row["high"] = interval
             rivals = {rival: values[metric] for rival, values in split.baselines.items()}
-            rows[name, metric] = row | rivals
+            rows[name, metric] = _with_interval(split.scores, metric) | rivals
+        for value, scores in split.scores.get("by", {}).items():
+            for metric in split.task.metric_names:
+                rows[f"{name}, {by}={value}", metric] = _with_interval(scores, metric)
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis(["split", "metric"])
+
+
+def _with_interval(scores: Scores, metric: str) -> dict[str, float]:
+    row = {"model": scores[metric]}
+    if interval := scores.get(f"{metric}_interval"):
+        row["low"], row["high"] = interval
+    return row

@@ -11,12 +11,12 @@ import numpy as np
 from pairtune.evaluation import paired
 from pairtune.tasks.metrics import Scores, Tally, figure
 from pairtune.utils.console import table
-from pairtune.utils.result import Summary
 from pairtune.utils.wording import count
 
 FEWEST_ROWS = 30
 """On fewer rows or queries than this, one or two of them decide, and no winner is named."""
-_ALPHA = 0.05
+ALPHA = 0.05
+"""A difference is clear if its two-sided p is below this."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +45,10 @@ class Side:
         """The metric's value for each seed."""
         return [trial.tally.values()[metric] for trial in self.trials]
 
+    def mean(self, metric: str) -> float:
+        """The metric's mean over the seeds."""
+        return fmean(self.scores(metric))
+
     @property
     def operating_point(self) -> Scores:
         """For two classes, the mean threshold, precision and recall of its seeds."""
@@ -65,7 +69,7 @@ class Evidence:
 
 
 def paired_test(
-    first: Side, second: Side, metric: str, alpha: float = _ALPHA
+    first: Side, second: Side, metric: str, alpha: float = ALPHA
 ) -> tuple[str, paired.Difference]:
     """The name of the test that suits these two sides, and its outcome."""
     if len(first.trials) > 1:
@@ -83,9 +87,9 @@ class Comparison:
 
     def __init__(self, sides: Sequence[Side], metric: str, evidence: Evidence) -> None:
         self._sides, self._metric, self._evidence = sides, metric, evidence
-        self._means = [fmean(side.scores(metric)) for side in sides]
+        self._means = [side.mean(metric) for side in sides]
         couples = list(combinations(range(len(sides)), 2))
-        alpha = _ALPHA / len(couples)
+        alpha = ALPHA / len(couples)
         tests = [paired_test(sides[a], sides[b], metric, alpha) for a, b in couples]
         self._method = tests[0][0]
         p_values = paired.holm([found.p_value for _, found in tests])
@@ -94,17 +98,24 @@ class Comparison:
             for couple, (_, found), p_value in zip(couples, tests, p_values, strict=True)
         }
 
-    def summary(self) -> Summary:
-        """The outcome, as figures and as text."""
-        return Summary(self._facts(), self._text())
+    @property
+    def winner(self) -> int | None:
+        """The place of the side that is clearly better than all the others, if one is."""
+        others = [at for at in range(len(self._sides)) if at != self._best]
+        is_clear = self.has_enough_rows and all(self._differ(at, self._best) for at in others)
+        return self._best if is_clear else None
 
-    def _facts(self) -> dict[str, Any]:
+    @property
+    def _best(self) -> int:
+        return int(np.argmin(self._means) if self._metric == "loss" else np.argmax(self._means))
+
+    def facts(self) -> dict[str, Any]:
         """What --json prints. Its top level is about the first two sides."""
         sides = self._sides
         return self._differences[0, 1]._asdict() | {
             "metric": self._metric,
             "rows": self._evidence.rows,
-            "enough_rows": self._has_enough_rows,
+            "enough_rows": self.has_enough_rows,
             "test": self._method,
             "checkpoints": [
                 {"checkpoint": side.name, "score": mean, "seeds": len(side.trials)}
@@ -115,15 +126,16 @@ class Comparison:
                 {"first": sides[a].name, "second": sides[b].name} | found._asdict()
                 for (a, b), found in self._differences.items()
             ],
+            "winner": None if self.winner is None else sides[self.winner].name,
             "caveat": self._caveat(),
             "verdict": self._verdict(),
         }
 
-    def _text(self) -> str:
+    def __str__(self) -> str:
         rows = f"{self._evidence.source}: {count(self._evidence.rows, 'row')}"
         notes = [f"{at}: {side.note}" for at, side in enumerate(self._sides, 1) if side.note]
         scores = "\n".join([table(self._score_rows()), *notes])
-        if not self._has_enough_rows:
+        if not self.has_enough_rows:
             return "\n\n".join([f"{rows}.", scores, self._verdict()])
         method = self._method
         if len(self._differences) > 1:
@@ -132,7 +144,8 @@ class Comparison:
         return "\n\n".join([f"{rows}; {method}.", scores, table(self._difference_rows()), ending])
 
     @property
-    def _has_enough_rows(self) -> bool:
+    def has_enough_rows(self) -> bool:
+        """Whether the rows are enough to name a winner."""
         return self._evidence.fresh >= FEWEST_ROWS
 
     @property
@@ -155,9 +168,9 @@ class Comparison:
     def _difference_rows(self) -> list[list[str]]:
         rows = [["", "difference", "95% interval", "p"]]
         for (a, b), found in self._differences.items():
-            interval = " to ".join(map(_signed, found.interval))
-            p_value = f"{found.p_value:.3f}" if found.p_value >= 0.001 else "< 0.001"
-            rows.append([f"{b + 1} minus {a + 1}", _signed(found.difference), interval, p_value])
+            interval = " to ".join(map(signed, found.interval))
+            p_value = shown_p_value(found.p_value)
+            rows.append([f"{b + 1} minus {a + 1}", signed(found.difference), interval, p_value])
         return rows
 
     def _caveat(self) -> str:
@@ -180,10 +193,9 @@ class Comparison:
 
     def _verdict(self) -> str:
         """Which side is better, if any clearly is."""
-        if not self._has_enough_rows:
+        if not self.has_enough_rows:
             return self._too_few()
-        means, metric = np.array(self._means), self._metric
-        best = int(means.argmin() if metric == "loss" else means.argmax())
+        means, metric, best = np.array(self._means), self._metric, self._best
         others = [at for at in range(len(means)) if at != best]
         beaten = [at for at in others if self._differ(at, best)]
         name = self._sides[best].name
@@ -216,7 +228,7 @@ class Comparison:
         )
 
     def _differ(self, one: int, other: int) -> bool:
-        return self._differences[min(one, other), max(one, other)].p_value < _ALPHA
+        return self._differences[min(one, other), max(one, other)].p_value < ALPHA
 
     def _names(self, places: list[int]) -> str:
         """The names of these sides, as in "a, b and c"."""
@@ -224,5 +236,11 @@ class Comparison:
         return f"{', '.join(first)} and {last}" if first else last
 
 
-def _signed(value: float) -> str:
+def shown_p_value(p_value: float) -> str:
+    """A p-value as a table shows it."""
+    return f"{p_value:.3f}" if p_value >= 0.001 else "< 0.001"
+
+
+def signed(value: float) -> str:
+    """A difference as a table shows it."""
     return f"{value:+.4f}" if abs(value) < 100 else f"{value:+.4g}"

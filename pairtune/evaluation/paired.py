@@ -1,5 +1,6 @@
 """Paired tests: whether two models differ on the same rows."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -46,14 +47,15 @@ def permutation(first: Tally, second: Tally, metric: str, alpha: float = 0.05) -
     """A paired permutation test of any metric, with a paired bootstrap interval."""
     difference, interval = bootstrap(first, second, metric, alpha)
     rng, gaps = np.random.default_rng(0), second.sums - first.sums
-    as_large = 0
-    for _ in range(_SWAPS // _AT_ONCE):
+    # The least p that can come out is one over the number of swaps, so a small alpha needs more.
+    as_large, rounds = 0, math.ceil(max(_SWAPS, 4 / alpha) / _AT_ONCE)
+    for _ in range(rounds):
         # The models trade places in a random half of the blocks.
         moved = (rng.random((_AT_ONCE, len(gaps))) < 0.5) @ gaps
         a = first.read(first.sums.sum(axis=0) + moved)[metric]
         b = second.read(second.sums.sum(axis=0) - moved)[metric]
         as_large += int((np.abs(b - a) >= abs(difference) * (1 - 1e-9) - 1e-12).sum())
-    return Difference(difference, interval, (as_large + 1) / (_SWAPS + 1))
+    return Difference(difference, interval, (as_large + 1) / (rounds * _AT_ONCE + 1))
 
 
 def over_seeds(

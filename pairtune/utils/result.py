@@ -20,6 +20,9 @@ _NO_MATH = "tex2jax_ignore mathjax_ignore"
 class Result(ABC):
     """A command's result. Most are a `Summary`, or `data.rows_result.Rows`."""
 
+    exit_status = 0
+    """What the command line exits with."""
+
     @abstractmethod
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""
@@ -73,9 +76,11 @@ class Summary(Result):
         *,
         frame: "Callable[[], pd.DataFrame] | None" = None,
         footer: str = "",
+        exit_status: int = 0,
     ) -> None:
         """`frame` makes the table on demand, since pandas is slow to import."""
         self._facts, self._text, self._frame, self._footer_text = facts, text, frame, footer
+        self.exit_status = exit_status
 
     def to_dict(self) -> dict[str, Any]:
         return self._facts

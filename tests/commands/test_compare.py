@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn import metrics
-from tiny import save_random_model, write_data
+from tiny import made_up_rows, save_random_model, write_data
 
 import pairtune
 from pairtune import PairtuneError
@@ -133,3 +133,32 @@ def test_each_model_decides_by_its_own_threshold(trained_run, file, tmp_path, me
     assert found["difference"] == pytest.approx(second - first)
     assert [side["threshold"] for side in found["checkpoints"]] == [0.5, 0.001]
     assert "different thresholds" in str(found) and "0.0010" in str(found)
+
+
+def test_the_gate_fails_only_a_model_that_is_clearly_worse(trained_run, file, tmp_path, capsys):
+    good, wrong = str(trained_run), swapped(trained_run, tmp_path, rename=False)
+
+    def gate(old, new, *flags):
+        status = main(["compare", old, new, "--file", str(file), "--json", *flags])
+        return status, json.loads(capsys.readouterr().out)["winner"]
+
+    assert gate(good, wrong, "--fail_if_worse") == (1, good)
+    assert gate(good, wrong) == (0, good)
+    assert gate(wrong, good, "--fail_if_worse") == (0, good)
+    assert gate(good, good, "--fail_if_worse") == (0, None)
+    assert gate(good, wrong, "--fail_if_worse", "--metric", "loss") == (1, good)
+    with pytest.raises(pairtune.PairtuneError, match="cannot decide. Too few rows"):
+        pairtune.compare(good, wrong, file=file, fail_if_worse=True, max_rows=12)
+
+
+def test_a_slice_that_got_worse_fails_the_gate_though_the_whole_got_better(trained_run, tmp_path):
+    wrong = swapped(trained_run, tmp_path, rename=False)
+    rows = pd.DataFrame(made_up_rows(125, seed=11), columns=["text_a", "text_b", "label"])
+    rows["source"] = ["web"] * 100 + ["mail"] * 20 + ["fax"] * 5
+    rows["label"] = pairtune.load(trained_run).predict(rows[["text_a", "text_b"]])
+    rows.loc[100:, "label"] = rows.label[100:].map({"yes": "no", "no": "yes"})
+    found = pairtune.compare(wrong, trained_run, file=rows, by="source", fail_if_worse=True)
+    assert found["winner"] == str(trained_run) and found["worse_slices"] == ["mail"]
+    assert found["failed"] and found.exit_status == 1
+    assert found["by"]["mail"]["scores"] == [1, 0] and found["by"]["fax"] == {"rows": 5}
+    assert "is clearly worse where source is mail" in str(found)

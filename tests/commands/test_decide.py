@@ -107,7 +107,9 @@ def test_subgroups_score_as_files_of_their_own_would(trained_run):
     frame = pd.DataFrame(made_up_rows(40, seed=3), columns=["text_a", "text_b", "label"])
     frame["source"] = ["web", "mail"] * 20
     frame.loc[[0, 6], "label"] = "no"
-    groups = pairtune.evaluate(trained_run, file=frame, by="source")["file"]["by"]
+    found = pairtune.evaluate(trained_run, file=frame, by="source")
+    groups = found["file"]["by"]
+    assert found.to_frame().model["file, source=web", "accuracy"] == groups["web"]["accuracy"]
     for name, rows in frame.groupby("source"):
         assert (
             groups[name]["accuracy"]
