@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import humanize
 
+from pairtune.commands.usage import Usage
 from pairtune.data.pairs import Pairs
 from pairtune.data.settings import Reading
 from pairtune.exporting.check import rows_to_check
@@ -63,6 +64,16 @@ class Settings(Reading):
         if not (self.output or self.push_to_hub):
             raise PairtuneError("Name the folder to write, with --output.")
         return onnx
+
+
+USAGE = Usage(
+    "pairtune export --checkpoint models/mine --output mine-onnx",
+    {
+        "Model and format": ("checkpoint", "output", "format", "int8", "one_logit", "overwrite"),
+        "Sharing": ("push_to_hub", "public"),
+        "The rows that it is checked on": ("data_dir", "file"),
+    },
+)
 
 
 def export(

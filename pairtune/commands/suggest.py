@@ -4,13 +4,14 @@ from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
 
+from pairtune.commands.usage import Usage
 from pairtune.config import Scoring
 from pairtune.data.formats.header import NoRows
 from pairtune.data.names import name_key
 from pairtune.data.read import Chunk
 from pairtune.data.record_table import RecordTable
 from pairtune.data.rows_result import Rows, as_records
-from pairtune.data.settings import Reading
+from pairtune.data.settings import DATA_SET_FLAGS, Reading
 from pairtune.data.table import shown
 from pairtune.data.writers import output_path, plain
 from pairtune.inference.active_learning import most_uncertain, most_worth_labelling, shortlist_size
@@ -30,6 +31,8 @@ _MOST_ROWS = 20_000
 class Settings(Scoring):
     """Pick the rows of an unlabelled pool that are most worth labelling next."""
 
+    unused = (*DATA_SET_FLAGS, "candidates", "graphs")
+
     checkpoint: str | Path
     """The run that was trained on the labels so far."""
     file: str | Path | None = None
@@ -40,6 +43,16 @@ class Settings(Scoring):
     """A .csv, .tsv, .jsonl or .xlsx file. Default: CSV on stdout."""
     overwrite: bool = False
     """Replace the output if it exists, unless labels have been filled in."""
+
+
+USAGE = Usage(
+    "pairtune suggest --checkpoint models/mine --file pool.csv --output to_label.csv",
+    {
+        "Model and data": ("checkpoint", "file", "output", "top", "overwrite"),
+        "If the columns are not found": ("text_a_column", "text_b_column", "label_column"),
+        "Speed": ("device", "precision", "batch_size"),
+    },
+)
 
 
 def suggest(
