@@ -37,6 +37,8 @@ class Piece(Chunk):
     file_number: int = 0
     number: int = 0
     """Within its file."""
+    remarks: tuple[str, ...] = ()
+    """Those that the output has a column for."""
 
 
 class InputFiles:

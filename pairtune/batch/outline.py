@@ -26,7 +26,8 @@ class Outline:
     types: dict[str, CommonType] = field(default_factory=dict)
     first: pa.Schema | None = None
     """The first piece's types and metadata."""
-    has_long_rows: bool = False
+    remarks: set[str] = field(default_factory=set)
+    """Those that any row will get, such as a long row's evidence."""
     rows: int = 0
 
     @staticmethod
@@ -41,9 +42,7 @@ class Outline:
                 if piece is None:
                     return outline
                 outline._add(piece)
-                outline.has_long_rows = outline.has_long_rows or predictor.scorer.has_windows(
-                    piece.pairs
-                )
+                outline.remarks.update(predictor.remark_names(piece.pairs))
                 progress.advance(len(piece.rows))
 
     def fit(self, piece: Piece) -> Piece:
@@ -55,7 +54,8 @@ class Outline:
         if names != list(self.columns):
             by_name = (dict(zip(names, row, strict=True)) for row in rows)
             rows = [[cells.get(name) for name in self.columns] for cells in by_name]
-        return replace(piece, columns=list(self.columns.values()), rows=rows, arrow=arrow)
+        columns, remarks = list(self.columns.values()), tuple(sorted(self.remarks))
+        return replace(piece, columns=columns, rows=rows, arrow=arrow, remarks=remarks)
 
     def _add(self, piece: Piece) -> None:
         self.columns |= dict(zip(distinct(piece.columns), piece.columns, strict=True))

@@ -14,7 +14,6 @@ import xxhash
 from pairtune.batch.folder import Folder
 from pairtune.batch.input_file import InputFile
 from pairtune.batch.input_files import MANIFEST, Piece
-from pairtune.data.read import Chunk
 from pairtune.inference.predictions import Answered
 from pairtune.utils.errors import PairtuneError
 
@@ -166,8 +165,8 @@ def _name(piece: Piece) -> str:
     return f"part-{piece.file_number:06}-{piece.number:06}.parquet"
 
 
-def _digest(chunk: Chunk) -> bytes:
+def _digest(piece: Piece) -> bytes:
     """Changes with a cell, a column's type, or a text that is looked up in another table."""
-    texts = chunk.pairs.text_digest, chunk.pairs.evidence is None
-    described = ascii([chunk.columns, chunk.arrow.schema.types, chunk.rows, texts])
+    texts = piece.pairs.text_digest, not piece.remarks
+    described = ascii([piece.columns, piece.arrow.schema.types, piece.rows, texts])
     return xxhash.xxh3_128_hexdigest(described.encode()).encode()

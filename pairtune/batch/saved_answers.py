@@ -32,17 +32,19 @@ class SavedAnswers:
         if not self._earlier or (name := _name(predictor, pairs)) not in self._earlier:
             return None
         with self._folder.reading(name) as file, np.load(file) as saved:
-            outputs = saved["outputs"]
-            if "sizes" in saved:
-                outputs = Ragged(outputs, saved["sizes"])
-            return Answers(outputs, json.loads(saved["evidence"].tobytes()))
+            arrays = dict(saved)
+        outputs = arrays.pop("outputs")
+        if "sizes" in arrays:
+            outputs = Ragged(outputs, arrays.pop("sizes"))
+        return Answers(outputs, {name: json.loads(bytes(cells)) for name, cells in arrays.items()})
 
     def put(self, predictor: Predictor, pairs: Pairs, answers: Answers) -> None:
         """Keep these rows' answers."""
         if time.monotonic() < self._saves_from:
             return
-        evidence = np.frombuffer(json.dumps(answers.evidence).encode(), np.uint8)
-        arrays = {"outputs": np.asarray(answers.outputs), "evidence": evidence}
+        arrays = {"outputs": np.asarray(answers.outputs)}
+        for name, cells in answers.remarks.items():
+            arrays[name] = np.frombuffer(json.dumps(cells).encode(), np.uint8)
         if isinstance(answers.outputs, Ragged):
             arrays["sizes"] = answers.outputs.sizes
         with self._folder.writing(_name(predictor, pairs)) as path, path.open("wb") as file:

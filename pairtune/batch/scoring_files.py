@@ -13,6 +13,7 @@ from pairtune.config import BatchScoring, Scoring
 from pairtune.data.pairs import Pairs
 from pairtune.inference.predictions import Answered, with_answers
 from pairtune.inference.predictor import Predictor
+from pairtune.inference.scorer import Answers
 from pairtune.utils.console import Progress
 from pairtune.utils.errors import PairtuneError
 
@@ -54,18 +55,17 @@ class FileScoring:
 
     def _pieces(self, outline: Outline) -> Iterator[Piece]:
         schema = self._predictor.spec.reading
-        for piece in self._inputs.pieces(schema, with_arrow=outline.is_typed):
-            if outline.has_long_rows:
-                piece = replace(piece, pairs=replace(piece.pairs, evidence=[""] * len(piece.rows)))
-            yield outline.fit(piece)
+        return map(outline.fit, self._inputs.pieces(schema, with_arrow=outline.is_typed))
 
     def _answered(self, job: Job, outline: Outline, pieces: Iterable[Piece]) -> Iterator[Answered]:
         predictor = self._predictor
         scored = self._scored(job, pieces, outline.rows)
         return with_answers(scored, predictor.task, predictor.calibration)
 
-    def _scored(self, job: Job, pieces: Iterable[Piece], rows: int) -> Iterator[tuple[Piece, Any]]:
-        """Each piece with its outputs."""
+    def _scored(
+        self, job: Job, pieces: Iterable[Piece], rows: int
+    ) -> Iterator[tuple[Piece, Answers]]:
+        """Each piece with its answers."""
         waiting: deque[Piece] = deque()
 
         def blocks() -> Iterator[Pairs]:
@@ -74,12 +74,10 @@ class FileScoring:
                 yield piece.pairs
 
         with Progress("Predicting", rows, unit="row") as progress:
-            for outputs, evidence in job.answers(self._predictor, blocks()):
+            for answers in job.answers(self._predictor, blocks()):
                 piece = waiting.popleft()
-                if piece.pairs.evidence is not None:
-                    piece = replace(piece, pairs=replace(piece.pairs, evidence=evidence))
-                progress.advance(len(outputs))
-                yield piece, outputs
+                progress.advance(len(answers.outputs))
+                yield piece, answers.with_columns(piece.remarks)
 
     def _settings(self) -> dict[str, Any]:
         names = [each.name for each in fields(Scoring) if each.name not in _CHANGE_NO_ANSWER]

@@ -117,9 +117,9 @@ def _predict_one(found: Checkpoint, options: Settings, output: Any) -> Result:
     texts = {"context": options.context, "text_a": options.text_a, "text_b": options.text_b}
     row = {name: text for name, text in texts.items() if text is not None}
     pairs = reader.listed([row.values()])
-    outputs, evidence = predictor.answers(pairs)
-    chunk = Chunk([*row], [[*row.values()]], pairs.with_evidence(evidence))
-    answered = with_answers([(chunk, outputs)], predictor.task, predictor.calibration, rank=False)
+    answers = predictor.answers(pairs)
+    chunk = Chunk([*row], [[*row.values()]], pairs)
+    answered = with_answers([(chunk, answers)], predictor.task, predictor.calibration, rank=False)
     table = Predictions.of(answered)
     if output is None:
         return Rows(table.columns, table.chunks, key="predictions")

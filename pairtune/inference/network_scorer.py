@@ -17,7 +17,7 @@ from pairtune.data.tokens.encode import encode
 from pairtune.data.tokens.sequences import Tokens
 from pairtune.inference.backends import Backend, open_backend
 from pairtune.inference.portable import ModelFolder, PortableBackend
-from pairtune.inference.scorer import Answers, Scorer
+from pairtune.inference.scorer import EVIDENCE, Answers, Scorer
 from pairtune.inference.windows import Windows
 from pairtune.inference.word_windows import WordWindows
 from pairtune.models.model import Model
@@ -113,7 +113,7 @@ class NetworkScorer(Scorer):
         at_once = np.setdiff1d(np.arange(len(pairs)), [] if "first" in rules else long)
         if len(at_once):
             outputs[at_once] = self._outputs(tokens.take(at_once))
-        found = {rule: Answers.plain(outputs.copy()) for rule in rules}
+        found = {rule: Answers(outputs.copy(), {EVIDENCE: [""] * len(pairs)}) for rule in rules}
         for rows in _in_blocks(long):
             block = pairs.take(rows)
             cut = [
@@ -124,7 +124,7 @@ class NetworkScorer(Scorer):
                 answers = found[windows.rule]
                 answers.outputs[rows] = self._average([windows.combine(own) for own in each])
                 for row, text in zip(rows, windows.evidence(self._average(each)), strict=True):
-                    answers.evidence[row] = text
+                    answers.remarks[EVIDENCE][row] = text
         return found
 
     def long_rows(self, pairs: Pairs, tokens: Tokens | None = None) -> np.ndarray:
@@ -156,13 +156,14 @@ class NetworkScorer(Scorer):
     def cuts(self, pairs: Pairs) -> bool:
         return self._tokenize(pairs).cut > 0
 
-    def has_windows(self, pairs: Pairs) -> bool:
-        """Only the rows with most characters are tokenized."""
+    def remark_names(self, pairs: Pairs) -> list[str]:
+        """A long row gets evidence. Only the rows with most characters are tokenized."""
         if not self._reads_windows:
-            return False
+            return []
         sides = filter(None, (pairs.text_a, pairs.text_b))
         sizes = np.sum([list(map(len, side)) for side in sides], axis=0)
-        return len(self.long_rows(pairs.take(np.argsort(sizes)[-_LONGEST_TRIED:]))) > 0
+        longest = pairs.take(np.argsort(sizes)[-_LONGEST_TRIED:])
+        return [EVIDENCE] if len(self.long_rows(longest)) else []
 
     def truncating(self, side: str | None = None) -> Self:
         scorer = super().truncating()

@@ -14,12 +14,12 @@ import xxhash
 
 from pairtune.data.read import Chunk
 from pairtune.data.writers import open_writer
+from pairtune.inference.scorer import Answers
 from pairtune.tasks.base import UNCALIBRATED, Calibration, Task
 from pairtune.utils.files import writing
 from pairtune.utils.log import logger
 
 Rows = list[list[Any]]
-EVIDENCE = "evidence"
 
 
 class Answered(NamedTuple):
@@ -57,35 +57,37 @@ class Predictions:
 
 
 def with_answers(
-    scored: Iterable[tuple[Chunk, np.ndarray]],
+    scored: Iterable[tuple[Chunk, Answers]],
     task: Task,
     calibration: Calibration = UNCALIBRATED,
     rank: bool = True,
 ) -> Iterator[Answered]:
-    """Each chunk with the task's columns. If the first has `evidence`, so do all."""
+    """Each chunk with the task's columns and the remarks. All must have the same remarks."""
     if rank and task.kind.by_query:
         ranked = _ranked(scored)
     else:
-        ranked = ((chunk, outputs, None) for chunk, outputs in scored)
+        ranked = ((chunk, answers, None) for chunk, answers in scored)
     names: dict[str, str] = {}
-    for chunk, outputs, ranks in ranked:
+    for chunk, (outputs, remarks), ranks in ranked:
         added = answer_columns(task, outputs, calibration)
-        added = {name: list(map(_short, cells)) for name, cells in added.items()}
-        added[EVIDENCE] = chunk.pairs.evidence or [""] * len(outputs)
+        added = {name: list(map(_short, cells)) for name, cells in added.items()} | remarks
         if ranks is not None:
             added["rank"] = ranks
-        names = names or _names(chunk, list(added))
-        yield Answered(chunk, {name: added[ours] for ours, name in names.items()})
+        names = names or _names(chunk.columns, list(added), list(remarks))
+        yield Answered(chunk, {names[ours]: cells for ours, cells in added.items()})
 
 
-def _names(chunk: Chunk, added: list[str]) -> dict[str, str]:
-    """What each added column is called, apart from the user's own."""
-    always = [name for name in added if name != EVIDENCE]
-    names = dict(zip(always, beside(chunk.columns, always), strict=True))
-    if chunk.pairs.evidence is not None:
-        tried = chain([EVIDENCE], (f"{EVIDENCE}_{number}" for number in count(2)))
-        names[EVIDENCE] = next(name for name in tried if name not in chunk.columns)
-    return {name: names[name] for name in added if name in names}
+def _names(theirs: list[str], added: list[str], remarks: list[str]) -> dict[str, str]:
+    """What each added column is called, apart from the user's own.
+
+    A remark is numbered by itself, so that a user's `evidence` does not rename `prediction`.
+    """
+    always = [name for name in added if name not in remarks]
+    names = dict(zip(always, beside(theirs, always), strict=True))
+    for remark in remarks:
+        tried = chain([remark], (f"{remark}_{number}" for number in count(2)))
+        names[remark] = next(name for name in tried if name not in theirs)
+    return names
 
 
 def answer_columns(task: Task, outputs: np.ndarray, calibration: Calibration) -> dict[str, list]:
@@ -113,28 +115,28 @@ def beside(theirs: list[str], ours: list[str]) -> list[str]:
 
 
 def _ranked(
-    scored: Iterable[tuple[Chunk, np.ndarray]],
-) -> Iterator[tuple[Chunk, np.ndarray, list[int] | None]]:
+    scored: Iterable[tuple[Chunk, Answers]],
+) -> Iterator[tuple[Chunk, Answers, list[int] | None]]:
     """Each chunk, with each row's rank within its query.
 
     A query's rows may lie anywhere, so all rows wait on disk until the last is scored.
     """
     queries, scores, chunks = array("Q"), array("f"), 0
     with tempfile.TemporaryFile() as waiting:
-        for chunk, outputs in scored:
+        for chunk, answers in scored:
             keys = chunk.pairs.queries or chunk.pairs.text_a
             queries.extend(xxhash.xxh3_64_intdigest(key.encode(errors="replace")) for key in keys)
-            scores.extend(outputs[:, 0].tolist())
+            scores.extend(answers.outputs[:, 0].tolist())
             with writing(Path(tempfile.gettempdir())):
                 alone = replace(chunk, pairs=replace(chunk.pairs, origin=()))
-                pickle.dump((alone, outputs), waiting)
+                pickle.dump((alone, answers), waiting)
             chunks += 1
         ranks, start = _ranks(np.asarray(queries), np.asarray(scores)), 0
         waiting.seek(0)
         for _ in range(chunks):
-            chunk, outputs = pickle.load(waiting)
-            yield chunk, outputs, ranks[start : start + len(outputs)].tolist()
-            start += len(outputs)
+            chunk, answers = pickle.load(waiting)
+            yield chunk, answers, ranks[start : start + len(answers.outputs)].tolist()
+            start += len(answers.outputs)
 
 
 def _ranks(queries: np.ndarray, scores: np.ndarray) -> np.ndarray:

@@ -14,7 +14,7 @@ from pairtune.data.pairs import Pairs
 from pairtune.data.read import Chunk, stream_rows
 from pairtune.inference.inputs import InputReader, listed_pairs
 from pairtune.inference.network_scorer import NetworkScorer
-from pairtune.inference.scorer import Answers, Scorer
+from pairtune.inference.scorer import EVIDENCE, Answers, Scorer
 from pairtune.models.spec import Spec
 from pairtune.tasks import task_to_score
 from pairtune.tasks.base import Calibration, Task
@@ -87,16 +87,17 @@ class Predictor:
         """
         if top_k is not None and (not isinstance(top_k, Integral) or top_k < 0):
             raise PairtuneError(f"top_k is {top_k!r}, but should be a count, or None for all.")
-        outputs, evidence = self.answers(self.query_pairs(query, texts, context))
+        answers = self.answers(self.query_pairs(query, texts, context))
+        outputs = answers.outputs
         scores = self.task.scores(outputs, self.calibration.temperature)
         return [
-            {"corpus_id": at, "score": float(scores[at])} | evidence_field(evidence[at])
+            {"corpus_id": at, "score": float(scores[at])} | answers.remarks_on(at)
             for at in self.best_first(outputs)[:top_k]
         ]
 
     def evidence(self, pairs: Any) -> list[str]:
         """For each pair, the part of its longer text that decides; "" if the pair fits."""
-        return self.answers(self._reader.read(pairs)).evidence
+        return self.answers(self._reader.read(pairs)).column(EVIDENCE)
 
     def encode(self, texts: Any) -> np.ndarray:
         """A bi-encoder's vectors: (texts, width), or (width,) for one string."""
@@ -113,14 +114,18 @@ class Predictor:
     # From rows to the model's outputs
 
     def answers(self, pairs: Pairs, *, check: bool = True) -> Answers:
-        """The outputs and the evidence. With `check`, an output that is not finite is an error."""
+        """The outputs and the remarks. With `check`, an output that is not finite is an error."""
         self._require_right_number_of_texts(pairs)
-        outputs, evidence = self.scorer.score(pairs)
+        outputs, remarks = self.scorer.score(pairs)
         if self.other_task is not None:
             outputs = outputs.astype(np.float64) @ self._conversion
         if check:
             _require_finite(outputs, pairs)
-        return Answers(outputs, evidence)
+        return Answers(outputs, remarks)
+
+    def remark_names(self, pairs: Pairs) -> list[str]:
+        """The remarks that `answers` would make on these rows, for a file's header."""
+        return self.scorer.remark_names(pairs)
 
     def outputs(self, pairs: Pairs, *, check: bool = True) -> np.ndarray:
         """The last layer's (rows, outputs)."""
@@ -261,11 +266,6 @@ class Predictor:
             f"{self.name} was trained on {wanted}, but {pairs.source} was read as {found}. Name "
             "its columns with --text_a_column, and --text_b_column or --single_text."
         )
-
-
-def evidence_field(evidence: str) -> dict[str, str]:
-    """What an answer in the form of a dict says of its deciding window, if it has one."""
-    return {"evidence": evidence} if evidence else {}
 
 
 def _require_finite(outputs: np.ndarray, pairs: Pairs) -> None:

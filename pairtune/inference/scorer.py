@@ -12,29 +12,49 @@ from pairtune.models.spec import Spec
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.ragged import join_rows
 
+EVIDENCE = "evidence"
+"""The remark that holds the window which decided a long row."""
+
 
 class Answers(NamedTuple):
     """What a model gave for some rows."""
 
     outputs: Any
     """(rows, outputs); `Ragged` where each word has outputs."""
-    evidence: list[str]
-    """For each row, the window that decided it; empty for a row that was read at once."""
+    remarks: dict[str, list[str]]
+    """Columns of text that go with the answers into files and responses, such as `EVIDENCE`.
+
+    A cell is "" where there is nothing to say, and a column of only such cells may be left out.
+    """
 
     @staticmethod
     def plain(outputs: Any) -> "Answers":
-        """For rows that were each read at once."""
-        return Answers(outputs, [""] * len(outputs))
+        """With no remarks."""
+        return Answers(outputs, {})
 
     @staticmethod
     def join(parts: Sequence["Answers"]) -> "Answers":
         """The rows of all parts, one after another."""
-        evidence = [text for part in parts for text in part.evidence]
-        return Answers(join_rows([part.outputs for part in parts]), evidence)
+        names = dict.fromkeys(name for part in parts for name in part.remarks)
+        remarks = {name: [cell for part in parts for cell in part.column(name)] for name in names}
+        return Answers(join_rows([part.outputs for part in parts]), remarks)
 
     def take(self, rows: np.ndarray) -> "Answers":
         """Those for these rows."""
-        return Answers(self.outputs[rows], [self.evidence[row] for row in rows.tolist()])
+        remarks = {name: [cells[row] for row in rows] for name, cells in self.remarks.items()}
+        return Answers(self.outputs[rows], remarks)
+
+    def column(self, name: str) -> list[str]:
+        """One remark's cell for each row."""
+        return self.remarks.get(name) or [""] * len(self.outputs)
+
+    def with_columns(self, names: Sequence[str]) -> "Answers":
+        """The same answers with just these remarks, for a table whose columns are settled."""
+        return Answers(self.outputs, {name: self.column(name) for name in names})
+
+    def remarks_on(self, row: int) -> dict[str, str]:
+        """What there is to say of one row."""
+        return {name: cells[row] for name, cells in self.remarks.items() if cells[row]}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -70,9 +90,9 @@ class Scorer(ABC):
         """Whether any of these rows is too long to be read at once."""
         return False
 
-    def has_windows(self, pairs: Pairs) -> bool:
-        """Whether any of these rows would be decided by some of its windows."""
-        return False
+    def remark_names(self, pairs: Pairs) -> list[str]:
+        """The remarks that some of these rows would get, found without scoring them."""
+        return []
 
     def but(self, **changes: object) -> Self:
         """The same model, with these fields of its spec changed."""

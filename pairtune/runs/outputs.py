@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from pairtune.data.pairs import Pairs
-from pairtune.inference.scorer import Answers
+from pairtune.inference.scorer import EVIDENCE, Answers
 from pairtune.runs.layout import OUTPUTS
 from pairtune.utils.files import replacing
 from pairtune.utils.ragged import Ragged
@@ -37,11 +37,10 @@ class Outputs:
     @staticmethod
     def of(answers: dict[str, Answers]) -> "Outputs":
         """From a model's answers for each split."""
+        evidence = {split: each.column(EVIDENCE) for split, each in answers.items()}
         return Outputs(
             {split: each.outputs for split, each in answers.items()},
-            evidence={
-                split: each.evidence for split, each in answers.items() if any(each.evidence)
-            },
+            evidence={split: cells for split, cells in evidence.items() if any(cells)},
         )
 
     def write(self, folder: Path) -> None:

@@ -16,6 +16,7 @@ from pairtune.evaluation.assess import Assessment, assess
 from pairtune.evaluation.baselines import TEACHER
 from pairtune.evaluation.deciding import decide
 from pairtune.inference.predictions import Predictions, answer_columns, with_answers
+from pairtune.inference.scorer import EVIDENCE, Answers
 from pairtune.runs.layout import PREDICTIONS
 from pairtune.runs.outputs import OUT_OF_FOLD, SWAPPED, SWAPPED_ROWS, Outputs, scored_rows
 from pairtune.runs.record import Ensemble, Record, Seed, Swapped
@@ -204,8 +205,8 @@ class Results:
         after = self.task.predictions(swapped, applied)
         return Swapped(rows=len(rows), flipped=sum(map(operator.ne, before, after)))
 
-    def _beside_rows(self, pairs: Pairs, outputs: np.ndarray) -> Iterator[tuple[Chunk, np.ndarray]]:
-        """The rows as the user's file has them, a chunk at a time, each with its outputs."""
+    def _beside_rows(self, pairs: Pairs, outputs: np.ndarray) -> Iterator[tuple[Chunk, Answers]]:
+        """The rows as the user's file has them, a chunk at a time, each with its answers."""
         ours = len(answer_columns(self.task, outputs[:1], UNCALIBRATED))
         if pairs.evidence:
             ours += 1
@@ -215,7 +216,9 @@ class Results:
                 rows = [row[:-ours] for row in chunk.rows]
                 chunk = Chunk(chunk.columns[:-ours], rows, chunk.pairs)
             end = start + len(chunk.rows)
-            yield chunk if has_labels else _with_fixed_columns(chunk), outputs[start:end]
+            remarks = {EVIDENCE: pairs.evidence[start:end]} if pairs.evidence else {}
+            answers = Answers(outputs[start:end], remarks)
+            yield chunk if has_labels else _with_fixed_columns(chunk), answers
             start = end
 
 

@@ -9,7 +9,6 @@ import numpy as np
 import pairtune
 from pairtune.data.pairs import Pairs
 from pairtune.inference.inputs import InputReader
-from pairtune.inference.predictor import evidence_field
 from pairtune.inference.scorer import Answers
 from pairtune.serving.batcher import Batcher, Truncation
 from pairtune.serving.formats import CohereRequest, PredictRequest, RerankRequest
@@ -65,7 +64,8 @@ class Service:
         inputs = request.inputs if request.is_batch else [request.inputs]
         self._require_count(inputs)
         pairs = self._reader.listed(inputs)
-        outputs, evidence = await self.batcher.answers(pairs, request.truncation)
+        scored = await self.batcher.answers(pairs, request.truncation)
+        outputs = scored.outputs
         raw = bool(request.raw_scores)
         if self._task.head.per_token:
             answers = self._word_answers(pairs, outputs, raw)
@@ -75,16 +75,17 @@ class Service:
             answers = self._label_answers(outputs, raw)
         else:
             answers = self._score_answers(outputs, raw)
-        for answer, text in zip(answers, evidence, strict=True):
-            if text:
-                answer[0]["evidence"] = text
+        for row, answer in enumerate(answers):
+            if remarks := scored.remarks_on(row):
+                answer[0] |= remarks
         return answers if request.is_batch else answers[0]
 
     async def rerank(self, body: Any) -> list:
         """TEI's /rerank: each text's index and score, best first."""
         request = validate(body, RerankRequest)
         self._require_count(request.texts)
-        outputs, evidence = await self._query(request, request.texts, request.truncation)
+        scored = await self._query(request, request.texts, request.truncation)
+        outputs = scored.outputs
         if request.raw_scores:
             scores = (outputs @ score_weights(self._task, self._name))[:, 0]
         else:
@@ -92,7 +93,7 @@ class Service:
         results = []
         for index in self._predictor.best_first(outputs):
             result: dict[str, Any] = {"index": index, "score": float(scores[index])}
-            result |= evidence_field(evidence[index])
+            result |= scored.remarks_on(index)
             if request.return_text:
                 result["text"] = request.texts[index]
             results.append(result)
@@ -110,12 +111,13 @@ class Service:
         self._require_count(request.documents)
         texts = [request.text_of(index) for index in range(len(request.documents))]
         truncation = Truncation(max_length_b=request.max_tokens_per_doc)
-        outputs, evidence = await self._query(request, texts, truncation)
+        scored = await self._query(request, texts, truncation)
+        outputs = scored.outputs
         relevance = self._relevance(outputs)
         results = []
         for index in self._predictor.best_first(outputs)[: request.top_n]:
             result: dict[str, Any] = {"index": index, "relevance_score": float(relevance[index])}
-            result |= evidence_field(evidence[index])
+            result |= scored.remarks_on(index)
             if request.return_documents:
                 document = request.documents[index]
                 fields = document if isinstance(document, dict) else {}

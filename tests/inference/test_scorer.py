@@ -57,3 +57,19 @@ def test_it_is_served():
     with serving("equal") as client:
         _, answers = client.ask("/predict", {"inputs": PAIRS, "truncate": True})
     assert [answer[0]["label"] for answer in answers] == ["yes", "no"]
+
+
+def test_a_new_remark_of_the_predictors_reaches_files_and_the_server(monkeypatch, tmp_path):
+    def with_review(self, pairs, *, check=True):
+        outputs = self.scorer.score(pairs).outputs
+        review = np.where(np.exp(outputs).max(axis=1) < 0.85, "unsure", "")
+        return Answers(outputs, {"review": review.tolist()})
+
+    monkeypatch.setattr(Predictor, "answers", with_review)
+    monkeypatch.setattr(Predictor, "remark_names", lambda self, pairs: ["review"])
+    table = pd.DataFrame(PAIRS, columns=["text_a", "text_b"])
+    pairtune.predict("equal", table, tmp_path / "parts", resume=True)
+    assert pd.read_parquet(tmp_path / "parts").review.tolist() == ["", "unsure"]
+    with serving("equal") as client:
+        _, answers = client.ask("/predict", {"inputs": PAIRS})
+    assert [answer[0].get("review") for answer in answers] == [None, "unsure"]
