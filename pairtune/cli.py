@@ -112,7 +112,7 @@ def _run(command: str, args: list[str], config: Config | None) -> int:
     everything = "--help_all" in args or "--help-all" in args
     if everything or "--help" in args or "-h" in args:
         show(flags.help(start, everything=everything or not usage.groups))
-        return None
+        return 0
 
     as_json = "--json" in args
     values = asdict(kind(**start | flags.parse([arg for arg in args if arg != "--json"])))
