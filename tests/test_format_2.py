@@ -108,22 +108,19 @@ def test_a_pickled_estimator_predicts_as_it_did():
     assert clone(estimator).get_params()["learning_rate"] == 0.03
 
 
-def test_a_saved_matcher_gives_the_same_clusters():
-    found, expected = (
-        pairtune.dedupe("dedupe_matcher", "firms.csv").to_frame(),
-        EXPECTED["dedupe_matcher"],
-    )
-    assert found.cluster.tolist() == expected["cluster"]
-    np.testing.assert_allclose(found.score.astype(float), expected["score"], atol=1e-3)
+def test_a_saved_matcher_gives_the_same_clusters_but_for_lookalikes():
+    before = EXPECTED["dedupe_matcher"]["cluster"]
+    as_before = pairtune.dedupe("dedupe_matcher", "firms.csv", may_differ="address").to_frame()
+    assert as_before.cluster.tolist() == before
+    found = pairtune.dedupe("dedupe_matcher", "firms.csv").to_frame().assign(before=before)
+    assert found.groupby("cluster").before.nunique().max() == 1
+    assert found.cluster.nunique() <= 1.15 * len(set(before))
 
 
 def test_a_saved_matcher_gives_the_same_matches():
     found = pairtune.match("match_matcher", "firms_a.csv", "firms_b.csv").to_frame()
     links = [f"{a} {b}" for a, b in zip(found.id_a, found.id_b, strict=True)]
-    expected = EXPECTED["match_matcher"]
-    assert dict(zip(links, found.score.astype(float), strict=True)) == pytest.approx(
-        dict(zip(expected["links"], expected["score"], strict=True)), abs=1e-3
-    )
+    assert sorted(links) == sorted(EXPECTED["match_matcher"]["links"])
 
 
 @pytest.mark.parametrize("how", [{"labels": "answers.csv"}, {"checkpoint": "dedupe_matcher"}])

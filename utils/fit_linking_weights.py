@@ -68,7 +68,7 @@ def sources(sets: dict[str, LinkingSet]) -> Iterator[tuple[str, LinkingSet]]:
                 t[["id"]].assign(text=text) for t, text in zip(data.tables, joined, strict=True)
             ]
             yield name, LinkingSet(tables, data.entities, data.pairs)
-    people, entities = made_up_records.people(_ENTITIES)
+    people, entities = made_up_records.people(_ENTITIES, families=[1])
     yield "people", LinkingSet([people], [entities])
     yield (
         "people",
@@ -79,8 +79,6 @@ def sources(sets: dict[str, LinkingSet]) -> Iterator[tuple[str, LinkingSet]]:
         "people",
         LinkingSet([people[["id", "street", "phone"]].assign(name=full_names)], [entities]),
     )
-    products, entities = made_up_records.products(_ENTITIES)
-    yield "products", LinkingSet([products], [entities])
     crowds, entities = made_up_records.organisations(80, copies=(1, 2, 5, 15, 60))
     yield "crowds", LinkingSet([crowds], [entities])
 

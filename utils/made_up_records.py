@@ -27,7 +27,7 @@ _CITIES = ["Leeds", "Bristol", "Glasgow", "Cardiff", "Belfast", "Norwich", "Dund
 _GOODS = ["running shoe", "rain jacket", "desk lamp", "steel bolt", "dog bed", "garden hose"]
 
 
-class _Typist(random.Random):
+class Typist(random.Random):
     """Makes up words, and types them with mistakes."""
 
     def word(self) -> str:
@@ -53,7 +53,7 @@ class _Typist(random.Random):
 
 def organisations(count: int, copies: Sequence[int] = (1, 2, 3, 4, 5), seed: int = 0) -> Made:
     """Firms with a name, an address, a city and a phone. Each has one of `copies` rows."""
-    rng, rows = _Typist(seed), []
+    rng, rows = Typist(seed), []
     for entity in range(count):
         name, form = f"{rng.word()} {rng.choice(_TRADES)}", rng.choice(_FORMS)
         place, street = f"{rng.randrange(1, 300)} {rng.word()}", rng.choice(_STREETS)
@@ -69,13 +69,18 @@ def organisations(count: int, copies: Sequence[int] = (1, 2, 3, 4, 5), seed: int
     return rng.table(rows)
 
 
-def people(count: int, copies: Sequence[int] = (1, 1, 2, 3), seed: int = 0) -> Made:
-    """People with ten fields. Many share a surname, an address and a phone with their family."""
-    rng, rows = _Typist(seed), []
+def people(
+    count: int,
+    copies: Sequence[int] = (1, 1, 2, 3),
+    seed: int = 0,
+    families: Sequence[int] = (1, 1, 1, 2, 3),
+) -> Made:
+    """People with ten fields. A family, of a size in `families`, shares an address and more."""
+    rng, rows = Typist(seed), []
     unused_names: list[str] = []
     for entity in range(count):
         if not unused_names:
-            unused_names = rng.sample(_FIRST_NAMES.split(), rng.choice((1, 1, 1, 2, 3)))
+            unused_names = rng.sample(_FIRST_NAMES.split(), rng.choice(families))
             surname, city = rng.word(), rng.choice(_CITIES)
             street, house = f"{rng.word()} {rng.choice(_STREETS)[1]}", rng.randrange(1, 300)
             postcode = rng.randrange(10_000, 99_999)
@@ -101,7 +106,7 @@ def people(count: int, copies: Sequence[int] = (1, 1, 2, 3), seed: int = 0) -> M
 
 def products(count: int, copies: Sequence[int] = (1, 1, 2), seed: int = 0) -> Made:
     """Products, many of which differ from another only in their size."""
-    rng, rows = _Typist(seed), []
+    rng, rows = Typist(seed), []
     unused_sizes: list[int] = []
     for entity in range(count):
         if not unused_sizes:

@@ -67,10 +67,12 @@ def _verdicts(table: Table, clusters: Clusters) -> list[tuple[int, bool, float]]
     """For each row: its cluster, whether it is that cluster's first, and its score."""
     homes, scores = clusters.home.tolist(), clusters.record_scores().tolist()
     alone_but_copied = (table.copies > 1) & clusters.is_alone()
+    vague = set(clusters.scores.vague.tolist())
     numbers: dict[int, int] = {}
     verdicts = []
     for row, record in enumerate(table.record_of.tolist()):
-        if record < 0:  # An empty row is no duplicate.
+        # An empty row is no duplicate, nor is one that says too little, unless it was answered.
+        if record < 0 or (record in vague and row not in table.answered):
             home, score = -1 - row, 0.0
         elif row != table.first_rows[record] or alone_but_copied[record]:
             home, score = homes[record], clusters.scores.certain

@@ -40,6 +40,10 @@ class Settings(Scoring):
     """The second table."""
     one_to_one: bool = False
     """For two tables: each record has one partner at most."""
+    may_differ: str | None = None
+    """For tables: the columns in which a difference says nothing."""
+    must_agree: str | None = None
+    """For tables: the columns in which rows that differ are different things."""
     file: str | Path | None = None
     """A pool of texts or pairs of texts, in place of tables."""
     classes: str | None = None
@@ -108,7 +112,8 @@ def _record_asker(options: Settings, tables: list[Any]) -> Asker:
     names = [fspath(each) if isinstance(each, str | PathLike) else "TABLE.csv" for each in tables]
     flags = dict(zip(["table_a", "table_b"] if len(tables) == 2 else ["file"], names, strict=False))
     flags |= narrow(Reading, vars(options)).given()
-    flags |= {name: given[name] for name in ("checkpoint", "one_to_one") if given.get(name)}
+    shared = "checkpoint", "one_to_one", "may_differ", "must_agree"
+    flags |= {name: given[name] for name in shared if given.get(name)}
     words = ["pairtune", "match" if len(tables) == 2 else "dedupe"]
     for name, value in flags.items():
         words += [f"--{name}"] if value is True else [f"--{name}", str(value)]

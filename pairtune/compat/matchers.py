@@ -20,6 +20,9 @@ def migrate_matcher(stored: Any) -> Any:
     """The content of a matcher.json, in today's format."""
     if not isinstance(stored, dict) or stored.get("format_version", 1) != 1:
         return stored
+    if weights := (stored.get("fields") or {}).get("weights"):
+        # This signal went by the columns' headers. Its successor goes by their cells.
+        weights["rival_words"] = weights.pop("rival_names", 0.0)
     return stored | {"format_version": 2, "answers": [], "old_answers": stored.get("answers", [])}
 
 

@@ -1,6 +1,6 @@
 """Finding similar texts by their trigrams or words, in time that grows with their number."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ FEATURES = 2**20
 _MOST_CHARACTERS = 1000
 _POSTINGS = 10_000
 """A query reads about this many entries of the index: those of its rarest terms."""
+_WORD_POSTINGS = 500
 _FEWEST_TERMS = 3
 _SHORTLIST = 4
 """Texts that get an exact score, for each one that is wanted."""
@@ -25,17 +26,24 @@ _PRODUCT_ROWS = 200
 class TextIndex:
     """Sparse vectors of some queries, and of the pool in which to look for them."""
 
-    def __init__(self, queries: Sparse, pool: Sparse) -> None:
-        self.queries, self.pool = queries, pool
+    def __init__(self, queries: Sparse, pool: Sparse, postings: int) -> None:
+        """A query reads about `postings` entries of the index."""
+        self.queries, self.pool, self._postings = queries, pool, postings
         self._index = pool.T.tocsr()
 
     @staticmethod
     def of_trigrams(queries: Sequence[str], pool: Sequence[str]) -> "TextIndex":
         """Scores are cosines of TF-IDF over character trigrams, which forgive typos."""
-        offered = count_trigrams(pool)
-        asked = offered if queries is pool else count_trigrams(queries)
-        weigh_by_rarity(asked, offered)
-        return TextIndex(asked, offered)
+        return TextIndex(*_weighted(count_trigrams, queries, pool), _POSTINGS)
+
+    @staticmethod
+    def of_words(queries: Sequence[str], pool: Sequence[str]) -> "TextIndex":
+        """The same over words. Among a million texts every trigram is common, but a word is not."""
+        return TextIndex(*_weighted(count_words, queries, pool), _WORD_POSTINGS)
+
+    def reversed(self) -> "TextIndex":
+        """An index for looking the pool's texts up among the queries."""
+        return TextIndex(self.pool, self.queries, self._postings)
 
     def nearest(self, rows: range | np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
         """Each of these queries' `count` nearest texts at most, from the nearest.
@@ -72,7 +80,7 @@ class TextIndex:
 
         # A term that one text alone holds may be the query's own, and find nothing.
         enough = running_total(postings > 1) > _FEWEST_TERMS
-        queries.data[rarest_first[enough & (running_total(postings) > _POSTINGS)]] = 0
+        queries.data[rarest_first[enough & (running_total(postings) > self._postings)]] = 0
         queries.eliminate_zeros()
         return queries
 
@@ -142,6 +150,16 @@ def best_of_each(groups: np.ndarray, scores: np.ndarray, count: int) -> np.ndarr
 def in_blocks(count: int, size: int = _BLOCK_ROWS) -> list[range]:
     """The numbers below `count`, a block at a time."""
     return [range(start, min(start + size, count)) for start in range(0, count, size)]
+
+
+def _weighted(
+    count: Callable[[Sequence[str]], Sparse], queries: Sequence[str], pool: Sequence[str]
+) -> tuple[Sparse, Sparse]:
+    """The TF-IDF vectors of the queries and of the pool, which may be the same list."""
+    offered = count(pool)
+    asked = offered if queries is pool else count(queries)
+    weigh_by_rarity(asked, offered)
+    return asked, offered
 
 
 def _largest_in_each_row(matrix: Sparse, count: int) -> Iterator[np.ndarray]:

@@ -19,6 +19,7 @@ class Clusters:
     """From the best link down, two clusters merge if most pairs between their witnesses match.
 
     Records that the user marked as the same always share a cluster, and different ones never do.
+    Nor do look-alikes, unless the user joins them.
     """
 
     def __init__(self, scores: Scores, labelled: LabelledPairs) -> None:
@@ -56,7 +57,7 @@ class Clusters:
 
     def _obey(self, labelled: LabelledPairs) -> None:
         """Start from the clusters that the answers make."""
-        for a, b in labelled.pairs[~labelled.is_match].tolist():
+        for a, b in np.vstack([labelled.pairs[~labelled.is_match], self.scores.apart]).tolist():
             self._apart[a].add(b)
             self._apart[b].add(a)
         same = labelled.pairs[labelled.is_match].tolist()

@@ -1,33 +1,17 @@
-"""Which column of one table is compared with which of the other, and how."""
+"""Which column of one table is compared with which of the other."""
 
-import re
 from collections.abc import Sequence
-from itertools import islice
-from typing import Literal
 
 import numpy as np
 from pydantic import BaseModel
 
 from pairtune.data.names import name_key
-from pairtune.data.nearest import TextIndex, split_words
+from pairtune.data.nearest import TextIndex
 from pairtune.data.records import Records
+from pairtune.data.words import split_words
 from pairtune.linking.tables import Table, Tables
 from pairtune.utils.errors import PairtuneError
 
-Kind = Literal["name", "short_name", "personal", "text", "number"]
-"""A name says who or what the record is, so a different one counts for more. A short name, such
-as a first name, may be all that tells relatives apart. A personal value, such as a date of birth,
-is one that relatives do not share."""
-
-_SHORT_NAME = re.compile(
-    r"(first|given|fore|f|full|person|customer|client|contact|patient|member|employee)? ?(name)?"
-    r"|vorname|prenom|nombre|nome|姓 名"
-)
-_PERSONAL = re.compile(r"birth|\b(born|dob|ssn|soc sec|social security|passport|national id)\b")
-_NAMING = re.compile(
-    r"name|title|\b(first|last|given|family|person|company|firm|organi[sz]ation)\b|nom\b|名"
-)
-_BOOKKEEPING = re.compile(r"\b(created|updated|modified|imported|scraped|timestamp)\b")
 _SAMPLE = 300
 _FEWEST_SERIALS = 20
 _LEAST_AFFINITY = 0.15
@@ -40,7 +24,11 @@ class ColumnPair(BaseModel, frozen=True):
 
     a: str
     b: str
-    kind: Kind = "text"
+
+    def cells(self, tables: Tables) -> list[str]:
+        """Each record's cell: the first table's, and then those of the second if there is one."""
+        left = tables.left.column(self.a)
+        return left if tables.single else left + tables.right.column(self.b)
 
     def __str__(self) -> str:
         return self.a if self.a == self.b else f"{self.a} = {self.b}"
@@ -60,13 +48,7 @@ def pair_columns(tables: Tables) -> list[ColumnPair]:
             f"its values. The header ({a.unit} 1) of the first has {', '.join(a.fields)}, and that "
             f"of the second {', '.join(b.fields)}. Give the columns that belong together one name."
         )
-    columns = [ColumnPair(a=a, b=b, kind=_kind(tables, a, b)) for a, b in named]
-    kinds = [column.kind for column in columns]
-    if "text" in kinds and "name" not in kinds and "short_name" not in kinds:
-        # Where no header says which column is the name, it usually comes first.
-        first = kinds.index("text")
-        columns[first] = columns[first].model_copy(update={"kind": "name"})
-    return columns
+    return [ColumnPair(a=a, b=b) for a, b in named]
 
 
 def saved_columns(tables: Tables, saved: Sequence[ColumnPair]) -> list[ColumnPair]:
@@ -82,30 +64,18 @@ def saved_columns(tables: Tables, saved: Sequence[ColumnPair]) -> list[ColumnPai
             )
         return wanted if wanted in names else alike[0]
 
-    return [
-        ColumnPair(a=find(tables.left, each.a), b=find(tables.right, each.b), kind=each.kind)
-        for each in saved
-    ]
+    return [ColumnPair(a=find(tables.left, each.a), b=find(tables.right, each.b)) for each in saved]
 
 
 def useful_columns(table: Table) -> list[str]:
-    """All but the empty columns, and those about the row rather than the thing in it."""
+    """All but the empty columns, and those that only number the rows."""
     filled = [name for name, cells in table.rows.fields.items() if any(cells)]
-    return [name for name in filled if not _is_bookkeeping(table.rows, name)] or filled
+    return [name for name in filled if not _numbers_rows(table.rows, name)] or filled
 
 
-def as_number(cell: str) -> float:
-    """The number in a cell such as 12.5 or $1,200; NaN if it holds anything else."""
-    try:
-        number = float(cell.strip("$€£¥ ").replace(",", ""))
-    except ValueError:
-        return np.nan
-    return number if abs(number) < 1e30 else np.nan
-
-
-def _is_bookkeeping(rows: Records, name: str) -> bool:
-    """Whether a column numbers the rows, or says when each was written. Duplicates differ in it."""
-    if name == rows.repeated_id or _BOOKKEEPING.search(_words(name)):
+def _numbers_rows(rows: Records, name: str) -> bool:
+    """Whether a column is an id, or counts the rows from about 1. Duplicates differ in it."""
+    if name == rows.repeated_id:
         return True
     cells = rows.fields[name]
     if len(cells) < _FEWEST_SERIALS or not all(
@@ -113,7 +83,7 @@ def _is_bookkeeping(rows: Records, name: str) -> bool:
     ):
         return False
     numbers = set(map(int, cells))
-    return len(numbers) == len(cells) and max(numbers) - min(numbers) < 2 * len(cells)
+    return len(numbers) == len(cells) and max(numbers) < 1.5 * len(cells)
 
 
 def _say_little(tables: Tables, named: list[tuple[str, str]]) -> bool:
@@ -123,26 +93,6 @@ def _say_little(tables: Tables, named: list[tuple[str, str]]) -> bool:
         if len(values) > len(table) / 4:
             return False
     return True
-
-
-def _kind(tables: Tables, a: str, b: str) -> Kind:
-    """What two columns hold, by their names and a sample of their values."""
-    sides = (tables.left.column(a), tables.right.column(b))
-    sample = [cell for cells in sides for cell in islice(filter(None, cells), _SAMPLE)]
-    headers = _words(a), _words(b)
-    if any(_PERSONAL.search(header) for header in headers):
-        return "personal"
-    if np.isfinite([as_number(cell) for cell in sample]).sum() > 0.9 * len(sample):
-        return "number"
-    is_short = sum(len(cell.split()) for cell in sample) <= 3.5 * len(sample)
-    if is_short and any(_SHORT_NAME.fullmatch(header) for header in headers):
-        return "short_name"
-    return "name" if any(_NAMING.search(header) for header in headers) else "text"
-
-
-def _words(name: str) -> str:
-    """As in "first name" for "firstName"."""
-    return " ".join(split_words(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)))
 
 
 def _by_affinity(tables: Tables, left: list[str], right: list[str]) -> list[tuple[str, str]]:

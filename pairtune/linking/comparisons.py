@@ -1,30 +1,35 @@
-"""How alike two records are: in one column, in their codes, and as whole texts.
+"""How alike two records are: in one column, and in their codes.
 
 Each class here holds the records of both tables in one list, and compares places in it.
 """
 
 import re
 from collections import Counter
-from functools import lru_cache
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 from rapidfuzz import fuzz, process
-from rapidfuzz.distance import LCSseq
 
-from pairtune.data.nearest import count_trigrams, count_words, fold, row_products, weigh_by_rarity
-from pairtune.linking.columns import ColumnPair, as_number
+from pairtune.data.nearest import count_trigrams, row_products, weigh_by_rarity
+from pairtune.data.words import fold
+from pairtune.linking.columns import ColumnPair
 
 _INNER_MARK = re.compile(r"(?<=\w)['’./-](?=\w)")
 _OTHER_MARKS = re.compile(r"[!-/:-@\[-`{-~\u2010-\u2027\u3000-\u303f\s]+")
+# Chinese, Japanese, Korean and Thai write a number straight against the next word.
+_NUMBER_ENDS = re.compile(r"(?<=\d)(?=[^\x00-\x7f\d])|(?<=[^\x00-\x7f\d])(?=\d)")
 _WITH_DIGIT = re.compile(r"(?<!\S)[^\s\d]*\d\S*")
 _MOST_CHARACTERS = 1000
 _EDIT_CHARACTERS = 100
+_SAMPLE = 600
 
 
 def plain_words(cell: str) -> str:
     """A cell as folded words with no punctuation, so that "KX-TG10/32" is "kxtg1032"."""
     joined = _INNER_MARK.sub("", fold(cell[:_MOST_CHARACTERS]))
+    if not joined.isascii():
+        joined = _NUMBER_ENDS.sub(" ", joined)
     return _OTHER_MARKS.sub(" ", joined).strip()
 
 
@@ -42,7 +47,7 @@ class Agreement(NamedTuple):
     rarity: np.ndarray
     """From 0 for a value that every record has, to 1 for one that no other has."""
     conflict: np.ndarray
-    """1 where each name has a word that the other lacks, or two short numbers differ."""
+    """1 where the column holds numbers, and these are two short whole ones that differ."""
 
     def as_if_different(self) -> "Agreement":
         """The same pairs, had their values been unrelated."""
@@ -53,15 +58,15 @@ class Agreement(NamedTuple):
 class ColumnComparison:
     """Compares the records by one pair of columns."""
 
-    def __init__(self, column: ColumnPair, cells: list[str]) -> None:
-        self.column = column
+    def __init__(self, column: ColumnPair, cells: list[str], may_differ: bool = False) -> None:
+        """With `may_differ`, two unlike values say no more than a missing one."""
+        self.column, self.may_differ = column, may_differ
         plain = {cell: plain_words(cell) for cell in set(cells)}
         numbers: dict[str, int] = {}
         self._value_of = np.array([numbers.setdefault(plain[c], len(numbers)) for c in cells], int)
         self._values = np.array(list(numbers), object)
         self._unspaced = np.array([v.replace(" ", "")[:_EDIT_CHARACTERS] for v in numbers], object)
         self._filled = self._values != ""
-        self._initial = np.array([value[:1] for value in numbers])
         self._trigrams = count_trigrams(list(numbers))
         weigh_by_rarity(self._trigrams, self._trigrams)
 
@@ -70,8 +75,10 @@ class ColumnComparison:
         self._rarity = rarity.astype(np.float32)
         self.distinctness = float(rarity @ holders / max(holders.sum(), 1))
         """The mean rarity of its values: near 1 for a phone number, and near 0 for a country."""
-        if column.kind == "number":
-            self._numbers = np.abs([as_number(cell) for cell in cells])
+        sample = [_as_number(cell) for cell in islice(filter(None, cells), _SAMPLE)]
+        self.holds_numbers = bool(np.isfinite(sample).sum() > 0.9 * len(sample))
+        if self.holds_numbers:
+            self._numbers = np.abs([_as_number(cell) for cell in cells])
             self._is_short = (self._numbers < 10_000) & (self._numbers % 1 == 0)
 
     def words(self) -> list[str]:
@@ -87,16 +94,12 @@ class ColumnComparison:
         cosine[differ] = row_products(self._trigrams, a[differ], self._trigrams, b[differ])
         similarity = np.maximum(cosine, 2 * edit - 1)
         conflict = np.zeros(len(a), np.float32)
-        if self.column.kind in ("name", "short_name"):
-            conflict[present & (edit < 0.95)] = 1
-            # Only names with something in common are worth a look word by word.
-            close = (conflict == 1) & ((similarity > 0.1) | (self._initial[a] == self._initial[b]))
-            names = self._values[a[close]], self._values[b[close]]
-            conflict[close] = list(map(_are_rival_names, *names))
-        elif self.column.kind == "number":
+        if self.holds_numbers:
             x, y = self._numbers[left], self._numbers[right]
             cosine = np.nan_to_num((np.minimum(x, y) + 1e-9) / (np.maximum(x, y) + 1e-9))
             conflict = self._is_short[left] & self._is_short[right] & (x != y)
+        if self.may_differ:
+            present &= edit == 1
         rarity = np.minimum(self._rarity[a], self._rarity[b])
         return Agreement(present, cosine, edit, similarity, rarity, conflict.astype(np.float32))
 
@@ -142,31 +145,10 @@ class CodeComparison:
         return np.array(rows, np.float32).reshape(-1, 3)
 
 
-class WordComparison:
-    """Compares whole records by their words, whichever columns these are in."""
-
-    def __init__(self, texts: list[str]) -> None:
-        self._vectors = count_words(texts)
-        weigh_by_rarity(self._vectors, self._vectors)
-
-    def cosines(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
-        """Of TF-IDF over words."""
-        return row_products(self._vectors, left, self._vectors, right)
-
-
-def _are_rival_names(first: str, second: str) -> bool:
-    """Whether each name has a word that the other has in no form."""
-    a, b = set(first.split()), set(second.split())
-    return _has_strange_word(a - b, b) and _has_strange_word(b - a, a)
-
-
-def _has_strange_word(words: set[str], others: set[str]) -> bool:
-    return any(not any(_is_form_of(word, other) for other in others) for word in words)
-
-
-@lru_cache(maxsize=100_000)
-def _is_form_of(first: str, second: str) -> bool:
-    """Whether one word is the other misspelt or cut short, as "ltd" is "limited"."""
-    if first[0] == second[0] and LCSseq.similarity(first, second) == min(len(first), len(second)):
-        return True
-    return fuzz.ratio(first, second) > 75
+def _as_number(cell: str) -> float:
+    """The number in a cell such as 12.5 or $1,200; NaN if it holds anything else."""
+    try:
+        number = float(cell.strip("$€£¥ ").replace(",", ""))
+    except ValueError:
+        return np.nan
+    return number if abs(number) < 1e30 else np.nan

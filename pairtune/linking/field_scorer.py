@@ -20,38 +20,32 @@ from pairtune.linking.signals import Signals, signal_names
 
 # `python utils/fit_linking_weights.py` fits these two.
 ONE_PARTNER = {
-    "bias": -4.0,
-    "trigrams": 0.8,
-    "agreement": 3.8,
-    "evidence": 2.0,
-    "ample_evidence": 0.2,
-    "disagreement": -1.6,
-    "rival_names": -1.5,
-    "rival_relatives": -9.1,
-    "rival_values": -5.5,
-    "shared_code": 3.5,
-    "rival_codes": -1.5,
-    "rival_numbers": -1.4,
-    "least_lead": 2.1,
-    "most_lead": 1.1,
-    "gap": 0.3,
-    "crowding": -0.4,
+    "bias": -4.9,
+    "trigrams": 3.0,
+    "agreement": 1.8,
+    "evidence": 2.4,
+    "ample_evidence": 1.4,
+    "rival_words": -2.6,
+    "rival_values": -1.1,
+    "shared_code": 3.6,
+    "rival_codes": -1.8,
+    "rival_numbers": -1.3,
+    "least_lead": 2.6,
+    "most_lead": 1.0,
 }
 """The starting weights where a record's candidates are rivals."""
 MANY_PARTNERS = {
-    "bias": -5.4,
-    "trigrams": 3.3,
-    "agreement": 4.7,
-    "evidence": 1.5,
-    "ample_evidence": 2.0,
-    "disagreement": -1.6,
-    "rival_names": -1.7,
-    "rival_relatives": -9.7,
-    "rival_values": -6.6,
-    "shared_code": 4.1,
-    "rival_codes": -4.6,
-    "rival_numbers": -2.4,
-    "gap": 1.7,
+    "bias": -5.5,
+    "trigrams": 2.6,
+    "agreement": 4.4,
+    "evidence": 3.2,
+    "ample_evidence": 3.0,
+    "rival_words": -4.2,
+    "rival_values": -1.8,
+    "shared_code": 3.7,
+    "rival_codes": -5.9,
+    "rival_numbers": -2.6,
+    "gap": 0.8,
 }
 """The starting weights where a record may match several, as within one table."""
 _MEANING = 2.0
@@ -91,7 +85,8 @@ class FieldScorer:
         self._names = signal_names(len(signals.columns))
         self._features = signals.of(self.pairs)
         self.one_partner = saved.one_partner if saved else self._find_rivalry(one_to_one)
-        self.start = self._adapt(saved) if saved else self._learn_unlabelled()
+        self._unlabelled = self._learn_unlabelled()
+        self.start = self._adapt(saved) if saved else self._unlabelled
         """The weights before any labels."""
 
     def learn(self, labelled: LabelledPairs) -> np.ndarray:
@@ -107,6 +102,10 @@ class FieldScorer:
         fits = sigmoid(np.where(truth, logits, -logits))
         meant = fits * (1 - _SLIPS) / (fits * (1 - _SLIPS) + (1 - fits) * _SLIPS)
         return fit_logistic(features, truth, self.start, stiffness, meant)
+
+    def likely_matches(self) -> np.ndarray:
+        """The candidates that match by these tables alone, whatever was answered or saved."""
+        return self.pairs[self.after_rivals(self.logits(self._unlabelled)) > 0]
 
     def logits(self, weights: np.ndarray) -> np.ndarray:
         """Each candidate's log-odds, whatever its rivals'."""

@@ -15,10 +15,12 @@ from pairtune.linking.answers import Answer, Answers
 from pairtune.linking.blend import Blend, BlendWeights
 from pairtune.linking.candidates import Index, nearest_pairs
 from pairtune.linking.clusters import Clusters
+from pairtune.linking.column_rules import ColumnRules
 from pairtune.linking.columns import ColumnPair, pair_columns, saved_columns
 from pairtune.linking.field_scorer import FieldScorer
 from pairtune.linking.labelled import LabelledPairs, TextLookup
 from pairtune.linking.logistic import sigmoid
+from pairtune.linking.lookalikes import HeldBack, Lookalikes
 from pairtune.linking.matches import Matches, threshold_for_candidates
 from pairtune.linking.model_scorer import ModelScorer
 from pairtune.linking.questions import RandomDraw, estimate, unanswered_share
@@ -66,13 +68,17 @@ class Matcher:
         self.tables, answers = self._read(sources)
 
         self.columns: list[ColumnPair] = []
+        self.rules = ColumnRules()
+        """What --may_differ and --must_agree say of the `columns`."""
         self.fields: FieldScorer | None = None
         self._embedder_name = "none"
         if not (len(self.tables.left) and len(self.tables.right)):
             self.candidates = np.empty((0, 2), np.int64)
         elif self._model_decides_alone():
+            self._choose_columns_for_model()
             self.candidates = self._candidates_for_model()
         else:
+            self._choose_columns()
             self.fields = self._field_scorer()
             self.candidates = self.fields.pairs
 
@@ -85,7 +91,9 @@ class Matcher:
         if self._saved_answers:
             both = answers.after(self._saved_answers)
             self.labelled = both.labelled(self.tables, self.candidates)
-        self.scores, self.weights, self._blend_weights = self._score(self._new_answers, obey=True)
+        scores, self.weights, self._blend_weights = self._score(self._new_answers, obey=True)
+        self.held = self._hold_back(scores, self._new_answers)
+        self.scores = self.held.scores
 
     def matches(self) -> Matches:
         """The result for two tables."""
@@ -107,7 +115,8 @@ class Matcher:
         if len(drawn) < _FEWEST_DRAWN:
             return None
         with quiet():
-            scores, _, _ = self._score(answers.without(drawn), obey=False)
+            others = answers.without(drawn)
+            scores = self._hold_back(self._score(others, obey=False)[0], others).scores
             nothing = LabelledPairs.of(self.tables)
             if self.tables.single:
                 linked = Clusters(scores, nothing).are_linked(drawn)
@@ -145,7 +154,9 @@ class Matcher:
             one_to_one=self.one_to_one,
             candidates=self.options.candidates,
             threshold=self.scores.threshold,
-            columns=tuple(self.columns),
+            columns=tuple(self.columns) if self.fields or self.rules.must_agree else (),
+            rules=self.rules,
+            learnt_rules=self.held.learnt,
             fields=self.fields.stored(self.weights) if self.fields else None,
             embedder=_absolute(self._embedder_name) if self.fields else self.options.embedder,
             model=model and _absolute(model),
@@ -193,14 +204,29 @@ class Matcher:
     def _is_free_text(self) -> bool:
         return self.tables.left.is_free_text and self.tables.right.is_free_text
 
-    def _field_scorer(self) -> FieldScorer:
-        tables, saved = self.tables, self.saved
-        stored = saved.fields if saved else None
-        self.columns = (
-            saved_columns(tables, saved.columns) if saved and stored else pair_columns(tables)
+    def _choose_columns(self) -> None:
+        """Pair the columns, and find those that the flags name."""
+        tables, saved, options = self.tables, self.saved, self.options
+        if saved and saved.columns:
+            self.columns, self.rules = saved_columns(tables, saved.columns), saved.rules
+        else:
+            self.columns = pair_columns(tables)
+        self.rules |= ColumnRules.of_flags(
+            options.may_differ, options.must_agree, tables, self.columns
         )
+
+    def _choose_columns_for_model(self) -> None:
+        """A model that decides alone knows what a difference means, so any column may differ."""
+        if self.tables.single or self.options.must_agree or (self.saved and self.saved.columns):
+            self._choose_columns()
+            self.rules = ColumnRules(may_differ=tuple(range(len(self.columns)))) | self.rules
+
+    def _field_scorer(self) -> FieldScorer:
+        tables, stored = self.tables, self.saved.fields if self.saved else None
         vectors = self._embed() if self.options.embedder or self._is_free_text() else None
-        signals = Signals(tables, self.columns, self.options.candidates, vectors)
+        signals = Signals(
+            tables, self.columns, self.options.candidates, vectors, self.rules.may_differ
+        )
         return FieldScorer(signals, self.one_to_one, stored)
 
     def _candidates_for_model(self) -> np.ndarray:
@@ -259,6 +285,21 @@ class Matcher:
             score_others=lambda pairs: sigmoid(fields.signals.of(pairs) @ weights),
         )
         return scores, weights, blend
+
+    def _hold_back(self, scores: Scores, answers: LabelledPairs) -> HeldBack:
+        """The scores with look-alikes held apart, as far as the flags and `answers` leave them."""
+        if not self.columns:
+            return HeldBack(scores)
+        if self.saved:
+            learnt = self.saved.learnt_rules | self._lookalikes.learn(self.labelled)
+        else:
+            learnt = self._lookalikes.learn(self._dev | answers)
+        return self._lookalikes.hold_back(scores, learnt)
+
+    @cached_property
+    def _lookalikes(self) -> Lookalikes:
+        links = self.fields.likely_matches() if self.fields else self.candidates[:0]
+        return Lookalikes(self.tables, self.columns, links, self.rules)
 
     @cached_property
     def _model_scores(self) -> Scores:

@@ -1,11 +1,13 @@
 """What `match` and `dedupe` say of their result, and the files that they write beside it."""
 
+import shlex
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from pairtune.data.rows_result import Rows
+from pairtune.data.table import shown
 from pairtune.data.writers import open_writer
 from pairtune.linking.clusters import Clusters
 from pairtune.linking.columns import ColumnPair
@@ -17,7 +19,7 @@ from pairtune.tasks.decisions import in_words, precision_and_recall
 from pairtune.utils.console import table
 from pairtune.utils.log import logger
 from pairtune.utils.result import Result, Summary
-from pairtune.utils.wording import count
+from pairtune.utils.wording import count, printable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -42,6 +44,7 @@ class Report:
         if matcher.model:
             self._add_model()
         self._add_trust()
+        self._add_held_back()
 
     def deliver(
         self, places: Destinations, columns: list[str], chunks: Callable[[], Iterator[list]]
@@ -161,6 +164,40 @@ class Report:
             **precision_and_recall(linked, truth),
             "f1": float(2 * (linked & truth).sum() / (linked.sum() + truth.sum())),
         }
+
+    def _add_held_back(self) -> None:
+        """The look-alikes that were kept apart, and the question that would settle the most."""
+        held, tables = self._matcher.held, self._matcher.tables
+        self.facts["held_back"], self.facts["question"] = held.links, None
+        if held.links:
+            self.lines.append(f"Alike, but kept apart: {count(held.links, 'pair')}.")
+        if held.question is None:
+            return
+        columns, (a, b) = held.question.columns, held.question.example
+        rows = tables.left.first_rows[a], tables.right.first_rows[b]
+        left, right = tables.left.rows, tables.right.rows
+        names = [column.a for column in columns]
+        self.facts["question"] = {"columns": names, "pairs": held.question.links}
+        places = f"{left.unit}s {' and '.join(map(str, sorted(left.lines[row] for row in rows)))}"
+        if not tables.single:
+            places = f"{left.unit} {left.lines[rows[0]]} of A and {right.lines[rows[1]]} of B"
+        elif rows[0] > rows[1]:
+            rows = rows[::-1]
+        cells = ", ".join(
+            f"{shown(left.fields[c.a][rows[0]])} and {shown(right.fields[c.b][rows[1]])}"
+            for c in columns
+        )
+        options = self._matcher.options
+
+        def flag(name: str) -> str:
+            given = [getattr(options, name)] if getattr(options, name) else []
+            return f"--{name} {shlex.quote(','.join([*given, *names]))}"
+
+        self.lines.append(
+            f"Are rows that differ only in {' and '.join(map(printable, names))} the same thing? "
+            f"That holds back {count(held.question.links, 'pair')}, such as {places}: {cells}.\n"
+            f"  Yes: {flag('may_differ')}\n  No:  {flag('must_agree')}"
+        )
 
     def _add_trust(self) -> None:
         """How far the result can be trusted, and what would show more."""

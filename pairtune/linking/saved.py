@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from pairtune.compat import OldAnswer, find_old_records, migrate_matcher
 from pairtune.data.records import Records
 from pairtune.linking.answers import Answers
+from pairtune.linking.column_rules import ColumnRules
 from pairtune.linking.columns import ColumnPair
 from pairtune.linking.field_scorer import FieldWeights
 from pairtune.linking.labelled import LabelledPairs
@@ -29,6 +30,10 @@ class SavedMatcher(BaseModel, frozen=True):
     candidates: int
     threshold: float
     columns: tuple[ColumnPair, ...] = ()
+    rules: ColumnRules = ColumnRules()
+    """What the flags said of the `columns`."""
+    learnt_rules: ColumnRules = ColumnRules()
+    """What the answers said of them."""
     fields: FieldWeights | None = None
     """None if the model decides alone."""
     embedder: str | None = None

@@ -1,7 +1,7 @@
 """`Scores`: the scored candidates, from which matches or clusters are made."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -20,6 +20,10 @@ class Scores:
     threshold: float
     score_others: Callable[[np.ndarray], np.ndarray]
     """Scores pairs that were no candidates."""
+    apart: np.ndarray = field(default_factory=lambda: np.empty((0, 2), np.int64))
+    """Pairs that differ by a real value, and that no chain of links may join."""
+    vague: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
+    """Records that say so little that even their exact copies may be other things."""
 
     @cached_property
     def certain(self) -> float:

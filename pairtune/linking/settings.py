@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from pairtune.config import BatchScoring
 from pairtune.data.writers import output_path
@@ -14,6 +14,11 @@ from pairtune.runs.checkpoint import Checkpoint
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.files import expand
 from pairtune.utils.settings import Count, settings
+
+ColumnNames = Annotated[
+    str | None, BeforeValidator(lambda v: ",".join(v) if isinstance(v, list | tuple) else v)
+]
+"""Names with commas between them. In Python, a list of them will do."""
 
 
 @settings
@@ -28,6 +33,10 @@ class Linking(BatchScoring):
     """Replace the output, the questions and the saved matcher if they exist, but never answers."""
     threshold: float | None = None
     """The least score of a match. With a model, this makes the model decide alone."""
+    may_differ: ColumnNames = None
+    """Columns, with commas between them, in which a difference says nothing."""
+    must_agree: ColumnNames = None
+    """Columns in which rows that differ at all are different things."""
     labels: str | Path | None = None
     """Answers to learn from and obey: files of id_a, id_b and label, or a column of cluster ids."""
     questions: str | Path | None = None

@@ -1,6 +1,6 @@
 """`Signals`: the cheap evidence on whether two records match, as numbers for a linear model."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
@@ -11,7 +11,6 @@ from pairtune.linking.comparisons import (
     Agreement,
     CodeComparison,
     ColumnComparison,
-    WordComparison,
     plain_words,
 )
 from pairtune.linking.tables import Table, Tables
@@ -26,9 +25,8 @@ GENERAL = {
     "evidence": "how many rare values agree",
     "ample_evidence": "the same, past what a family or a firm's branches would share",
     "disagreement": "how many distinctive columns differ",
-    "rival_names": "a name in which each record has a word that the other lacks",
-    "rival_relatives": "the same in a short name, unless a personal value agrees",
-    "rival_values": "a column of short whole numbers that differ, with the same exception",
+    "rival_words": "how unlike the most unlike column of rare words is",
+    "rival_values": "a column of short whole numbers that differ",
     "shared_code": "a rare code that both have",
     "rival_codes": "a rare code in each that the other lacks",
     "rival_numbers": "a short number in each text that the other lacks",
@@ -60,21 +58,32 @@ class Signals:
         columns: Sequence[ColumnPair],
         count: int,
         vectors: tuple[np.ndarray, np.ndarray] | None = None,
+        may_differ: Collection[int] = (),
     ) -> None:
-        """`count` is each record's candidates. `vectors` are the two tables' embeddings."""
+        """`count` is each record's candidates. `vectors` are the two tables' embeddings.
+
+        `may_differ` has the places of the columns in which a difference says nothing.
+        """
         self.tables, self._vectors = tables, vectors
         # Both tables' records lie in one list, where the second's start at this place.
         self._offset = 0 if tables.single else len(tables.left)
-        self.columns = [ColumnComparison(column, self._cells(column)) for column in columns]
+        # Where every column may differ, nothing would be left to go by.
+        muted = may_differ if len(may_differ) < len(columns) else ()
+        self.columns = [
+            ColumnComparison(column, column.cells(tables), may_differ=at in muted)
+            for at, column in enumerate(columns)
+        ]
 
-        words = [comparison.words() for comparison in self.columns]
-        prose = [each for each, c in zip(words, columns, strict=True) if c.kind != "number"]
+        counted = [comparison for comparison in self.columns if not comparison.may_differ]
+        words = [comparison.words() for comparison in counted]
+        prose = [each for each, c in zip(words, counted, strict=True) if not c.holds_numbers]
         unpaired = self._unpaired_words(columns)
         texts = _joined([*words, unpaired])
-        self._words = WordComparison(texts)
         self._codes = CodeComparison(_joined([*prose, unpaired]), texts)
         left = texts[: len(tables.left)]
-        self._trigrams = TextIndex.of_trigrams(left, left if tables.single else texts[len(left) :])
+        right = left if tables.single else texts[len(left) :]
+        self._trigrams = TextIndex.of_trigrams(left, right)
+        self._words = TextIndex.of_words(left, right)
         self.candidates = self._search(count)
         """(pairs, 2), sorted."""
 
@@ -101,7 +110,7 @@ class Signals:
             at = self.columns.index(differing)
             agreements[at] = agreements[at].as_if_different()
         trigrams = self._trigrams.scores(pairs[:, 0], pairs[:, 1])
-        words = self._words.cosines(left, right)
+        words = self._words.scores(pairs[:, 0], pairs[:, 1])
         codes = self._codes.compare(left, right)
         general = {
             "bias": np.ones(len(pairs)),
@@ -132,18 +141,14 @@ class Signals:
         weights = every.present * np.array([column.distinctness for column in self.columns])
         for_match = np.clip(2 * every.similarity - 1, 0, 1) * every.rarity * every.present
         against = np.clip(1 - 2 * every.similarity, 0, 1) * weights
-        conflicts = every.conflict * weights
-        kinds = np.array([comparison.column.kind for comparison in self.columns])
-        short_names_differ = ((conflicts > 0) & (kinds == "short_name")).any(axis=1)
-        same_person = (every.present & (every.edit > 0.85) & (kinds == "personal")).any(axis=1)
+        is_text = np.array([not column.holds_numbers for column in self.columns])
         return {
             "agreement": ((every.similarity * weights).sum(1) + 0.25) / (weights.sum(1) + 0.5),
             "evidence": np.log1p(for_match.sum(axis=1)),
             "ample_evidence": np.clip(for_match.sum(axis=1) - 3, 0, 3),
             "disagreement": np.log1p(against.sum(axis=1)),
-            "rival_names": (conflicts * np.isin(kinds, ("name", "short_name"))).max(axis=1),
-            "rival_relatives": short_names_differ & ~same_person,
-            "rival_values": (conflicts * (kinds == "number")).max(axis=1) * ~same_person,
+            "rival_words": (against * weights * is_text).max(axis=1),
+            "rival_values": (every.conflict * weights).max(axis=1),
         }
 
     def _among_neighbours(
@@ -178,7 +183,7 @@ class Signals:
         self._neighbours = np.zeros((self._offset + sizes[1], _NEIGHBOURS), np.float32)
         for side, pairs in enumerate(searched):
             places = pairs + [0, self._offset]
-            cosines = self._trigrams.scores(*pairs.T) + self._words.cosines(*places.T)
+            cosines = self._trigrams.scores(*pairs.T) + self._words.scores(*pairs.T)
             rank = ranks(pairs[:, side : side + 1])
             kept = rank < _NEIGHBOURS
             self._neighbours[places[kept, side], rank[kept]] = cosines[kept] / 2
@@ -187,17 +192,13 @@ class Signals:
 
     def _indexes(self, reverse: bool) -> list[Index]:
         """For looking the first table's records up in the second, or the other way round."""
-        trigrams = self._trigrams
-        indexes: list[Index] = [TextIndex(trigrams.pool, trigrams.queries) if reverse else trigrams]
+        spellings = self._trigrams, self._words
+        indexes: list[Index] = [each.reversed() if reverse else each for each in spellings]
         if self._vectors is not None:
             from pairtune.linking.embeddings import EmbeddingIndex
 
             indexes.append(EmbeddingIndex(*(self._vectors[::-1] if reverse else self._vectors)))
         return indexes
-
-    def _cells(self, column: ColumnPair) -> list[str]:
-        left = self.tables.left.column(column.a)
-        return left if self.tables.single else left + self.tables.right.column(column.b)
 
     def _unpaired_words(self, columns: Sequence[ColumnPair]) -> list[str]:
         """Each record's other columns, less the words that the other table never uses.
@@ -225,4 +226,6 @@ def _words_of(table: Table, names: list[str]) -> Iterator[list[str]]:
 
 
 def _joined(columns: list[list[str]]) -> list[str]:
-    return [" ".join(filter(None, cells)) for cells in zip(*columns, strict=True)]
+    """Each record's cells as one text: the shortest first, whatever the order of the columns."""
+    records = zip(*columns, strict=True)
+    return [" ".join(sorted(sorted(filter(None, cells)), key=len)) for cells in records]

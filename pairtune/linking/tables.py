@@ -24,6 +24,8 @@ class Table:
     def __init__(self, rows: Records, kept_apart: Mapping[int, int] | None = None) -> None:
         """Copies with different numbers in `kept_apart`, which is by row, are different records."""
         self.rows = rows
+        self.answered = set(kept_apart or ())
+        """The rows that some answer names."""
         keys = _keys(list(rows.fields.values()), kept_apart or {})
         filled = np.flatnonzero([key is not None for key in keys])
         hashes = np.array([key for key in keys if key is not None], np.uint64)

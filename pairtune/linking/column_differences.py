@@ -1,0 +1,161 @@
+"""`ColumnDifferences`: how pairs of records differ, column by column."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from pairtune.data.numbers import NO_LABEL, NOT_A_NUMBER
+from pairtune.data.words import split_words
+from pairtune.linking.columns import ColumnPair
+from pairtune.linking.differences import Difference, bare, difference, terms_of
+from pairtune.linking.tables import Tables, find_in
+from pairtune.linking.terms import Terms
+
+_GAPS = (NOT_A_NUMBER | NO_LABEL) - {"none"}
+_SAMPLE = 20_000
+"""The records from which a column's vocabulary is taken."""
+
+
+class Column:
+    """One pair of columns, over both tables' records in one list."""
+
+    def __init__(self, cells: list[str]) -> None:
+        numbers = {"": 0}
+        lowered = ("" if text in _GAPS else text for text in map(str.lower, cells))
+        self.value_of = np.array([numbers.setdefault(text, len(numbers)) for text in lowered])
+        """For each record, a number that equal cells share. It is 0 for an empty one."""
+        self.values = list(numbers)
+        holders = np.bincount(self.value_of)[1:].astype(float)
+        self.is_distinctive = bool(holders @ holders <= holders.sum() ** 1.5)
+        """Whether its values are rare ones, as names and phone numbers are, and states are not."""
+        self.usual_length = sum(map(len, cells)) / max(holders.sum(), 1)
+        self._terms = Terms()
+
+    def compare(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        """The `Difference` of the records at the places in `left` with those beside them."""
+        a, b = np.sort([self.value_of[left], self.value_of[right]], axis=0)
+        found = np.where(a == 0, Difference.MISSING, Difference.NONE).astype(np.int8)
+        unequal = (a != b) & (a > 0)
+        distinct, back = np.unique(a[unequal] * len(self.values) + b[unequal], return_inverse=True)
+        first, second = np.divmod(distinct, len(self.values))
+        each = [
+            difference(self.values[x], self.values[y], self._terms)
+            for x, y in zip(first.tolist(), second.tolist(), strict=True)
+        ]
+        found[unequal] = np.array(each, np.int8)[back]
+        return found
+
+    def learn_terms(self, records: np.ndarray, things: np.ndarray, families: np.ndarray) -> None:
+        """Learn from these records. Each is of a thing, which is in a family of look-alikes."""
+
+        def uses(owners: np.ndarray) -> list[str]:
+            owned = set(zip(self.value_of[records].tolist(), owners.tolist(), strict=True))
+            used = {(t, owner) for value, owner in owned for t in terms_of(self.values[value])}
+            return [term for term, _ in used]
+
+        spread = Counter(uses(families) if self.is_distinctive else ())
+        self._terms = Terms(uses(things), [term for term, count in spread.items() if count == 1])
+
+    def is_common(self, records: np.ndarray) -> np.ndarray:
+        """Whether each record's value is one that several things have, or none at all."""
+        if not self.is_distinctive:
+            return np.ones(len(records), bool)
+        texts = map(bare, self.texts(records))
+        return np.array([not text or self._terms.is_common(text) for text in texts], bool)
+
+    def texts(self, records: np.ndarray) -> list[str]:
+        """These records' cells, in lower case."""
+        return [self.values[value] for value in self.value_of[records].tolist()]
+
+
+class ColumnDifferences:
+    """Compares pairs of records in every column, and remembers what it has found."""
+
+    def __init__(self, tables: Tables, columns: Sequence[ColumnPair], links: np.ndarray) -> None:
+        """`links` are the likely matches. A word that only one thing's copies use is no term."""
+        self.tables = tables
+        self.columns = [Column(column.cells(tables)) for column in columns]
+        self.is_distinctive = np.array([column.is_distinctive for column in self.columns])
+        self._offset = 0 if tables.single else len(tables.left)
+        self._known = np.empty(0, np.int64)
+        self._found = np.empty((0, len(columns)), np.int8)
+        self._learn_vocabularies(links)
+
+    def of(self, pairs: np.ndarray) -> np.ndarray:
+        """(pairs, columns): each `Difference`."""
+        numbers = self.tables.numbers(pairs)
+        new, first = np.unique(numbers, return_index=True)
+        is_new = find_in(self._known, new) < 0
+        if is_new.any():
+            known = np.append(self._known, new[is_new])
+            found = np.vstack([self._found, self._compare(pairs[first[is_new]])])
+            order = np.argsort(known, kind="stable")
+            self._known, self._found = known[order], found[order]
+        return self._found[find_in(self._known, numbers)]
+
+    def places(self, pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Where the pairs' records are in the list that each `Column` holds."""
+        return pairs[:, 0], pairs[:, 1] + self._offset
+
+    def are_reworded(self, pairs: np.ndarray) -> np.ndarray:
+        """For each pair, whether some column says the same in more words or in fewer."""
+        found = self.of(pairs)
+        reworded = (found == Difference.OMISSION).any(axis=1)
+        for at, column in enumerate(self.columns):
+            rows = np.flatnonzero(found[:, at] >= Difference.REAL)
+            sides = (column.texts(records[rows]) for records in self.places(pairs))
+            left, right = (np.array([len(split_words(t)) for t in texts]) for texts in sides)
+            reworded[rows] |= left != right
+        return reworded
+
+    def vague_records(self) -> np.ndarray:
+        """A mask of the records that say too little to tell them from others, such as a state.
+
+        They lack half of the columns that most records fill, and hold only common values.
+        """
+        is_filled = np.column_stack([column.value_of > 0 for column in self.columns])
+        usual = is_filled[:, is_filled.mean(axis=0) >= 0.5]
+        records = np.flatnonzero(2 * usual.sum(axis=1) <= usual.shape[1])
+        for column in self.columns:
+            records = records[column.is_common(records)]
+        return np.isin(np.arange(len(is_filled)), records)
+
+    def _compare(self, pairs: np.ndarray) -> np.ndarray:
+        left, right = self.places(pairs)
+        found = np.column_stack([column.compare(left, right) for column in self.columns])
+        # A value that was typed into the wrong column, as when two names change places.
+        is_real = found >= Difference.REAL
+        for row in np.flatnonzero(is_real.sum(axis=1) > 1).tolist():
+            differing = np.flatnonzero(is_real[row]).tolist()
+            a, b = (
+                [
+                    bare(self.columns[at].values[self.columns[at].value_of[record]])
+                    for at in differing
+                ]
+                for record in (left[row], right[row])
+            )
+            for at, first, second in zip(differing, a, b, strict=True):
+                if (first in b or second in a) and not (first.isdecimal() or second.isdecimal()):
+                    found[row, at] = Difference.SLIP
+        return found
+
+    def _learn_vocabularies(self, links: np.ndarray) -> None:
+        """Find each column's `Terms`, counting a term once for all of a thing's copies."""
+        size = self._offset + len(self.tables.right)
+        # Records are in the order of their hashes, so evenly spaced ones are a fair sample.
+        records = np.arange(0, size, max(size // _SAMPLE, 1))
+        left, right = self.places(links)
+        links = links[np.isin(left, records) & np.isin(right, records)]
+        copies = links[(self._compare(links) < Difference.REAL).all(axis=1)]
+        families, things = (self._components(pairs, size)[records] for pairs in (links, copies))
+        for column in self.columns:
+            column.learn_terms(records, things, families)
+
+    def _components(self, pairs: np.ndarray, size: int) -> np.ndarray:
+        """For each record, a number that all those share which `pairs` connect."""
+        from scipy.sparse import coo_array
+        from scipy.sparse.csgraph import connected_components
+
+        graph = coo_array((np.ones(len(pairs)), self.places(pairs)), shape=(size, size))
+        return connected_components(graph, directed=False)[1]
