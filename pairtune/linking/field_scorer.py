@@ -18,7 +18,7 @@ from pairtune.linking.labelled import LabelledPairs
 from pairtune.linking.logistic import fit_logistic, logit, sigmoid
 from pairtune.linking.signals import Signals, signal_names
 
-# `python utils/fit_linking_weights.py` fits these two.
+# `python utils/linking/fit_weights.py` fits these two.
 ONE_PARTNER = {
     "bias": -4.9,
     "trigrams": 3.0,

@@ -13,6 +13,8 @@ TWO_TABLES = ("abt_buy", "walmart_amazon", "dblp_acm", "fodors_zagat")
 """Folders with tableA.csv, tableB.csv, and pairs of ids in train.csv, valid.csv and test.csv."""
 ONE_TABLE = ("chicago_sites", "febrl")
 """Folders with records.csv, and each row's entity in truth.csv."""
+MAY_DIFFER = {"chicago_sites": "Program Name"}
+"""The answer to the one question that `dedupe` asks of a set."""
 
 
 @dataclass

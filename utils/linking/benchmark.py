@@ -1,7 +1,7 @@
 """Score `match` and `dedupe` on public sets, with Splink beside them.
 
-python utils/benchmark_linking.py --sets FOLDER
-python utils/benchmark_linking.py --sets FOLDER --only abt_buy --checkpoint RUN
+python utils/linking/benchmark.py --sets FOLDER
+python utils/linking/benchmark.py --sets FOLDER --only abt_buy --checkpoint RUN
 
 The truth answers the questions, and leaves those about a test pair unanswered. Splink comes with
 the `benchmarks` extra.
@@ -19,7 +19,7 @@ from typing import Any
 
 import pandas as pd
 import tyro
-from linking_sets import ONE_TABLE, TWO_TABLES, LinkingSet
+from linking_sets import MAY_DIFFER, ONE_TABLE, TWO_TABLES, LinkingSet
 
 import pairtune
 from pairtune.utils.log import quiet
@@ -120,7 +120,7 @@ def methods(name: str, data: LinkingSet, options: Options, folder: Path) -> dict
     """Ways to link the set, by their names."""
     if options.checkpoint is None:
         ways: dict[str, Callable] = {
-            "no labels": partial(link, data),
+            "no labels": partial(link, data, may_differ=MAY_DIFFER.get(name)),
             "100 answers": partial(after_answers, data, options.rounds, folder),
         }
         if find_spec("splink"):

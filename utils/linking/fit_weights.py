@@ -1,6 +1,6 @@
 """Fit the starting weights of `pairtune.linking.field_scorer`, and score them on left-out sets.
 
-python utils/fit_linking_weights.py --sets FOLDER
+python utils/linking/fit_weights.py --sets FOLDER
 
 Every set is posed four ways: as two tables and as one, each with its matches and with none. No
 pair of a test split is fitted on.
@@ -16,7 +16,7 @@ import made_up_records
 import numpy as np
 import pandas as pd
 import tyro
-from linking_sets import ONE_TABLE, TWO_TABLES, LinkingSet
+from linking_sets import MAY_DIFFER, ONE_TABLE, TWO_TABLES, LinkingSet
 
 import pairtune
 from pairtune.linking import field_scorer
@@ -59,7 +59,7 @@ class Example:
 
 
 def sources(sets: dict[str, LinkingSet]) -> Iterator[tuple[str, LinkingSet]]:
-    """The public sets, whole and as one column, and the made-up ones."""
+    """The public sets, whole and as one column, and made-up ones that have no look-alikes."""
     for name, data in sets.items():
         yield name, data
         if name in _SHORT:
@@ -163,7 +163,7 @@ def main(options: Options) -> None:
         others: Any = fit_both([example for example in every if example.source != name])
         with patch.multiple(field_scorer, **others), quiet():
             command = pairtune.match if len(data.tables) == 2 else pairtune.dedupe
-            result = command(None, *data.tables).to_frame()
+            result = command(None, *data.tables, may_differ=MAY_DIFFER.get(name)).to_frame()
         split = "test" if name in TWO_TABLES[:2] else None
         print(f"{name}, with weights fitted on the other sets: F1 {data.f1(result, split):.1f}")
 

@@ -1,6 +1,6 @@
 """Time `dedupe` with no model on a large made-up table, from its file to the output.
 
-python utils/benchmark_candidates.py --records 100000
+python utils/linking/benchmark_scale.py --records 100000
 """
 
 import resource
