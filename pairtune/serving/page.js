@@ -50,6 +50,7 @@ async function connect(signal) {
   byId("second-field").hidden = model.single_text;
   byId("predict").hidden = isRanker;
   byId("rank").hidden = !canRank;
+  byId("rank-hint").hidden = !canRank || isRanker;
   if (model.single_text) byId("first-name").textContent = "Text";
   if (isRanker) {
     byId("first-name").textContent = "Query";
@@ -67,11 +68,17 @@ function element(tag, ...children) {
   return made;
 }
 
+/** A cell is a text, or a list of a text and the elements that go below it. */
+function contentOf(cell) {
+  const [text, ...below] = [cell].flat();
+  return [element("bdi", text), ...below];
+}
+
 /** A table whose first `chosenRows` are marked. */
 function table(headings, rows, chosenRows = 0) {
   const body = element("tbody");
   for (const [number, cells] of rows.entries()) {
-    const row = element("tr", ...cells.map((cell) => element("td", element("bdi", cell))));
+    const row = element("tr", ...cells.map((cell) => element("td", ...contentOf(cell))));
     if (number < chosenRows) row.className = "chosen";
     body.append(row);
   }
@@ -80,7 +87,16 @@ function table(headings, rows, chosenRows = 0) {
 }
 
 const percent = (probability, digits = 1) => `${(100 * probability).toFixed(digits)}%`;
+/** The start of a long text, by whole characters. */
+const shortened = (text) => ([...text].length > 120 ? `${[...text].slice(0, 120).join("")}…` : text);
 const rounded = (score) => String(Number(score.toPrecision(4)));
+
+/** A probability and its threshold in percent, with enough digits to show which is larger. */
+function percentsApart(probability, threshold) {
+  const differAt = (digits) => percent(probability, digits) !== percent(threshold, digits);
+  const digits = [1, 2, 3, 4, 5, 6].find(differAt) ?? 1;
+  return [percent(probability, digits), percent(threshold, digits)];
+}
 
 /** A sentence on what this model's scores mean. */
 function scale() {
@@ -95,12 +111,11 @@ function scale() {
 function reason(answer) {
   const positive = answer.find((each) => each.label === model.positive_label);
   if (model.threshold === null || !positive) return "It is the most probable label.";
-  const differAt = (digits) => percent(positive.score, digits) !== percent(model.threshold, digits);
-  const digits = [1, 2, 3, 4].find(differAt) ?? 1;
+  const [probability, threshold] = percentsApart(positive.score, model.threshold);
   const verdict = positive === answer[0] ? "reaches" : "is below";
   return (
-    `The probability of “${positive.label}” is ${percent(positive.score, digits)}, ` +
-    `which ${verdict} this model's threshold of ${percent(model.threshold, digits)}.`
+    `The probability of “${positive.label}” is ${probability}, ` +
+    `which ${verdict} this model's threshold of ${threshold}.`
   );
 }
 
@@ -116,11 +131,10 @@ function classResult(answer) {
 function multilabelResult(answer) {
   const numbers = model.model_type.classifier.label2id;
   const given = answer.filter(({ applies }) => applies).map(({ label }) => label);
-  const rows = answer.map(({ label, score }) => [
-    label,
-    percent(model.thresholds[numbers[label]] ?? 0.5),
-    percent(score),
-  ]);
+  const rows = answer.map(({ label, score }) => {
+    const [probability, threshold] = percentsApart(score, model.thresholds[numbers[label]] ?? 0.5);
+    return [label, threshold, probability];
+  });
   return [
     element("h2", "Answer: ", element("bdi", given.join(", ") || "no label")),
     element("p", "A label applies where its probability reaches its threshold."),
@@ -135,16 +149,21 @@ function evidenceOf([{ evidence }]) {
   return [heading, element("blockquote", element("bdi", evidence))];
 }
 
-/** Runs of words with their kind, which is null outside any span. B-PER then I-PER is one run. */
+/**
+ * Runs of words with their kind, which is null outside any span, and the lowest probability of
+ * their tags. B-PER then I-PER is one run.
+ */
 function spansOf(answer) {
   const spans = [];
   let isOpen = false;
-  for (const { word, label } of answer) {
+  for (const { word, label, score } of answer) {
     const [, letter, name] = label.match(/^([BIESLUM])[-_](.+)$/i) ?? [null, "S", label];
     const kind = /^(O|OK)$/i.test(label) ? null : name;
     const last = spans.at(-1);
-    if (isOpen && /[IELM]/i.test(letter) && last.kind === kind) last.words.push(word);
-    else spans.push({ kind, words: [word] });
+    if (isOpen && /[IELM]/i.test(letter) && last.kind === kind) {
+      last.words.push(word);
+      last.score = Math.min(last.score, score);
+    } else spans.push({ kind, words: [word], score });
     isOpen = /[BIM]/i.test(letter);
   }
   return spans;
@@ -154,12 +173,23 @@ function taggingResult(answer) {
   const sentence = element("p");
   sentence.className = "sentence";
   sentence.dir = "auto";
-  for (const { kind, words } of spansOf(answer)) {
+  const spans = spansOf(answer);
+  for (const { kind, words } of spans) {
     const text = words.join(" ");
     sentence.append(kind === null ? text : element("mark", text, element("small", kind)), " ");
   }
-  const rows = answer.map(({ word, label, score }) => [word, label, percent(score)]);
-  return [element("h2", "Tagged words"), sentence, table(["Word", "Tag", "Probability"], rows)];
+  const found = spans.filter(({ kind }) => kind !== null);
+  if (!found.length) {
+    return [element("h2", "Nothing found"), element("p", "The model tagged none of the words."), sentence];
+  }
+  const counts = new Map();
+  for (const { kind } of found) counts.set(kind, (counts.get(kind) ?? 0) + 1);
+  const summary = [...counts].map(([kind, count]) => `${count} ${kind}`).join(", ");
+  const rows = found.map(({ words, kind, score }) => [words.join(" "), kind, percent(score)]);
+  const heading = element("h2", "Found: ", element("bdi", summary));
+  const note = element("p", "For several words, the probability is that of the least certain.");
+  const hasPhrases = found.some(({ words }) => words.length > 1);
+  return [heading, sentence, table(["Words", "Tag", "Probability"], rows), ...(hasPhrases ? [note] : [])];
 }
 
 // What the buttons do
@@ -188,8 +218,13 @@ async function rank(signal) {
   const query = textOf("first");
   const texts = textOf("second").split("\n").filter((line) => line.trim());
   const answer = await ask("rerank", { context, query, texts }, signal);
-  const rows = answer.map(({ index, score }) => [texts[index], score.toFixed(4)]);
-  return [element("h2", "Best first"), element("p", scale()), table(["Text", "Score"], rows)];
+  const rows = answer.map((each) => {
+    const text = each.evidence ? shortened(texts[each.index]) : texts[each.index];
+    return [[text, ...evidenceOf([each])], each.score.toFixed(4)];
+  });
+  const lines = texts.length === 1 ? "The one line" : `Each of the ${texts.length} lines`;
+  const how = element("p", `${lines} of the second box was scored against the first. ${scale()}`);
+  return [element("h2", "Best first"), how, table(["Text", "Score"], rows)];
 }
 
 /** Drop the result and any request under way, since they no longer belong to the texts. */

@@ -4,6 +4,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
+from browsing import broken_words
 from servers import held_model, serving
 
 import pairtune
@@ -76,6 +77,37 @@ def test_spans_are_marked(browser):
         page.route("**/predict", lambda route: route.fulfill(json=answer))
         submit(page, " ".join(tags))
         expect(page.locator("mark")).to_have_text(["apple pearfruit", "figfruit", "buscar"])
+        expect(page.locator("h2")).to_have_text("Found: 2 fruit, 1 car")
+        expect(page.locator("td:first-child")).to_have_text(["apple pear", "fig", "bus"])
+        del answer[1:]
+        submit(page, "red")
+        expect(page.locator("h2")).to_have_text("Nothing found")
+        assert not page.locator("td").count()
+
+
+def test_ranking_says_that_it_reads_lines_and_shows_what_decided_a_long_one(browser):
+    texts = ["apple pear", "The bus is blue. " * 200 + "An apple is no pear."]
+    with opened(browser, KEPT / "threshold") as (page, server):
+        expect(page.locator("#rank-hint")).to_be_visible()
+        submit(page, "apple", "\n".join(texts), "#rank")
+        expect(page.locator("#result")).to_contain_text("Each of the 2 lines")
+        ranked = server.ask("/rerank", {"query": "apple", "texts": texts})[1]
+        (evidence,) = [each["evidence"] for each in ranked if each.get("evidence")]
+        expect(page.locator("td blockquote")).to_have_text(evidence)
+
+
+def test_a_probability_just_below_its_threshold_looks_so_and_fits_a_phone(browser):
+    with opened(browser, KEPT.with_name("format_2") / "multilabel") as (page, server):
+        info = server.ask("/info")[1]
+        label, place = next(iter(info["model_type"]["classifier"]["label2id"].items()))
+        info["thresholds"] = [0.3832] * (place + 1)
+        answer = [{"label": label, "score": 0.3829, "applies": False}]
+        page.route("**/info", lambda route: route.fulfill(json=info))
+        page.route("**/predict", lambda route: route.fulfill(json=answer))
+        page.set_viewport_size({"width": 320, "height": 700})
+        submit(page, "red", None if info["single_text"] else "apple")
+        expect(page.locator("td")).to_have_text([label, "38.32%", "38.29%"])
+        assert not broken_words(page, "#result")
 
 
 def test_a_key_is_asked_for_and_a_wrong_one_is_named(browser):

@@ -6,7 +6,7 @@ The truth answers, and each draw has a pool of its own. A linear head on the fro
 learns from the answers, as in `pairtune label`, and is scored on rows of train that are in no pool.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -42,7 +42,7 @@ class Rows:
     task: Classification
     features: np.ndarray
     classes: np.ndarray
-    texts: list[tuple[str, ...]]
+    texts: Sequence[tuple[str, ...]]
 
     def outputs(self, answered: list[int], features: np.ndarray) -> np.ndarray:
         """Those of a head that has learnt from the answered rows."""
