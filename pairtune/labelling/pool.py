@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import xxhash
 
+from pairtune.data.cells import join_fields
 from pairtune.data.pairs import Pairs
 from pairtune.data.read import stream_rows
 from pairtune.data.schema import TEXTS, Schema
@@ -44,6 +45,8 @@ class Pool:
     """By key, a sample of the rows that have a label already."""
     can_join_the_answers: bool
     """Whether it is a file with the answers' own columns, so that `train` can read both as one."""
+    with_context: Schema | None = None
+    """How the texts get their context, if the columns keep the two apart."""
 
     @staticmethod
     def read(file: Any, options: Reading, schema: Schema | None) -> "Pool":
@@ -79,16 +82,40 @@ class Pool:
         places = [at for at, name in enumerate(first.columns) if column_key(name) != LABEL]
         cells = {first.columns[at]: [row[at] for _, row in kept.values()] for at in places}
         names = [next((n for n in cells if cells[n] == side), None) for side in sides]
+        read, with_context = first.pairs.schema, None
+        if read and read.context and {*read.context.titles} <= cells.keys():
+            own = [name for role in (read.text_a, read.text_b) if role for name in role.titles]
+            if {*own} <= cells.keys() and _joined(read, cells, own) == sides:
+                names, with_context = [*own], read
         if None in names or len({*map(column_key, cells)}) < len(places):
             cells = dict(zip(TEXTS, sides, strict=False))
-            names = list(cells)
+            names, with_context = list(cells), None
         pairs = Pairs.of(sides[0], sides[1] if len(sides) > 1 else None, first.pairs.source)
         rows = np.array(list(cells.values()), object).T.tolist()
         sample = _lowest(labelled, MOST_LABELLED)
         known = {key: Labelled(texts, labels[key]) for key, (texts, _) in sample.items()}
         header, text_columns = [*cells, LABEL], list(map(str, names))
         can_join = isinstance(file, str | PathLike) and set(header) == set(first.columns)
-        return Pool(pairs, list(kept), header, text_columns, rows, total, known, can_join)
+        return Pool(
+            pairs, list(kept), header, text_columns, rows, total, known, can_join, with_context
+        )
+
+    def texts_of(self, cells: dict[str, str]) -> list[str]:
+        """The texts of a row of the answers, as a model reads them."""
+        texts = [cells[name] for name in self.text_columns]
+        if self.with_context is None or not all(texts):
+            return texts
+        row = {name: [cell] for name, cell in cells.items()}
+        return [text for (text,) in _joined(self.with_context, row, self.text_columns)]
+
+
+def _joined(schema: Schema, cells: dict[str, list[str]], texts: list[str]) -> list[list[str]]:
+    """The columns named `texts`, with the schema's context joined on."""
+    assert schema.context
+    names = schema.context.titles
+    contexts = join_fields(names, [cells[name] for name in names])
+    second = cells[texts[1]] if len(texts) > 1 else None
+    return [side for side in schema.with_context(contexts, cells[texts[0]], second) if side]
 
 
 def _is_a_label(cell: str) -> bool:

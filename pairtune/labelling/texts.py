@@ -67,7 +67,7 @@ class TextAsker:
         return list(map(self._entry, lines))
 
     def _entry(self, line: Line) -> Entry:
-        texts = [line.cells[name] for name in self.key_columns]
+        texts = self._pool.texts_of(line.cells)
         if not all(texts):
             return Entry(None, None, line.cells)
         key, label = key_of(texts), line.cells[LABEL]
@@ -131,6 +131,8 @@ class TextAsker:
         if len(self.columns) > len(self.key_columns) + 1:
             for flag, name in zip(("text_a", "text_b"), self.key_columns, strict=False):
                 flags += f" --{flag}_column {shlex.quote(name)}"
+        if (schema := self._pool.with_context) and schema.context:
+            flags += f" --context_column {shlex.quote(','.join(schema.context.titles))}"
         if len(self.key_columns) == 1:
             flags += " --single_text"
         if self._predictor:

@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
-from servers import serving
+from servers import labelling, serving, wait_until
 from tiny import WORDS, made_up_rows
 
 import pairtune
@@ -118,3 +118,19 @@ def test_a_symmetric_model_still_ignores_the_order(train, home, tmp_path):
     model = pairtune.load(train(tmp_path / "run", data_dir=home / "data", **flags), **CPU)
     swapped = [(topic, other, one) for topic, one, other in TRIPLES]
     close(model.predict_proba(swapped), model.predict_proba(TRIPLES))
+
+
+def test_labelling_keeps_it_in_its_own_column(run, tmp_path, tiny_starts):
+    pytest.importorskip("uvicorn")
+    ROWS.drop(columns="label").to_csv(tmp_path / "pool.csv", index=False)
+    flags = {"file": tmp_path / "pool.csv", "checkpoint": run.output_dir, **CPU}
+    with labelling(tmp_path / "answers.csv", **flags) as client:
+        wait_until(lambda: client.ask("/state")[1]["ready"])
+        state = client.ask("/state")[1]
+        for _ in range(3):
+            answer = {"job": state["job"], "key": state["question"]["key"], "label": "no"}
+            state = client.ask("/answer", answer)[1]
+        assert "--context_column topic" in client.stop()["next"][0]
+    answers = pd.read_csv(tmp_path / "answers.csv")
+    assert list(answers) == list(ROWS)
+    assert len(answers.drop(columns="label").merge(ROWS).drop_duplicates()) == 3
