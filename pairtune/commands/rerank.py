@@ -28,6 +28,7 @@ from pairtune.data.rows_result import Rows
 from pairtune.data.schema import Schema
 from pairtune.data.settings import Reading
 from pairtune.data.writers import output_path
+from pairtune.inference.inputs import InputReader
 from pairtune.inference.predictions import Predictions
 from pairtune.inference.predictor import Predictor
 from pairtune.runs.checkpoint import Checkpoint
@@ -51,6 +52,7 @@ class Settings(BatchScoring):
             Reading,
             "text_a_column",
             "text_b_column",
+            "context_column",
             "id_column",
             "corpus",
             "run_file",
@@ -107,6 +109,7 @@ def rerank(
     predictor = found.predictor(options)
     if predictor.spec.single_text:
         raise PairtuneError(f"{checkpoint} takes single texts, so it cannot rank passages.")
+    InputReader(predictor.spec, options).refuse_context("`rerank`")
     if predictor.task.classes:
         predictor = predictor.for_task(Ranking(("0", "1")))
 

@@ -24,7 +24,7 @@ _KEY_VARIABLE = "PAIRTUNE_API_KEY"
 class Settings(Scoring):
     """Answer HTTP requests, in the formats of text-embeddings-inference and Cohere."""
 
-    unused = (*all_but(Reading, "single_text"), "graphs")
+    unused = (*all_but(Reading, "single_text", "context_column"), "graphs")
 
     checkpoint: str | Path
     """A run folder, its best/, an exported folder, or any transformers classifier."""

@@ -20,6 +20,7 @@ USAGE = Usage(
     {
         "Data and run": ("data_dir", "output_dir", "resume", "overwrite"),
         "If the columns are not found": ("text_a_column", "text_b_column", "label_column"),
+        "A third text": ("context_column",),
         "What the labels mean": ("task", "positive_label", "min_precision", "min_recall"),
         "The model": ("preset", "model", "max_length"),
         "Training": ("epochs", "batch_size", "learning_rate", "metric", "seeds", "device"),

@@ -94,6 +94,11 @@ def test_matching_refuses_the_model(run):
         pairtune.dedupe(run, NEW[["one"]], embedder="none", **CPU)
 
 
+def test_searching_a_corpus_refuses_the_model(run):
+    with pytest.raises(PairtuneError, match=r"topic.*`rerank` cannot give it"):
+        pairtune.rerank(run, corpus=NEW[["other"]], file=NEW[["one"]], **CPU)
+
+
 def test_a_student_must_read_it_too(run, train, home, tmp_path):
     flags = {"data_dir": home / "data", "teacher": str(run.output_dir), "context_column": "none"}
     with pytest.raises(PairtuneError, match=re.escape("reads a third text, topic")):
