@@ -14,7 +14,7 @@ from types import ModuleType
 from typing import Any
 
 import pairtune
-from pairtune.commands.usage import Flags, Usage
+from pairtune.commands.usage import Flags
 from pairtune.config import Config, with_file
 from pairtune.utils.console import say, show
 from pairtune.utils.errors import Interrupted, PairtuneError
@@ -101,7 +101,7 @@ def _run(command: str, args: list[str], config: Config | None) -> int:
     if command not in COMMANDS:
         raise PairtuneError(f"There is no command {command!r}.\n\n{_overview()}")
     module = _module(command)
-    kind, usage = module.Settings, getattr(module, "USAGE", Usage(f"pairtune {command}", {}))
+    kind, usage = module.Settings, module.USAGE
     trains = issubclass(kind, Config)
     start: dict[str, Any] = {}
     if trains:
@@ -111,7 +111,7 @@ def _run(command: str, args: list[str], config: Config | None) -> int:
     flags = Flags(command, kind, usage, (_CONFIG_FLAG if trains else {}) | _COMMON_FLAGS)
     everything = "--help_all" in args or "--help-all" in args
     if everything or "--help" in args or "-h" in args:
-        show(flags.help(start, everything=everything or not usage.groups))
+        show(flags.help(start, everything=everything))
         return 0
 
     as_json = "--json" in args

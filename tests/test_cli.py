@@ -128,10 +128,7 @@ def test_a_wheel_trains_on_the_sample_outside_the_checkout(random_bert, tmp_path
     assert (site / "models" / "sample" / "report.html").is_file()
 
 
-@pytest.mark.parametrize(
-    "command",
-    [name for name in COMMANDS if hasattr(import_module(f"pairtune.commands.{name}"), "USAGE")],
-)
+@pytest.mark.parametrize("command", COMMANDS)
 def test_help_is_short_and_opens_with_an_example_that_parses(command, monkeypatch, capsys):
     def flags_in(asked):
         assert main([command, asked]) == 0

@@ -6,7 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from pairtune.batch.job import Job
+from pairtune.commands.usage import Usage
 from pairtune.data.nearest import in_blocks
+from pairtune.data.settings import RECORD_FLAGS, Reading
 from pairtune.inference.predictions import beside
 from pairtune.linking.clusters import Clusters
 from pairtune.linking.matcher import Matcher
@@ -15,15 +17,27 @@ from pairtune.linking.settings import Destinations, Linking
 from pairtune.linking.tables import Table
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.result import Result
-from pairtune.utils.settings import settings
+from pairtune.utils.settings import all_but, settings
 
 
 @settings
 class Settings(Linking):
     """Group the duplicates in one table."""
 
+    unused = (*all_but(Reading, *RECORD_FLAGS), "graphs")
+
     file: str | Path | None = None
     """The table, with a record in each row."""
+
+
+USAGE = Usage(
+    "pairtune dedupe --file customers.csv --output clusters.csv",
+    {
+        "Table": ("file", "output", "overwrite"),
+        "Columns": ("id_column", "text_a_column", "may_differ", "must_agree"),
+        "Getting it right": ("questions", "top", "labels", "threshold", "checkpoint", "save"),
+    },
+)
 
 
 def dedupe(

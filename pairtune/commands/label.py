@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import Field
 
+from pairtune.commands.usage import Usage
 from pairtune.config import Scoring
 from pairtune.data.labels import order_labels, value_key
-from pairtune.data.settings import Reading
+from pairtune.data.settings import DATA_SET_FLAGS, Reading
 from pairtune.data.writers import output_path
 from pairtune.labelling.answer_file import LABEL, AnswerFile
 from pairtune.labelling.asker import Asker
@@ -32,6 +33,8 @@ _LOOPBACK = "127.0.0.1"
 class Settings(Scoring):
     """Label pairs of records or of texts, on a local page."""
 
+    unused = (*DATA_SET_FLAGS, "graphs")
+
     labels: str | Path
     """The .csv file that the answers go to. If it exists, they are added to it."""
     table_a: str | None = None
@@ -52,6 +55,16 @@ class Settings(Scoring):
     """A model whose doubts choose the first questions."""
     port: Annotated[int, Field(ge=0, lt=2**16)] = 8000
     """0 takes any that is free."""
+
+
+USAGE = Usage(
+    "pairtune label --file pool.csv --labels answers.csv",
+    {
+        "Answers": ("labels", "port"),
+        "To label texts": ("file", "classes", "checkpoint", "text_a_column", "text_b_column"),
+        "To label records": ("table_a", "table_b", "one_to_one", "id_column"),
+    },
+)
 
 
 def label(labels: str | PathLike[str], **settings: Any) -> Summary:

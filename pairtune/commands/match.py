@@ -39,7 +39,7 @@ USAGE = Usage(
     "pairtune match --table_a ours.csv --table_b theirs.csv --output matches.csv",
     {
         "Tables": ("table_a", "table_b", "output", "one_to_one", "overwrite"),
-        "Columns": ("id_column", "text_a_column", "text_b_column"),
+        "Columns": ("id_column", "text_a_column", "text_b_column", "may_differ", "must_agree"),
         "Getting it right": ("questions", "top", "labels", "threshold", "checkpoint", "save"),
     },
 )
