@@ -50,7 +50,7 @@ class SoftLabels:
     def loss(self, outputs, targets):
         return cross_entropy(outputs, targets, reduction="none")
 
-    def hits(self, outputs, targets):
+    def correct(self, outputs, targets):
         return (outputs.argmax(1) == targets.argmax(1)).float()
 
     def examples(self, family, count):
@@ -66,7 +66,7 @@ class Tagging:
     def loss(self, outputs, targets):
         return cross_entropy(outputs, targets.long(), reduction="none")
 
-    def hits(self, outputs, targets):
+    def correct(self, outputs, targets):
         return (outputs.argmax(1) == targets).float()
 
     def examples(self, family, count):

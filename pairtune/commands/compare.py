@@ -141,7 +141,8 @@ def compare(*checkpoints: str | Path, **settings: Any) -> Summary:
     for at, name in enumerate(names):
         if is_a_search(name):
             sides.insert(at, Side(name, [Trial(tally_of(name, task, pairs, metric), None, {})]))
-    comparison = Comparison(sides, metric, Evidence(pairs.source, len(pairs), fresh, task.unit))
+    evidence = Evidence(pairs.source, len(pairs), fresh, task.unit.name)
+    comparison = Comparison(sides, metric, evidence)
     by_slice = compare_slices(options.by, slices, contenders, metric) if options.by else None
     return _as_result(comparison, by_slice, is_gate=options.fail_if_worse)
 

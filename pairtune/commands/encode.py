@@ -64,9 +64,9 @@ def encode(
     splits = read_splits(data_dir, options, kind=kind_of(options.task))
     task = choose_task(options.task, splits, options.positive_label)
 
-    from pairtune.data.findings import token_warnings
     from pairtune.data.tokens.cache import cached_tokens
     from pairtune.data.tokens.lengths import choose_limits
+    from pairtune.data.tokens.warnings import token_warnings
     from pairtune.models.datasets import write_split
     from pairtune.models.model import Model
     from pairtune.runs.checkpoint import Checkpoint
@@ -82,7 +82,7 @@ def encode(
         max_length_a=options.max_length_a,
         max_length_b=options.max_length_b,
     )
-    limits = task.limits(limits)
+    limits = task.unit.limits(limits)
     facts = {
         "model": options.model,
         "task": task.name,

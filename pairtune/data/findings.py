@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from pairtune.data.doubts import find_doubt
-from pairtune.data.label_sets import names_in
 from pairtune.data.labels import (
     GUESSED,
     PER_WORD,
@@ -22,14 +21,13 @@ from pairtune.data.labels import (
 )
 from pairtune.data.pairs import Pairs, Splits
 from pairtune.data.repeats import EMPTY, first_rows, matching_rows, pair_keys, text_keys
-from pairtune.data.tokens.sequences import Limits, Tokens
+from pairtune.data.units import unit_of
 from pairtune.utils.settings import advise
 from pairtune.utils.wording import count, excerpt, printable, share
 
 _SHOWN = 5
 """Examples of a problem in text, and lines in an example."""
 _LABELS_SHOWN, _LABELS_KEPT = 12, 1000
-_MUCH_CUT, _MUCH_UNKNOWN = 0.05, 0.02
 _KEPT = 100
 """Examples kept of a problem, and lines kept of an example."""
 _IMBALANCE = 4
@@ -139,7 +137,7 @@ def find(splits: Splits | dict[str, Pairs], kind: LabelKind = GUESSED) -> Findin
         kind = SEVERAL
     elif kind.scale is None:
         kind = LabelKind(are_scores(label for labels in counts.values() for label in labels))
-    summaries = {name: _summarize(pairs, counts[name], kind) for name, pairs in named}
+    summaries = {name: _summarize(pairs, kind) for name, pairs in named}
     problems: list[Problem] = []
     for (earlier_name, earlier), (name, pairs) in combinations(named, 2):
         problems += _leaks(earlier_name, earlier, name, pairs)
@@ -172,37 +170,13 @@ def leaked(train: Pairs, other: Pairs) -> np.ndarray:
     return matching_rows(train, other) >= 0
 
 
-def token_warnings(tokens: Tokens, limits: Limits, model: str) -> list[str]:
-    """Warnings, if much of the text is cut off or is unknown to the model."""
-    warnings = []
-    if tokens.cut > _MUCH_CUT * len(tokens):
-        flags = asdict(limits)
-        given = " and ".join(
-            f"--{key} {flags[key]}" for key in flags if flags[key] and key.startswith("max_")
-        )
-        warnings.append(
-            f"{share(tokens.cut, len(tokens))} of the rows are cut at {given}, so the model does "
-            "not see all of their text."
-        )
-    if tokens.unknown > _MUCH_UNKNOWN * len(tokens.ids):
-        warnings.append(
-            f"{share(tokens.unknown, len(tokens.ids))} of the tokens are unknown to {model}, which "
-            "cannot read that text. Choose a --model for its language."
-        )
-    return warnings
-
-
-def _summarize(pairs: Pairs, labels: Counter[str | None], kind: LabelKind) -> dict[str, Any]:
+def _summarize(pairs: Pairs, kind: LabelKind) -> dict[str, Any]:
     """A split's size, and the counts of its classes or the range of its scores."""
     summary: dict[str, Any] = {"source": pairs.source, "unit": pairs.unit, "rows": len(pairs)}
-    summary["unlabelled"] = labels[None]
-    if kind.per_word:
-        labels = Counter(tag for tags in pairs.tags or () for tag in tags)
-        summary["words"] = labels.total()
-    if kind.several:
-        sets, labels = labels, Counter()
-        for label, rows in sets.items():
-            labels.update(dict.fromkeys(names_in(label or "[]"), rows))
+    summary["unlabelled"] = pairs.labels.count(None)
+    unit = unit_of(kind)
+    summary |= unit.sizes(pairs)
+    labels = unit.count_labels(pairs)
     if kind.scale:
         values = {label: label_number(label) for label in labels if label is not None}
         scores = [(value, labels[label]) for label, value in values.items() if value is not None]
@@ -215,8 +189,6 @@ def _summarize(pairs: Pairs, labels: Counter[str | None], kind: LabelKind) -> di
         commonest = [label for label, _ in labels.most_common(_LABELS_KEPT)]
         summary["labels"] = {label: labels[label] for label in order_labels(commonest)}
         summary["classes"] = len(labels.keys() - {None})
-    if kind.by_query:
-        summary["queries"] = int(pairs.groups.max(initial=-1)) + 1
     return summary
 
 
@@ -318,7 +290,7 @@ def _label_problems(
     labels = {label: number for label, number in counts[name].items() if label is not None}
     if labels and counts[name][None]:
         yield from _rows("unlabelled", name, pairs, _having(pairs, {None}), "with no label")
-    if kind.per_word or kind.several:
+    if not unit_of(kind).has_one_label:
         return
     if kind.scale:
         if words := {label for label in labels if label_number(label) is None}:

@@ -3,10 +3,11 @@
 import numpy as np
 import xxhash
 
-from pairtune.data.labels import LabelKind, are_scores, label_number, order_labels, positive_label
+from pairtune.data.labels import LabelKind
 from pairtune.data.limits import MAX_CLASSES
 from pairtune.data.pairs import Pairs
 from pairtune.data.repeats import split_keys, take, text_keys
+from pairtune.data.units import unit_of
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.wording import count
 
@@ -21,52 +22,29 @@ class Holdout:
     """Holds out `parts` tenths of some rows. Part 0 is train, 1 is dev and 2 is test."""
 
     def __init__(self, pairs: Pairs, parts: int, kind: LabelKind) -> None:
-        self.pairs, self.parts, self.kind = pairs, parts, kind
-        self.classes = self._classes()
+        self.pairs, self.parts, self._unit = pairs, parts, unit_of(kind)
+        labels = [label for label in dict.fromkeys(pairs.labels) if label is not None]
+        numbers = self._unit.strata(labels, kind.scale) | {None: -1}
+        self.classes = np.fromiter(map(numbers.__getitem__, pairs.labels), np.int32)
         """(rows,) int32: the classes of which every part should get some; -1 for no label."""
-        self.unit = None
+        self.whole = "groups" if pairs.group_ids else self._unit.held_out_whole
         """What is held out whole, if not single rows."""
-        if pairs.group_ids:
-            self.unit = "groups"
-        elif kind.by_query:
-            self.unit = "queries"
-
-    def _classes(self) -> np.ndarray:
-        """A class number for each row. Scores, tags and sets of labels are all of one class."""
-        kind = self.kind
-        labels = [label for label in dict.fromkeys(self.pairs.labels) if label is not None]
-        numbers: dict[str | None, int]
-        if kind.by_query:
-            # Only queries with a right answer are scored, so every part needs some.
-            right = {label for label in labels if (label_number(label) or 0) > 0}
-            right = right or {positive_label(order_labels(labels))}
-            numbers = {label: int(label in right) for label in labels}
-        elif (
-            kind.per_word
-            or kind.several
-            or (are_scores(labels) if kind.scale is None else kind.scale)
-        ):
-            numbers = dict.fromkeys(labels, 0)
-        else:
-            numbers = {label: at for at, label in enumerate(labels)}
-        numbers[None] = -1
-        return np.fromiter(map(numbers.__getitem__, self.pairs.labels), np.int32)
 
     def cut(self, part: np.ndarray, notes: list[str]) -> list[Pairs]:
         """The rows of each part in turn, given each row's `part`. Rows keep their order."""
         pairs, labelled = self.pairs, self.classes >= 0
         if not self._fills_every_part(part):
             raise PairtuneError(
-                f"{pairs.source} has too few {self.unit or 'labelled rows of each class'} to hold "
+                f"{pairs.source} has too few {self.whole or 'labelled rows of each class'} to hold "
                 f"some out ({labelled.sum():,} labelled rows in all). Add rows, or pass --dev_file."
             )
         names = ("dev", "test")[: self.parts]
         sizes = [
             f"{count((part == at).sum(), 'row')} as {name}" for at, name in enumerate(names, 1)
         ]
-        how = f", by whole {self.unit}" if self.unit else ""
+        how = f", by whole {self.whole}" if self.whole else ""
         notes.append(f"Held out {' and '.join(sizes)} from {pairs.source}{how}.")
-        if not self.unit and pairs.text_b is not None:
+        if not self.whole and pairs.text_b is not None:
             notes += _advice_on_repeats(pairs)
         return [take(pairs, np.flatnonzero(part == at)) for at in range(self.parts + 1)]
 
@@ -76,8 +54,9 @@ class Holdout:
     def assign(self) -> np.ndarray:
         """(rows,) int8: each row's part, by a hash of its texts, its query or its group."""
         pairs, parts = self.pairs, self.parts
-        if not self.unit:
-            part = _by_hash(split_keys(pairs), self.classes, parts, 2 * parts + 1)
+        fewest = self._unit.fewest_to_share(parts)
+        if not self.whole:
+            part = _by_hash(split_keys(pairs), self.classes, parts, fewest)
             labelled = self.classes >= 0
             part[~labelled] = 0
             if not self._fills_every_part(part):
@@ -86,9 +65,7 @@ class Holdout:
         names = pairs.group_ids or pairs.queries or pairs.text_a
         encoded = (name.encode(errors="replace") for name in names)
         keys = np.fromiter(map(xxhash.xxh3_64_intdigest, encoded), np.uint64)
-        return _by_hash(
-            keys, self.classes, parts, parts + 1 if self.kind.by_query else 2 * parts + 1
-        )
+        return _by_hash(keys, self.classes, parts, fewest)
 
 
 def _advice_on_repeats(pairs: Pairs) -> list[str]:

@@ -17,7 +17,7 @@ from pairtune.data.table import Lines, Table, cell_text, shown
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.log import logger
 
-Kind = Literal["file", "column", "rows", "flag"]
+InputPart = Literal["file", "column", "rows", "flag"]
 
 PAST_MAX_ROWS = "past --max_rows"
 
@@ -38,7 +38,7 @@ _NAMES_NOTHING = {
 class Unused:
     """A file, a column, some rows or a flag that the reading did not use."""
 
-    kind: Kind
+    kind: InputPart
     name: str
     why: str
     sources: tuple[str, ...] = ()
@@ -139,7 +139,7 @@ class Ledger:
     def use_flags(self, *names: str) -> None:
         self._used_flags.update(names)
 
-    def skip(self, kind: Kind, name: str, why: str) -> None:
+    def skip(self, kind: InputPart, name: str, why: str) -> None:
         """Enter what is known to be unused as soon as it is seen, such as another sheet."""
         self._skipped.append(Unused(kind, name, why))
 

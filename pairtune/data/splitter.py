@@ -13,6 +13,7 @@ from pairtune.data.repeats import row_ids
 from pairtune.data.retrieval import matches
 from pairtune.data.retrieval.candidates import with_candidates
 from pairtune.data.settings import Reading
+from pairtune.data.units import unit_of
 from pairtune.utils.errors import PairtuneError
 
 HELD_OUT = ("dev", "test")
@@ -96,7 +97,7 @@ def _hold_out(splits: Splits, kind: LabelKind, few_rows: int, splitter: Splitter
     if splits.dev is not None:
         notes.append(f"{splits.dev.source} has no labels, so it cannot serve as dev.")
     kind = _implied_kind(splits, kind)
-    if not kind.per_word and len(train) - train.labels.count(None) <= few_rows:
+    if unit_of(kind).can_cross_validate and len(train) - train.labels.count(None) <= few_rows:
         return replace(splits, dev=None, notes=notes)
     names = HELD_OUT if splits.whole else HELD_OUT[:1]
     part, ids = splitter.assign(train, len(names), kind), row_ids(train)

@@ -22,7 +22,7 @@ from pairtune.utils.files import PARTIAL, expand, is_url, replacing, writing
 from pairtune.utils.log import logger
 from pairtune.utils.wording import count
 
-Rows = Iterable[Sequence[Any]]
+CellRows = Iterable[Sequence[Any]]
 
 _SUFFIXES = (".csv", ".tsv", ".jsonl", ".xlsx")
 
@@ -46,7 +46,7 @@ _DATE_FORMATS = {
 class Writer(Protocol):
     """An open table that takes rows."""
 
-    def write(self, rows: Rows) -> None: ...
+    def write(self, rows: CellRows) -> None: ...
 
 
 def output_path(
@@ -206,7 +206,7 @@ class _Delimited:
         self._ascii = True
         self.write([columns])
 
-    def write(self, rows: Rows) -> None:
+    def write(self, rows: CellRows) -> None:
         lines: list[str] = []
         # csv quotes the characters of its own line end, which must therefore have both.
         sink = SimpleNamespace(write=lambda line: lines.append(line.removesuffix("\r\n") + "\n"))
@@ -260,7 +260,7 @@ class _JsonLines:
     def __init__(self, file: BinaryIO, columns: Sequence[str]) -> None:
         self._file, self._keys = file, distinct(columns)
 
-    def write(self, rows: Rows) -> None:
+    def write(self, rows: CellRows) -> None:
         encode = json.JSONEncoder(ensure_ascii=False).encode
         text = "".join(
             encode(dict(zip(self._keys, map(plain, row), strict=True))) + "\n" for row in rows
@@ -294,7 +294,7 @@ class _Workbook:
         self._sheet.freeze_panes(1, 0)
         self.write([self._columns])
 
-    def write(self, rows: Rows) -> None:
+    def write(self, rows: CellRows) -> None:
         for row in rows:
             if self._rows == _SHEET_ROWS:
                 self._start_sheet()

@@ -93,7 +93,7 @@ def linear_baseline(
         else:
             outputs = _cross_validated(task, pairs, read(pairs))
         if np.isfinite(outputs).all():
-            by_split[name] = Baseline(task, pairs, task.by_row(outputs, pairs), rows)
+            by_split[name] = Baseline(task, pairs, task.unit.by_row(outputs, pairs), rows)
     return by_split
 
 

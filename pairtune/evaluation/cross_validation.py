@@ -13,7 +13,7 @@ def fold_masks(task: Task, pairs: Pairs, folds: int, seed: int = 0) -> list[np.n
 
     A query, a --group_column group and the copies of a pair each stay within one fold.
     """
-    keys = task.fold_keys(pairs) if pairs.group_ids is None else np.array(pairs.group_ids)
+    keys = task.unit.fold_keys(pairs) if pairs.group_ids is None else np.array(pairs.group_ids)
     _, first_rows, key_of_row = np.unique(keys, return_index=True, return_inverse=True)
     if len(first_rows) < 2:
         return []

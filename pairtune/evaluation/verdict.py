@@ -79,7 +79,7 @@ def verdict_on(split: Scored, metric: str, decision: Decision) -> Verdict:
     standings = _standings(split, metric)
     outcome, baseline, conclusion = _conclude(analysis, standings)
     evidence = (
-        f"On {analysis.sample_size:,} {split.task.unit} of {rows}, {_score(split, metric)}: "
+        f"On {analysis.sample_size:,} {split.task.unit.name} of {rows}, {_score(split, metric)}: "
         f"{_places(analysis, standings)}. {reason}"
     )
     simplest = next(iter(standings.values()))
@@ -97,7 +97,7 @@ def _obstacle(analysis: Analysis) -> str:
     """Why these rows cannot tell a good model from a bad one; empty if they can."""
     truth = analysis.split.truth
     if analysis.sample_size < _FEWEST:
-        needed = f"{_FEWEST} {analysis.task.unit}"
+        needed = f"{_FEWEST} {analysis.task.unit.name}"
         return f"that takes at least {needed}, and it has {analysis.sample_size}"
     if (truth == truth[0]).all():
         return "its labels are all the same"
@@ -143,7 +143,7 @@ def _conclude(analysis: Analysis, standings: dict[str, Standing]) -> tuple[Outco
         if simple[name].gain < _WIDE_LEAD:
             return "no better", name, f"The model is not clearly better than {titles[name]}."
     if unbeaten:
-        name, rows = unbeaten[0], f"{analysis.sample_size:,} {analysis.task.unit}"
+        name, rows = unbeaten[0], f"{analysis.sample_size:,} {analysis.task.unit.name}"
         doubt = f"{rows} are too few to rule out luck"
         return "unknown", name, f"The model is ahead of {titles[name]}, but {doubt}."
 

@@ -180,7 +180,7 @@ class NetworkScorer(Scorer):
 
     @property
     def _reads_windows(self) -> bool:
-        return self.spec.rule != "first" and self._task.has_window_rule
+        return self.spec.rule != "first" and self._task.unit.has_window_rule
 
     @cached_property
     def _task(self) -> Task:

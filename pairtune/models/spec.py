@@ -79,7 +79,7 @@ class Spec(BaseModel, frozen=True):
     def limits(self) -> Limits:
         """How its texts become sequences."""
         lengths = self.max_length, self.max_length_a, self.max_length_b
-        return Limits(*lengths, self.encoder == "bi", self.symmetric, self.as_task.kind.per_word)
+        return self.as_task.unit.limits(Limits(*lengths, self.encoder == "bi", self.symmetric))
 
     @property
     def rule(self) -> WindowRule:

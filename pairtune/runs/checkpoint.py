@@ -139,13 +139,9 @@ class Checkpoint:
         if not spec.foreign:
             schema = compat.schema_of_flags(vars(self.record.config) if self.record else {})
         single = spec.single_text or (single_text and spec.foreign and spec.encoder == "cross")
-        schema = schema.but(
-            single_text=single, per_word=task.kind.per_word, ranking=task.kind.by_query
-        )
+        schema = task.unit.stated_in(schema.but(single_text=single))
         if "-1" in map(label_key, task.classes):
             schema = schema.but(minus_one="class")
-        if task.kind.several:  # As with a column for each label, a file's own form decides.
-            schema = schema.but(label_lists="columns")
         return spec.but(single_text=single, reading=schema)
 
     def _as_trained(self, options: Scoring) -> Scoring:

@@ -15,7 +15,7 @@ def epoch_cells(epoch: Epoch, record: Record) -> dict[str, str]:
     """An entry of run.json's `epochs` as text, by column."""
     task = TASKS[record.task]
     cells = {"epoch": str(epoch.epoch), "train loss": _number(epoch.train_loss, ".4f")}
-    if task.has_hits:
+    if task.has_accuracy():
         cells["train acc"] = _number(epoch.train_accuracy, ".2%")
     judged_by = "dev" if "dev" in record.data else "CV"
     for name in dict.fromkeys(("loss", *task.epoch_metrics, record.metric)):

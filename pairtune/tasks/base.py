@@ -5,7 +5,7 @@ Throughout, `outputs` is (rows, task.outputs), as the model's last layer gives i
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
 
@@ -13,8 +13,7 @@ import numpy as np
 
 from pairtune.data.labels import LabelKind
 from pairtune.data.pairs import Pairs
-from pairtune.data.repeats import pair_keys
-from pairtune.data.tokens.sequences import Limits
+from pairtune.data.units import Unit, unit_of
 from pairtune.tasks.head import Head
 from pairtune.tasks.linear import Linear, fit_ridge, fit_sigmoids, fit_softmax
 from pairtune.tasks.metrics import Tally
@@ -74,26 +73,21 @@ class Task(ABC):
     """The first is the default, and one is "loss". For all others, higher is better."""
     epoch_metrics: ClassVar[tuple[str, ...]] = ()
     """Those that the epoch table shows, beside the loss and --metric."""
-    has_hits: ClassVar[bool] = False
-    """Whether `hits` is defined, so that training has an accuracy."""
     list_size = 1
     """How many neighbouring rows `loss` takes together. A batch never parts them."""
-    unit: ClassVar[str] = "rows"
-    """What a score is a mean over, for messages. See `groups`."""
 
     # What training goes by where the user leaves a choice open
     skill: ClassVar[Skill] = "relations"
     """What the base model should know already."""
-    texts_may_swap: ClassVar[bool] = True
-    """Whether it makes sense to read a pair in the other order."""
-    can_cross_validate: ClassVar[bool] = True
-    """Whether few labelled rows are judged in folds."""
-    has_window_rule: ClassVar[bool] = True
-    """Whether a rule makes one answer out of a long row's windows."""
     favours_base_model: ClassVar[bool] = False
     """Whether a base model that was trained for this task is kept unless it is clearly beaten."""
     steps_to_learn: ClassVar[int] = 0
     """Where the usual epochs take fewer steps than this, up to twice as many are trained."""
+
+    @property
+    def unit(self) -> Unit:
+        """What the labels are given to: rows, queries or words."""
+        return unit_of(self.kind)
 
     # Meeting the data
 
@@ -129,28 +123,6 @@ class Task(ABC):
                 f"{name} is a {teacher.name} model, and cannot teach {self.name}. Train the "
                 "teacher on this data first."
             )
-
-    def limits(self, limits: Limits) -> Limits:
-        """How the texts become sequences for this task, within these lengths."""
-        return limits
-
-    # Rows that belong together
-
-    def groups(self, pairs: Pairs) -> np.ndarray:
-        """(rows,): a number from 0 that is the same for the rows that are scored together."""
-        return np.arange(len(pairs))
-
-    def fold_keys(self, pairs: Pairs) -> np.ndarray:
-        """(rows,): a key that is the same for the rows that must be in the same fold."""
-        return pair_keys(pairs, either_order=True)
-
-    def held_out_groups(self, pairs: Pairs) -> Sequence[str | None]:
-        """For each row, the name in any file of the group that is held out with it, or None."""
-        return pairs.group_ids or [None] * len(pairs)
-
-    def sample_size(self, pairs: Pairs, most: int) -> int:
-        """How many of these rows a sample holds, where it would hold `most` of one label each."""
-        return most
 
     # The head
 
@@ -192,9 +164,14 @@ class Task(ABC):
     def loss(self, outputs: "Tensor", targets: "Tensor") -> "Tensor":
         """(rows,): each row's loss. It runs inside CUDA graphs, so it never reads a value back."""
 
-    def hits(self, outputs: "Tensor", targets: "Tensor") -> "Tensor | None":
-        """(rows,): 1 where the model is right. None unless `has_hits`."""
+    def correct(self, outputs: "Tensor", targets: "Tensor") -> "Tensor | None":
+        """(rows,): 1 where the model is right; None for a task that has no right and wrong."""
         return None
+
+    @classmethod
+    def has_accuracy(cls) -> bool:
+        """Whether the task defines `correct`, so that training has an accuracy."""
+        return cls.correct is not Task.correct
 
     def fit_linear(
         self, features: Any, targets: np.ndarray, freedom: float, weights: np.ndarray | None = None
@@ -207,10 +184,6 @@ class Task(ABC):
         return fit_ridge(features, targets, freedom, weights)
 
     # Predictions
-
-    def by_row(self, outputs: np.ndarray, pairs: Pairs) -> Any:
-        """Outputs for each of these rows' `targets`, in the form that a model gives them."""
-        return outputs
 
     def tuned(self, outputs: np.ndarray, pairs: Pairs) -> Self:
         """The task with its `thresholds` chosen on these rows, if it has any to choose."""

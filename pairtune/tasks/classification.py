@@ -43,8 +43,6 @@ class CrossEntropyTask(Task):
     Targets are (rows,) class numbers, or (rows, classes) probabilities from a teacher.
     """
 
-    has_hits = True
-
     def row_weights(self, targets: np.ndarray) -> np.ndarray:
         return balanced(targets if targets.ndim == 1 else targets.argmax(axis=1))
 
@@ -54,7 +52,7 @@ class CrossEntropyTask(Task):
         wanted = targets.long() if targets.ndim == 1 else targets
         return cross_entropy(outputs.float(), wanted, reduction="none")
 
-    def hits(self, outputs: "Tensor", targets: "Tensor") -> "Tensor":
+    def correct(self, outputs: "Tensor", targets: "Tensor") -> "Tensor":
         wanted = targets if targets.ndim == 1 else targets.argmax(1)
         return (outputs.argmax(1) == wanted).float()
 

@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-Link = Literal["softmax", "sigmoid", "identity"]
+LinkFunction = Literal["softmax", "sigmoid", "identity"]
 
 
 @dataclass(frozen=True)
@@ -16,7 +16,7 @@ class Head:
     """A name for each output: transformers' id2label."""
     meaning: str
     """What the outputs are, for the model card. It follows the words "It gives"."""
-    link: Link = "identity"
+    link: LinkFunction = "identity"
     """softmax picks one class, sigmoid makes each output a yes or no, identity is a number."""
     problem_type: str | None = None
     """What transformers is told, in config.json."""

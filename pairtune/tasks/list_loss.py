@@ -32,7 +32,7 @@ class ListLoss(Ranking):
             losses = losses + _MARGIN_WEIGHT * (errors[:, :1] - errors[:, 1:]).square().mean(1)
         return self._for_each_row(losses)
 
-    def hits(self, outputs: "Tensor", targets: "Tensor") -> "Tensor":
+    def correct(self, outputs: "Tensor", targets: "Tensor") -> "Tensor":
         logits = outputs[:, 0].view(-1, self.list_size)
         return self._for_each_row((logits[:, 0] > logits[:, 1:].amax(1)).float())
 

@@ -1,6 +1,6 @@
 """Ranking: ordering the candidates of each query, by one logit for each row."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -31,10 +31,7 @@ class Ranking(Task):
     kind = BY_QUERY
     metric_names = ("map", "mrr", "ndcg", "ndcg_at_10", "recall_at_10", "loss")
     epoch_metrics = ("map", "mrr")
-    has_hits = True
-    unit = "queries"
     skill = "relevance"
-    texts_may_swap = False
     favours_base_model = True
     head = Head(
         ("score",),
@@ -103,15 +100,6 @@ class Ranking(Task):
                 "both the same --positive_label."
             )
 
-    def groups(self, pairs: Pairs) -> np.ndarray:
-        return pairs.groups
-
-    def fold_keys(self, pairs: Pairs) -> np.ndarray:
-        return pairs.groups
-
-    def held_out_groups(self, pairs: Pairs) -> Sequence[str | None]:
-        return pairs.group_ids or pairs.text_a
-
     @property
     def is_yes_or_no(self) -> bool:
         return len(self.labels) == 2
@@ -136,7 +124,7 @@ class Ranking(Task):
 
         return binary_cross_entropy_with_logits(outputs[:, 0].float(), targets, reduction="none")
 
-    def hits(self, outputs: "Tensor", targets: "Tensor") -> "Tensor":
+    def correct(self, outputs: "Tensor", targets: "Tensor") -> "Tensor":
         return ((outputs[:, 0] > 0) == (targets >= 0.5)).float()
 
     def predictions(self, outputs: np.ndarray, calibration: Calibration = UNCALIBRATED) -> list:

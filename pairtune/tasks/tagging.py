@@ -5,7 +5,7 @@ A tagger's outputs are `Ragged`: for each row, (words, tags).
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
 from typing import Any, Self
@@ -15,7 +15,6 @@ import numpy as np
 from pairtune.data.labels import PER_WORD
 from pairtune.data.limits import MAX_CLASSES
 from pairtune.data.pairs import Pairs
-from pairtune.data.tokens.sequences import Limits
 from pairtune.tasks import metrics
 from pairtune.tasks.base import UNCALIBRATED, Calibration
 from pairtune.tasks.classification import CrossEntropyTask
@@ -28,8 +27,6 @@ from pairtune.utils.ragged import Ragged
 
 _FEWEST_WORDS_TO_REFUSE = 20
 """Beyond this many words, a file whose tags are mostly unknown has the wrong column."""
-_WORDS_FOR_A_ROW = 4
-"""In a sample, this many words count as one row of another task."""
 
 
 @dataclass(frozen=True)
@@ -41,8 +38,6 @@ class Tagging(CrossEntropyTask):
     metric_names = ("f1", "accuracy", "mcc", "loss")
     epoch_metrics = ("f1", "accuracy")
     skill = "words"
-    can_cross_validate = False
-    has_window_rule = False
 
     @classmethod
     def of(cls, pairs: Pairs, positive: str | None = None) -> Self:
@@ -68,13 +63,6 @@ class Tagging(CrossEntropyTask):
             counted = "all tags, averaged"
         tags = f"{len(self.labels):,} tags: {listed(self.labels)}"
         yield f"Task: tagging, with {tags}. f1 is of {counted}."
-
-    def limits(self, limits: Limits) -> Limits:
-        return replace(limits, per_word=True)
-
-    def sample_size(self, pairs: Pairs, most: int) -> int:
-        words = sum(map(len, pairs.word_lists()))
-        return max(1, most * _WORDS_FOR_A_ROW * len(pairs) // max(words, 1))
 
     @cached_property
     def has_spans(self) -> bool:
@@ -110,9 +98,6 @@ class Tagging(CrossEntropyTask):
     def targets(self, pairs: Pairs) -> np.ndarray:
         """(words,): the number of each word's tag, with the rows laid end to end."""
         return self.numbered_tags(pairs)[0].values
-
-    def by_row(self, outputs: np.ndarray, pairs: Pairs) -> Ragged:
-        return Ragged(outputs, list(map(len, pairs.word_lists())))
 
     def predictions(self, outputs: Any, calibration: Calibration = UNCALIBRATED) -> list:
         return [[self.labels[at] for at in row.argmax(axis=1).tolist()] for row in outputs]

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from dataclasses import asdict
 from typing import Any
 
 from torch import Tensor
@@ -117,7 +116,7 @@ class Checkpointer:
         """Save all that resuming needs."""
         notes = {
             "run": self._whole_run.to_dict(),
-            "totals": asdict(self._engine.totals()),
+            "totals": self._engine.totals().stored(),
             "history": history.model_dump(),
             "elapsed": time.perf_counter() - history.began,
         }
@@ -215,7 +214,7 @@ class Checkpointer:
         for tensor in self._engine.optimizer.state().values():
             self._world.broadcast(tensor)
         self._engine.optimizer.restored()
-        self._engine.set_totals(Totals(**notes["totals"]))
+        self._engine.set_totals(Totals.restored(notes["totals"]))
         history = History(**notes["history"], best=best)
         history.began -= notes["elapsed"]
         logger.info(f"Resuming at step {history.step} of {schedule.steps}.")

@@ -152,9 +152,9 @@ def _with_unlabelled(config: Config, task: Task, splits: Splits, train: Pairs) -
     pool = join([replace(part, queries=None, group_ids=None) for part in parts])
     keys = pair_keys(pool, either_order=True)
     held = [pair_keys(pairs, either_order=True) for _, pairs in splits.items()[1:]]
-    groups = {each for _, pairs in splits.items()[1:] for each in task.held_out_groups(pairs)}
+    groups = {each for _, pairs in splits.items()[1:] for each in task.unit.held_out_groups(pairs)}
     groups.discard(None)
-    in_group = [each in groups for part in parts for each in task.held_out_groups(part)]
+    in_group = [each in groups for part in parts for each in task.unit.held_out_groups(part)]
     leaks = np.isin(keys, np.concatenate(held)) | in_group
     new = np.zeros(len(pool), bool)
     new[np.unique(pair_keys(pool), return_index=True)[1]] = True

@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -39,19 +40,32 @@ class Examples:
     """The rows to train on."""
 
 
+_STORED_TOTALS = ("loss", "hits", "rows", "skipped", "skipped_in_a_row")
+"""The keys of `Totals` in a saved state, in the order of its fields."""
+
+
 @dataclass(frozen=True)
 class Totals:
     """Sums over the steps of this epoch that were not skipped."""
 
     loss: float
     """Of `Task.loss` on the examples' targets, unweighted and in no other units."""
-    hits: float
+    correct: float
     """The number of correct answers."""
     rows: float
     """Or labelled tokens, where each token has a target."""
     skipped: int
     """Steps of the whole run whose gradient was not finite."""
     skipped_in_a_row: int
+
+    def stored(self) -> dict[str, Any]:
+        """As a saved state holds them."""
+        return dict(zip(_STORED_TOTALS, astuple(self), strict=True))
+
+    @staticmethod
+    def restored(stored: Mapping[str, Any]) -> "Totals":
+        """Undo `stored`."""
+        return Totals(*(stored[key] for key in _STORED_TOTALS))
 
 
 _MOST_TOKENS_ON_A_CPU = 4096
@@ -153,8 +167,8 @@ class Engine:
 
     def totals(self) -> Totals:
         """The sums so far, over all processes. It waits for the device."""
-        loss, hits, rows = self.world.add(self._epoch_sums.clone()).tolist()
-        return Totals(loss, hits, rows, *self._skips.tolist())
+        loss, correct, rows = self.world.add(self._epoch_sums.clone()).tolist()
+        return Totals(loss, correct, rows, *self._skips.tolist())
 
     def clear_totals(self) -> None:
         """Begin a new epoch's sums."""
@@ -164,7 +178,7 @@ class Engine:
         """Take up saved totals. One process holds them, since `totals` adds up all."""
         self.clear_totals()
         if self.world.leads:
-            sums = [totals.loss, totals.hits, totals.rows]
+            sums = [totals.loss, totals.correct, totals.rows]
             self._epoch_sums.copy_(torch.tensor(sums, dtype=self._epoch_sums.dtype))
         self._skips.copy_(torch.tensor([totals.skipped, totals.skipped_in_a_row]))
 
@@ -287,7 +301,7 @@ class Engine:
         with torch.no_grad():
             # Zero, unless the loss is not finite: then the step is skipped, in every process.
             self.optimizer.grad[-1:].add_(loss * 0)
-            correct = self.task.hits(outputs, targets)
+            correct = self.task.correct(outputs, targets)
             if correct is None:
                 correct = torch.zeros_like(counted)
             self._step_sums.addmv_(torch.stack([losses, correct, counted]), counted)

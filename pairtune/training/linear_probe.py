@@ -56,7 +56,8 @@ class LinearProbe:
         """The windows of `rows(split)`; None if the rows are read at once."""
         if split not in self._windows:
             model, spec, windows = self._model, self._model.spec, None
-            if self._data.tokens[split].cut and spec.rule != "first" and self._task.has_window_rule:
+            combines = spec.rule != "first" and self._task.unit.has_window_rule
+            if combines and self._data.tokens[split].cut:
                 windows = Windows.of(self.pairs(split), model.tokenizer, spec)
             self._windows[split] = windows if windows and any(windows.parts) else None
         return self._windows[split]

@@ -6,10 +6,10 @@ from functools import partial
 import numpy as np
 
 from pairtune.config import Config, Plan
-from pairtune.data.findings import token_warnings
 from pairtune.data.fingerprints import Fingerprints
 from pairtune.data.pairs import Pairs, Splits
 from pairtune.data.tokens.lengths import choose_limits
+from pairtune.data.tokens.warnings import token_warnings
 from pairtune.evaluation.deciding import require_decidable
 from pairtune.models.devices import Hardware, wake
 from pairtune.models.model import Model
@@ -134,7 +134,7 @@ def _refuse_misfits(config: Config, task: Task, labelled: dict[str, Pairs]) -> N
         require_row_labels(task, flag)
         if train.text_b is None:
             raise PairtuneError(f"{flag} needs two texts a row, but {train.source} has one.")
-    if config.symmetric and not task.texts_may_swap:
+    if config.symmetric and not task.unit.texts_may_swap:
         raise PairtuneError("--symmetric cannot rank, since a query and its answer have an order.")
     require_decidable(config, task, labelled.get("dev", train))
 
@@ -192,7 +192,7 @@ def _choose_start(config: Config, model: Model, train: Pairs, keeps_head: bool) 
 
 def _order_is_open(config: Config, model: Model, train: Pairs) -> bool:
     """Whether to try the texts in the other order too."""
-    if train.text_b is None or config.symmetric or not model.spec.as_task.texts_may_swap:
+    if train.text_b is None or config.symmetric or not model.spec.as_task.unit.texts_may_swap:
         return False
     if train.schema and train.schema.order_is_known:
         return False

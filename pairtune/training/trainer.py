@@ -59,7 +59,7 @@ class Trainer:
         self.task, self.world = data.task, engine.world
         self.probe = LinearProbe(model, data, engine)
         self.scorer = NetworkScorer.on(model, engine)
-        self._rule_is_open = model.spec.window_rule is None and self.task.has_window_rule
+        self._rule_is_open = model.spec.window_rule is None and self.task.unit.has_window_rule
         """Whether dev may still choose how long rows are read."""
         self.base_model_on_dev: np.ndarray | None = None
         """The base model's outputs, if it competes with the epochs."""
@@ -309,11 +309,11 @@ class Trainer:
             totals = self.engine.totals()
             rows = totals.rows or math.nan
             loss = totals.loss / rows * self.data.scale.loss_factor
-            accuracy, rate = totals.hits / rows, schedule.rate_at(history.step - 1)
+            accuracy, rate = totals.correct / rows, schedule.rate_at(history.step - 1)
         return Epoch(
             epoch=len(history.epochs) + 1,
             train_loss=loss,
-            train_accuracy=accuracy if self.task.has_hits else None,
+            train_accuracy=accuracy if self.task.has_accuracy() else None,
             dev=dev,
             learning_rate=rate,
             seconds=history.seconds,

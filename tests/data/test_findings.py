@@ -7,9 +7,10 @@ from hypothesis import strategies as st
 from token_helpers import make_pairs
 
 from pairtune.data.doubts import find_doubt, refuse_doubtful_labels
-from pairtune.data.findings import find, leaked, token_warnings
+from pairtune.data.findings import find, leaked
 from pairtune.data.pairs import Splits
 from pairtune.data.tokens.sequences import Limits, Tokens
+from pairtune.data.tokens.warnings import token_warnings
 from pairtune.tasks import kind_of
 from pairtune.utils.errors import PairtuneError
 

@@ -111,7 +111,7 @@ def test_the_training_loss_is_the_reported_one(task):
     assert losses.shape == (30,)
     assert losses.mean().item() == pytest.approx(scores["loss"], rel=1e-5)
     if "accuracy" in scores:
-        assert task.hits(*tensors).mean().item() == pytest.approx(scores["accuracy"])
+        assert task.correct(*tensors).mean().item() == pytest.approx(scores["accuracy"])
 
 
 def test_ranking_does_not_guess_between_unknown_words():

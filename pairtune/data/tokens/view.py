@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from pairtune.data.findings import token_warnings
 from pairtune.data.pairs import Pairs
 from pairtune.data.tokens.cache import cached_tokens
 from pairtune.data.tokens.cutter import long_rows
@@ -19,6 +18,7 @@ from pairtune.data.tokens.tokenizer import (
     load_tokenizer,
     require_fit,
 )
+from pairtune.data.tokens.warnings import token_warnings
 from pairtune.utils.console import table
 from pairtune.utils.wording import excerpt, printable, share
 

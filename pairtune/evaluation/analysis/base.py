@@ -69,7 +69,7 @@ class Analysis(Generic[SomeTask]):
         """The baseline that gives these outputs every time."""
         pairs = self.split.pairs
         repeated = np.broadcast_to(outputs, (len(self.split.truth), self.task.outputs))
-        return Baseline.of(self.task, pairs, self.task.by_row(repeated, pairs))
+        return Baseline.of(self.task, pairs, self.task.unit.by_row(repeated, pairs))
 
     def word_baselines(self, *, has_train: bool) -> dict[str, Features]:
         """For each linear baseline, what it reads of the texts."""

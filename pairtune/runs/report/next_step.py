@@ -38,7 +38,7 @@ def next_step(record: Record, assessment: Assessment, run_folder: Path) -> Step:
         why = f"Some rows of {split.title} are also in train, and flatter the scores. List them:"
         return Step(why, _on_same_data(record, "check"))
     if outcome == "unknown" and not split.cross_validated:
-        why = f"Label more {split.task.unit} to judge it by:"
+        why = f"Label more {split.task.unit.name} to judge it by:"
         return Step(why, f"pairtune evaluate {run} --file LABELLED.csv")
     if outcome != "better" or _goal_is_too_hard(assessment):
         return _improve(record, assessment, run_folder)

@@ -229,7 +229,7 @@ def is_clearly_better(rival: str, usual: str, task: Task, train: Pairs, hardware
     pairs = train.take(sample_rows(task, train, _TRIAL_ROWS))
     theirs = _probe(rival, task, pairs, hardware)
     # The usual model may only have been given its texts in the wrong order.
-    for rows in [pairs, swap(pairs)] if task.texts_may_swap else [pairs]:
+    for rows in [pairs, swap(pairs)] if task.unit.texts_may_swap else [pairs]:
         if not is_better(task, pairs, theirs, _probe(usual, task, rows, hardware), "loss", CLEARLY):
             return False
     return True

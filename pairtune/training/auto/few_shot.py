@@ -41,7 +41,7 @@ def applies(config: Config, trainer: Trainer) -> bool:
     """Whether this run is to be judged by cross-validation."""
     if "dev" not in trainer.data.labelled:
         return True
-    few = len(trainer.data.labelled["train"]) <= FEW_ROWS and trainer.task.can_cross_validate
+    few = len(trainer.data.labelled["train"]) <= FEW_ROWS and trainer.task.unit.can_cross_validate
     if not (few and is_allowed(config) and trainer.model.head_bias_name):
         return False
     return len(_folds(trainer)) == FOLDS
@@ -120,7 +120,7 @@ def refit_misleading_head(config: Config, trainer: Trainer) -> Trainer:
         return trainer  # In a search, a reranker's head must stay, to compete on dev.
     rows = len(trainer.data.examples.rows)
     steps = plan.epochs * rows / (plan.batch_size * plan.gradient_accumulation)
-    can_refit = probe.own_head and trainer.model.head_bias_name and task.can_cross_validate
+    can_refit = probe.own_head and trainer.model.head_bias_name and task.unit.can_cross_validate
     if not (can_refit and config.leaves_recipe_open and steps < _SHORT_RUN_STEPS):
         return trainer
     pairs = probe.pairs("train")
