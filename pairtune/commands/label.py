@@ -50,7 +50,7 @@ class Settings(Scoring):
     file: str | Path | None = None
     """A pool of texts or pairs of texts, in place of tables."""
     classes: str | None = None
-    """The pool's labels, as in a,b,c. Default: the checkpoint's, the file's, or yes and no."""
+    """The pool's labels, as in a,b,c. Default: the checkpoint's, those in use, or yes and no."""
     checkpoint: str | Path | None = None
     """A model whose doubts choose the first questions."""
     port: Annotated[int, Field(ge=0, lt=2**16)] = 8000
@@ -144,7 +144,9 @@ def _text_asker(options: Settings, path: Path, file: Any) -> Asker:
     pool = Pool.read(file, options, predictor.spec.reading if predictor else None)
     if pool.total > len(pool.keys):
         logger.info(f"Questions come from {len(pool.keys):,} of the {pool.total:,} rows.")
-    task = Classification(_classes(options, predictor, AnswerFile(path, [], [LABEL])))
+    used = [line.cells[LABEL] for line in AnswerFile(path, [], [LABEL]).lines()]
+    used += [each.label for each in pool.labelled.values()]
+    task = Classification(_classes(options, predictor, order_labels(filter(None, used))))
     if predictor is None:
         return TextAsker(pool, task, features_of_start(task, pool.pairs, options), None)
     features, theirs = predictor.scorer.features, predictor.task
@@ -153,13 +155,14 @@ def _text_asker(options: Settings, path: Path, file: Any) -> Asker:
     return TextAsker(pool, task, features, None)
 
 
-def _classes(options: Settings, predictor: "Predictor | None", file: AnswerFile) -> tuple[str, ...]:
-    """Those of the flag, or else of the checkpoint, or else of the answers so far."""
+def _classes(
+    options: Settings, predictor: "Predictor | None", used: tuple[str, ...]
+) -> tuple[str, ...]:
+    """Those of the flag, or else of the checkpoint, or else those that have been used so far."""
     theirs = (
         predictor.task.labels if predictor and isinstance(predictor.task, Classification) else ()
     )
     if options.classes is None:
-        used = order_labels(line.cells[LABEL] or None for line in file.lines())
         is_yes_or_no = {*map(value_key, used)} <= {"yes", "no"}
         names = theirs or (("yes", "no") if is_yes_or_no else used)
     else:

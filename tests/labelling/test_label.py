@@ -259,7 +259,7 @@ def test_rows_that_have_a_label_are_learnt_from_and_not_asked(tmp_path, tiny_sta
     monkeypatch.chdir(tmp_path)
     rows = pd.DataFrame(made_up_rows(60, "three"), columns=["text_a", "text_b", "label"])
     rows.assign(label=rows.label[:56]).to_csv("pool.csv", index=False)
-    with labelling("answers.csv", file="pool.csv", classes=sorted({*rows.label})) as client:
+    with labelling("answers.csv", file="pool.csv") as client:
         wait_until(lambda: "guesses are" in client.ask("/state")[1]["result"])
         answer(client, lambda _: rows.label[0], 4)
         assert client.ask("/state")[1]["question"] is None
