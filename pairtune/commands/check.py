@@ -18,8 +18,8 @@ from pairtune.data.language import detect_language
 from pairtune.data.ledger import Unused, tell
 from pairtune.data.pairs import Pairs, Splits
 from pairtune.data.settings import Reading
-from pairtune.data.splits import load_splits
-from pairtune.data.splitter import first_rows, for_training, with_negatives
+from pairtune.splits.loading import load_splits
+from pairtune.splits.splitter import first_rows, for_training, with_negatives
 from pairtune.tasks import TaskFlag, choose_task, kind_of, task_name
 from pairtune.utils.console import show_json
 from pairtune.utils.errors import PairtuneError

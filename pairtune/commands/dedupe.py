@@ -7,7 +7,6 @@ from typing import Any
 
 from pairtune.batch.job import Job
 from pairtune.commands.usage import Usage
-from pairtune.data.nearest import in_blocks
 from pairtune.data.settings import RECORD_FLAGS, Reading
 from pairtune.inference.predictions import beside
 from pairtune.linking.clusters import Clusters
@@ -15,6 +14,7 @@ from pairtune.linking.matcher import Matcher
 from pairtune.linking.report import Report
 from pairtune.linking.settings import Destinations, Linking
 from pairtune.linking.tables import Table
+from pairtune.utils.blocks import in_blocks
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.result import Result
 from pairtune.utils.settings import all_but, settings

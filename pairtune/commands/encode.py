@@ -8,7 +8,7 @@ from pydantic import Field
 
 from pairtune.commands.usage import Usage
 from pairtune.data.settings import Reading
-from pairtune.data.splits import read_splits
+from pairtune.splits.loading import read_splits
 from pairtune.tasks import TaskFlag, choose_task, kind_of
 from pairtune.utils.console import table
 from pairtune.utils.errors import PairtuneError

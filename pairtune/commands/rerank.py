@@ -11,28 +11,29 @@ from pairtune.batch.job import Job
 from pairtune.commands.usage import Usage
 from pairtune.config import BatchScoring
 from pairtune.data.ledger import Ledger
-from pairtune.data.nearest import in_blocks
 from pairtune.data.pairs import Pairs
-from pairtune.data.retrieval.corpus import Corpus
-from pairtune.data.retrieval.first_stage import USUAL_CANDIDATES, FirstStage
-from pairtune.data.retrieval.index import Results
-from pairtune.data.retrieval.judgements import names
-from pairtune.data.retrieval.run_file import (
+from pairtune.data.rows_result import Rows
+from pairtune.data.run_file import (
     RUN_ENDINGS,
     RunFile,
     require_trec_ids,
     trec_order,
     write_run,
 )
-from pairtune.data.rows_result import Rows
 from pairtune.data.schema import Schema
+from pairtune.data.search import USUAL_CANDIDATES, Corpus, FirstStage
 from pairtune.data.settings import Reading
 from pairtune.data.writers import output_path
 from pairtune.inference.inputs import InputReader
 from pairtune.inference.predictions import Predictions
 from pairtune.inference.predictor import Predictor
+from pairtune.retrieval.corpus_files import read_corpus
+from pairtune.retrieval.first_stage import retrieve
+from pairtune.retrieval.index import Results
+from pairtune.retrieval.judgements import names
 from pairtune.runs.checkpoint import Checkpoint
 from pairtune.tasks import Ranking
+from pairtune.utils.blocks import in_blocks
 from pairtune.utils.console import Progress
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.result import Result, Summary
@@ -116,12 +117,12 @@ def rerank(
     ledger, trained = Ledger(narrow(Reading, vars(options))), predictor.spec.reading or Schema()
     ledger.use_flags("text_a_column", "text_b_column", "id_column", "run_file", "candidates")
     ledger.use_flags("header")
-    queries = Corpus.read(file, options, ledger, side=0, trained_on=trained.text_a)
-    passages = Corpus.read(corpus, options, ledger, trained_on=trained.text_b)
+    queries = read_corpus(file, options, ledger, side=0, trained_on=trained.text_a)
+    passages = read_corpus(corpus, options, ledger, trained_on=trained.text_b)
     run = RunFile.read(options.run_file, ledger) if options.run_file else None
     candidates = options.candidates or (found.record and found.record.config.candidates)
     stage = FirstStage(passages, candidates or USUAL_CANDIDATES, run)
-    results = stage.search(queries.ids, queries.texts)
+    results = retrieve(stage, queries.ids, queries.texts)
     if lacking := [key for key, each in zip(queries.ids, results, strict=True) if not each]:
         ledger.warnings.append(
             f"{stage.name} has no results for {len(lacking):,} of the queries: {names(lacking)}."

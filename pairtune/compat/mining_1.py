@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from pairtune.data.pairs import Splits, join
-from pairtune.data.retrieval.matches import two_labels
+from pairtune.retrieval.matches import two_labels
 
 _FEATURES = 2**20
 _MOST_CHARACTERS = 1000

@@ -12,7 +12,7 @@ import numpy as np
 import xxhash
 
 from pairtune.data.pairs import Pairs, Splits, join
-from pairtune.data.retrieval.matches import two_labels
+from pairtune.retrieval.matches import two_labels
 
 _FEATURES = 2**20
 _MOST_CHARACTERS = 1000

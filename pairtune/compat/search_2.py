@@ -13,7 +13,7 @@ import numpy as np
 
 from pairtune.compat.mining_2 import Barred, distinct, text_key
 from pairtune.data.pairs import Pairs, Splits, join
-from pairtune.data.retrieval.judgements import Grades
+from pairtune.retrieval.judgements import Grades
 
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
 _WORD = f"[{_UNSPACED}]|[^\\W_{_UNSPACED}]+"

@@ -8,7 +8,7 @@ from pairtune.compat import holdout, mining_1, mining_2, search_2
 from pairtune.data.labels import LabelKind
 from pairtune.data.pairs import Pairs, Splits
 from pairtune.data.settings import Reading
-from pairtune.data.splitter import Splitter
+from pairtune.splits.splitter import Splitter
 
 _NEGATIVES, _CANDIDATES = 3, 20
 """The defaults of --mine_negatives and --candidates."""

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate, chain, islice
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import xxhash
@@ -12,10 +12,8 @@ import xxhash
 from pairtune.data.labels import LabelKind
 from pairtune.data.ledger import Unused
 from pairtune.data.schema import Schema
+from pairtune.data.search import FirstStage
 from pairtune.utils.wording import count
-
-if TYPE_CHECKING:
-    from pairtune.data.retrieval.first_stage import FirstStage
 
 PER_ROW = (
     "text_a",
@@ -180,7 +178,7 @@ class Splits:
     """Whether it was read with a stored run's schema, and so has been accepted before."""
     pool: list[str] | None = None
     """Every text of the table in which the second texts were looked up, such as a corpus."""
-    first_stage: "FirstStage | None" = None
+    first_stage: FirstStage | None = None
     """If the data only says what is relevant: the search that gives the candidates."""
     held_out: dict[str, np.ndarray] = field(default_factory=dict)
     """For each split that was cut from the training file, its rows' `row_ids` in that file."""

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pairtune.data.ledger import Ledger
 from pairtune.data.numbers import loose_number
 from pairtune.data.pairs import Pairs
-from pairtune.data.retrieval.run_file import RunFile
+from pairtune.data.run_file import RunFile
 from pairtune.data.table import shown
 from pairtune.evaluation.first_stage import FIRST_STAGE, search_outputs
 from pairtune.evaluation.intervals import BLOCKS

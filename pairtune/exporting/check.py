@@ -12,11 +12,11 @@ from pairtune.config import Scoring
 from pairtune.data.pairs import Pairs
 from pairtune.data.read import read_pairs
 from pairtune.data.settings import Reading
-from pairtune.data.splits import read_splits
 from pairtune.inference.onnx_backend import UnusableGraph
 from pairtune.models.spec import Spec
 from pairtune.runs.checkpoint import Checkpoint
 from pairtune.runs.stored_data import read_inputs
+from pairtune.splits.loading import read_splits
 from pairtune.tasks.base import Task
 from pairtune.tasks.sampling import sample_rows
 from pairtune.utils.errors import PairtuneError

@@ -1,22 +1,12 @@
 """Candidates: the few pairs that are worth scoring, since they are near in spelling or meaning."""
 
 from collections.abc import Sequence
-from typing import Protocol
 
 import numpy as np
 
-from pairtune.data.nearest import in_blocks
+from pairtune.retrieval.index import Index
+from pairtune.utils.blocks import in_blocks
 from pairtune.utils.console import Progress
-
-
-class Index(Protocol):
-    """Vectors of some queries, and of a pool in which to look for them."""
-
-    def nearest(self, rows: range, count: int) -> tuple[np.ndarray, np.ndarray]:
-        """The queries' numbers, and beside them the numbers of their nearest texts in the pool."""
-
-    def scores(self, queries: np.ndarray, texts: np.ndarray) -> np.ndarray:
-        """The similarity of each query with the text beside it."""
 
 
 def nearest_pairs(

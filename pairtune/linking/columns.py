@@ -6,10 +6,10 @@ import numpy as np
 from pydantic import BaseModel
 
 from pairtune.data.names import name_key
-from pairtune.data.nearest import TextIndex
 from pairtune.data.records import Records
 from pairtune.data.words import split_words
 from pairtune.linking.tables import Table, Tables
+from pairtune.retrieval.trigrams import TextIndex
 from pairtune.utils.errors import PairtuneError
 
 _SAMPLE = 300

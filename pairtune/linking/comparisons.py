@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 from rapidfuzz import fuzz, process
 
-from pairtune.data.nearest import count_trigrams, row_products, weigh_by_rarity
 from pairtune.data.words import fold
 from pairtune.linking.columns import ColumnPair
+from pairtune.retrieval.trigrams import count_trigrams, row_products, weigh_by_rarity
 
 _INNER_MARK = re.compile(r"(?<=\w)['’./-](?=\w)")
 _OTHER_MARKS = re.compile(r"[!-/:-@\[-`{-~\u2010-\u2027\u3000-\u303f\s]+")

@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel
 
-from pairtune.data.nearest import in_blocks
 from pairtune.linking.labelled import LabelledPairs
 from pairtune.linking.logistic import fit_logistic, logit, sigmoid
 from pairtune.linking.signals import Signals, signal_names
+from pairtune.utils.blocks import in_blocks
 
 # `python utils/linking/fit_weights.py` fits these two.
 ONE_PARTNER = {

@@ -9,11 +9,10 @@ import numpy as np
 
 from pairtune.batch.job import Job
 from pairtune.config import BatchScoring, Running
-from pairtune.data.nearest import TextIndex
 from pairtune.data.records import Records, read_records, read_two_tables
 from pairtune.linking.answers import Answer, Answers
 from pairtune.linking.blend import Blend, BlendWeights
-from pairtune.linking.candidates import Index, nearest_pairs
+from pairtune.linking.candidates import nearest_pairs
 from pairtune.linking.clusters import Clusters
 from pairtune.linking.column_rules import ColumnRules
 from pairtune.linking.columns import ColumnPair, pair_columns, saved_columns
@@ -29,6 +28,9 @@ from pairtune.linking.scores import Scores
 from pairtune.linking.settings import Linking
 from pairtune.linking.signals import Signals
 from pairtune.linking.tables import Table, Tables
+from pairtune.retrieval.embeddings import EmbeddingIndex
+from pairtune.retrieval.index import Index
+from pairtune.retrieval.trigrams import TextIndex
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.log import quiet
 from pairtune.utils.settings import narrow
@@ -235,8 +237,6 @@ class Matcher:
         indexes: list[Index] = [TextIndex.of_trigrams(left, right)]
         vectors = self._embed() if len(right) > count else None
         if vectors:
-            from pairtune.linking.embeddings import EmbeddingIndex
-
             indexes.append(EmbeddingIndex(*vectors))
         return tables.distinct(nearest_pairs(indexes, len(left), len(right), count, tables.single))
 

@@ -9,7 +9,6 @@ import numpy as np
 from pairtune.batch.job import Job
 from pairtune.config import Scoring
 from pairtune.data.fingerprints import fingerprint
-from pairtune.data.nearest import in_blocks
 from pairtune.data.pairs import Pairs
 from pairtune.data.settings import Reading
 from pairtune.evaluation.deciding import is_positive
@@ -18,6 +17,7 @@ from pairtune.linking.tables import Tables
 from pairtune.runs.checkpoint import Checkpoint
 from pairtune.runs.stored_data import read_inputs
 from pairtune.tasks.conversion import score_weights
+from pairtune.utils.blocks import in_blocks
 from pairtune.utils.console import Progress
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.log import quiet

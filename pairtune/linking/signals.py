@@ -4,8 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
-from pairtune.data.nearest import TextIndex, in_blocks
-from pairtune.linking.candidates import Index, nearest_pairs, ranks
+from pairtune.linking.candidates import nearest_pairs, ranks
 from pairtune.linking.columns import ColumnPair, useful_columns
 from pairtune.linking.comparisons import (
     Agreement,
@@ -14,6 +13,10 @@ from pairtune.linking.comparisons import (
     plain_words,
 )
 from pairtune.linking.tables import Table, Tables
+from pairtune.retrieval.embeddings import EmbeddingIndex
+from pairtune.retrieval.index import Index
+from pairtune.retrieval.trigrams import TextIndex
+from pairtune.utils.blocks import in_blocks
 from pairtune.utils.console import Progress
 
 GENERAL = {
@@ -195,8 +198,6 @@ class Signals:
         spellings = self._trigrams, self._words
         indexes: list[Index] = [each.reversed() if reverse else each for each in spellings]
         if self._vectors is not None:
-            from pairtune.linking.embeddings import EmbeddingIndex
-
             indexes.append(EmbeddingIndex(*(self._vectors[::-1] if reverse else self._vectors)))
         return indexes
 

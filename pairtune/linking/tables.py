@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 import xxhash
 
-from pairtune.data.nearest import split_words
 from pairtune.data.records import Records
+from pairtune.data.words import split_words
 
 _FREE_TEXT_WORDS = 5
 

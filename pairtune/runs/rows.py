@@ -13,7 +13,7 @@ from pairtune.data.labels import LabelKind
 from pairtune.data.pairs import Pairs, Splits
 from pairtune.data.repeats import row_ids
 from pairtune.data.settings import Reading
-from pairtune.data.splitter import HELD_OUT, Splitter
+from pairtune.splits.splitter import HELD_OUT, Splitter
 from pairtune.utils.errors import PairtuneError
 
 Arrays = dict[str, np.ndarray]

@@ -12,12 +12,12 @@ from pairtune.data.pairs import Pairs, Splits, join
 from pairtune.data.read import read_pairs
 from pairtune.data.repeats import pair_keys
 from pairtune.data.settings import ONE_FILE_FLAGS, SPLIT_FLAGS, Reading
-from pairtune.data.splits import read_splits
-from pairtune.data.splitter import Splitter
 from pairtune.models.spec import Spec
 from pairtune.runs.checkpoint import Checkpoint
 from pairtune.runs.record import Record
 from pairtune.runs.row_keys import RowKeys
+from pairtune.splits.loading import read_splits
+from pairtune.splits.splitter import Splitter
 from pairtune.tasks import kind_of
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.files import expand

@@ -18,7 +18,6 @@ from pairtune.data.findings import find
 from pairtune.data.holdout import FEW_ROWS
 from pairtune.data.pairs import Splits
 from pairtune.data.schema import Schema
-from pairtune.data.splits import read_splits
 from pairtune.models.devices import Hardware
 from pairtune.models.format import WEIGHTS
 from pairtune.models.lost_gpu import GpuLost, reporting_lost_gpu
@@ -30,6 +29,7 @@ from pairtune.runs.record import Record, Search
 from pairtune.runs.row_keys import RowKeys
 from pairtune.runs.run import Run
 from pairtune.runs.stored_data import read_as_run
+from pairtune.splits.loading import read_splits
 from pairtune.tasks import choose_task, kind_of, restore_task
 from pairtune.tasks.base import Task
 from pairtune.training import inheritance, resuming

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pairtune.data.pairs import Pairs
-from pairtune.data.splits import read_splits
 from pairtune.evaluation.cross_validation import fold_masks
 from pairtune.models.devices import Hardware
+from pairtune.splits.loading import read_splits
 from pairtune.tasks import choose_task, kind_of
 from pairtune.tasks.checks import require_row_labels
 from pairtune.tasks.outputs import label_doubts

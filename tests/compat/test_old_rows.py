@@ -10,10 +10,10 @@ from pairtune import compat
 from pairtune.data.pairs import Pairs, Splits
 from pairtune.data.schema import Schema
 from pairtune.data.settings import Reading
-from pairtune.data.splits import read_splits
-from pairtune.data.splitter import Splitter
 from pairtune.runs.record import parse_record, read_record
 from pairtune.runs.stored_data import read_as_run
+from pairtune.splits.loading import read_splits
+from pairtune.splits.splitter import Splitter
 
 TESTS = Path(__file__).parent.parent
 

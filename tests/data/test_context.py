@@ -8,7 +8,7 @@ from pairtune import PairtuneError
 from pairtune.data.read import read_pairs
 from pairtune.data.schema import Schema
 from pairtune.data.settings import Reading
-from pairtune.data.splits import read_splits
+from pairtune.splits.loading import read_splits
 from pairtune.tasks import kind_of
 
 ROWS = pd.DataFrame(

@@ -14,7 +14,7 @@ from pair_rows import ROWS, headed
 
 from pairtune.data.read import read_pairs
 from pairtune.data.settings import Reading
-from pairtune.data.splits import read_splits
+from pairtune.splits.loading import read_splits
 from pairtune.utils.errors import PairtuneError
 
 COMMIT = "a" * 40

@@ -12,7 +12,7 @@ from pair_rows import NAMES, ROWS, headed, labelled
 import pairtune
 from pairtune.data.read import read_pairs, stream_rows
 from pairtune.data.settings import Reading
-from pairtune.data.splits import read_splits
+from pairtune.splits.loading import read_splits
 from pairtune.utils.errors import PairtuneError
 
 TEXT_NAMES = ["text_a text_b", "premise hypothesis", "query passage", "Frage Antwort", "left right"]

@@ -5,7 +5,7 @@ from pairtune.compat import schema_of_flags
 from pairtune.data.read import read_pairs, stream_rows
 from pairtune.data.schema import Schema
 from pairtune.data.settings import Reading
-from pairtune.data.splits import read_splits
+from pairtune.splits.loading import read_splits
 from pairtune.tasks import kind_of
 from pairtune.utils.errors import PairtuneError
 

@@ -6,7 +6,7 @@ from pair_rows import NAMES, ROWS, headed, labelled, text
 
 from pairtune.data.schema import Schema
 from pairtune.data.settings import Reading
-from pairtune.data.splits import read_splits
+from pairtune.splits.loading import read_splits
 from pairtune.tasks import kind_of
 from pairtune.utils.errors import PairtuneError
 

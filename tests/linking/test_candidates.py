@@ -3,14 +3,13 @@
 import numpy as np
 from made_up_records import organisations
 
-from pairtune.data import nearest
-from pairtune.data.nearest import TextIndex
-from pairtune.linking import embeddings
 from pairtune.linking.candidates import nearest_pairs
+from pairtune.retrieval import embeddings, trigrams
+from pairtune.retrieval.trigrams import TextIndex
 
 
 def test_trigrams_find_a_text_despite_a_typo_when_only_the_rarest_are_read(monkeypatch):
-    monkeypatch.setattr(nearest, "_POSTINGS", 60)
+    monkeypatch.setattr(trigrams, "_POSTINGS", 60)
     table, _ = organisations(500, copies=[1])
     names = (table["name"] + " " + table["city"]).tolist()
     typed = [name[:3] + name[4:].upper() for name in names]

@@ -12,10 +12,10 @@ from tiny import WORDS, made_up_rows
 import pairtune
 from pairtune import PairtuneError
 from pairtune.data.settings import Reading
-from pairtune.data.splits import read_splits
-from pairtune.data.splitter import Splitter
 from pairtune.runs.row_keys import RowKeys
 from pairtune.runs.rows import StoredRows
+from pairtune.splits.loading import read_splits
+from pairtune.splits.splitter import Splitter
 
 COLUMNS = ["text_a", "text_b", "label"]
 ROWS = pd.DataFrame(made_up_rows(400), columns=COLUMNS)
@@ -123,7 +123,7 @@ def test_a_run_resumes_and_is_scored_after_the_rules_have_changed(train, tmp_pat
     with killed_at(6):
         train(tmp_path / "cut", **flags)
     monkeypatch.setattr("pairtune.data.holdout.SHARE", 0.3)
-    monkeypatch.setattr("pairtune.data.retrieval.matches.USUAL_NEGATIVES", 1)
+    monkeypatch.setattr("pairtune.retrieval.matches.USUAL_NEGATIVES", 1)
     train(tmp_path / "cut", resume=True, **flags)
     assert results_of(tmp_path / "cut") == results_of(tmp_path / "whole")
     scores = pairtune.evaluate(whole, shutil.move(flags["data_dir"], tmp_path / "moved.csv"))

@@ -15,7 +15,7 @@ from tiny import TOPICS
 import pairtune
 from pairtune.data.label_sets import names_in
 from pairtune.data.pairs import Pairs
-from pairtune.data.splits import read_splits
+from pairtune.splits.loading import read_splits
 from pairtune.tasks import choose_task
 from pairtune.tasks.multilabel import MultiLabel
 

@@ -11,10 +11,10 @@ from tiny import TINY_BERT, conll_of, made_up_sentences
 import pairtune
 from pairtune import PairtuneError
 from pairtune.data.settings import Reading
-from pairtune.data.splits import read_splits
 from pairtune.data.tokens.encode import encode
 from pairtune.data.tokens.sequences import Limits
 from pairtune.data.tokens.tokenizer import load_tokenizer
+from pairtune.splits.loading import read_splits
 from pairtune.tasks.tagging import Tagging
 from pairtune.utils.ragged import Ragged
 

@@ -12,7 +12,7 @@ import pairtune
 from pairtune import Config
 from pairtune.data.read import read_pairs
 from pairtune.data.settings import Reading
-from pairtune.data.splits import read_splits
+from pairtune.splits.loading import read_splits
 from pairtune.tasks import Classification, choose_task
 from pairtune.training.auto.context import Trial, context_candidates, gives_label_away
 

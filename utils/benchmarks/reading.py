@@ -67,10 +67,10 @@ def prepare(path: str, model: str) -> float:
     from pairtune import Config
     from pairtune.data.findings import find
     from pairtune.data.language import detect_language
-    from pairtune.data.splits import read_splits
     from pairtune.data.tokens.cache import cached_tokens
     from pairtune.data.tokens.lengths import choose_limits
     from pairtune.data.tokens.tokenizer import length_limit, load_config, load_tokenizer
+    from pairtune.splits.loading import read_splits
 
     tokenizer = load_tokenizer(model)
     limit = length_limit(load_config(model), tokenizer)

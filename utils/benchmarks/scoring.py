@@ -24,8 +24,8 @@ import tyro
 from training import BERT
 
 import pairtune
-from pairtune.data.splits import read_splits
 from pairtune.exporting.graphs import write_onnx
+from pairtune.splits.loading import read_splits
 from pairtune.utils.console import table
 from pairtune.utils.log import quiet
 

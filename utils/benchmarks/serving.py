@@ -21,7 +21,7 @@ import psutil
 import tyro
 
 from pairtune.data.settings import Reading
-from pairtune.data.splits import read_splits
+from pairtune.splits.loading import read_splits
 from pairtune.utils.console import table
 from pairtune.utils.log import quiet
 

@@ -29,8 +29,8 @@ import tyro
 from peers import Work
 
 from pairtune import Config
-from pairtune.data.splits import read_splits
 from pairtune.models.devices import choose_hardware
+from pairtune.splits.loading import read_splits
 from pairtune.utils.console import table
 
 BERT = "google-bert/bert-base-uncased"

@@ -4,7 +4,7 @@ from pair_rows import NAMES, ROWS, UNLABELLED, headed, labelled, text
 from pairtune.data.read import read_pairs
 from pairtune.data.schema import Schema
 from pairtune.data.settings import Reading
-from pairtune.data.splits import read_splits
+from pairtune.splits.loading import read_splits
 
 COMMA = '"Yes, we do.",We do.,1\n'
 

@@ -3,7 +3,7 @@ import pytest
 from pair_rows import ROWS, headed, text
 
 from pairtune.data.settings import Reading
-from pairtune.data.splits import read_splits
+from pairtune.splits.loading import read_splits
 
 IS_COLABS = chardet.__version__.startswith("5.")
 PAGES = [

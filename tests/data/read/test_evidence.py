@@ -8,7 +8,7 @@ from pair_rows import ROWS, UNLABELLED, headed, text
 
 from pairtune.data.read import read_pairs
 from pairtune.data.settings import Reading
-from pairtune.data.splits import read_splits
+from pairtune.splits.loading import read_splits
 from pairtune.tasks import kind_of
 
 REVIEWS = ["The soup was hot, but we waited an hour.", "A lovely view and a shocking bill."]

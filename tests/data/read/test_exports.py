@@ -9,7 +9,7 @@ from pair_rows import ROWS, headed, text
 
 from pairtune.data.read import read_pairs, stream_rows
 from pairtune.data.settings import Reading
-from pairtune.data.splits import read_splits
+from pairtune.splits.loading import read_splits
 
 EXPORTS = Path(__file__).parent / "exports"
 VOTED = [

@@ -253,7 +253,7 @@ def test_streaming_memory_does_not_grow_with_rows(write, spell):
 def test_a_csv_is_read_without_heavy_imports(write):
     script = (
         "import sys; from pairtune.data.settings import Reading;"
-        "from pairtune.data.splits import read_splits; read_splits(sys.argv[1], Reading());"
+        "from pairtune.splits.loading import read_splits; read_splits(sys.argv[1], Reading());"
         "print({'pandas', 'pyarrow', 'sklearn', 'torch', 'openpyxl'} & set(sys.modules))"
     )
     command = [sys.executable, "-c", script, write(headed(ROWS * 5))]

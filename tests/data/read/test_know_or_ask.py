@@ -6,7 +6,7 @@ from pair_rows import ROWS, UNLABELLED, headed, text
 from pairtune.data.read import read_pairs, stream_rows
 from pairtune.data.records import read_records
 from pairtune.data.settings import Reading
-from pairtune.data.splits import read_splits
+from pairtune.splits.loading import read_splits
 from pairtune.utils.errors import PairtuneError
 
 A, B, Y = map(list, zip(*ROWS, strict=True))

@@ -6,7 +6,7 @@ import pytest
 from pair_rows import text
 
 from pairtune.data.settings import Reading
-from pairtune.data.splits import read_splits
+from pairtune.splits.loading import read_splits
 
 BOOKS = ["Tides of the north", "Peat bog mosses", "River gravel", "Dune shapes", "Marsh birds"]
 LINKS = [(0, 0, "1"), (1, 2, "0"), (3, 3, "1"), (4, 1, "0"), (2, 4, "0")]

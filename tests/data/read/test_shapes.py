@@ -6,7 +6,7 @@ from pair_rows import NAMES, ROWS, headed, labelled, text
 
 from pairtune.data.read import read_pairs, source_rows, stream_rows
 from pairtune.data.settings import Reading
-from pairtune.data.splits import read_splits
+from pairtune.splits.loading import read_splits
 
 GOODS = [("desk lamp", "12", "table lamp", "", "1"), ("tea pot", "8", "oak chair", "40", "0")]
 JOINED = [

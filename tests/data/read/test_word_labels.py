@@ -7,7 +7,7 @@ from pair_rows import text
 
 from pairtune.data.read import read_pairs, stream_rows
 from pairtune.data.settings import Reading
-from pairtune.data.splits import read_splits
+from pairtune.splits.loading import read_splits
 from pairtune.tasks import kind_of
 
 WORDS = [

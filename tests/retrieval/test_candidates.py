@@ -11,10 +11,10 @@ from searches import write_search
 from pairtune import PairtuneError, check
 from pairtune.data.labels import BY_QUERY
 from pairtune.data.ledger import Ledger
-from pairtune.data.retrieval.run_file import RunFile
+from pairtune.data.run_file import RunFile
 from pairtune.data.settings import Reading
-from pairtune.data.splits import read_splits
 from pairtune.evaluation.first_stage import search_outputs
+from pairtune.splits.loading import read_splits
 from pairtune.tasks import Ranking
 
 

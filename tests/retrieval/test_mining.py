@@ -7,8 +7,8 @@ from pairtune import compat
 from pairtune.data import repeats
 from pairtune.data.fingerprints import fingerprint
 from pairtune.data.pairs import Pairs, Splits
-from pairtune.data.retrieval.matches import with_negatives
 from pairtune.data.vocabulary import text_key, text_keys
+from pairtune.retrieval.matches import with_negatives
 
 CORPUS = [f"Rule {at} says how firm {at % 7} reports its trades" for at in range(100)]
 

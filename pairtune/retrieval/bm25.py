@@ -8,8 +8,9 @@ from itertools import chain, pairwise
 import numpy as np
 
 from pairtune.data.language import main_language
-from pairtune.data.nearest import Sparse, in_blocks, row_products
 from pairtune.data.words import find_words, fold, is_unspaced
+from pairtune.retrieval.trigrams import Sparse, row_products
+from pairtune.utils.blocks import in_blocks
 
 _SATURATION, _LENGTH_WEIGHT = 1.5, 0.75
 """k1 and b."""

@@ -6,10 +6,10 @@ from itertools import chain, islice
 
 import numpy as np
 
-from pairtune.data.nearest import in_blocks
 from pairtune.data.pairs import Pairs
-from pairtune.data.retrieval.index import Index, search
 from pairtune.data.vocabulary import text_key, text_keys
+from pairtune.retrieval.index import Index, search
+from pairtune.utils.blocks import in_blocks
 
 _MOST_NEIGHBOURS = 1024
 _MOST_OTHERS = 4096

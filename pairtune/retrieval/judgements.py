@@ -11,12 +11,12 @@ from pairtune.data.labels import label_number, order_labels
 from pairtune.data.ledger import Ledger
 from pairtune.data.lookup import Lookup
 from pairtune.data.pairs import Pairs, join
-from pairtune.data.retrieval import matches
-from pairtune.data.retrieval.corpus import Corpus
-from pairtune.data.retrieval.first_stage import USUAL_CANDIDATES, FirstStage
-from pairtune.data.retrieval.run_file import RunFile
+from pairtune.data.run_file import RunFile
+from pairtune.data.search import USUAL_CANDIDATES, Corpus, FirstStage
 from pairtune.data.settings import Reading
 from pairtune.data.vocabulary import text_key
+from pairtune.retrieval import matches
+from pairtune.retrieval.corpus_files import corpus_of, read_corpus
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.wording import count, excerpt
 
@@ -73,9 +73,9 @@ def open_first_stage(
     ledger.use_flags("corpus", "run_file", "candidates")
     passages = [text for pairs in splits for text in pairs.text_b or ()]
     if lookup:
-        corpus = Corpus.of(lookup)
+        corpus = corpus_of(lookup)
     elif options.corpus:
-        corpus = Corpus.read(options.corpus, options, ledger, known_texts=passages)
+        corpus = read_corpus(options.corpus, options, ledger, known_texts=passages)
         ledger.use_flags("id_column")
         if lacking := corpus.lacking(passages):
             ledger.warnings.append(

@@ -7,10 +7,10 @@ from itertools import chain
 from typing import Any
 
 from pairtune.data.labels import known_positive, label_key, order_labels
-from pairtune.data.nearest import TextIndex
 from pairtune.data.pairs import Pairs, Splits, join
-from pairtune.data.retrieval.miner import Miner
 from pairtune.data.vocabulary import distinct_texts
+from pairtune.retrieval.miner import Miner
+from pairtune.retrieval.trigrams import TextIndex
 from pairtune.utils.errors import PairtuneError
 
 USUAL_NEGATIVES = 3

@@ -15,17 +15,17 @@ from pairtune.data.locate import Part, locate
 from pairtune.data.lookup import Lookup, OpenTables
 from pairtune.data.pairs import Pairs, Splits, join_files
 from pairtune.data.read import Reader, describe
-from pairtune.data.retrieval.first_stage import FirstStage
-from pairtune.data.retrieval.judgements import (
+from pairtune.data.schema import Schema
+from pairtune.data.search import FirstStage
+from pairtune.data.settings import Reading
+from pairtune.data.spellings import settle_labels
+from pairtune.data.table import Source, shown
+from pairtune.retrieval.judgements import (
     needs_first_stage,
     open_first_stage,
     usable_judgements,
 )
-from pairtune.data.schema import Schema
-from pairtune.data.settings import Reading
-from pairtune.data.spellings import settle_labels
-from pairtune.data.splitter import Splitter, first_rows, for_training, with_negatives
-from pairtune.data.table import Source, shown
+from pairtune.splits.splitter import Splitter, first_rows, for_training, with_negatives
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.settings import narrow
 

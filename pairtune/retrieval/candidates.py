@@ -11,12 +11,12 @@ import numpy as np
 
 from pairtune.data.ledger import Ledger
 from pairtune.data.pairs import Pairs, Splits, join
-from pairtune.data.retrieval.corpus import Corpus
-from pairtune.data.retrieval.first_stage import FirstStage
-from pairtune.data.retrieval.index import Results
-from pairtune.data.retrieval.judgements import Grades, leave_out
-from pairtune.data.retrieval.miner import Miner
+from pairtune.data.search import Corpus, FirstStage
 from pairtune.data.vocabulary import text_key
+from pairtune.retrieval.first_stage import retrieve
+from pairtune.retrieval.index import Results
+from pairtune.retrieval.judgements import Grades, leave_out
+from pairtune.retrieval.miner import Miner
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.wording import excerpt
 
@@ -73,7 +73,7 @@ def _search_once(
     judged: dict[str, Pairs], stages: dict[str, FirstStage]
 ) -> dict[str, list[Results]]:
     """Each split's results, query by query. A large corpus takes minutes to index."""
-    results = {}
+    results: dict[str, list[Results]] = {}
     for stage in dict.fromkeys(stages.values()):
         asked = {
             name: pairs.take([rows[0] for rows in _rows_by_query(pairs)])
@@ -81,7 +81,9 @@ def _search_once(
             if stages[name] is stage
         }
         ids = [key for queries in asked.values() for key in queries.queries or queries.text_a]
-        found = iter(stage.search(ids, [text for each in asked.values() for text in each.text_a]))
+        found = iter(
+            retrieve(stage, ids, [text for each in asked.values() for text in each.text_a])
+        )
         results |= {name: list(islice(found, len(queries))) for name, queries in asked.items()}
     return results
 

@@ -10,10 +10,10 @@ from pairtune.data.labels import GUESSED, LabelKind
 from pairtune.data.ledger import PAST_MAX_ROWS, Unused
 from pairtune.data.pairs import Pairs, Splits
 from pairtune.data.repeats import row_ids
-from pairtune.data.retrieval import matches
-from pairtune.data.retrieval.candidates import with_candidates
 from pairtune.data.settings import Reading
 from pairtune.data.units import unit_of
+from pairtune.retrieval import matches
+from pairtune.retrieval.candidates import with_candidates
 from pairtune.utils.errors import PairtuneError
 
 HELD_OUT = ("dev", "test")

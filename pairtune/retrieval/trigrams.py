@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from pairtune.data.words import fold, split_words
+from pairtune.utils.blocks import BLOCK_ROWS, in_blocks
 
 Sparse = Any
 """A scipy CSR matrix. scipy is imported only when one is made."""
@@ -19,12 +20,11 @@ _WORD_POSTINGS = 500
 _FEWEST_TERMS = 3
 _SHORTLIST = 4
 """Texts that get an exact score, for each one that is wanted."""
-_BLOCK_ROWS = 2000
 _PRODUCT_ROWS = 200
 
 
 class TextIndex:
-    """Sparse vectors of some queries, and of the pool in which to look for them."""
+    """An `Index` of sparse vectors, searched approximately, by a query's rarest terms."""
 
     def __init__(self, queries: Sparse, pool: Sparse, postings: int) -> None:
         """A query reads about `postings` entries of the index."""
@@ -122,7 +122,7 @@ def weigh_by_rarity(first: Sparse, second: Sparse) -> None:
     texts = sum(side.shape[0] for side in sides)
     rarity = (np.log((1 + texts) / (1 + holders)) + 1).astype(np.float32)
     for side in sides:
-        for rows in in_blocks(side.shape[0], 10 * _BLOCK_ROWS):
+        for rows in in_blocks(side.shape[0], 10 * BLOCK_ROWS):
             cells = slice(side.indptr[rows.start], side.indptr[rows.stop])
             weights = (1 + np.log(side.data[cells])) * rarity[side.indices[cells]]
             sizes = np.diff(side.indptr[rows.start : rows.stop + 1])
@@ -133,7 +133,7 @@ def weigh_by_rarity(first: Sparse, second: Sparse) -> None:
 def row_products(first: Sparse, left: np.ndarray, second: Sparse, right: np.ndarray) -> np.ndarray:
     """The dot product of each row of `first` in `left` with the row of `second` beside it."""
     products = np.empty(len(left), np.float32)
-    for rows in in_blocks(len(left), 5 * _BLOCK_ROWS):
+    for rows in in_blocks(len(left), 5 * BLOCK_ROWS):
         block = slice(rows.start, rows.stop)
         shared = first[left[block]].multiply(second[right[block]])
         products[block] = np.asarray(shared.sum(axis=1)).ravel()
@@ -145,11 +145,6 @@ def best_of_each(groups: np.ndarray, scores: np.ndarray, count: int) -> np.ndarr
     order = np.lexsort((-scores, groups))
     rank = np.arange(len(order)) - np.searchsorted(groups[order], groups[order])
     return order[rank < count]
-
-
-def in_blocks(count: int, size: int = _BLOCK_ROWS) -> list[range]:
-    """The numbers below `count`, a block at a time."""
-    return [range(start, min(start + size, count)) for start in range(0, count, size)]
 
 
 def _weighted(

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from tiny import made_up_rows
 
-from pairtune.data.retrieval.bm25 import Bm25Index
-from pairtune.data.retrieval.index import search
+from pairtune.retrieval.bm25 import Bm25Index
+from pairtune.retrieval.index import search
 
 ENGLISH = [f"The museum number {n} is closed for the winter and opens in May" for n in range(30)]
 
