@@ -179,14 +179,15 @@ def _view_tokens(named: dict[str, Pairs], options: Settings) -> "TokenView | Non
         return None
     # Imported here, so that a check without a model does not wait for the tokenizing code.
     from pairtune.data.tokens.view import view_tokens
-    from pairtune.models.lstm import architecture as lstm
+    from pairtune.models.model import Model
     from pairtune.runs.checkpoint import Checkpoint
 
-    lstm.register()
+    model = Model(Checkpoint.find(options.model).model)
     return view_tokens(
         named,
         options.model,
-        Checkpoint.find(options.model).model,
+        model.config,
+        model.tokenizer,
         max_length=options.max_length,
         max_length_a=options.max_length_a,
         max_length_b=options.max_length_b,

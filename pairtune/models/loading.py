@@ -18,7 +18,7 @@ from pairtune.data.tokens.tokenizer import (
 )
 from pairtune.models.bi_encoder import HEAD, BiEncoder, named_weights
 from pairtune.models.format import WEIGHTS, require_known_format
-from pairtune.models.lstm import architecture as lstm
+from pairtune.models.lstm.architecture import register_lstm
 from pairtune.models.parts import last_linear
 from pairtune.models.spec import Spec, class_names, head_suffix, is_classifier
 from pairtune.models.weights import DamagedFile, read_weights
@@ -27,7 +27,7 @@ from pairtune.tasks.conversion import output_order
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.log import logger
 
-lstm.register()
+register_lstm()
 
 # On CUDA their constructors fetch a kernel from the Hub and run it, whatever `use_kernels` says.
 _FETCH_KERNELS = frozenset({"mra", "rwkv", "yoso"})

@@ -1,9 +1,7 @@
 """What `train` does, in order: from the user's data to a finished run folder."""
 
 import platform
-import shlex
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -20,11 +18,10 @@ from pairtune.data.pairs import Splits
 from pairtune.data.schema import Schema
 from pairtune.models.devices import Hardware
 from pairtune.models.format import WEIGHTS
-from pairtune.models.lost_gpu import GpuLost, reporting_lost_gpu
 from pairtune.models.weights import is_whole
 from pairtune.runs import cleanup
 from pairtune.runs.folder import claim, name_folder, record_to_resume, require_free_names
-from pairtune.runs.layout import BEST, seed_folder, state_files
+from pairtune.runs.layout import BEST
 from pairtune.runs.record import Record, Search
 from pairtune.runs.row_keys import RowKeys
 from pairtune.runs.run import Run
@@ -43,9 +40,10 @@ from pairtune.training.prepare import choose_base_model, prepare_trainer
 from pairtune.training.publishing import publish_run
 from pairtune.training.scoring import rival_outputs
 from pairtune.training.seeds import SeedTraining
+from pairtune.training.stopping import explaining_stops
 from pairtune.training.trackers import require_trackers
 from pairtune.training.trainer import Trainer
-from pairtune.training.variants import check_variants
+from pairtune.training.variants import check_variants, is_pretrained
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.files import expand
 from pairtune.utils.log import collect_warnings, logger, quiet
@@ -133,11 +131,8 @@ def train_run(
             teacher=distillation.teacher if distillation else None,
         )
         run, needed = Run(folder, record), _bytes_needed(trainer)
-        if world.lead(partial(run.begin, keys, resumed=bool(earlier), needed_bytes=needed)):
-            stack.enter_context(_on(PairtuneError, f"--overwrite has removed the run in {folder}."))
-        stack.enter_context(_on(KeyboardInterrupt, f"Stopped. {_how_to_resume(folder, config)}"))
-        if world.leads:
-            stack.enter_context(_naming_the_last_state(folder, config, hardware))
+        removed = world.lead(partial(run.begin, keys, resumed=bool(earlier), needed_bytes=needed))
+        stack.enter_context(explaining_stops(folder, config, hardware, world, removed=removed))
         if distillation:
             world.lead(partial(run.save_teacher_outputs, distillation.arrays()))
 
@@ -192,7 +187,8 @@ def _choose_context(
     """The --context_column, if it was left open; and the base model, if that was needed to tell."""
     if inherited := inheritance.inherited_context(config, splits.schema):
         return inherited, None
-    if not (columns := context_candidates(config, task, splits)):
+    columns = context_candidates(config, task, splits) if is_pretrained(config) else {}
+    if not columns:
         return None, None
     base_model = choose_base_model(config, splits, task, hardware, world)
     choose = partial(choose_context, columns, base_model, task, splits, hardware)
@@ -263,39 +259,6 @@ def _is_complete(folder: Path, record: Record) -> bool:
         return False
     cleanup.remove_scaffolding(folder)
     return True
-
-
-@contextmanager
-def _on(kind: type[BaseException], message: str) -> Iterator[None]:
-    """Log the message if an error of this kind passes."""
-    try:
-        yield
-    except kind:
-        logger.info(message)
-        raise
-
-
-@contextmanager
-def _naming_the_last_state(folder: Path, config: Config, hardware: Hardware) -> Iterator[None]:
-    """If the GPU is lost, nothing more can be saved, so say where the run would go on from."""
-    try:
-        with reporting_lost_gpu(hardware.device):
-            yield
-    except GpuLost as error:
-        seeds = [seed_folder(folder, config.seed + number) for number in range(config.seeds)]
-        states = [state for place in (*reversed(seeds), folder) for state in state_files(place)]
-        saved = f"The last saved state is {states[0]}." if states else "No state was saved yet."
-        raise GpuLost(
-            f"{error} {saved} {_how_to_resume(folder, config)}\n"
-            "If the GPU fails again, add --no_graphs --no_kernels."
-        ) from error.__cause__
-
-
-def _how_to_resume(folder: Path, config: Config) -> str:
-    flags = f"--resume --output_dir {shlex.quote(str(folder))}"
-    if config.overwrite:
-        flags += " in place of --overwrite"
-    return f"To go on, run the same command with {flags}"
 
 
 def _source(config: Config, data: Any) -> str | None:

@@ -34,6 +34,11 @@ def check_variants(config: Config) -> None:
         raise PairtuneError("--memory_tokens learns an embedding, which --freeze_layers freezes.")
 
 
+def is_pretrained(config: Config) -> bool:
+    """Whether the base model exists before the run, so that it can be tried out frozen."""
+    return not _is_new_lstm(config.model)
+
+
 @contextmanager
 def open_base_model(
     name: str, config: Config, splits: Splits, hardware: Hardware, world: World

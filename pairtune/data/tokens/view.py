@@ -14,8 +14,6 @@ from pairtune.data.tokens.sequences import Tokens
 from pairtune.data.tokens.tokenizer import (
     Tokenizer,
     length_limit,
-    load_config,
-    load_tokenizer,
     require_fit,
 )
 from pairtune.data.tokens.warnings import token_warnings
@@ -57,9 +55,10 @@ class TokenView:
         return [printable(line) for line in lines]
 
 
-def view_tokens(splits: dict[str, Pairs], model: str, folder: str, **lengths: Any) -> TokenView:
-    """Tokenize the splits. `model` is the name that the user gave, and `folder` where it leads."""
-    config, tokenizer = load_config(folder), load_tokenizer(folder)
+def view_tokens(
+    splits: dict[str, Pairs], model: str, config: Any, tokenizer: Tokenizer, **lengths: Any
+) -> TokenView:
+    """Tokenize the splits. `model` is the name that the user gave, and `config` transformers'."""
     require_fit(config, tokenizer, model)
     limits = choose_limits(
         next(iter(splits.values())),

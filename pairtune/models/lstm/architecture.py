@@ -156,7 +156,7 @@ class LstmForTokenClassification(_Lstm):
         return TokenClassifierOutput(logits=self.classifier(self.dropout(features)))
 
 
-def register() -> None:
+def register_lstm() -> None:
     """Let transformers' Auto classes open a saved LSTM."""
     transformers.AutoConfig.register(LSTM_FAMILY, LstmConfig, exist_ok=True)
     for auto, kind in (

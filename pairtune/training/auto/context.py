@@ -50,9 +50,8 @@ def context_candidates(config: Config, task: Task, splits: Splits) -> dict[str, 
     """
     schema = splits.schema
     is_open = config.context_column is None and config.preset == "auto" and not config.teacher
-    has_frozen_model = config.model != "lstm"
     is_plain_pair = task.unit.texts_may_swap and not (task.head.per_token or schema.has_records)
-    if not (is_open and has_frozen_model and is_plain_pair):
+    if not (is_open and is_plain_pair):
         return {}
     if config.encoder == "bi" or splits.before_negatives:
         return {}
