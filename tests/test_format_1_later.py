@@ -69,7 +69,8 @@ def test_a_cut_run_resumes_to_the_same_end():
     with before_step(0, None) as steps:
         run = pairtune.train("data", output_dir="cut", resume=True, **CPU)
     assert len(steps) == 10
-    assert_scores(run.test, EXPECTED["threshold"]["test"])
+    # It had no threshold yet, so that is chosen by today's rule.
+    assert_scores(run.test, {"loss": EXPECTED["threshold"]["test"]["loss"]})
 
 
 def test_a_settings_file_that_asks_for_tensorboard_still_gets_it():

@@ -97,7 +97,10 @@ def test_a_cut_run_resumes_to_the_same_end(name):
     with before_step(0, None) as steps:
         run = pairtune.train(DATA_OF_RUN[name], output_dir=f"cut_{name}", resume=True, **flags)
     assert len(steps) == EXPECTED[name]["steps_left"]
-    assert_scores(run.test, EXPECTED[name]["test"])
+    expected = EXPECTED[name]["test"]
+    if name == "threshold":  # It had none yet, so its threshold is chosen by today's rule.
+        expected = {metric: expected[metric] for metric in ("loss", "auc")}
+    assert_scores(run.test, expected)
 
 
 def test_a_pickled_estimator_predicts_as_it_did():

@@ -102,7 +102,7 @@ class RankingAnalysis(Analysis[Ranking]):
     @property
     def sample_size(self) -> int:
         """The queries that have a right answer."""
-        return np.count_nonzero(np.bincount(self.split.pairs.groups, self.split.truth))
+        return int(np.count_nonzero(np.bincount(self.split.pairs.groups, self.split.truth)))
 
     def in_plain_words(self) -> str:
         pairs = self.split.pairs
