@@ -46,16 +46,18 @@ class Running:
 
 @settings
 class Goal:
-    """What the threshold between two classes is chosen for, on dev."""
+    """What a classifier's threshold is chosen for, on dev."""
 
     min_precision: Annotated[float, Field(gt=0, le=1)] | None = None
     """Store the threshold that finds the most at this precision, with 95% confidence."""
     min_recall: Annotated[float, Field(gt=0, le=1)] | None = None
     """Store the most precise threshold that has this recall, with 95% confidence."""
+    min_accuracy: Annotated[float, Field(gt=0, le=1)] | None = None
+    """Mark doubtful answers for review, so that the others are this accurate."""
 
     def flag(self) -> str | None:
         """The one of these and --threshold that is given."""
-        names = ("min_precision", "min_recall", "threshold")
+        names = ("min_precision", "min_recall", "min_accuracy", "threshold")
         given = [f"--{name}" for name in names if getattr(self, name, None) is not None]
         if len(given) > 1:
             raise PairtuneError(f"{' and '.join(given)} each set the threshold. Give only one.")

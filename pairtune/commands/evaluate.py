@@ -12,7 +12,7 @@ from pairtune.config import Goal, Scoring
 from pairtune.data.pairs import Pairs, Splits
 from pairtune.evaluation.analysis import analyse
 from pairtune.evaluation.assess import Assessment, assess
-from pairtune.evaluation.deciding import decide, require_decidable
+from pairtune.evaluation.deciding import decide, require_decidable, require_task_for
 from pairtune.evaluation.subgroups import group_rows, rows_by, scores_by
 from pairtune.evaluation.summary import calibration_line, summary
 from pairtune.inference.predictor import Predictor
@@ -24,7 +24,6 @@ from pairtune.runs.stored_data import Inputs, count_seen, own_splits, read_input
 from pairtune.runs.thresholds import store_threshold
 from pairtune.tasks import TaskFlag
 from pairtune.tasks.base import Calibration, Task
-from pairtune.tasks.checks import require_two_classes
 from pairtune.tasks.metrics import Scores
 from pairtune.tasks.outputs import disagreement
 from pairtune.utils.console import table
@@ -65,6 +64,7 @@ USAGE = Usage(
         "The threshold": (
             "min_precision",
             "min_recall",
+            "min_accuracy",
             "threshold",
             "positive_label",
             "calibrated",
@@ -91,7 +91,7 @@ def evaluate(
     if options.calibrated and not (task.classes and "dev" in inputs.scored):
         predictor.require_fitted_calibration()
     groups = {name: rows_by(p, options.by) for name, p in inputs.scored.items() if options.by}
-    has_goal = options.flag() in ("--min_precision", "--min_recall")
+    has_goal = options.flag() not in (None, "--threshold")
     if has_goal:
         inputs, outputs = _with_dev(inputs, outputs, found, predictor, options)
     is_cross_validated = "dev" in outputs
@@ -180,7 +180,7 @@ def _with_dev(
 ) -> tuple[Inputs, dict[str, np.ndarray]]:
     """Add the rows on which to choose a threshold. Beside a --file, they are the run's own dev."""
     flag = str(options.flag())
-    require_two_classes(predictor.task, flag)
+    require_task_for(flag, predictor.task)
     if predictor.is_reversed:
         raise PairtuneError(
             f"{flag} is about the model's positive label, {predictor.spec.as_task.positive!r}. "

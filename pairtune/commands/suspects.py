@@ -36,6 +36,7 @@ class Settings(Config):
         "report_to",
         "min_precision",
         "min_recall",
+        "min_accuracy",
         "threshold",
     )
 

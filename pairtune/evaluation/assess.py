@@ -22,7 +22,7 @@ from pairtune.evaluation.intervals import scores_with_intervals
 from pairtune.evaluation.scores import Scored, is_too_small
 from pairtune.evaluation.summary import summary
 from pairtune.evaluation.verdict import Verdict, verdict_on
-from pairtune.evaluation.warnings import threshold_warnings
+from pairtune.evaluation.warnings import review_warnings, threshold_warnings
 from pairtune.tasks.base import UNCALIBRATED, Task
 from pairtune.tasks.calibration import fit_calibration
 from pairtune.tasks.checks import choose_metric
@@ -81,6 +81,8 @@ class Assessment:
         found = [self.verdict.conclusion] if self.verdict.has_learnt_nothing else []
         if not split.finite:
             return found
+        if self.decision.review:
+            found += review_warnings(self.decision.review, split)
         if self.decision.threshold is None:
             return [*found, *analyse(split).warnings(self.metric)]
         # The user's threshold gives up accuracy on purpose, which is no fault of the model's.
@@ -123,7 +125,7 @@ def assess(
     if dev and decision.calibration == UNCALIBRATED:
         decision = decision.but(calibration=fit_calibration(task, outputs["dev"], dev, metric))
     if threshold is not None:
-        decision = decision.with_threshold_of(Decision(threshold=threshold))
+        decision = decision.overruled(threshold)
     applied = decision.in_force(calibrated=calibrated, given=threshold)
 
     unscored = {}
@@ -151,6 +153,8 @@ def assess(
         split.baselines.update(
             {other: each[name] for other, each in stored.items() if name in each}
         )
+        if decision.review and split.finite:
+            split.scores.update(decision.review.scores(task, outputs[name], split.truth, applied))
         if train and not split.cross_validated:
             split = _with_leaks_counted(split, train, metric)
         judged[name] = split

@@ -1,4 +1,4 @@
-"""From --min_precision, --min_recall or --threshold to a `Decision`."""
+"""From --min_precision, --min_recall, --min_accuracy or --threshold to a `Decision`."""
 
 import numpy as np
 
@@ -7,7 +7,18 @@ from pairtune.data.pairs import Pairs
 from pairtune.tasks.base import Task
 from pairtune.tasks.checks import require_two_classes
 from pairtune.tasks.decisions import Decision, is_positive
+from pairtune.tasks.review import Review
 from pairtune.utils.errors import PairtuneError
+
+
+def require_task_for(flag: str, task: Task) -> None:
+    """Refuse one of a `Goal`'s flags, unless the task's answers can be decided so."""
+    if flag != "--min_accuracy":
+        require_two_classes(task, flag)
+    elif not task.head.picks_class:
+        raise PairtuneError(
+            f"{flag} needs one class for each row, but this task is {task.name}. Leave it out."
+        )
 
 
 def require_decidable(wanted: Goal, task: Task, dev: Pairs) -> None:
@@ -15,8 +26,8 @@ def require_decidable(wanted: Goal, task: Task, dev: Pairs) -> None:
     flag = wanted.flag()
     if flag is None:
         return
-    require_two_classes(task, flag)
-    if flag != "--threshold" and not is_positive(task, dev).any():
+    require_task_for(flag, task)
+    if flag in ("--min_precision", "--min_recall") and not is_positive(task, dev).any():
         raise PairtuneError(
             f"{flag} needs rows labelled {task.positive!r} in dev, and {dev.source} has none."
         )
@@ -41,6 +52,15 @@ def decide(
     value = getattr(wanted, flag.removeprefix("--"))
     if flag == "--threshold":
         return Decision(threshold=value)
+    if flag == "--min_accuracy":
+        review = Review.choose(
+            task.probabilities(outputs),
+            task.targets(dev),
+            value,
+            cross_validated=cross_validated,
+            models_tried=models_tried,
+        )
+        return Decision(review=review)
     goal = flag.removeprefix("--min_"), value
     scores, truth = task.scores(outputs), is_positive(task, dev)
     return Decision.choose(

@@ -53,6 +53,12 @@ def remarks(split: Scored) -> list[str]:
     scores, lines = split.scores, []
     if "threshold" in scores:
         lines.append(f"At the threshold {scores['threshold']:.6g}: {in_words(scores)}.")
+    if "automatic_accuracy" in scores:
+        interval = span("accuracy", scores["automatic_accuracy_interval"])
+        lines.append(
+            f"Automatic: {scores['automatic_share']:.1%} of the rows, with an accuracy of "
+            f"{scores['automatic_accuracy']:.4f} ({interval}). The rest are left to a person."
+        )
     thresholded = [values for values in split.baselines.values() if "threshold" in values]
     if any("goal_met" in values for values in thresholded):
         lines.append("Each baseline that reads the text has its own threshold for the same goal.")

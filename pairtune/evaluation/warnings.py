@@ -1,4 +1,4 @@
-"""Warnings about the threshold that a model decides by."""
+"""Warnings about the threshold that a model decides by, and about its review."""
 
 from collections.abc import Iterator
 
@@ -6,6 +6,7 @@ import numpy as np
 
 from pairtune.evaluation.scores import Scored
 from pairtune.tasks.decisions import Decision, in_words
+from pairtune.tasks.review import Review
 
 
 def threshold_warnings(decision: Decision, headline: Scored) -> Iterator[str]:
@@ -36,8 +37,27 @@ def threshold_warnings(decision: Decision, headline: Scored) -> Iterator[str]:
         )
 
 
-def _why_no_promise(decision: Decision, name: str, least: float) -> str:
-    goal = f"a {name} of {least:g}"
+def review_warnings(review: Review, headline: Scored) -> Iterator[str]:
+    """Whether --min_accuracy was missed, is not promised, or does not hold on these rows."""
+    least = review.min_accuracy
+    if review.confidence is None:
+        yield (
+            f"Not even the surest answers have an accuracy of {least:g}, so all are left to a "
+            "person. Train a better model, or lower --min_accuracy."
+        )
+        return
+    if not review.promised:
+        yield _why_no_promise(review, "accuracy", least)
+    interval = headline.scores.get("automatic_accuracy_interval")
+    if interval and interval[1] < least:
+        yield (
+            f"The goal of an accuracy of {least:g} does not hold {headline.where}, where the "
+            f"automatic answers have {headline.scores['automatic_accuracy']:.4f}."
+        )
+
+
+def _why_no_promise(decision: Decision | Review, name: str, least: float) -> str:
+    goal = f"{'an' if name == 'accuracy' else 'a'} {name} of {least:g}"
     if least == 1:
         return f"No number of rows can promise {goal}. For a promise, lower --min_{name}."
     if decision.cross_validated:

@@ -1,6 +1,7 @@
 """The user's rows, in order, with a model's answers beside them."""
 
 import pickle
+import re
 import tempfile
 from array import array
 from collections.abc import Iterable, Iterator
@@ -16,10 +17,12 @@ from pairtune.data.read import Chunk
 from pairtune.data.writers import open_writer
 from pairtune.inference.scorer import Answers
 from pairtune.tasks.base import UNCALIBRATED, Calibration, Task
+from pairtune.tasks.review import REVIEW, UNSURE
 from pairtune.utils.files import writing
 from pairtune.utils.log import logger
 
 Rows = list[list[Any]]
+_PREDICTION = r"prediction(_\d+)?"
 
 
 class Answered(NamedTuple):
@@ -88,6 +91,22 @@ def _names(theirs: list[str], added: list[str], remarks: list[str]) -> dict[str,
         tried = chain([remark], (f"{remark}_{number}" for number in count(2)))
         names[remark] = next(name for name in tried if name not in theirs)
     return names
+
+
+def left_for_review(chunk: Chunk) -> Chunk:
+    """If these are rows of our own predictions with a review, the marked ones as the user had them.
+
+    Any other rows come back as they are.
+    """
+    if not re.fullmatch(rf"{REVIEW}(_\d+)?", chunk.columns[-1]):
+        return chunk
+    starts = [at for at, name in enumerate(chunk.columns) if re.fullmatch(_PREDICTION, name)]
+    marks = [row[-1] or "" for row in chunk.rows]
+    if not starts or not {*map(str, marks)} <= {"", UNSURE}:
+        return chunk
+    marked, theirs = np.flatnonzero([mark == UNSURE for mark in marks]), slice(starts[-1])
+    rows = [chunk.rows[at][theirs] for at in marked]
+    return Chunk(chunk.columns[theirs], rows, chunk.pairs.take(marked))
 
 
 def answer_columns(task: Task, outputs: np.ndarray, calibration: Calibration) -> dict[str, list]:

@@ -21,6 +21,7 @@ from pairtune.tasks.base import Calibration, Task
 from pairtune.tasks.checks import require_two_classes
 from pairtune.tasks.conversion import as_answered_by, conversion_matrix, score_weights
 from pairtune.tasks.decisions import Decision
+from pairtune.tasks.review import REVIEW
 from pairtune.utils.console import Progress
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.log import logger, quiet
@@ -99,6 +100,15 @@ class Predictor:
         """For each pair, the part of its longer text that decides; "" if the pair fits."""
         return self.answers(self._reader.read(pairs)).column(EVIDENCE)
 
+    def review(self, pairs: Any) -> list[str]:
+        """For each pair, "unsure" if a person should check its answer, and otherwise empty."""
+        if not self.decision.review:
+            raise PairtuneError(
+                f"{self.name} leaves no rows for review. Choose which with "
+                "`pairtune evaluate --min_accuracy 0.95`."
+            )
+        return self.answers(self._reader.read(pairs)).column(REVIEW)
+
     def encode(self, texts: Any) -> np.ndarray:
         """A bi-encoder's vectors: (texts, width), or (width,) for one string."""
         if self.spec.encoder != "bi" or self.options.ensemble:
@@ -121,11 +131,14 @@ class Predictor:
             outputs = outputs.astype(np.float64) @ self._conversion
         if check:
             _require_finite(outputs, pairs)
+        if review := self.decision.review:
+            remarks = remarks | {REVIEW: review.marks(self.task, outputs, self.calibration)}
         return Answers(outputs, remarks)
 
     def remark_names(self, pairs: Pairs) -> list[str]:
         """The remarks that `answers` would make on these rows, for a file's header."""
-        return self.scorer.remark_names(pairs)
+        names = self.scorer.remark_names(pairs)
+        return [*names, REVIEW] if self.decision.review else names
 
     def outputs(self, pairs: Pairs, *, check: bool = True) -> np.ndarray:
         """The last layer's (rows, outputs)."""
@@ -142,9 +155,10 @@ class Predictor:
 
     @property
     def digest(self) -> str:
-        """Changes whenever the outputs for some pair might, by more than rounding."""
+        """Changes whenever the answers for some pair might, by more than rounding."""
         options = self.options
-        return f"{self.scorer.digest} {options.precision} {options.long_text} {self.other_task}"
+        digest = f"{self.scorer.digest} {options.precision} {options.long_text} {self.other_task}"
+        return f"{digest} {self.calibration}" if self.decision.review else digest
 
     def query_pairs(self, query: str, texts: Any, context: str | None = None) -> Pairs:
         """The query beside each text, if the model can rank."""
@@ -185,7 +199,7 @@ class Predictor:
         require_two_classes(self.task, "--threshold")
         if not 0 <= given <= 1:
             raise PairtuneError(f"--threshold is {given:g}, but a probability is from 0 to 1.")
-        return stored.with_threshold_of(Decision(threshold=given))
+        return stored.overruled(given)
 
     def require_fitted_calibration(self) -> None:
         """Refuse --calibrated, unless training fitted a temperature on dev."""
@@ -201,7 +215,7 @@ class Predictor:
     def announce(self) -> None:
         """Check the options against the model, and say how its answers will be decided."""
         _ = self.calibration
-        if self.decision.threshold is not None and self.options.threshold is None:
+        if str(self.decision) and self.options.threshold is None:
             logger.info(str(self.decision))
         if self.options.long_text is None and self.spec.window_rule == "first":
             logger.info(

@@ -14,6 +14,7 @@ from pairtune.data.schema import TEXTS, Schema
 from pairtune.data.settings import Reading
 from pairtune.data.table import cell_text
 from pairtune.data.vocabulary import is_unsure
+from pairtune.inference.predictions import left_for_review
 from pairtune.labelling.answer_file import LABEL, column_key
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.log import logger
@@ -50,13 +51,16 @@ class Pool:
 
     @staticmethod
     def read(file: Any, options: Reading, schema: Schema | None) -> "Pool":
-        """Stream a file of any size, and keep the rows with the lowest hashes."""
+        """Stream a file of any size, and keep the rows with the lowest hashes.
+
+        Of `predict`'s output with a review, only the marked rows count.
+        """
         kept: dict[str, tuple[list[str], list[str]]] = {}
         labels: dict[str, str] = {}
         labelled: dict[str, tuple[list[str], list[str]]] = {}
         first, total = None, 0
         wanted = column_key(options.label_column or LABEL)
-        for chunk in stream_rows(file, options, schema=schema):
+        for chunk in map(left_for_review, stream_rows(file, options, schema=schema)):
             first, total = first or chunk, total + len(chunk.rows)
             label_at = [at for at, name in enumerate(chunk.columns) if column_key(name) == wanted]
             columns = filter(None, (chunk.pairs.text_a, chunk.pairs.text_b))
@@ -74,6 +78,8 @@ class Pool:
             kept, labelled = labelled, {}
         elif labelled:
             logger.info(f"Not asking about {count(len(labels), 'row')} with a label already.")
+        if first is not None and not total:
+            raise PairtuneError(f"{file} has no rows to label, or none that is marked for review.")
         if first is None or not kept:
             raise PairtuneError(f"{file} has no rows with all their texts. Check that it is whole.")
 

@@ -26,6 +26,7 @@ from pairtune.tasks.base import UNCALIBRATED, Task
 from pairtune.tasks.decisions import Decision
 from pairtune.tasks.metrics import Scores
 from pairtune.tasks.outputs import average_outputs
+from pairtune.tasks.review import REVIEW
 from pairtune.tasks.sampling import sample_rows
 from pairtune.utils.ragged import like
 
@@ -117,7 +118,7 @@ class Results:
             if pairs.missed.any():  # The model has no say on what the search did not return.
                 retrieved = np.flatnonzero(~pairs.missed)
                 pairs, outputs = pairs.take(retrieved), outputs[retrieved]
-            rows = with_answers(self._beside_rows(pairs, outputs), self.task, applied)
+            rows = with_answers(self._beside_rows(pairs, outputs, decision), self.task, applied)
             yield name, Predictions.of(rows)
 
     def as_seed(self) -> Seed:
@@ -205,10 +206,14 @@ class Results:
         after = self.task.predictions(swapped, applied)
         return Swapped(rows=len(rows), flipped=sum(map(operator.ne, before, after)))
 
-    def _beside_rows(self, pairs: Pairs, outputs: np.ndarray) -> Iterator[tuple[Chunk, Answers]]:
+    def _beside_rows(
+        self, pairs: Pairs, outputs: np.ndarray, decision: Decision
+    ) -> Iterator[tuple[Chunk, Answers]]:
         """The rows as the user's file has them, a chunk at a time, each with its answers."""
         ours = len(answer_columns(self.task, outputs[:1], UNCALIBRATED))
         if pairs.evidence:
+            ours += 1
+        if "automatic_share" in (self.record.dev or {}):  # It had a review when last published.
             ours += 1
         start, has_labels = 0, any(label is not None for label in pairs.labels)
         for chunk in source_rows(pairs):
@@ -217,6 +222,8 @@ class Results:
                 chunk = Chunk(chunk.columns[:-ours], rows, chunk.pairs)
             end = start + len(chunk.rows)
             remarks = {EVIDENCE: pairs.evidence[start:end]} if pairs.evidence else {}
+            if review := decision.review:
+                remarks[REVIEW] = review.marks(self.task, outputs[start:end], decision.in_force())
             answers = Answers(outputs[start:end], remarks)
             yield chunk if has_labels else _with_fixed_columns(chunk), answers
             start = end

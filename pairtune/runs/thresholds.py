@@ -1,4 +1,4 @@
-"""Storing a new precision or recall goal with a trained model, and all that follows from it."""
+"""Storing a new goal with a trained model, and all that follows from it."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -23,6 +23,7 @@ from pairtune.runs.stored_data import own_splits
 from pairtune.tasks.decisions import Decision
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.log import logger, quiet
+from pairtune.utils.settings import narrow
 
 
 def store_threshold(
@@ -38,10 +39,10 @@ def store_threshold(
         else:
             _store_with_run(checkpoint, chosen, dev, options, data)
     except PairtuneError as error:
-        logger.warning(
-            f"The threshold is not stored. {error} To apply it, pass --threshold "
-            f"{chosen.threshold!r}."
-        )
+        advice = ""
+        if chosen.threshold is not None:
+            advice = f" To apply it, pass --threshold {chosen.threshold!r}."
+        logger.warning(f"The threshold is not stored. {error}{advice}")
     else:
         logger.info(
             f"Stored the threshold with {checkpoint.model}. Every command now applies it. Restart "
@@ -67,7 +68,7 @@ def _store_with_run(
     if run.record.status != "complete":
         raise PairtuneError(f"{run.output_dir} is not finished, and training on would outdate it.")
     splits = own_splits(checkpoint, data) or _read_prediction_files(run)
-    goal = Goal(min_precision=chosen.min_precision, min_recall=chosen.min_recall)
+    goal = narrow(Goal, chosen.flags)
 
     def choose(model: Run, *, ensemble: bool = False) -> Decision:
         with quiet():

@@ -9,7 +9,8 @@ from pydantic import BaseModel
 from pairtune.data.pairs import Pairs
 from pairtune.tasks.base import UNCALIBRATED, Calibration, Task
 from pairtune.tasks.metrics import wilson
-from pairtune.tasks.promises import choose_for_goal
+from pairtune.tasks.promises import choose_for_goal, outcome_in_words
+from pairtune.tasks.review import Review
 
 
 class Decision(BaseModel, frozen=True):
@@ -33,6 +34,8 @@ class Decision(BaseModel, frozen=True):
     """Whether the goal holds on new rows with 95% confidence."""
     more_rows_needed: int | None = None
     """If it does not, about how many more rows of dev would let it; None if no number would."""
+    review: Review | None = None
+    """Which answers are left to a person. It is chosen in place of a threshold."""
 
     @staticmethod
     def choose(
@@ -45,7 +48,7 @@ class Decision(BaseModel, frozen=True):
     ) -> "Decision":
         """The threshold for a goal such as ("precision", 0.9), with what it reaches here."""
         name, least = goal
-        threshold, is_promised, rows_needed = choose_for_goal(
+        threshold, is_promised, more_rows = choose_for_goal(
             scores, truth, name, least, models_tried
         )
         reached = precision_and_recall(scores >= threshold, truth)
@@ -58,7 +61,7 @@ class Decision(BaseModel, frozen=True):
             cross_validated=cross_validated,
             # Out of fold, other models gave the scores, so the bound is not on this one.
             promised=is_promised and not cross_validated,
-            more_rows_needed=None if rows_needed is None else rows_needed - len(scores),
+            more_rows_needed=more_rows,
         )
 
     def but(self, **changes: object) -> "Decision":
@@ -66,8 +69,12 @@ class Decision(BaseModel, frozen=True):
         return self.model_copy(update=changes)
 
     def with_threshold_of(self, other: "Decision") -> "Decision":
-        """What was fitted on dev, with another decision's threshold and goal."""
+        """What was fitted on dev, with another decision's threshold, goal and review."""
         return other.but(calibration=self.calibration, label_thresholds=self.label_thresholds)
+
+    def overruled(self, threshold: float) -> "Decision":
+        """The same, with a --threshold in place of any that is stored."""
+        return self.with_threshold_of(Decision(threshold=threshold, review=self.review))
 
     def for_other_class(self) -> "Decision":
         """The same answers, with thresholds on the negative label's probability."""
@@ -75,6 +82,7 @@ class Decision(BaseModel, frozen=True):
         return Decision(
             calibration=Calibration(fitted.temperature, _complement(fitted.threshold)),
             threshold=_complement(self.threshold),
+            review=self.review,
         )
 
     def in_force(self, *, calibrated: bool = False, given: float | None = None) -> Calibration:
@@ -100,10 +108,11 @@ class Decision(BaseModel, frozen=True):
 
     @property
     def flags(self) -> dict[str, float | None]:
-        """The settings that ask for this threshold. At most one has a value."""
+        """The settings that ask for this decision. At most one has a value."""
         return {
             "min_precision": self.min_precision,
             "min_recall": self.min_recall,
+            "min_accuracy": self.review.min_accuracy if self.review else None,
             "threshold": None if self.goal else self.threshold,
         }
 
@@ -122,9 +131,9 @@ class Decision(BaseModel, frozen=True):
         return "in cross-validation" if self.cross_validated else "on dev"
 
     def __str__(self) -> str:
-        """The user's threshold and its goal, as sentences; empty if there is none."""
+        """The user's threshold and its goal, or the review, as sentences; empty if neither."""
         if self.threshold is None:
-            return ""
+            return str(self.review or "")
         threshold = f"Threshold: {self.threshold:.6g}."
         if self.goal is None:
             return threshold
@@ -132,10 +141,7 @@ class Decision(BaseModel, frozen=True):
         if self.dev_precision is None or self.dev_recall is None:
             return f"{threshold} The goal was {goal}; whether it was reached is not recorded."
         reached = f"precision is {self.dev_precision:.4f} and recall {self.dev_recall:.4f}"
-        if self.promised:
-            outcome = "is promised with 95% confidence, for rows like those that chose it"
-        else:
-            outcome = "was met but is not promised" if self.goal_met else "was missed"
+        outcome = outcome_in_words(self.promised, is_met=bool(self.goal_met))
         return f"{threshold} The goal, {goal}, {outcome}: {self.chosen_where}, {reached}."
 
 

@@ -23,8 +23,8 @@ class Choice(NamedTuple):
 
     threshold: float
     is_promised: bool
-    rows_needed: int | None = None
-    """If it is not: about how many rows in all would do, should they go as these did."""
+    more_rows_needed: int | None = None
+    """If it is not: about how many more rows would do, should they go as these did."""
 
 
 def choose_for_goal(
@@ -58,8 +58,15 @@ def choose_for_goal(
     if name == "precision":
         risk /= _MOST_STARTS
     growth = _growth_needed(rates[nearest], trials[nearest], least, risk)
-    rows = None if growth is None else math.ceil(growth * len(scores))
+    rows = None if growth is None else math.ceil((growth - 1) * len(scores))
     return Choice(float(curve.thresholds[nearest]), False, rows)
+
+
+def outcome_in_words(is_promised: bool, *, is_met: bool) -> str:
+    """What became of a goal, as the end of a sentence that begins with it."""
+    if is_promised:
+        return "is promised with 95% confidence, for rows like those that chose it"
+    return "was met but is not promised" if is_met else "was missed"
 
 
 def _p_value(successes: np.ndarray, trials: np.ndarray, least: float) -> np.ndarray:

@@ -23,12 +23,18 @@ from pairtune.utils.log import logger
 
 def with_inherited_goal(config: Config, task: Task) -> Config:
     """The config with an earlier run's goal or threshold, unless it has its own."""
-    if config.flag() or not is_binary(task):
+    if config.flag() or not task.head.picks_class:
         return config
     for flag, checkpoint in _earlier_runs(config):
         spec = Model(checkpoint.model).spec
         decision = spec.decision
-        if decision.threshold is None:
+        if decision.review:
+            logger.info(
+                f"Keeping --min_accuracy {decision.review.min_accuracy:g} from {flag} "
+                f"{checkpoint.name}."
+            )
+            return replace(config, min_accuracy=decision.review.min_accuracy)
+        if decision.threshold is None or not is_binary(task):
             continue
         if label_key(spec.as_task.positive or "") != label_key(task.positive or ""):
             logger.warning(

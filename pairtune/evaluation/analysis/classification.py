@@ -163,7 +163,7 @@ class ClassificationAnalysis(Analysis[Classification]):
         charts = []
         if self.task.positive and self._counts.actual[self.task.positive_index]:
             charts.append(self._precision_and_recall())
-        return [*charts, self._reliability(fitted.temperature)]
+        return [*charts, self._accuracy_by_share(), self._reliability(fitted.temperature)]
 
     def _precision_and_recall(self) -> Chart:
         split = self.split
@@ -182,6 +182,26 @@ class ClassificationAnalysis(Analysis[Classification]):
         chart.draw(
             "dots", "second", [split.scores["recall"]], [split.scores["precision"]], name=name
         )
+        return chart
+
+    def _accuracy_by_share(self) -> Chart:
+        """How accurate the surest answers are, against how many of them are used."""
+        split = self.split
+        confidence = self.task.probabilities(split.outputs).max(axis=1)
+        curve = Curve.of(confidence, split.outputs.argmax(axis=1) == split.truth)
+        shown = np.unique(np.linspace(0, len(curve.found) - 1, _CURVE_POINTS).astype(int))
+        share, accuracy = curve.flagged[shown] / len(confidence), curve.precision[shown]
+        chart = Chart(
+            "Accuracy of the surest answers",
+            scale("share of rows that is automatic", [0, 1]),
+            scale("accuracy", [1], accuracy),
+            "Leaving the doubtful rows to a person makes the rest more accurate. --min_accuracy "
+            "chooses the share.",
+        )
+        chart.draw("line" if len(shown) > 1 else "dots", "first", share, accuracy)
+        if "automatic_accuracy" in split.scores:
+            point = [split.scores["automatic_share"]], [split.scores["automatic_accuracy"]]
+            chart.draw("dots", "second", *point, name="as chosen")
         return chart
 
     def _reliability(self, temperature: float | None) -> Chart:

@@ -101,7 +101,7 @@ def restate_threshold(folder: Path, old: Decision, new: Decision) -> None:
         return
     card = (folder / _CARD).read_text(encoding="utf-8", errors="replace")
     line = f"{new} {_APPLY_THRESHOLD}"
-    card, replaced = re.subn(r"(?m)^Threshold: \d.*$", line, card)
+    card, replaced = re.subn(r"(?m)^(Threshold: \d|Review: ).*$", line, card)
     if not replaced:
         card, replaced = re.subn(r"(?m)^## Use$", f"## Use\n\n{line}", card, count=1)
     if not replaced:
@@ -179,7 +179,7 @@ def _caveats(spec: Spec) -> list[str]:
     lines = []
     if (schema := spec.reading) and schema.context:
         lines.append(_how_to_join_context(schema))
-    if spec.decision.threshold is not None:
+    if str(spec.decision):
         lines.append(f"{spec.decision} {_APPLY_THRESHOLD}")
     if spec.decision.label_thresholds:
         lines.append(

@@ -105,7 +105,7 @@ def how_trained(record: Record) -> list[str]:
 
 def how_it_decides(record: Record, decision: Decision) -> list[str]:
     """The run's threshold, and whether its answers depend on the order of the texts."""
-    lines = [] if decision.threshold is None else [str(decision)]
+    lines = str(decision).splitlines()
     if swapped := record.swapped:
         split = "dev" if "dev" in record.data else "training"
         line = (
