@@ -56,6 +56,7 @@ _NEVER_DATA = re.compile(
 )
 """The endings of copies, programs and their products."""
 _SHARD = re.compile(r"[-_]\d+-of-(\d+)(-[0-9a-f]+)?$")
+_NUMBER_OR_UUID = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4})*|\d+")
 _FIRST_TABLE = re.compile(r"table(a|1|left)|left|ltable|queries|query|topics")
 _SECOND_TABLE = re.compile(
     r"table(b|2|right)|right|rtable|corpus|collection|docs|documents|passages"
@@ -228,7 +229,7 @@ def _without_strangers(place: str, found: dict[str, list[str]], peek: Peek) -> d
     """
 
     def are_parts(files: list[str]) -> bool:
-        return len({re.sub(r"[0-9a-f]{8,}|\d+", "", file) for file in files}) == 1
+        return len({re.sub(_NUMBER_OR_UUID, "", file) for file in files}) == 1
 
     kept = {}
     for split, files in found.items():

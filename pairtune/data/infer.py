@@ -96,9 +96,13 @@ def infer(columns: Columns, neighbours: Neighbours) -> Layout:
 def _recognise(columns: Columns, neighbours: Neighbours) -> Layout:
     """The first layout that the table follows, or else the table as it is."""
     known = columns.known
-    # Data that was read as a plain table stays one, whatever tools have become known since.
-    was_plain = columns.request.schema_of == "run" and known.text_a and not known.layout
-    layouts = [] if known.by_names_alone else SHAPES if was_plain else EXPORTS + SHAPES
+    layouts = EXPORTS + SHAPES
+    if known.by_names_alone:
+        layouts = []
+    elif columns.request.schema_of == "run" and known.text_a and not known.layout:
+        layouts = SHAPES  # A run's plain table stays one, whatever tools have become known since.
+    elif known.per_word and known.layout:
+        layouts.insert(0, word_lists.recognise)  # A tagger's answers keep the export's columns.
     for recognise in layouts:
         if layout := recognise(columns):
             return layout

@@ -3,18 +3,16 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Iterable
 
-from pairtune.data.labels import GUESSED, SEVERAL, LabelKind, label_key, label_number, order_labels
-from pairtune.data.numbers import NO_LABEL, loose_number
-from pairtune.data.pairs import Pairs
+from pairtune.data.labels import GUESSED, SEVERAL, LabelKind, label_key, label_number
+from pairtune.data.numbers import loose_number
 from pairtune.data.schema import LabelLists, Schema
 from pairtune.data.vocabulary import yes_or_no
 
 _BRACKETED = re.compile(r"\[(.*)\]|\{(.*)\}|\((.*)\)", re.DOTALL)
 _ITEM = re.compile(r"""\s*(?:"((?:[^"\\]|\\.)*)"|'((?:[^'\\]|\\.)*)'|([^,]+)),?""")
-_SEPARATORS: tuple[LabelLists, ...] = ("|", ";", ",")
+SEPARATORS: tuple[LabelLists, ...] = ("|", ";", ",", "#")
 _FEWEST_LISTS = 0.01
 """Where a smaller share of the rows has a separator, those rows are more likely slips."""
 
@@ -47,47 +45,23 @@ def form_of_lists(cells: Counter[str], kind: LabelKind, known: Schema) -> LabelL
     if known.label and not kind.several:  # A model or a run has read such labels as one each.
         return None
     if kind.several:
-        separator = next((mark for mark in _SEPARATORS if any(mark in c for c in cells)), None)
+        separator = next((mark for mark in SEPARATORS if _is_between(mark, cells)), None)
         return _form_of_brackets(cells, guessing=False) or separator or "brackets"
     if kind != GUESSED:
         return None
     return _form_of_brackets(cells) or _separator(cells)
 
 
-def settle_label_sets(splits: Sequence[Pairs], form: LabelLists, notes: list[str]) -> list[Pairs]:
-    """The splits, whose labels are still the cells' text, with each label as `as_label` has it."""
-    cells = Counter(label for pairs in splits for label in pairs.labels if label is not None)
-    listed = {cell: _names(cell, form) for cell in cells if cell not in NO_LABEL}
-    spellings: dict[str, str] = {}
-    for cell, _ in cells.most_common():
-        for name in listed.get(cell, ()):
-            spellings.setdefault(label_key(name), name)
-    labels: dict[str | None, str] = {
-        cell: as_label(order_labels(spellings[label_key(name)] for name in names))
-        for cell, names in listed.items()
-    }
-    # Without brackets, an empty cell is the only way to say that no label applies.
-    empty = cells.keys() - listed.keys() if form in _SEPARATORS else set()
-    if empty and listed:
-        notes.append("An empty label cell is read as a row to which no label applies.")
-
-    settled = []
-    for pairs in splits:
-        has_labels = any(label in listed for label in pairs.labels)
-        meaning = labels | dict.fromkeys(empty if has_labels else (), as_label([]))
-        schema = pairs.schema
-        if schema and not schema.label_lists:
-            schema = schema.but(label_lists=form)
-        read = list(map(meaning.get, pairs.labels))
-        settled.append(replace(pairs, labels=read, schema=schema, implied=SEVERAL))
-    return settled
+def _is_between(mark: LabelLists, cells: Iterable[str]) -> bool:
+    """Whether the mark stands between two names in some cell, as it does not in C#."""
+    return any(len(names_in_cell(cell, mark)) > 1 for cell in cells if mark in cell)
 
 
-def _names(cell: str, form: LabelLists) -> list[str]:
+def names_in_cell(cell: str, form: LabelLists) -> list[str]:
     """The labels in one cell."""
     items = _bracketed(cell)
     if items is None:
-        parts = cell.split(form) if form in _SEPARATORS else [cell]
+        parts = cell.split(form) if form in SEPARATORS else [cell]
         return [part.strip() for part in parts if part.strip()]
     if form == "indicators":
         return [str(at) for at, item in enumerate(items) if says_yes(item)]
@@ -132,11 +106,12 @@ def _form_of_brackets(cells: Collection[str], guessing: bool = True) -> LabelLis
 
 def _separator(cells: Counter[str]) -> LabelLists | None:
     """The mark between labels, as in "food|travel", if their parts also come in other cells."""
-    for mark in _SEPARATORS:
-        split = {cell: _names(cell, mark) for cell in cells if mark in cell}
+    # A class may well be called FOOD#PRICES, so # parts labels only where that is asked for.
+    for mark in SEPARATORS[:-1]:
+        split = {cell: names_in_cell(cell, mark) for cell in cells if mark in cell}
         if all(loose_number(cell, True) is not None for cell in split):  # Such as 1,5.
             continue
-        holders = Counter(name for cell in cells for name in set(_names(cell, mark)))
+        holders = Counter(name for cell in cells for name in set(names_in_cell(cell, mark)))
         # A class may well have a comma in its name, so there the parts must also stand alone.
         recurring = set(cells) if mark == "," else {name for name in holders if holders[name] > 1}
         rows = sum(

@@ -16,7 +16,7 @@ KEYS = ("query", "group", "split")
 """The roles that sort rows. A key may share its column with another role."""
 ROLES = (*TEXTS, "label", "context", *KEYS)
 
-LabelLists = Literal["columns", "brackets", "indicators", "|", ";", ","]
+LabelLists = Literal["columns", "brackets", "indicators", "|", ";", ",", "#"]
 """How a row's several labels are written: in a column each, as [a, b], as [1, 0], or as a|b."""
 
 

@@ -7,12 +7,21 @@ from dataclasses import replace
 
 import numpy as np
 
-from pairtune.data.label_sets import form_of_lists, settle_label_sets
-from pairtune.data.labels import GUESSED, LabelKind, are_scores, label_key, label_number, value_key
+from pairtune.data.label_sets import SEPARATORS, as_label, form_of_lists, names_in_cell
+from pairtune.data.labels import (
+    GUESSED,
+    SEVERAL,
+    LabelKind,
+    are_scores,
+    label_key,
+    label_number,
+    order_labels,
+    value_key,
+)
 from pairtune.data.ledger import Ledger
 from pairtune.data.numbers import GROUPED, NO_LABEL, NOT_A_NUMBER, loose_number
 from pairtune.data.pairs import Pairs
-from pairtune.data.schema import Schema
+from pairtune.data.schema import LabelLists, Schema
 from pairtune.data.table import Lines, shown
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.wording import count
@@ -40,7 +49,7 @@ def settle_labels(
     total = sum(counts, Counter[str]())
     in_columns = any(pairs.schema and pairs.schema.label_lists == "columns" for pairs in splits)
     if form := "brackets" if in_columns else form_of_lists(total, kind, known):
-        return settle_label_sets(splits, form, notes)
+        return _settle_label_sets(splits, form, notes)
 
     comma = "decimal" if known.labels_by_value else _meaning_of_commas(splits, total, known)
     spelling = _spellings(total, comma == "thousands", notes)
@@ -73,6 +82,35 @@ def settle_labels(
             _enter_unlabelled(pairs, labels, ledger)
         read = pairs.schema and pairs.schema.but(minus_one=meaning, codes=codes, comma=comma)
         settled.append(replace(pairs, labels=labels, schema=read))
+    return settled
+
+
+def _settle_label_sets(splits: Sequence[Pairs], form: LabelLists, notes: list[str]) -> list[Pairs]:
+    """The splits, whose labels are still the cells' text, with each label as `as_label` has it."""
+    cells = Counter(label for pairs in splits for label in pairs.labels if label is not None)
+    listed = {cell: names_in_cell(cell, form) for cell in cells if cell not in NO_LABEL}
+    spellings: dict[str, str] = {}
+    for cell, _ in cells.most_common():
+        for name in listed.get(cell, ()):
+            spellings.setdefault(label_key(name), name)
+    labels: dict[str | None, str] = {
+        cell: as_label(order_labels(spellings[label_key(name)] for name in names))
+        for cell, names in listed.items()
+    }
+    # Without brackets, an empty cell is the only way to say that no label applies.
+    empty = cells.keys() - listed.keys() if form in SEPARATORS else set()
+    if empty and listed:
+        notes.append("An empty label cell is read as a row to which no label applies.")
+
+    settled = []
+    for pairs in splits:
+        has_labels = any(label in listed for label in pairs.labels)
+        meaning = labels | dict.fromkeys(empty if has_labels else (), as_label([]))
+        schema = pairs.schema
+        if schema and not schema.label_lists:
+            schema = schema.but(label_lists=form)
+        read = list(map(meaning.get, pairs.labels))
+        settled.append(replace(pairs, labels=read, schema=schema, implied=SEVERAL))
     return settled
 
 

@@ -213,11 +213,13 @@ class HeaderFinder:
         return [at for at in range(header) if not is_data(at)]
 
     def repeats_header(self, at: int, header: int) -> bool:
+        """Whether a row copies the header. In a single column, it may as well be a value."""
         return self.width > 1 and self.texts[at] == self.texts[header]
 
     def below(self, at: int) -> list[list[str]]:
-        """The rows under this one, less its copies."""
-        return [cells for cells in self.texts[at + 1 :] if cells != self.texts[at]]
+        """The rows under this one, less those that would be the header again."""
+        later = range(at + 1, len(self.texts))
+        return [self.texts[row] for row in later if not self.repeats_header(row, at)]
 
     def _has_known_names(self, at: int) -> bool:
         """Whether a row has the usual names, train's, or those that flags give."""

@@ -165,7 +165,7 @@ class _ExportTable:
         told = [self.options.text_b_column, *(last.names if last and known.per_word else ())]
         named = [name for wanted in told if wanted for name in self._called(wanted, self.fields)]
         if not any(isinstance(each, Span) for answer in answers for each in answer):
-            return named[0] if known.per_word and named else None
+            return named[0] if known.per_word and named and not answers else None
         marked = [
             (span, item.fields)
             for _, item in self.items

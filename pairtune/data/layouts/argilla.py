@@ -36,12 +36,14 @@ _Response = tuple[Any, str, Any, Any]
 def recognise(columns: Columns) -> Layout | None:
     """The table's layout, if it has the columns of any of Argilla's exports."""
     titles = columns.titles
-    has_status = "status" in titles or "_server_id" in titles
+    # Before anyone has answered, a flat export has only suggestions.
+    suggested = [
+        name.removesuffix(".suggestion") for name in titles if name.endswith(".suggestion")
+    ]
+    is_unanswered = "status" in titles and suggested and not set(suggested) & set(titles)
     if "responses" in titles and has_objects(columns, "fields"):
         item = _nested
-    elif any(
-        name.endswith(".responses") or (has_status and ".suggestion" in name) for name in titles
-    ):
+    elif is_unanswered or any(name.endswith(".responses") for name in titles):
         item = _flat
     elif any(name.endswith("-suggestion-metadata") for name in titles):
         item = _version_1

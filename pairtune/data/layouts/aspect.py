@@ -56,7 +56,9 @@ def _could_be_aspect(columns: Columns, at: int) -> bool:
 
 def _is_stance(columns: Columns, second: int, label: int) -> bool:
     """Whether the labels are for or against, and the column has their topics."""
-    if not names.names_topic(columns.titles[second]):
+    topics = [at for at in columns.candidates() if names.names_topic(columns.titles[at])]
+    could_be_one = columns.holds[second].classes and not names.names_trait(columns.titles[second])
+    if not (second in topics if topics else could_be_one and columns.names):
         return False
     takes_sides = [_STANCE.search(label_words(key)) for key in columns.holds[label].keys]
     is_stance = "stance" in names.name_words(columns.titles[label]).split()

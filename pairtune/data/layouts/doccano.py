@@ -11,7 +11,8 @@ from pairtune.data.columns import Columns
 from pairtune.data.layouts.annotations import Export, Item, answered, export_layout
 from pairtune.data.layouts.base import Layout
 from pairtune.data.layouts.spans import as_spans
-from pairtune.data.table import cell_text, parsed
+from pairtune.data.names import names_label
+from pairtune.data.table import parsed
 
 _TEXTS = ("text", "data")
 _QUESTIONS = ("label", "labels", "entities", "spans", "cats")
@@ -24,13 +25,16 @@ def recognise(columns: Columns) -> Layout | None:
     """The table's layout, if it has doccano's columns, or a text with spans."""
     titles = columns.titles
     text = next((name for name in _TEXTS if name in titles), None)
-    cells = {name: columns.holds[titles.index(name)].cells for name in _QUESTIONS if name in titles}
-    if text is None or not cells:
-        return None
+    is_doccanos = text is not None and {"id", "Comments"} <= set(titles)
+    cells = {
+        name: holds.cells
+        for name, holds in zip(titles, columns.holds, strict=True)
+        if name in _QUESTIONS or (names_label(name) and not is_doccanos)
+    }
     with_spans = [name for name in cells if any(as_spans(parsed(cell)) for cell in cells[name])]
-    has_joined = any(_JOINED.fullmatch(cell_text(cell)) for cell in cells.get("label", ()))
-    is_doccanos = "id" in titles and ("Comments" in titles or (has_joined and len(titles) == 3))
-    if not (with_spans or is_doccanos) or "tokens" in titles:
+    # Beside a label for the whole row, or beside ready-made words, spans are only an aside.
+    has_only_spans = with_spans == list(cells) and "tokens" not in titles
+    if not cells or not (is_doccanos or has_only_spans):
         return None
 
     def item(record: dict[str, Any]) -> Item:
@@ -39,7 +43,11 @@ def recognise(columns: Columns) -> Layout | None:
         # The export does not tell a text with no span from one that nobody has looked at.
         return Item(fields, [answers] if answers or with_spans else [])
 
-    name = "a doccano export" if "id" in titles else "texts with spans, as doccano exports them"
+    name = (
+        "a doccano export"
+        if text and "id" in titles
+        else "texts with spans, as doccano exports them"
+    )
     return export_layout(columns, Export(name, item, _OWN.__contains__, span_field=text))
 
 

@@ -114,8 +114,8 @@ class _Linker:
         """Whether the table plainly needs no other, which spares opening any."""
         if self.is_same_data and self.stored[0]:
             return True
-        is_single = self.options.single_text or self.options.pair_separator
-        is_single = is_single or any(self.columns.keys[at] in names.SINGLE for at in self.prose)
+        has_one_text = any(self.columns.keys[at] in names.SINGLE for at in self.prose)
+        is_single = has_one_text or self.options.single_text or self.options.pair_separator
         return len(self.prose) >= (1 if is_single else 2)
 
     # The links that could be

@@ -9,6 +9,7 @@ from pairtune.data.names import (
     names_id,
     side_of,
 )
+from pairtune.data.profile import mostly
 
 Twins = list[tuple[int, int]]
 """For each field that both records have, its column on the first side and on the second."""
@@ -61,7 +62,11 @@ def _twin_fields(columns: Columns) -> Twins:
         fields = {
             at for side, at in sided.items() if names_field(side.field) and stem not in keys[at]
         }
-        twins = [(a, b) for a, b in prose if keys[a] == usual[0] or a in fields]
+        twins = [
+            (a, b)
+            for a, b in prose
+            if keys[a] == usual[0] or (a in fields and mostly(holds[a].texts, 0.5))
+        ]
     if len(twins) > 1:
         if usual and usual[0] not in {columns.keys[a] for a, _ in twins}:
             return []

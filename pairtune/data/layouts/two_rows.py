@@ -2,14 +2,15 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 from pairtune.data.columns import Columns
 from pairtune.data.layouts.base import Layout, columns_of, reshaped_body, sample_rows
-from pairtune.data.names import name_words, names_id, names_label
+from pairtune.data.names import FIRST, SECOND, name_words, names_id, names_label, side_of
 from pairtune.data.table import Row, cell_text, shown
 from pairtune.utils.errors import PairtuneError
 
-_PAIR_ID = re.compile(r"(.* )?(cluster|pair)( (id|no|nr|number))?")
+_PAIR_ID = re.compile(r"(.* )?(cluster|pair|group|case)( (id|no|nr|number))?")
 _MATCH = re.compile(r"\b(match|matches|duplicate|same)\b")
 _ZINGG = {"zcluster", "zismatch"}
 _ZINGGS_UNSURE = "2"
@@ -18,16 +19,17 @@ _ZINGGS_UNSURE = "2"
 def recognise(columns: Columns) -> Layout | None:
     """The table's layout, if each id of a pair is in two rows with one label."""
     words = list(map(name_words, columns.titles))
-    ids = [at for at, name in enumerate(words) if _PAIR_ID.fullmatch(name)]
+    ids = [at for at, name in enumerate(words) if _PAIR_ID.fullmatch(name) or names_id(name)]
     labels = [at for at, name in enumerate(words) if names_label(name) or _MATCH.search(name)]
+    labels = [at for at in labels if at not in ids]
     is_zinggs = set(columns.keys) >= _ZINGG
     if is_zinggs:
         ids, labels = columns.named("z_cluster"), columns.named("z_isMatch")
+    elif len(labels) == 1:
+        ids = [at for at in ids if _come_in_twos(columns, at, labels[0])]
     if len(ids) != 1 or len(labels) != 1 or _has_own_texts(columns):
         return None
     pair_id, label = ids[0], labels[0]
-    if not is_zinggs and not _come_in_twos(columns, pair_id, label):
-        return None
     fields = [
         at
         for at, name in enumerate(words)
@@ -35,14 +37,17 @@ def recognise(columns: Columns) -> Layout | None:
     ]
 
     def convert(rows: Iterable[Row], is_whole: bool = True) -> Iterator[Row]:
-        waiting: dict[str, Row] = {}
+        # Zingg allows more than two rows with one id. Each later one is paired with the first.
+        firsts: dict[str, list[Any]] = {}
+        alone: dict[str, int] = {}
         for line, cells in rows:
             key, answer = cell_text(cells[pair_id]), cell_text(cells[label])
-            if key not in waiting:
-                waiting[key] = line, cells
+            first = firsts.setdefault(key, cells)
+            if first is cells:
+                alone[key] = line
                 columns.body.ledger.use(line)
                 continue
-            _, first = waiting.pop(key)
+            alone.pop(key, None)
             if cell_text(first[label]) != answer:
                 raise PairtuneError(
                     f"{columns.table.where(line)}: the two rows of the pair {shown(key)} have "
@@ -50,8 +55,8 @@ def recognise(columns: Columns) -> Layout | None:
                 )
             answer = "" if is_zinggs and answer == _ZINGGS_UNSURE else answer
             yield line, [key, *(row[at] for row in (first, cells) for at in fields), answer]
-        if is_whole and waiting:
-            key, (line, _) = next(iter(waiting.items()))
+        if is_whole and alone:
+            key, line = next(iter(alone.items()))
             raise PairtuneError(
                 f"{columns.table.where(line)}: the pair {shown(key)} has no second row. Add it, or "
                 "remove this one."
@@ -82,11 +87,19 @@ def _has_own_texts(columns: Columns) -> bool:
     options, stored = columns.options, columns.known.text_a
     told = [options.text_a_column, options.text_b_column, *(stored.names if stored else ())]
     is_told = any(columns.find(name, "--text_a_column") for name in told if name)
-    return is_told or options.single_text or columns.usual_pair() is not None
+    has_usual_names = len({*FIRST, *SECOND} & set(columns.keys)) > 1 or columns.usual_pair()
+    has_sides = any(side and side.marks != "1" for side in map(side_of, columns.titles))
+    return bool(is_told or options.single_text or has_usual_names or has_sides)
 
 
 def _come_in_twos(columns: Columns, pair_id: int, label: int) -> bool:
-    """Whether each id is in two rows that follow each other, and that have one label."""
+    """Whether each id is in two rows that follow each other, and that have one label.
+
+    Where the same text comes twice, the rows are rather two people's answers.
+    """
     rows = list(zip(columns.holds[pair_id].texts, columns.holds[label].texts, strict=True))
     firsts, seconds = rows[::2], rows[1::2]
-    return len(seconds) > 2 and firsts == seconds and len(dict(firsts)) == len(firsts)
+    if len(seconds) < 3 or firsts != seconds or len(dict(firsts)) < len(firsts):
+        return False
+    texts = [columns.holds[at].texts for at in columns.spare_texts()]
+    return all(cells[::2] != cells[1::2] for cells in texts)

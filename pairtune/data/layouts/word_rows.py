@@ -74,7 +74,7 @@ def _has_tagging_names(columns: Columns) -> bool:
 
 def _sentence_column(columns: Columns, tags: list[int]) -> int | None:
     """The column that says which sentence a word is in: by its id, or by counting the words."""
-    named, counters, others = [], [], []
+    named, counters, others = (list[tuple[int, int]]() for _ in range(3))
     for at in range(columns.width):
         holds, is_named = columns.holds[at], _SENTENCE.search(name_words(columns.titles[at]))
         runs = [value for value, _ in groupby(filter(None, holds.texts))]

@@ -197,7 +197,7 @@ def test_query_ids(write):
 
 def test_unused_text_is_named(read, capsys):
     read(laid_out("query|title|body|label", "{a}|A title {n}|{b}|{y}"))
-    assert "Unused columns: 'title' (text; to read it: --text_a_column" in capsys.readouterr().err
+    assert "Unused columns: 'title' (a third text; see --context_column" in capsys.readouterr().err
 
 
 def test_numbered_columns_with_word_labels(read):

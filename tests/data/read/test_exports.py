@@ -7,9 +7,10 @@ import pandas as pd
 import pytest
 from pair_rows import ROWS, headed, text
 
-from pairtune.data.read import read_pairs, stream_rows
+from pairtune.data.read import read_pairs, source_rows, stream_rows
 from pairtune.data.settings import Reading
 from pairtune.splits.loading import read_splits
+from pairtune.tasks import kind_of
 
 EXPORTS = Path(__file__).parent / "exports"
 VOTED = [
@@ -252,3 +253,35 @@ def test_two_rows_that_make_one_pair(read, refusal, names):
     assert found[0][1] == "shop: Shop 1; addr 1: Mill Road; addr 2: Ely"
     if "z_" in names:
         assert "line 8" in refusal(f"{names},shop,addr1,addr2\n{rows}9,1,Inn,Mill Road,Ely\n")
+
+
+def test_the_same_pair_twice_is_no_pair_of_rows(read):
+    twice = [(n // 2, *ROWS[n // 2]) for n in range(8)]
+    assert read(headed(twice, names=("pair_id", "mine", "yours", "label"))) == [
+        r[1:] for r in twice
+    ]
+
+
+def test_a_hash_parts_labels_only_in_doccanos_export_or_for_multilabel(write):
+    labels = ["FOOD#PRICES", "FOOD#STYLE", "WINE#PRICES", "WINE#STYLE"]
+    path = write(text([("id", "text", "label"), *zip(range(4), A, labels, strict=True)]))
+    assert read_pairs(path, Reading()).labels == labels
+    several = read_splits(path, Reading(), kind=kind_of("multilabel"), hold_out=False).train
+    assert several.labels[0] == '["FOOD", "PRICES"]'
+
+
+def test_offsets_are_never_labels_and_spans_beside_a_label_are_unused(read, write):
+    spans = [[0, 3, "PER"], [16, 26, "LOC"]]
+    path = write(lines([{"sentence": SENTENCE, "labels": spans}] * 2))
+    assert read_pairs(path, Reading()).tags[0] == TAGS
+    records = [{"text": SENTENCE, "entities": spans, "label": y} for y in "01"]
+    assert read(lines(records)) == [(SENTENCE, None, "0"), (SENTENCE, None, "1")]
+
+
+@pytest.mark.parametrize("export", sorted(EXPORTS.glob("*_*")), ids=lambda path: path.name)
+def test_the_rows_that_a_run_writes_out_read_as_the_export_did(write, export):
+    pairs = read_pairs(export, Reading())
+    (chunk,) = source_rows(pairs)
+    written = pd.DataFrame(chunk.rows, columns=chunk.columns).assign(prediction="Same")
+    again = read_pairs(write(written.to_csv(index=False)), Reading(), schema=pairs.schema)
+    assert (again.text_a, again.labels) == (pairs.text_a, pairs.labels)
