@@ -114,7 +114,7 @@ def assess(
     decision:   if it has no calibration, one is fitted on dev
     calibrated: whether to apply that calibration
     threshold:  overrides the decision's
-    rivals:     other models to show beside the baselines, such as the start
+    rivals:     other models to show beside the baselines, such as the base model
     """
     train = splits.train.labelled() if splits.train else None
     scored = _rows_to_score(splits, train, outputs, scored)

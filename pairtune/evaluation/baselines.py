@@ -21,7 +21,8 @@ CONSTANT = ("commonest_label", "always_positive", "mean_score", "random_order")
 """The baselines that never read the texts."""
 ONE_SIDE = {"text_a_only": "text_a", "text_b_only": "text_b"}
 """The baselines that read one text of the pair, and which."""
-START, TEACHER = "start", "teacher"
+BASE_MODEL, TEACHER = "start", "teacher"
+"""The keys under which runs store these two rivals."""
 """The base model before fine-tuning, and the model that was distilled."""
 
 _MOST_FITTED = 5_000

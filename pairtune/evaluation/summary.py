@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from pairtune.evaluation.analysis import analyse
-from pairtune.evaluation.baselines import CONSTANT, MOST_SCORED
+from pairtune.evaluation.baselines import BASE_MODEL, CONSTANT, MOST_SCORED
 from pairtune.evaluation.first_stage import CEILING, FIRST_STAGE, PAIRED_METRICS
 from pairtune.evaluation.scores import Scored
 from pairtune.tasks.base import Calibration
@@ -38,7 +38,7 @@ def score_rows(split: Scored) -> list[list[str]]:
     if "loss_without_leaks" in scores:
         others["without leaks"] = {name: scores[f"{name}_without_leaks"] for name in names}
     for name, values in split.baselines.items():
-        others[name.replace("_", " ")] = values
+        others["base model" if name == BASE_MODEL else name.replace("_", " ")] = values
     if "threshold" in scores and any("recall" in values for values in others.values()):
         names = ["precision", "recall", *names]
     rows = [["", "model", "95% interval", *others]]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from pairtune.evaluation.analysis import Analysis, analyse
-from pairtune.evaluation.baselines import CONSTANT, ONE_SIDE, START, TEACHER
+from pairtune.evaluation.baselines import BASE_MODEL, CONSTANT, ONE_SIDE, TEACHER
 from pairtune.evaluation.first_stage import CEILING
 from pairtune.evaluation.scores import Scored
 from pairtune.evaluation.standing import Standing, standing
@@ -128,13 +128,13 @@ def _conclude(analysis: Analysis, standings: dict[str, Standing]) -> tuple[Outco
     The worst news comes first. A student is not expected to beat its teacher.
     """
     titles = analysis.titles
-    simple = {name: each for name, each in standings.items() if name not in (START, TEACHER)}
-    start = standings.get(START)
+    simple = {name: each for name, each in standings.items() if name not in (BASE_MODEL, TEACHER)}
+    base = standings.get(BASE_MODEL)
     for name, found in simple.items():
         if found.place == "clearly below":
             return "worse", name, f"The model is clearly worse than {titles[name]}."
-    if start and start.place == "clearly below":
-        return "worse", START, "Training made the base model clearly worse."
+    if base and base.place == "clearly below":
+        return "worse", BASE_MODEL, "Training made the base model clearly worse."
 
     unbeaten = [name for name, found in simple.items() if found.place == "within noise of"]
     for name in unbeaten:
@@ -149,9 +149,9 @@ def _conclude(analysis: Analysis, standings: dict[str, Standing]) -> tuple[Outco
 
     best = max(simple, key=lambda name: simple[name].theirs)
     sentence = f"The model is clearly better than {titles[best]}"
-    if start and start.place == "clearly above":
+    if base and base.place == "clearly above":
         sentence += ", and training clearly improved on the base model"
-    elif start:
+    elif base:
         sentence += ", but these rows cannot tell it from the base model"
     return "better", best, f"{sentence}."
 

@@ -21,7 +21,6 @@ from pairtune.tasks.review import REVIEW, UNSURE
 from pairtune.utils.files import writing
 from pairtune.utils.log import logger
 
-Rows = list[list[Any]]
 _PREDICTION = r"prediction(_\d+)?"
 
 
@@ -37,7 +36,7 @@ class Predictions:
     """A table that is made a chunk at a time, as it is consumed."""
 
     columns: list[str]
-    chunks: Iterator[Rows]
+    chunks: Iterator[list[list[Any]]]
 
     @staticmethod
     def of(answered: Iterator[Answered]) -> "Predictions":

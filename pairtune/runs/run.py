@@ -70,7 +70,7 @@ class Run(Result):
 
     @property
     def best_epoch(self) -> int | None:
-        """The epoch in best/, counted from 1; 0 if a reranker's start was not beaten."""
+        """The epoch in best/, counted from 1; 0 if a reranker's base model was not beaten."""
         return self.record.best_epoch
 
     @property

@@ -3,7 +3,7 @@
 import numpy as np
 
 from pairtune.data.pairs import Pairs, Splits
-from pairtune.evaluation.baselines import START, TEACHER
+from pairtune.evaluation.baselines import BASE_MODEL, TEACHER
 from pairtune.inference.scorer import Answers
 from pairtune.runs.outputs import OUT_OF_FOLD, SWAPPED, SWAPPED_ROWS, BySplit, Outputs, scored_rows
 from pairtune.tasks.checks import is_binary
@@ -42,7 +42,7 @@ def rival_outputs(
     if out_of_fold and out_of_fold.frozen is not None:
         _, frozen = scored_rows(trainer.data.labelled["train"], out_of_fold.frozen)
         base[OUT_OF_FOLD if "dev" in held_out else "dev"] = frozen
-    rivals = {START: base}
+    rivals = {BASE_MODEL: base}
     if distillation and distillation.held_out_outputs:
         rivals[TEACHER] = distillation.held_out_outputs
     return rivals

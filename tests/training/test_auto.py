@@ -192,7 +192,7 @@ def test_with_few_rows_the_head_alone_is_fitted_and_is_an_ordinary_checkpoint(
     assert run.test[metric] > {"regression": 0.5}.get(task, 0.7)
     out = capsys.readouterr().out
     assert (
-        "Fine-tuning did not beat the frozen start" in out
+        "Fine-tuning did not beat the frozen base model" in out
         and f"of the cross-validation, {metric} is" in out
     )
     assert pairtune.evaluate(run)["test"]["loss"] == pytest.approx(run.test["loss"], rel=1e-3)

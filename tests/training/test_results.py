@@ -49,7 +49,7 @@ def test_the_start_is_scored_as_it_is_when_its_head_is_kept(train, data, tmp_pat
     assert run["baselines"]["test"]["start"]["loss"] == pytest.approx(before["loss"], rel=1e-4)
     assert run.test["accuracy"] > before["accuracy"]
     out, err = capsys.readouterr()
-    assert "the start before fine-tuning" in out and "did not beat" not in err
+    assert "base model" in out and "did not beat" not in err
 
 
 @pytest.mark.parametrize("task", ["classification", "regression", "ranking"])

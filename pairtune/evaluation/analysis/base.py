@@ -9,8 +9,8 @@ import numpy as np
 
 from pairtune.evaluation.analysis.parts import Mistake, Mistakes, RowScores, TitledTable, worst
 from pairtune.evaluation.baselines import (
+    BASE_MODEL,
     ONE_SIDE,
-    START,
     TEACHER,
     Baseline,
     Features,
@@ -41,7 +41,7 @@ class Analysis(Generic[SomeTask]):
         "word_overlap": "a word-overlap model",
         "word_counts": "a word-count model",
         **{name: f"the words of {side} alone" for name, side in ONE_SIDE.items()},
-        START: "the base model",
+        BASE_MODEL: "the base model",
         TEACHER: "the teacher",
     }
     """Each baseline's name in a sentence."""

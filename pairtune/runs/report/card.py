@@ -52,16 +52,16 @@ def write_card(best_folder: Path, record: Record, spec: Spec, verdict: Verdict) 
         **terms.metadata(record),
     )
     if terms.base_model is None:
-        start = "A local model"
+        base = "A local model"
     elif terms.is_ancestor:
-        start = f"A local model that came from `{terms.base_model}`"
+        base = f"A local model that came from `{terms.base_model}`"
     else:
-        start = f"`{terms.base_model}`"
+        base = f"`{terms.base_model}`"
     settings = {name: getattr(record.config, name, None) for name in _SETTINGS}
     parts = [
         _front_matter(metadata),
         f"# {task.name.capitalize()} of {'single texts' if spec.single_text else 'sentence pairs'}",
-        f"{start}, trained with pairtune on {count(record.data['train'].rows, 'row')}. "
+        f"{base}, trained with pairtune on {count(record.data['train'].rows, 'row')}. "
         f"It gives {task.head.meaning}.",
         "## Verdict",
         *map(_plain, verdict.lines),
@@ -244,14 +244,14 @@ def _usage(spec: Spec, folder: Path) -> list[str]:
 
 
 def _licence(record: Record, terms: Terms) -> list[str]:
-    """The section on the start's terms; nothing for a model that was trained from scratch."""
+    """The section on the base model's terms; nothing for a model trained from scratch."""
     if record.config.model == "lstm":
         return []
-    start = f"`{terms.base_model}`" if terms.base_model else "the starting model"
+    base = f"`{terms.base_model}`" if terms.base_model else "the base model"
     if terms.licence:
-        lines = [f"These weights derive from {start}, whose licence is {_plain(terms.licence)}."]
+        lines = [f"These weights derive from {base}, whose licence is {_plain(terms.licence)}."]
     else:
-        lines = [f"These weights derive from {start}. Look up its licence before you share them."]
+        lines = [f"These weights derive from {base}. Look up its licence before you share them."]
     if terms.non_commercial_data:
         data = " and ".join(map(_plain, terms.non_commercial_data))
         lines.append(f"Its training data includes {data}: check that before commercial use.")

@@ -34,7 +34,7 @@ _COLUMNS = {
     "text b only": "a simple model that sees only the second text",
     "first stage": "the search's own order, with no reranker",
     "ceiling": "a perfect order of the candidates that the search returned",
-    "start": "the base model, before fine-tuning",
+    "base model": "the pretrained model, before fine-tuning",
     "teacher": "the model that this one learnt from",
 }
 

@@ -18,7 +18,7 @@ _ANLI = "ANLI (CC BY-NC 4.0)"
 _NON_COMMERCIAL = {r"ms[-_ ]?marco|mmarco": _MS_MARCO, r"xnli": _XNLI, r"\banli\b": _ANLI}
 """A pattern for a data set's names on the Hub, and its terms."""
 
-_DEFAULT_STARTS = {
+_DEFAULT_BASE_MODELS = {
     "cross-encoder/mmarco-mMiniLMv2-L12-H384-v1": ("apache-2.0", (_MS_MARCO,)),
     "cross-encoder/ms-marco-MiniLM-L6-v2": ("apache-2.0", (_MS_MARCO,)),
     "cross-encoder/nli-deberta-v3-base": ("apache-2.0", ()),
@@ -63,8 +63,8 @@ class Terms:
 
 
 def start_terms(record: Record, best_folder: Path) -> Terms:
-    """The terms of the run's start. Nothing is downloaded, and what cannot be read is unknown."""
-    # The start may have been moved or deleted since the run's card was first written.
+    """The terms of the base model. Nothing is downloaded, and what cannot be read is unknown."""
+    # The base model may have been moved or deleted since the run's card was first written.
     own = _front_matter(best_folder / "README.md")
     if own.get("start_digest") == record.model_digest[:_DIGEST_LENGTH]:
         return _as_we_wrote(own)
@@ -82,7 +82,7 @@ def _terms_of(model: str, ancestors_left: int) -> Terms:
 
 def _terms_on_hub(name: str) -> Terms:
     """From the list of our default starts, or else from the model's card if that is cached."""
-    for known, (licence, data) in _DEFAULT_STARTS.items():
+    for known, (licence, data) in _DEFAULT_BASE_MODELS.items():
         # The Hub ignores case, and still answers to the names that have no owner.
         if name.casefold() in (known.casefold(), known.partition("/")[2].casefold()):
             return Terms(name, licence, data)

@@ -74,9 +74,9 @@ def closing_line(record: Record) -> str:
             if interval := estimate.scores.get(f"{metric}_interval"):
                 part += f", 95% interval {span(metric, interval)}"
         parts.append(part)
-    best = "the frozen start" if record.start.head_only else f"epoch {record.best_epoch}"
+    best = "the frozen base model" if record.start.head_only else f"epoch {record.best_epoch}"
     if record.best_epoch == 0:
-        best = "the start, as epoch 0"
+        best = "the base model, as epoch 0"
     if record.best_seed is not None:
         best += f" of seed {record.best_seed}"
     joint = "; " if any("," in part for part in parts) else ", "
@@ -93,13 +93,13 @@ def how_trained(record: Record) -> list[str]:
         lines.append("The model reads each pair in both orders, and averages the two.")
     if record.start.cross_validation and record.start.head_only:
         lines.append(
-            "Fine-tuning did not beat the frozen start in cross-validation, so the encoder is "
+            "Fine-tuning did not beat the frozen base model in cross-validation, so the encoder is "
             "unchanged."
         )
     elif record.start.cross_validation:
-        lines.append("Fine-tuning was kept, since it led the frozen start in cross-validation.")
+        lines.append("Fine-tuning was kept: it led the frozen base model in cross-validation.")
     elif record.best_epoch == 0:
-        lines.append("No epoch beat the start on dev by more than chance, so it is kept unchanged.")
+        lines.append("No epoch clearly beat the base model on dev, so it is kept unchanged.")
     return lines
 
 
