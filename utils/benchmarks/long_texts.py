@@ -129,7 +129,7 @@ def paraphrase_model(options: Options) -> Path:
     """The folder of a small model that has learnt from pairs of single sentences."""
     if options.paraphrase_model:
         return options.paraphrase_model
-    settings = {"preset": "fast", "max_rows": 1600, "epochs": 2, "resume": True}
+    settings: dict[str, Any] = {"preset": "fast", "max_rows": 1600, "epochs": 2, "resume": True}
     with quiet():
         pairtune.train(options.data / "mrpc", output_dir=options.output_dir / "mrpc", **settings)
     return options.output_dir / "mrpc"

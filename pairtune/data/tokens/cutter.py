@@ -9,7 +9,7 @@ import numpy as np
 
 from pairtune.data.pairs import Pairs
 from pairtune.data.tokens.encode import encode, encoder_of
-from pairtune.data.tokens.overlap import Rarity, Topic, stems
+from pairtune.data.tokens.overlap import Passages, Rarity, Topic, stems
 from pairtune.data.tokens.sentences import Sentences
 from pairtune.data.tokens.sequences import Limits, Tokens
 from pairtune.data.tokens.tokenizer import Tokenizer
@@ -101,9 +101,9 @@ class Cutter:
         windows = []
         for own in covered:
             parts = sides[own].windows(size, self._encoder)
+            others = Passages(words[1 - own], rarity)
             for at in _spread(parts, MOST_WINDOWS // len(covered)):
-                place = at / max(len(parts) - 1, 1)
-                closest, overlap = _closest(stems(parts[at]), place, words[1 - own], rarity)
+                closest, overlap = others.closest(stems(parts[at]), at / max(len(parts) - 1, 1))
                 pair = {own: parts[at], 1 - own: runs[1 - own][closest]}
                 is_on_topic = Topic(parts[at]).is_in(words[1 - own][closest])
                 windows.append(Window((pair[0], pair[1]), pair[longer], overlap, is_on_topic))
@@ -177,24 +177,6 @@ def _pair_up(parts: list[list[str]], longer: int, sentences: list[str]) -> list[
     # A model finds anything at all in a sentence that has nothing to do with the other text.
     alone = sorted((each for each in alone if each.is_on_topic), key=lambda each: -each.overlap)
     return alone[:LONE_SENTENCES] + windows
-
-
-def _closest(
-    words: set[str], place: float, others: list[set[str]], rarity: Rarity
-) -> tuple[int, float]:
-    """Which of the `others` is most like these words, and their Jaccard similarity by rarity.
-
-    Of equals, it is the one nearest to `place`, which runs from 0 to 1 over a text.
-    """
-    own = rarity.weight(words)
-
-    def similarity(other: set[str]) -> float:
-        return rarity.weight(words & other) / ((own + rarity.weight(other - words)) or 1.0)
-
-    scores = np.array(list(map(similarity, others)))
-    distances = np.abs(np.linspace(0, 1, len(others)) - place)
-    best = int(np.lexsort((distances, -scores))[0])
-    return best, float(scores[best])
 
 
 def _first_and_best(scores: list[float]) -> list[int]:

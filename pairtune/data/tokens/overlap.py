@@ -4,6 +4,8 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 
+import numpy as np
+
 from pairtune.data.words import split_words
 
 _STEM_LETTERS = 6
@@ -27,6 +29,26 @@ class Rarity:
         return math.fsum(
             math.log((self._pieces + 1) / max(self._holders[word], 1)) for word in words
         )
+
+
+class Passages:
+    """The passages of one text, each as its `stems`, to be searched for another text's."""
+
+    def __init__(self, passages: Sequence[set[str]], rarity: Rarity) -> None:
+        self._passages, self._weight = passages, rarity.weight
+        self._totals = np.array([rarity.weight(passage) for passage in passages])
+
+    def closest(self, words: set[str], place: float) -> tuple[int, float]:
+        """Which passage is most like these words, and their Jaccard similarity by rarity.
+
+        Of equals, it is the one nearest to `place`, which runs from 0 to 1 over the text.
+        """
+        shared = np.array([self._weight(words & passage) for passage in self._passages])
+        either = self._weight(words) + self._totals - shared
+        similarities = shared / np.where(either > 0, either, 1)
+        distances = np.abs(np.linspace(0, 1, len(shared)) - place)
+        best = int(np.lexsort((distances, -similarities))[0])
+        return best, float(similarities[best])
 
 
 class Topic:
