@@ -87,7 +87,6 @@ def prepare_trainer(
     if resumed is None and _order_is_open(config, model, train):
         start = start.model_copy(update={"order": choose_order(model, engine, train, plan.seed)})
     apply_order(model, start.order)
-    plan = replace(plan, symmetric=model.spec.symmetric)
 
     data = TrainingData.of(config, model, labelled, distillation, lists)
     if splits.first_stage and keeps_head:

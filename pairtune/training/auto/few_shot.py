@@ -134,7 +134,7 @@ def refit_misleading_head(config: Config, trainer: Trainer) -> Trainer:
         "Refitting the head after all: in cross-validation, a new one fits these rows better."
     )
     start = trainer.start.model_copy(update={"fitted_head": True})
-    config, model = replace(config, symmetric=plan.symmetric), trainer.model
+    model = trainer.model
     plan = make_plan(config, plan.model, model.config, model.spec, start, False, rows)
     return trainer.but(plan=plan, start=start)
 
