@@ -14,7 +14,14 @@ SPLIT_FLAGS = ("train_file", "dev_file", "test_file")
 DATA_SET_FLAGS = (*SPLIT_FLAGS, "demo", "mine_negatives", "run_file")
 """Those that make the splits of a data set, and mean nothing to a command that reads one file."""
 FORMAT_FLAGS = ("encoding", "separator", "quotes", "header", "sheet")
-RECORD_FLAGS = (*FORMAT_FLAGS, "text_a_column", "id_column", "max_rows", "candidates")
+RECORD_FLAGS = (
+    *FORMAT_FLAGS,
+    "text_a_column",
+    "context_column",
+    "id_column",
+    "max_rows",
+    "candidates",
+)
 """Those that apply to a table of records."""
 TABLE_FLAGS = ("table_a", "table_b")
 ONE_FILE_FLAGS = (*TABLE_FLAGS, "corpus", "run_file")

@@ -69,6 +69,8 @@ class InputReader:
 
     def refuse_context(self, command: str) -> None:
         """Stop a command whose rows have no third text, if the model reads one."""
+        if self._options.context_column not in (None, "none"):
+            raise PairtuneError(f"For {command}, --context_column can only be `none`.")
         if self.context:
             raise PairtuneError(
                 f"This model takes the {self.context} beside each pair, which {command} cannot "

@@ -66,6 +66,16 @@ def test_a_column_that_only_says_who_is_strict_is_not():
     assert not is_read and "only hints at the label" in why
 
 
+def test_one_probe_of_noise_that_is_less_bad_than_another_shows_nothing():
+    pairs = read_pairs(table()[:120], Reading())
+
+    def noise(rows):
+        return np.random.default_rng(0).normal(size=(120, 1 if ": " in rows.text_a[0] else 60))
+
+    is_read, why = Trial(Classification.of(pairs), pairs, noise).judge(drawn(WORDS)[:120])
+    assert not is_read and "does not clearly help" in why
+
+
 def test_a_word_in_question_is_read_unless_it_does_harm():
     rows = in_question()
     is_read, why = judged(rows, rows.word)

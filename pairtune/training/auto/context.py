@@ -115,7 +115,9 @@ class Trial:
         read, without = self._probe(contexts), self._without
         losses = (self._task.metrics(each, self._pairs)["loss"] for each in (read, without))
         figures = "loss {:.3f} with it, {:.3f} without".format(*losses)
-        if self._is_better(read, without, CLEARLY):
+        # Two probes that have learnt only noise can differ clearly too.
+        blind = cross_validate_head(self._task, np.zeros((len(read), 1)), self._pairs, self._folds)
+        if self._is_better(read, without, CLEARLY) and self._is_better(read, blind, _PROBABLY):
             # An annotator's name helps too, by its owner's habits, but no more than another row's.
             if self._is_better(read, self._probe(self._among_like_labels(contexts)), _PROBABLY):
                 return True, f"it helps the frozen model ({figures})"
