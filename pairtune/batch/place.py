@@ -31,7 +31,7 @@ class Place:
         import fsspec
 
         text = os.fspath(given)
-        name = _PASSWORD.sub(r"\1@", text).rstrip("/") or "/"
+        name = _PASSWORD.sub(r"\1@", text).replace(os.sep, "/").rstrip("/") or "/"
         if not is_url(given):
             return Place(name, expand(text).absolute().as_posix())
         with _reaching(name):
