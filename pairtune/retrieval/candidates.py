@@ -110,13 +110,13 @@ class _Lister:
         pairs, queries = self.pairs, list(zip(_rows_by_query(self.pairs), results, strict=True))
         if self.stage.run:
             queries = self._covered_by_the_run(queries, ledger)
-        elif self.trains:
+        elif self.trains or not any(results):
             queries = [(rows, self._filled_up(rows[0], found)) for rows, found in queries]
-        elif not any(results):
-            raise PairtuneError(
+        if not any(results):
+            ledger.warnings.append(
                 f"No query of {pairs.source}, such as {excerpt(pairs.text_a[0], 60)!r}, shares a "
-                "word with any passage, so BM25 finds nothing to rerank. Give the results of a "
-                "search that does, with --run_file."
+                "word with any passage, so BM25 misses every answer. Give the results of a better "
+                "search with --run_file."
             )
         rows = [row for judgements, found in queries for row in self._list(judgements, found)]
         return replace(
@@ -142,7 +142,7 @@ class _Lister:
         return [(rows, found) for rows, found in queries if found]
 
     def _filled_up(self, row: int, found: Results) -> Results:
-        """A query of train that BM25 finds little for still needs negatives to learn from."""
+        """The results, and then wrong passages up to the full number, for want of better ones."""
         places, stage = [place for place, _ in found], self.stage
         more = self.miner.fill_up(
             self.pairs.text_a[row], stage.corpus.texts, places, stage.candidates

@@ -108,6 +108,15 @@ def test_a_query_that_matches_nothing_counts_as_missed_and_is_still_learnt_from(
     assert train[train["query"] == "q100"].label.tolist() == [*"00002"]
 
 
+def test_a_split_for_which_bm25_finds_nothing_scores_nothing_and_stops_nothing(beir, capsys):
+    append(beir / "queries.jsonl", '{"_id": "q100", "text": "zebra"}')
+    (beir / "qrels/test.tsv").write_text("query-id\tcorpus-id\tscore\nq100\td3-0\t2\n")
+    test, task = read_splits(beir, Reading(candidates=4)).test, Ranking(("0", "1", "2"))
+    task.check_scoring(test)
+    assert task.metrics(search_outputs(test), test)["ndcg_at_10"] == 0
+    assert "BM25 misses every answer" in capsys.readouterr().err
+
+
 def test_grades_in_words_follow_the_flag(beir):
     for path in (beir / "qrels").iterdir():
         path.write_text(path.read_text().replace("\t2", "\tFully").replace("\t1\n", "\tpartly\n"))
