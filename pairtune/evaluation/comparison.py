@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from pairtune.evaluation import paired
+from pairtune.evaluation.summary import in_a_row
 from pairtune.tasks.metrics import Scores, Tally, figure
 from pairtune.utils.console import table
 from pairtune.utils.wording import count
@@ -232,8 +233,7 @@ class Comparison:
 
     def _names(self, places: list[int]) -> str:
         """The names of these sides, as in "a, b and c"."""
-        *first, last = [self._sides[at].name for at in places]
-        return f"{', '.join(first)} and {last}" if first else last
+        return in_a_row([self._sides[at].name for at in places])
 
 
 def shown_p_value(p_value: float) -> str:

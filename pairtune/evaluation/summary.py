@@ -19,6 +19,12 @@ def span(metric: str, interval: Sequence[float] | None) -> str:
     return " to ".join(figure(metric, end) for end in interval) if interval else "-"
 
 
+def in_a_row(names: Sequence[str]) -> str:
+    """Such as "a, b and c"."""
+    *first, last = names
+    return f"{', '.join(first)} and {last}" if first else last
+
+
 def size(split: Scored) -> str:
     """How many rows were scored, and for ranking how many queries."""
     text = count(len(split.pairs), "training row" if split.cross_validated else "row")

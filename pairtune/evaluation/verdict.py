@@ -9,7 +9,7 @@ from pairtune.evaluation.baselines import BASE_MODEL, CONSTANT, ONE_SIDE, TEACHE
 from pairtune.evaluation.first_stage import CEILING
 from pairtune.evaluation.scores import Scored
 from pairtune.evaluation.standing import Standing, standing
-from pairtune.evaluation.summary import span
+from pairtune.evaluation.summary import in_a_row, span
 from pairtune.tasks.decisions import Decision
 from pairtune.tasks.metrics import figure
 
@@ -169,4 +169,4 @@ def _places(analysis: Analysis, standings: dict[str, Standing]) -> str:
     by_place: dict[str, list[str]] = {}
     for name, found in standings.items():
         by_place.setdefault(found.place, []).append(f"{analysis.titles[name]} ({found.theirs:.4f})")
-    return "; ".join(f"{place} {' and '.join(names)}" for place, names in by_place.items())
+    return "; ".join(f"{place} {in_a_row(names)}" for place, names in by_place.items())

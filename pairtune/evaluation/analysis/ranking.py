@@ -56,13 +56,13 @@ class RankingAnalysis(Analysis[Ranking]):
     row_name = "the query and its best answer"
 
     @cached_property
-    def _by_query(self) -> Values:
+    def _per_query(self) -> Values:
         return self.task.per_query(self.split.outputs, self.split.pairs)
 
     @property
     def _ranks(self) -> np.ndarray:
         """The rank of the first right answer, for each query that has one; or else a vast one."""
-        reciprocal = self._by_query["mrr"]
+        reciprocal = self._per_query["mrr"]
         return np.round(1 / np.maximum(reciprocal[np.isfinite(reciprocal)], 1e-9))
 
     def fixed_baselines(self) -> dict[str, Baseline]:
@@ -106,7 +106,7 @@ class RankingAnalysis(Analysis[Ranking]):
 
     def in_plain_words(self) -> str:
         pairs = self.split.pairs
-        sizes = np.bincount(pairs.groups, ~pairs.missed)[np.isfinite(self._by_query["mrr"])]
+        sizes = np.bincount(pairs.groups, ~pairs.missed)[np.isfinite(self._per_query["mrr"])]
         first = out_of(int((self._ranks == 1).sum()), len(self._ranks), "queries that have one")
         return (
             f"It puts a right answer first for {first}, out of {sizes.mean():.0f} candidates on "
@@ -119,7 +119,7 @@ class RankingAnalysis(Analysis[Ranking]):
         if pairs.first_stage is None:
             return []
         before = self.task.per_query(search_outputs(pairs), pairs)["ndcg_at_10"]
-        after, first_rows = self._by_query["ndcg_at_10"], _first_rows(pairs.groups)
+        after, first_rows = self._per_query["ndcg_at_10"], _first_rows(pairs.groups)
         tables = []
         for verb, change in (("gained", after - before), ("lost", before - after)):
             moved = np.flatnonzero(change > 1e-9)
@@ -149,7 +149,7 @@ class RankingAnalysis(Analysis[Ranking]):
     def row_scores(self) -> RowScores:
         """Each query's average precision. The row of its best answer stands for the query."""
         rows = _first_rows(self.split.pairs.groups, -self.split.truth)
-        values = self._by_query["map"]
+        values = self._per_query["map"]
         answered = np.isfinite(values)
         return RowScores("MAP", rows[answered], values[answered], highest=1)
 

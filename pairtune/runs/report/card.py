@@ -33,7 +33,7 @@ _SETTINGS = (
 )
 _READOUTS = {"softmax": ".softmax(-1)", "sigmoid": ".sigmoid()", "identity": ""}
 _MOVED_BY_THRESHOLD = ("precision", "recall", "accuracy", "f1", "macro_f1", "mcc")
-_APPLY_THRESHOLD = "pairtune applies the threshold; elsewhere, apply it to the probability."
+_APPLY_THRESHOLD = "pairtune applies this; elsewhere, apply it to the probabilities yourself."
 _THRESHOLD_CHANGED = (
     "The threshold has changed since training, so the scores that depend on it are left out. "
     "`pairtune evaluate` measures them."
