@@ -74,7 +74,6 @@ def infer(columns: Columns, neighbours: Neighbours) -> Layout:
     sole.give_texts(columns)
     if not columns.open_texts():
         usual_names.give_keys(columns)
-        layout.ranking = layout.ranking or _has_graded_queries(columns)
     label_columns.give_label(columns, fewest=3)
     sole.give_label(columns)
 

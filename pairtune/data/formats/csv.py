@@ -106,29 +106,47 @@ def _find_separator(lines: Callable[[], Iterator[str]], file: File) -> str:
         others = (Dialect(lines, mark) for mark in sorted({*re.findall(r'[^\w"\r\n]', first)}))
         named = [each for each in others if names_columns(each.split_alone(first)[0], options)]
         tried += [each for each in [*named, Dialect(lines, "~")] if each.is_standard]
-    best = max([each for each in tried if each.is_standard] or tried, key=lambda each: each.score)
+    best = _most_even([each for each in tried if each.is_standard] or tried)
 
     # Of the known headers: the earliest, then the widest. One column comes last.
     headers = []
     for each in [*tried, Dialect(lines, _ONE_COLUMN)]:
         if header := _header(each, options):
             line, cells, _, _ = header
-            headers.append((each.mark == _ONE_COLUMN, line, -len(cells), each.mark, each.score))
+            headers.append((each.mark == _ONE_COLUMN, line, -len(cells), each.mark, each.evenness))
     if headers:
-        *_, mark, score = min(headers)
+        *_, mark, evenness = min(headers)
         # One known word above even rows is a title; two in one row of prose are chance.
-        if score >= 0.5 or best.score < 0.95:
+        if evenness >= 0.5 or best.evenness < 0.95 or best.looks_spaced:
             return mark
-    return best.mark if best.score > _least_score(best, file) else _ONE_COLUMN
+    if _may_be_a_list(best, file):
+        is_cut = best.evenness > 0.85 and not (best.looks_spaced and best.mark != "\t")
+    else:
+        is_cut = best.evenness > (0.5 if best.looks_spaced else 0.3)
+    return best.mark if is_cut else _ONE_COLUMN
 
 
-def _least_score(best: Dialect, file: File) -> float:
-    """How well a separator must fit. In a plain list, commas are most likely part of the texts."""
-    if file.options.single_text:
-        return 0.85
+def _most_even(dialects: list[Dialect]) -> Dialect:
+    """The separator that cuts the rows alike. Of several, the one that is least like prose."""
+    found = [each for each in dialects if each.evenness > (0.5 if each.mark == "\t" else 0.8)]
+    if not found:
+        return max(dialects, key=lambda each: each.evenness)
+    if found[0].mark == "\t" and (found[0].evenness > 0.8 or len(found) == 1):
+        return found[0]
+    # A cut through a quoted cell leaves stray quotes, and prose has a space after a comma.
+    found = [each for each in found if not each.strays] or found
+    found = [each for each in found if each.mark != "," or not each.looks_spaced] or found
+    found = [each for each in found if each.evenness == max(d.evenness for d in found)]
+    found = [each for each in found if not each.looks_spaced] or found
+    found = [each for each in found if each.parts_quoted_cells] or found
+    return next((each for each in found if each.usual_width > 2), found[0])
+
+
+def _may_be_a_list(best: Dialect, file: File) -> bool:
+    """Whether the file may be one text a line, whose commas are most likely its own."""
     first = next((cells for _, cells, _, _ in best.sample[:3] if len(cells) > 1), [])
     could_be_header = bool(first) and all(is_short(cell) and cell[:1] != " " for cell in first)
-    return 0.85 if file.may_be_a_list and not could_be_header else 0.3
+    return file.options.single_text or (file.may_be_a_list and not could_be_header)
 
 
 def _settle(dialect: Dialect, options: Reading) -> Dialect:

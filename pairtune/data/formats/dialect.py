@@ -10,8 +10,8 @@ from typing import Literal
 
 from pairtune.data.limits import MAX_CELL_CHARS
 
-USUAL_SEPARATORS = {"\t": 0.35, ";": 0.04, "|": 0.03, ",": 0.0}
-"""With a bonus for each: the rarer it is in prose, the more it means that every row has it."""
+USUAL_SEPARATORS = "\t;|,"
+"""From the rarest in prose to the commonest, and so from the surest down."""
 
 _SAMPLE_RECORDS, _SAMPLE_CHARS = 300, 2**21
 _NUMBER, _WORD = r"(?i) *+([-+\d.,e]*|n/?an?|null|none) *", r" *+[!-~]* *"
@@ -175,25 +175,27 @@ class Dialect:
         return is_even and all(row.fullmatch(text) for text in texts if '"' in text)
 
     @cached_property
-    def score(self) -> float:
-        """How well the separator fits: about 1 if it cuts the records into even rows."""
+    def usual_width(self) -> int:
+        """The commonest number of cells in the sample's records that have several; else 1."""
+        widths = [len(cells) for _, cells, _, _ in self.sample if len(cells) > 1]
+        return Counter(widths or [1]).most_common(1)[0][0]
+
+    @cached_property
+    def evenness(self) -> float:
+        """The share of the sample's records, below any titles, that are cut alike.
+
+        Prose has no tabs, so a row with any number of them counts.
+        """
         widths = [len(cells) for _, cells, _, _ in self.sample]
-        wide, total = Counter(width for width in widths if width > 1), len(widths)
-        if not wide:
-            return 0
         titles = next((at for at, width in enumerate(widths[:5]) if width > 1), 0)
-        width, rows = wide.most_common(1)[0]
-        score = rows / (total - titles / 2)
         if self.mark == "\t":
-            # Prose has no tabs, so even uneven rows speak for them.
-            score = max(score, wide.total() / total - 0.2)
-        score += USUAL_SEPARATORS.get(self.mark, 0)
-        if width > 2:
-            score += 0.05
-        beside_quotes = sum(
-            f'"{self.mark}' in raw[-1] or f'{self.mark}"' in raw[0] for _, _, raw, _ in self.sample
-        )
-        score += 0.1 * beside_quotes / total
-        # Cutting through quoted cells leaves stray quotes, and prose has a space after a comma.
-        score -= 0.5 * self.strays / total
-        return score - 0.2 if self.looks_spaced else score
+            alike = sum(width > 1 for width in widths)
+        else:
+            alike = widths.count(self.usual_width) if self.usual_width > 1 else 0
+        return alike / max(len(widths) - titles / 2, 1)
+
+    @property
+    def parts_quoted_cells(self) -> bool:
+        """Whether the separator stands right beside a quote, as it does between quoted cells."""
+        texts = ("".join(raw) for _, _, raw, _ in self.sample)
+        return any(f'"{self.mark}' in text or f'{self.mark}"' in text for text in texts)

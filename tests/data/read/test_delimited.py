@@ -211,6 +211,6 @@ def test_the_separator_flag(read, refusal):
 def test_an_escaped_formula_is_read_back_as_it_was(read, write):
     content = "text_a,text_b,label\n'@ann hello,'tis so,1\n'=1+1 is two,''-ish,0\n"
     assert read(content) == [("@ann hello", "'tis so", "1"), ("=1+1 is two", "'-ish", "0")]
-    earlier = Schema.model_validate({"width": 3})
+    earlier = Schema(keeps_apostrophes=True)
     again = read_splits(write(content), Reading(), hold_out=False, replay=earlier)
     assert again.train.text_a[0] == "'@ann hello"
