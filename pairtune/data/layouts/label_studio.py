@@ -19,7 +19,7 @@ from pairtune.data.layouts.annotations import (
 )
 from pairtune.data.layouts.base import Layout
 from pairtune.data.layouts.spans import as_spans
-from pairtune.data.names import names_bookkeeping, names_id, names_label, names_trait
+from pairtune.data.names import name_key, names_bookkeeping, names_id, names_label, names_trait
 from pairtune.data.profile import Profile, mostly
 from pairtune.data.table import cell_text, parsed
 
@@ -39,7 +39,12 @@ def recognise(columns: Columns) -> Layout | None:
     if titles & {"annotations", "completions"} and has_objects(columns, "data"):
         export = Export(_NAME, _task, aside=lambda name: name == "id", paths=["data.{}"])
         return export_layout(columns, export)
-    if "annotation_id" in titles and len(titles & {"annotator", "lead_time", "id"}) > 1:
+    # A spreadsheet may have changed the case or the punctuation of a CSV's header.
+    own = {name_key(name): name for name in _OWN}
+    respelled = [own.get(name_key(title), title) for title in columns.titles]
+    if "annotation_id" in respelled and len({"annotator", "lead_time", "id"} & {*respelled}) > 1:
+        if len(set(respelled)) == len(titles):
+            columns.titles = respelled
         return _flat_layout(columns)
     return None
 

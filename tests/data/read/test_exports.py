@@ -285,3 +285,8 @@ def test_the_rows_that_a_run_writes_out_read_as_the_export_did(write, export):
     written = pd.DataFrame(chunk.rows, columns=chunk.columns).assign(prediction="Same")
     again = read_pairs(write(written.to_csv(index=False)), Reading(), schema=pairs.schema)
     assert (again.text_a, again.labels) == (pairs.text_a, pairs.labels)
+
+
+def test_label_studios_csv_is_known_in_any_letter_case(read):
+    header, rest = (EXPORTS / "label_studio_choices.csv").read_text("utf-8").split("\n", 1)
+    assert read(f"{header.upper()}\n{rest}") == VOTED[:3] + VOTED[4:]
