@@ -55,6 +55,7 @@ class Settings(BatchScoring):
             "text_b_column",
             "context_column",
             "id_column",
+            "header",
             "corpus",
             "run_file",
             "candidates",

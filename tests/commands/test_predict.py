@@ -26,7 +26,7 @@ READERS = {
 @pytest.fixture(autouse=True)
 def small_chunks(monkeypatch):
     monkeypatch.setattr(
-        "pairtune.batch.input_files.stream_rows",
+        "pairtune.batch.input_file.stream_rows",
         lambda source, options, _, **rest: stream_rows(source, options, 8, **rest),
     )
 

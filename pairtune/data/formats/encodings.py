@@ -1,5 +1,6 @@
 """Naming the encoding of bytes that are not UTF-8."""
 
+_ENOUGH_BYTES = 2**14
 _WINDOWS_NAMES = {"Shift_JIS": "cp932", "EUC-KR": "cp949", "Big5": "cp950"}
 """Browsers mean Windows' larger code pages by these names, and Python does not."""
 
@@ -17,7 +18,7 @@ def detect_encoding(sample: bytes, code_page: str | None = None) -> str | None:
 
     # Colab comes with chardet 5.2, which cannot be replaced under a running kernel. It knows
     # Unicode's encodings, but misreads all Polish, Czech, Turkish and Arabic.
-    found = chardet.detect(sample)["encoding"] or ""
+    found = chardet.detect(sample[:_ENOUGH_BYTES])["encoding"] or ""
     if found.lower().startswith("utf"):
         return found
     return None if _is_binary(sample) else code_page or _code_page_by_firefox(sample)
@@ -33,6 +34,6 @@ def _code_page_by_firefox(sample: bytes) -> str:
     import py3langid
 
     # It judges by the letters outside ASCII alone, and would take English £5 for Polish Ł5.
-    is_english = py3langid.classify(sample.decode("cp1252", "replace"))[0] == "en"
+    is_english = py3langid.classify(sample[:_ENOUGH_BYTES].decode("cp1252", "replace"))[0] == "en"
     found = chardetng_py.detect(sample, tld=b"uk" if is_english else None)
     return _WINDOWS_NAMES.get(found, found)
