@@ -1,4 +1,4 @@
-"""Score a checkpoint: `python evaluate.py --checkpoint RUN --data_dir DIR`."""
+"""Score the newest run, or another: `python evaluate.py --checkpoint RUN --data_dir DIR`."""
 
 import sys
 

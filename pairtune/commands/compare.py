@@ -11,6 +11,7 @@ import numpy as np
 from pairtune.commands.usage import Usage
 from pairtune.config import Scoring
 from pairtune.data.labels import value_key
+from pairtune.data.ledger import using_column
 from pairtune.data.pairs import Pairs
 from pairtune.data.repeats import pair_keys
 from pairtune.evaluation.comparison import FEWEST_ROWS, Comparison, Evidence, Side, Trial
@@ -94,7 +95,8 @@ def compare(*checkpoints: str | Path, **settings: Any) -> Summary:
     if data is None and file is None:
         _require_held_out_rows(lead, found, options)
     first = _open(lead, options)
-    inputs = read_inputs(data, file, options, first.spec, lead)
+    with using_column(options.by):
+        inputs = read_inputs(data, file, options, first.spec, lead)
     split, pairs = list(inputs.scored.items())[-1]
     task = first.for_labels(options.task, options.positive_label, [pairs]).task
     metric = _choose_metric(task, options.metric, pairs)

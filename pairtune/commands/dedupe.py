@@ -1,7 +1,6 @@
 """`pairtune dedupe`: a table's rows, each with its cluster of duplicates."""
 
 from collections.abc import Iterator
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,7 @@ from pairtune.inference.predictions import beside
 from pairtune.linking.clusters import Clusters
 from pairtune.linking.matcher import Matcher
 from pairtune.linking.report import Report
-from pairtune.linking.settings import Destinations, Linking
+from pairtune.linking.settings import Destinations, Linking, by_name
 from pairtune.linking.tables import Table
 from pairtune.utils.blocks import in_blocks
 from pairtune.utils.errors import PairtuneError
@@ -40,17 +39,15 @@ USAGE = Usage(
 )
 
 
-def dedupe(
-    checkpoint: str | PathLike[str] | None = None,
-    file: Any = None,
-    output: str | PathLike[str] | None = None,
-    **settings: Any,
-) -> Result:
+def dedupe(*arguments: Any, **settings: Any) -> Result:
     """Every row of `file`, a path or a DataFrame, with `cluster`, `keep` and `score` beside it.
 
+    Call it as `dedupe(file)`, or with a model as `dedupe(checkpoint, file)`.
     Clusters are numbered from 1, and the first row of each is the one to keep.
     """
-    options = Settings(checkpoint=checkpoint, output=output, **settings)  # type: ignore[arg-type]
+    settings = by_name(arguments, settings, "file")
+    file = settings.pop("file", None)
+    options = Settings(**settings)
     if file is None:
         raise PairtuneError("Name the table with --file.")
     places = Destinations.of(options, [file])

@@ -9,6 +9,7 @@ import numpy as np
 
 from pairtune.commands.usage import Usage
 from pairtune.config import Goal, Scoring
+from pairtune.data.ledger import using_column
 from pairtune.data.pairs import Pairs, Splits
 from pairtune.evaluation.analysis import analyse
 from pairtune.evaluation.assess import Assessment, assess
@@ -17,6 +18,7 @@ from pairtune.evaluation.subgroups import group_rows, rows_by, scores_by
 from pairtune.evaluation.summary import calibration_line, summary
 from pairtune.inference.predictor import Predictor
 from pairtune.runs.checkpoint import Checkpoint
+from pairtune.runs.folder import newest_run
 from pairtune.runs.outputs import OUT_OF_FOLD, Outputs, scored_rows
 from pairtune.runs.run import Run
 from pairtune.runs.selection import models_tried
@@ -24,6 +26,7 @@ from pairtune.runs.stored_data import Inputs, count_seen, own_splits, read_input
 from pairtune.runs.thresholds import store_threshold
 from pairtune.tasks import TaskFlag
 from pairtune.tasks.base import Calibration, Task
+from pairtune.tasks.label_map import LabelMap
 from pairtune.tasks.metrics import Scores
 from pairtune.tasks.outputs import disagreement
 from pairtune.utils.console import table
@@ -42,8 +45,8 @@ class Settings(Goal, Scoring):
 
     unused = ("graphs",)
 
-    checkpoint: str | Path
-    """A run folder, its best/, an exported folder, or any transformers classifier."""
+    checkpoint: str | Path | None = None
+    """A run, an exported folder or any transformers classifier. Default: the newest in models/."""
     data_dir: str | Path | None = None
     """Score this data set's dev and test splits. Default: the data that the run trained on."""
     file: str | Path | None = None
@@ -54,12 +57,19 @@ class Settings(Goal, Scoring):
     """Of two labels, the one that means yes. Default: the checkpoint's own."""
     by: str | None = None
     """Also score the rows of each value in this column."""
+    label_map: str | None = None
+    """Your labels as the model's classes: yes=entailment,no=neutral+contradiction."""
+
+    def __post_init__(self) -> None:
+        if self.label_map and (self.task != "auto" or self.flag() not in (None, "--threshold")):
+            other = "--task" if self.task != "auto" else self.flag()
+            raise ValueError(f"{other} cannot go with --label_map. Leave one of them out.")
 
 
 USAGE = Usage(
     "pairtune evaluate --checkpoint models/mine --file labelled.csv",
     {
-        "Model and data": ("checkpoint", "file", "data_dir", "by"),
+        "Model and data": ("checkpoint", "file", "data_dir", "by", "label_map"),
         "If the columns are not found": ("text_a_column", "text_b_column", "label_column"),
         "The threshold": (
             "min_precision",
@@ -75,18 +85,20 @@ USAGE = Usage(
 
 
 def evaluate(
-    checkpoint: str | Path, data_dir: Any = None, *, file: Any = None, **settings: Any
+    checkpoint: str | Path | None = None, data_dir: Any = None, *, file: Any = None, **settings: Any
 ) -> Summary:
     """Score a checkpoint on the dev and test splits of `data_dir`, or on all of `file`.
 
     Either may be a path or a DataFrame. With neither, a run is scored on its own data.
+    With no checkpoint, that is the newest in models/.
     The result reads as `result["test"]["accuracy"]`.
     """
     options = Settings(checkpoint=checkpoint, **settings)
-    found = Checkpoint.find(checkpoint)
+    found = Checkpoint.find(newest_run() if checkpoint is None else checkpoint)
     predictor, record = found.predictor(options), found.record
-    inputs, outputs = _read(found, predictor, data_dir, file, options)
-    predictor = predictor.for_labels(options.task, options.positive_label, inputs.scored.values())
+    with using_column(options.by):
+        inputs, outputs = _read(found, predictor, data_dir, file, options)
+    predictor, inputs = _on_same_labels(predictor, inputs, options)
     task, decision = predictor.task, predictor.decision
     if options.calibrated and not (task.classes and "dev" in inputs.scored):
         predictor.require_fitted_calibration()
@@ -128,7 +140,8 @@ def evaluate(
     for name, rows in groups.items():
         assessment.splits[name].scores["by"] = scores_by(assessment.splits[name], rows)
     if options.precision == "int8":
-        _count_changes(assessment, outputs, options)
+        exact = found.predictor(replace(options, precision="fp32", device="cpu"))
+        _count_changes(assessment, outputs, replace(predictor, scorer=exact.scorer), options)
     if has_goal:
         store_threshold(found, chosen, inputs.scored["dev"], options, data_dir)
         if isinstance(checkpoint, Run):
@@ -149,6 +162,22 @@ def _read(
     return read_inputs(data, file, options, predictor.spec, found), {}
 
 
+def _on_same_labels(
+    predictor: Predictor, inputs: Inputs, options: Settings
+) -> tuple[Predictor, Inputs]:
+    """The model and the rows, once they agree on the task and on what each label means."""
+    positive = options.positive_label
+    if not options.label_map:
+        return predictor.for_labels(options.task, positive, inputs.scored.values()), inputs
+    label_map = LabelMap.parse(options.label_map, predictor.task, positive)
+    scored = {name: label_map.relabelled(pairs) for name, pairs in inputs.scored.items()}
+    for pairs in scored.values():
+        label_map.task.check_scoring(pairs)
+    label_map.task.tell_positive()
+    train = inputs.train and label_map.relabelled(inputs.train)
+    return predictor.for_label_map(label_map), Inputs(scored, train)
+
+
 def _cross_validation(
     found: Checkpoint, data: Any, options: Settings
 ) -> tuple[Inputs, dict[str, np.ndarray]] | None:
@@ -159,7 +188,7 @@ def _cross_validation(
     record = found.record
     if not (record and found.run_folder) or "dev" in record.data:
         return None
-    if options.task not in ("auto", record.task):
+    if options.task not in ("auto", record.task) or options.label_map:
         return None
     stored, splits = Outputs.read(found.run_folder), own_splits(found, data, or_home=False)
     if not (stored and splits and splits.train):
@@ -212,15 +241,14 @@ def _warn_of_seen_rows(assessment: Assessment, found: Checkpoint, *, skip_dev: b
             )
 
 
-def _count_changes(found: Assessment, outputs: dict[str, np.ndarray], options: Settings) -> None:
-    """Score the rows again in float32, and note how far 8 bits stray from that."""
-    exact = Checkpoint.find(options.checkpoint).predictor(
-        replace(options, precision="fp32", device="cpu")
-    )
+def _count_changes(
+    found: Assessment, outputs: dict[str, np.ndarray], exact: Predictor, options: Settings
+) -> None:
+    """Score the rows again with the float32 model, and note how far 8 bits stray from that."""
     task = found.task
     temperature = found.decision.in_force(calibrated=options.calibrated).temperature
     for name, split in found.splits.items():
-        sides = exact.for_task(task).outputs(split.pairs, check=False), outputs[name]
+        sides = exact.outputs(split.pairs, check=False), outputs[name]
         applied = Calibration(temperature, split.threshold)
         before = task.metrics(sides[0] / (temperature or 1), split.pairs, split.threshold)
         split.baselines["fp32"] = before

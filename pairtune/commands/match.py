@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from itertools import islice
-from os import PathLike
 from typing import Any
 
 from pairtune.batch.job import Job
@@ -11,7 +10,7 @@ from pairtune.data.settings import RECORD_FLAGS, TABLE_FLAGS, Reading
 from pairtune.linking.matcher import Matcher
 from pairtune.linking.matches import Matches
 from pairtune.linking.report import Report
-from pairtune.linking.settings import Destinations, Linking
+from pairtune.linking.settings import Destinations, Linking, by_name
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.log import logger
 from pairtune.utils.result import Result
@@ -45,15 +44,14 @@ USAGE = Usage(
 )
 
 
-def match(
-    checkpoint: str | PathLike[str] | None = None,
-    table_a: Any = None,
-    table_b: Any = None,
-    output: str | PathLike[str] | None = None,
-    **settings: Any,
-) -> Result:
-    """A row for each match: `id_a`, `id_b`, `score` and the texts. A table may be a DataFrame."""
-    options = Settings(checkpoint=checkpoint, output=output, **settings)  # type: ignore[arg-type]
+def match(*arguments: Any, **settings: Any) -> Result:
+    """A row for each match: `id_a`, `id_b`, `score` and the texts. A table may be a DataFrame.
+
+    Call it as `match(table_a, table_b)`, or with a model as `match(checkpoint, table_a, table_b)`.
+    """
+    settings = by_name(arguments, settings, "table_a", "table_b")
+    table_a, table_b = settings.pop("table_a", None), settings.pop("table_b", None)
+    options = Settings(**settings)
     if table_a is None or table_b is None:
         raise PairtuneError(
             "Name both tables, with --table_a and --table_b. For one, use `dedupe`."

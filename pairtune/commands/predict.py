@@ -16,17 +16,16 @@ from pairtune.batch.scoring_files import FileScoring
 from pairtune.commands.usage import Usage
 from pairtune.config import BatchScoring
 from pairtune.data.read import CHUNK_ROWS, Chunk
-from pairtune.data.rows_result import Rows
 from pairtune.data.settings import DATA_SET_FLAGS
 from pairtune.data.writers import output_path, require_format
 from pairtune.inference.inputs import InputReader
-from pairtune.inference.predictions import Predictions, with_answers
+from pairtune.inference.predictions import PredictedRows, Predictions, with_answers
 from pairtune.inference.predictor import Predictor
 from pairtune.runs.checkpoint import Checkpoint
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.files import expand
 from pairtune.utils.result import Result, Summary
-from pairtune.utils.settings import settings
+from pairtune.utils.settings import ColumnNames, settings
 from pairtune.utils.wording import count
 
 _PARQUET = ".parquet"
@@ -44,6 +43,8 @@ class Settings(BatchScoring):
     """The pairs to label: a file, a folder, or a pattern such as 'logs/*.csv'."""
     output: str | None = None
     """A .csv, .tsv, .jsonl, .xlsx or .parquet file, or a folder for parts. Default: stdout."""
+    columns: ColumnNames = None
+    """Write only these columns, and rename any: id,target=probability_1. Default: all."""
     text_a: str | None = None
     """The first text of one pair, in place of --file."""
     text_b: str | None = None
@@ -61,7 +62,7 @@ USAGE = Usage(
     {
         "Model and data": ("checkpoint", "file", "output", "overwrite", "text_a", "text_b"),
         "If the columns are not found": ("text_a_column", "text_b_column"),
-        "The answers": ("threshold", "calibrated", "ensemble", "long_text"),
+        "The answers": ("columns", "threshold", "calibrated", "ensemble", "long_text"),
         "Speed": ("device", "precision", "workers", "resume"),
     },
 )
@@ -83,6 +84,10 @@ def predict(
         raise PairtuneError("Give either --file FILE, or one pair as --text_a TEXT --text_b TEXT.")
     if isinstance(file, list | tuple):
         raise PairtuneError("For a list of pairs, call pairtune.load(checkpoint).predict(pairs).")
+    if options.columns and output is not None and _is_parquet(output):
+        raise PairtuneError(
+            "--columns is for a .csv, .tsv, .jsonl or .xlsx --output. Parquet keeps every column."
+        )
     found = Checkpoint.find(checkpoint)
     if file is None:
         return _predict_one(found, options, output)
@@ -120,18 +125,18 @@ def _predict_one(found: Checkpoint, options: Settings, output: Any) -> Result:
     answers = predictor.answers(pairs)
     chunk = Chunk([*row], [[*row.values()]], pairs)
     answered = with_answers([(chunk, answers)], predictor.task, predictor.calibration, rank=False)
-    table = Predictions.of(answered)
+    table = Predictions.of(answered, options.columns)
     if output is None:
-        return Rows(table.columns, table.chunks, key="predictions")
+        return PredictedRows(table, predictor.task)
     return _summary(table.write(output), output)
 
 
 def _predict_rows(found: Checkpoint, inputs: InputFiles, options: Settings) -> Result:
     """Rows that are scored as they are consumed, so that stdout gets a stream."""
-    job = Job(options)
-    answered = FileScoring(_open(found, options), inputs, options).answered(job)
-    table = Predictions.of(job.closed_after(answered))
-    return Rows(table.columns, table.chunks, key="predictions")
+    job, predictor = Job(options), _open(found, options)
+    answered = FileScoring(predictor, inputs, options).answered(job)
+    table = Predictions.of(job.closed_after(answered), options.columns)
+    return PredictedRows(table, predictor.task)
 
 
 def _predict_file(found: Checkpoint, inputs: InputFiles, options: Settings, output: Any) -> Result:
@@ -153,10 +158,10 @@ def _predict_file(found: Checkpoint, inputs: InputFiles, options: Settings, outp
             with folder.writing(name) as path:
                 rows = write_file(path, scoring.answered(job, is_typed=True))
         elif place.is_local:
-            rows = Predictions.of(scoring.answered(job)).write(expand(place.name))
+            rows = Predictions.of(scoring.answered(job), options.columns).write(expand(place.name))
         else:
             with folder.writing(name) as path:
-                rows = Predictions.of(scoring.answered(job)).write(path)
+                rows = Predictions.of(scoring.answered(job), options.columns).write(path)
     return _summary(rows, expand(place.name) if place.is_local else place)
 
 
@@ -176,6 +181,10 @@ def _predict_parts(
 def _summary(rows: int, output: Any) -> Summary:
     text = f"Wrote {count(rows, 'row')} to {output}."
     return Summary({"rows": rows, "output": str(output)}, text)
+
+
+def _is_parquet(output: str | PathLike[str]) -> bool:
+    return fspath(output).lower().endswith(_PARQUET) or _names_a_folder(output)
 
 
 def _names_a_folder(output: str | PathLike[str]) -> bool:

@@ -27,6 +27,8 @@ from pairtune.utils.wording import count, excerpt, printable, share
 
 _SHOWN = 5
 """Examples of a problem in text, and lines in an example."""
+_PROBLEM_LINES = 3
+"""The most lines that the start of a run gives to problems."""
 _LABELS_SHOWN, _LABELS_KEPT = 12, 1000
 _KEPT = 100
 """Examples kept of a problem, and lines kept of an example."""
@@ -95,8 +97,9 @@ class Findings:
     def short(self) -> list[str]:
         """The lines for the start of a run: every split, and the first few problems."""
         problems = self.problem_lines(examples=1)
-        if len(problems) > _SHOWN + 1:
-            problems[_SHOWN:] = [f"And {len(problems) - _SHOWN} more: see `pairtune check`."]
+        if len(problems) > _PROBLEM_LINES:
+            shown = _PROBLEM_LINES - 1
+            problems[shown:] = [f"And {len(problems) - shown} more: see `pairtune check`."]
         return [*self.split_lines(), *problems]
 
     def _sentence(self, problem: Problem, most: int) -> str:
@@ -240,6 +243,8 @@ def _shared(
     keys = text_keys(pairs)[:sides]
     at = np.minimum(np.searchsorted(known, keys), len(known) - 1)
     seen = (known[at] == keys) & (keys != EMPTY) & ~leaked(train, pairs)
+    if not kind.by_query:
+        seen[_are_topics(text_keys(train)[:sides])] = False
     rows = np.flatnonzero(seen.any(axis=0))
     summary["shared_texts"] = len(rows)
     if len(rows) >= max(4, _MUCH_SHARED * len(pairs)):
@@ -252,6 +257,14 @@ def _shared(
             message += f", {other:,} with another label there"
         lines = np.column_stack([pairs.lines[rows[:_KEPT]], train.lines[there[:_KEPT]]])
         yield Problem("shared_text", name, len(rows), message, lines.tolist(), "train")
+
+
+def _are_topics(keys: np.ndarray) -> np.ndarray:
+    """For each side of (sides, rows) keys, whether it has fewer texts than each of them has rows.
+
+    Such a side names a topic, like the target of a stance, which every split is meant to share.
+    """
+    return np.array([len(np.unique(side)) ** 2 < len(side) for side in keys])
 
 
 def _repeats(name: str, pairs: Pairs) -> Iterator[Problem]:

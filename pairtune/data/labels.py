@@ -1,5 +1,6 @@
 """What labels mean: which spellings are the same, their order, and which class is the positive."""
 
+import json
 import math
 import re
 from collections.abc import Iterable, Sequence
@@ -56,6 +57,16 @@ def label_number(label: str) -> float | None:
         return None
     value = float(label)
     return value if math.isfinite(value) else None
+
+
+def label_values(labels: Sequence[str]) -> dict[str, int | float]:
+    """The number or bool that each label spells; empty unless each spells one of its own."""
+    try:
+        values = {label: json.loads(label.lower()) for label in labels}
+    except ValueError:
+        return {}
+    are_numbers = all(isinstance(value, int | float) for value in values.values())
+    return values if are_numbers and len(set(values.values())) == len(values) else {}
 
 
 def label_key(label: str) -> str:

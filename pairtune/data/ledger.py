@@ -7,11 +7,14 @@ in silence. A guess may leave a reason, but a thing without one is listed all th
 
 import os
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from pairtune.data.names import name_key
 from pairtune.data.settings import Reading
 from pairtune.data.table import Lines, Table, cell_text, shown
 from pairtune.utils.errors import PairtuneError
@@ -32,6 +35,21 @@ _NAMES_NOTHING = {
     "run_file": "it is only for judgements to train or score a ranking on",
 }
 """The flags that name something, with what is wrong if nothing uses them."""
+
+_used_elsewhere: ContextVar[str | None] = ContextVar("used_elsewhere", default=None)
+
+
+@contextmanager
+def using_column(column: str | None) -> Iterator[None]:
+    """Inside, no reading lists this column as unused, since the command reads it by itself.
+
+    `column` is a name, or a position counted from 1.
+    """
+    token = _used_elsewhere.set(column)
+    try:
+        yield
+    finally:
+        _used_elsewhere.reset(token)
 
 
 @dataclass(frozen=True)
@@ -174,8 +192,11 @@ class Ledger:
         # Both texts may come from one table, which is then entered twice.
         used = {(table.source, table.names[at]) for table in self._columns for at in table.used}
         sources: dict[tuple[str, str], dict[str, None]] = {}
+        elsewhere = _used_elsewhere.get()
         for table in self._columns:
             for at, name in enumerate(table.names):
+                if elsewhere and name_key(elsewhere) in (name_key(name), str(at + 1)):
+                    continue
                 if (table.source, name) not in used:
                     sources.setdefault((name, table.why(at)), {})[table.source] = None
         return [Unused("column", name, why, tuple(files)) for (name, why), files in sources.items()]

@@ -126,12 +126,12 @@ def _same(one: Path, other: Path) -> bool:
 
 @contextmanager
 def open_writer(
-    path: Path | None, columns: Sequence[str], separator: str = ","
+    path: Path | None, columns: Sequence[str], separator: str = ",", *, for_excel: bool = True
 ) -> Iterator[Writer]:
     """A table in the format that `path` ends with, or CSV on stdout for None.
 
     The file appears, or replaces an earlier one, only when the block ends without an error.
-    `separator` is that of a .csv file.
+    `separator` is that of a .csv file. Unless it is `for_excel`, it never gets a BOM.
     """
     if path is None:
         text = _Delimited(None, columns, ",")
@@ -149,7 +149,7 @@ def open_writer(
                 yield book
                 book.finish()
         else:
-            text = _Delimited(file, columns, "\t" if suffix == ".tsv" else separator)
+            text = _Delimited(file, columns, "\t" if suffix == ".tsv" else separator, for_excel)
             yield text
             text.finish()
 
@@ -200,10 +200,12 @@ def _utf8(text: str) -> bytes:
 class _Delimited:
     """Writes CSV or TSV. These have no types, so only an apostrophe can mark a cell as text."""
 
-    def __init__(self, file: BinaryIO | None, columns: Sequence[str], separator: str) -> None:
+    def __init__(
+        self, file: BinaryIO | None, columns: Sequence[str], separator: str, for_excel: bool = False
+    ) -> None:
         self._file, self._separator = file, separator
         self._escaped = 0
-        self._ascii = True
+        self._may_need_bom = for_excel
         self.write([columns])
 
     def write(self, rows: CellRows) -> None:
@@ -218,9 +220,9 @@ class _Delimited:
             if text:
                 show_data(text)
             return
-        if self._ascii and not text.isascii():
+        if self._may_need_bom and not text.isascii():
             # Excel reads UTF-8 only after a BOM. Other readers trip on one, so ASCII goes without.
-            self._ascii = False
+            self._may_need_bom = False
             _prepend(self._file, codecs.BOM_UTF8)
         self._file.write(_utf8(text))
 

@@ -20,7 +20,6 @@ from pairtune.evaluation.baselines import (
 from pairtune.evaluation.first_stage import CEILING
 from pairtune.evaluation.intervals import scores_with_intervals
 from pairtune.evaluation.scores import Scored, is_too_small
-from pairtune.evaluation.summary import summary
 from pairtune.evaluation.verdict import Verdict, verdict_on
 from pairtune.evaluation.warnings import review_warnings, threshold_warnings
 from pairtune.tasks.base import UNCALIBRATED, Task
@@ -88,9 +87,6 @@ class Assessment:
         # The user's threshold gives up accuracy on purpose, which is no fault of the model's.
         found += analyse(replace(split, threshold=None)).warnings(self.metric)
         return [*found, *threshold_warnings(self.decision, split)]
-
-    def __str__(self) -> str:
-        return summary(self.headline)
 
 
 def assess(

@@ -54,8 +54,8 @@ def score_rows(split: Scored) -> list[list[str]]:
     return rows
 
 
-def remarks(split: Scored) -> list[str]:
-    """What a reader of `score_rows` needs to know."""
+def decision_lines(split: Scored) -> list[str]:
+    """How the threshold, or the marks for review, work out on these rows."""
     scores, lines = split.scores, []
     if "threshold" in scores:
         lines.append(f"At the threshold {scores['threshold']:.6g}: {in_words(scores)}.")
@@ -65,6 +65,12 @@ def remarks(split: Scored) -> list[str]:
             f"Automatic: {scores['automatic_share']:.1%} of the rows, with an accuracy of "
             f"{scores['automatic_accuracy']:.4f} ({interval}). The rest are left to a person."
         )
+    return lines
+
+
+def remarks(split: Scored) -> list[str]:
+    """What a reader of `score_rows` needs to know."""
+    scores, lines = split.scores, decision_lines(split)
     thresholded = [values for values in split.baselines.values() if "threshold" in values]
     if any("goal_met" in values for values in thresholded):
         lines.append("Each baseline that reads the text has its own threshold for the same goal.")

@@ -8,18 +8,25 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import chain, count
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import xxhash
 
+from pairtune.data.labels import label_values
 from pairtune.data.read import Chunk
+from pairtune.data.rows_result import Rows
 from pairtune.data.writers import open_writer
 from pairtune.inference.scorer import Answers
 from pairtune.tasks.base import UNCALIBRATED, Calibration, Task
 from pairtune.tasks.review import REVIEW, UNSURE
+from pairtune.tasks.targets import listed
+from pairtune.utils.errors import PairtuneError
 from pairtune.utils.files import writing
 from pairtune.utils.log import logger
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _PREDICTION = r"prediction(_\d+)?"
 
@@ -37,25 +44,86 @@ class Predictions:
 
     columns: list[str]
     chunks: Iterator[list[list[Any]]]
+    typed: tuple[int, ...] = ()
+    """The columns of predicted labels, unless the input has its own labels as text."""
+    for_excel: bool = True
+    """Whether a CSV may get the BOM that Excel needs, and that other programs trip on."""
 
     @staticmethod
-    def of(answered: Iterator[Answered]) -> "Predictions":
-        """The rows with their added columns. Only the first chunk is taken here."""
+    def of(answered: Iterator[Answered], columns: str | None = None) -> "Predictions":
+        """The rows with their added columns, or just the `columns` that --columns names.
+
+        Only the first chunk is taken here.
+        """
         first = next(answered)
         chunks = (
             [[*row, *cells] for row, *cells in zip(chunk.rows, *added.values(), strict=True)]
             for chunk, added in chain([first], answered)
         )
-        return Predictions([*first.chunk.columns, *first.columns], chunks)
+        typed = () if _has_text_labels(first.chunk) else (len(first.chunk.columns),)
+        table = Predictions([*first.chunk.columns, *first.columns], chunks, typed)
+        return table if columns is None else table._only(columns)
+
+    def _only(self, columns: str) -> "Predictions":
+        """The table for a program that wants exactly these columns, each NAME or NEW=NAME."""
+        names, places = [], []
+        for item in map(str.strip, columns.split(",")):
+            new = old = item
+            if "=" in item and item not in self.columns:
+                new, old = map(str.strip, item.split("=", 1))
+            if old not in self.columns:
+                raise PairtuneError(
+                    f"--columns names {old!r}, but the columns are {listed(self.columns, 30)}. "
+                    "Write it as in id,target=prediction."
+                )
+            names.append(new)
+            places.append(self.columns.index(old))
+        chunks = ([[row[at] for at in places] for row in rows] for rows in self.chunks)
+        typed = tuple(at for at, place in enumerate(places) if place in self.typed)
+        return Predictions(names, chunks, typed, for_excel=False)
 
     def write(self, path: Path | None) -> int:
         """Write the table to a file, or for None to stdout. Returns the number of rows."""
         written = 0
-        with open_writer(path, self.columns) as writer:
+        with open_writer(path, self.columns, for_excel=self.for_excel) as writer:
             for rows in self.chunks:
                 writer.write(rows)
                 written += len(rows)
         return written
+
+
+class PredictedRows(Rows):
+    """`predict`'s result. In its DataFrame, labels such as 1 or True are no strings."""
+
+    def __init__(self, table: Predictions, task: Task) -> None:
+        super().__init__(table.columns, table.chunks, key="predictions")
+        self._values = label_values(task.labels)
+        self._typed = table.typed if self._values else ()
+
+    def to_frame(self) -> "pd.DataFrame":
+        frame = super().to_frame()
+        for at in self._typed:
+            frame.isetitem(at, frame.iloc[:, at].map(self._value_of))
+        return frame
+
+    def _value_of(self, answer: Any) -> Any:
+        """A label, or a list of them, in its own type. A score stays as it is."""
+        if isinstance(answer, list):
+            return list(map(self._value_of, answer))
+        return self._values.get(answer, answer)
+
+
+def _has_text_labels(chunk: Chunk) -> bool:
+    """Whether the rows have a column of labels whose cells are strings, as all of a CSV's are."""
+    role = chunk.pairs.schema and chunk.pairs.schema.label
+    if not role:
+        return False
+    column = role.columns[0]
+    name = column.name or f"column_{column.position}"
+    places = [at for at, each in enumerate(chunk.columns) if each == name]
+    cells = (row[at] for row in chunk.rows for at in places)
+    labels = chain.from_iterable(cell if isinstance(cell, list) else [cell] for cell in cells)
+    return any(isinstance(label, str) for label in labels)
 
 
 def with_answers(

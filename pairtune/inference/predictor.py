@@ -21,6 +21,7 @@ from pairtune.tasks.base import Calibration, Task
 from pairtune.tasks.checks import require_two_classes
 from pairtune.tasks.conversion import as_answered_by, conversion_matrix, score_weights
 from pairtune.tasks.decisions import Decision
+from pairtune.tasks.label_map import LabelMap
 from pairtune.tasks.review import REVIEW
 from pairtune.utils.console import Progress
 from pairtune.utils.errors import PairtuneError
@@ -38,6 +39,8 @@ class Predictor:
     options: Scoring = field(default_factory=Scoring)
     other_task: Task | None = None
     """The task that the outputs are converted to, if it is not the model's own."""
+    label_map: LabelMap | None = None
+    """What converts them, if the user has said which class is which."""
 
     @property
     def name(self) -> str:
@@ -127,7 +130,9 @@ class Predictor:
         """The outputs and the remarks. With `check`, an output that is not finite is an error."""
         self._require_right_number_of_texts(pairs)
         outputs, remarks = self.scorer.score(pairs)
-        if self.other_task is not None:
+        if self.label_map is not None:
+            outputs = self.label_map.converted(outputs.astype(np.float64))
+        elif self.other_task is not None:
             outputs = outputs.astype(np.float64) @ self._conversion
         if check:
             _require_finite(outputs, pairs)
@@ -231,6 +236,10 @@ class Predictor:
         """The same model with its outputs converted for `task`, such as two classes to a score."""
         return replace(self, other_task=as_answered_by(task, self._own_task, self.name))
 
+    def for_label_map(self, label_map: LabelMap) -> "Predictor":
+        """The same model, answering with the classes of a --label_map."""
+        return replace(self, other_task=label_map.task, label_map=label_map)
+
     def for_labels(
         self, requested: str, positive: str | None, splits: Iterable[Pairs]
     ) -> "Predictor":
@@ -260,6 +269,8 @@ class Predictor:
     @cached_property
     def _conversion(self) -> np.ndarray:
         """(the model's outputs, the task's outputs)."""
+        if self.label_map is not None:
+            return self.label_map.matrix
         return conversion_matrix(self.task, self._own_task, self.name)
 
     @cached_property

@@ -1,10 +1,11 @@
 """The settings that `match` and `dedupe` share, and the files that they write."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 
 from pairtune.config import BatchScoring
 from pairtune.data.writers import output_path
@@ -13,12 +14,7 @@ from pairtune.linking.saved import SavedMatcher
 from pairtune.runs.checkpoint import Checkpoint
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.files import expand
-from pairtune.utils.settings import Count, settings
-
-ColumnNames = Annotated[
-    str | None, BeforeValidator(lambda v: ",".join(v) if isinstance(v, list | tuple) else v)
-]
-"""Names with commas between them. In Python, a list of them will do."""
+from pairtune.utils.settings import ColumnNames, Count, settings
 
 
 @settings
@@ -60,6 +56,23 @@ class Linking(BatchScoring):
             return [str(self.labels)]
         names = [name.strip() for name in str(self.labels).split(",")]
         return names if any(expand(name).is_file() for name in names) else []
+
+
+def by_name(arguments: Sequence[Any], named: dict[str, Any], *tables: str) -> dict[str, Any]:
+    """All the arguments of a call to `match` or `dedupe`, by name.
+
+    Those given by position are just the tables; or a checkpoint, the tables and the output.
+    """
+    names = [name for name in tables if name not in named]
+    if len(arguments) > len(names):
+        names = ["checkpoint", *tables, "output"]
+    given = dict(zip(names, arguments, strict=False))
+    if len(given) < len(arguments) or given.keys() & named.keys():
+        raise PairtuneError(
+            f"By position, give only {' and '.join(tables)}; or {', '.join(names)}, in that order. "
+            "Name all else, as in output=PATH."
+        )
+    return given | named
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,9 @@ def written_files(folder: Path) -> list[Path]:
         paths += [folder / layout.TRIALS, folder / layout.WINNER]
     if record is None or record.teacher:
         paths.append(folder / layout.TEACHER_OUTPUTS)
+    with suppress(OSError):
+        if layout.SETTINGS_COMMENT.encode() in (folder / layout.SETTINGS).read_bytes():
+            paths.append(folder / layout.SETTINGS)
     paths += (folder / layout.TENSORBOARD).glob(f"*{layout.EVENTS}")
     wrote = compat.files_of_first_release(folder, record.to_dict()) if record else {}
     paths += [*wrote, *result_files(folder)]

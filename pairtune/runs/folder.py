@@ -10,6 +10,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from pairtune.config import Config
+from pairtune.models.format import WEIGHTS
 from pairtune.runs import layout
 from pairtune.runs.checkpoint import Checkpoint
 from pairtune.runs.cleanup import result_files, written_files
@@ -18,6 +19,23 @@ from pairtune.utils.errors import PairtuneError
 from pairtune.utils.files import expand, writing
 from pairtune.utils.log import logger
 
+_HOME = Path("models")
+"""Where runs go that were given no --output_dir."""
+
+
+def newest_run() -> Path:
+    """The run in models/ whose model was saved last."""
+    saved = {
+        weights.parents[1]: weights.stat().st_mtime_ns
+        for weights in _HOME.glob(f"*/{layout.BEST}/{WEIGHTS}")
+        if (weights.parents[1] / layout.RECORD).is_file()
+    }
+    if not saved:
+        raise PairtuneError(f"There is no run in {_HOME.resolve()}. Name one with --checkpoint.")
+    newest = max(saved, key=saved.__getitem__)
+    logger.info(f"Checkpoint: {newest}, the newest run in {_HOME}/ (--checkpoint changes this).")
+    return newest
+
 
 def name_folder(config: Config, source: str | None) -> Path:
     """--output_dir, or a new folder in models/; to resume or overwrite, this data's newest."""
@@ -25,13 +43,13 @@ def name_folder(config: Config, source: str | None) -> Path:
         return expand(config.output_dir)
     name = re.sub(r"[^\w-]+", "-", Path(source or "run").name.partition(".")[0]) or "run"
     taken = {}
-    for path in Path("models").glob(f"{name}*"):
+    for path in _HOME.glob(f"{name}*"):
         if match := re.fullmatch(rf"{name}(?:-(\d+))?", path.name):
             taken[int(match[1] or 1)] = path
     on_this_data = [number for number, path in taken.items() if _trained_on(path, source)]
     if on_this_data and (config.resume or (config.overwrite and source)):
         return taken[max(on_this_data)]
-    return Path("models", f"{name}-{max(taken) + 1}" if taken else name)
+    return _HOME / (f"{name}-{max(taken) + 1}" if taken else name)
 
 
 @contextmanager

@@ -8,6 +8,9 @@ from pairtune.models.format import WEIGHTS
 from pairtune.utils.files import replacing
 
 RECORD = "run.json"
+SETTINGS = "config.toml"
+SETTINGS_COMMENT = "To repeat this run: pairtune train --config config.toml"
+"""The first line of that file, which tells it from a config.toml of the user's own."""
 BEST = "best"
 CARD = "README.md"
 STATE = "state"

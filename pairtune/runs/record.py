@@ -16,7 +16,7 @@ from pairtune.runs.layout import BEST, RECORD
 from pairtune.tasks.decisions import Decision
 from pairtune.tasks.metrics import Scores
 from pairtune.utils.errors import PairtuneError
-from pairtune.utils.files import to_json
+from pairtune.utils.files import expand, to_json
 from pairtune.utils.settings import narrow
 
 Order = Literal["given", "swapped", "both"]
@@ -187,6 +187,23 @@ class Record(BaseModel, extra="allow"):
     def is_one_seed_of_several(self) -> bool:
         """Whether this is the record in a seed-K/ folder."""
         return self.given.get("seeds", 1) > self.config.seeds
+
+    def settings_to_repeat(self) -> dict[str, Any]:
+        """The settings that were given, with the data and the base model, for any directory.
+
+        What pairtune chose is left for it to choose again: a learning rate that is given, for
+        one, changes the recipe. Only the base model is fixed, since the device has a say in that.
+        """
+        plan = self.config
+        was_in_memory = self.data_dir is None and not plan.train_file
+        values = {"data_dir": "YOUR_DATA" if was_in_memory else self.source, "model": plan.model}
+        values |= self.given | plan.files()
+        for name in ("model", "teacher", "unlabelled"):
+            if (path := values.get(name)) and expand(path).exists():
+                values[name] = str(expand(path).resolve())
+        if plan.precision != "auto":
+            values["precision"] = plan.precision
+        return values
 
     def but(self, **changes: Any) -> "Record":
         """A copy with these fields changed."""

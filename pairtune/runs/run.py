@@ -1,5 +1,6 @@
 """The `Run`: a run folder, and the only code that writes to it."""
 
+import os
 import shutil
 from collections.abc import Mapping
 from contextlib import suppress
@@ -110,7 +111,9 @@ class Run(Result):
         if not resumed or not (self.output_dir / layout.RECORD).exists():
             self.save_record()
         keys.write(self.output_dir)
-        logger.info(f"Run folder: {self.output_dir}")
+        settings = self.output_dir / layout.SETTINGS
+        if not os.path.lexists(settings):  # One that is there is this run's, or the user's own.
+            write_settings(settings, layout.SETTINGS_COMMENT, self.record.settings_to_repeat())
         return removed
 
     def update(self, **changes: Any) -> None:

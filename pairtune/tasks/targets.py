@@ -39,7 +39,10 @@ def class_numbers(pairs: Pairs, labels: tuple[str, ...]) -> np.ndarray:
         places |= {class_key(label): at for at, label in enumerate(labels)}
         advice = "Write the labels as class numbers from 0, or name them in the model's id2label."
     elif not any(label and label_key(label) in places for label in set(pairs.labels)):
-        advice = "Use those names in the file, or pass --label_column if this is the wrong column."
+        advice = (
+            "Say which is which with `evaluate --label_map yours=theirs,...`, or pass "
+            "--label_column if this is the wrong column."
+        )
     return _translate(
         pairs,
         lambda label: places.get(label_key(label), class_of(label, labels)),

@@ -96,8 +96,10 @@ def prepare_trainer(
         logger.warning(line)
     trainer = Trainer(model, data, engine, plan, start)
     counts = trainer.count_parameters()
-    logger.info(f"Parameters: {counts['total']:,} in total, {counts['trainable']:,} trainable.")
-    logger.info(f"Engine: {engine.summary()}.")
+    logger.info(
+        f"Engine: {engine.summary()}. "
+        f"Parameters: {counts['total']:,} in total, {counts['trainable']:,} trainable."
+    )
     return trainer
 
 
@@ -177,16 +179,26 @@ def _was_trained_on_pairs(model: Model) -> bool:
 
 def _choose_start(config: Config, model: Model, train: Pairs, keeps_head: bool) -> Start:
     """Whether the head starts from a linear probe, and whether the word embeddings are trained."""
-    if not config.leaves_recipe_open:
+    if config.preset != "auto":
         return Start()
     task = model.spec.as_task
     sample = task.targets(train.take(sample_rows(task, train, FITTED_ROWS)))
     has_every_class = not task.head.picks_class or len(np.unique(sample)) >= task.outputs
     can_fit = model.head_bias_name is not None and has_every_class
-    return Start(
+    usual = Start(
         fitted_head=can_fit and _was_trained_on_pairs(model) and not keeps_head,
         frozen_words=model.config.model_type == "deberta-v2" and not model.must_train_embeddings,
     )
+    if config.leaves_recipe_open:
+        return usual
+    changes = []
+    if usual.fitted_head:
+        changes.append("the head starts at random, not from a fit")
+    if usual.frozen_words and not config.freeze_layers:
+        changes.append("the word embeddings are trained too")
+    if changes:
+        logger.info(f"With --learning_rate, {', and '.join(changes)}.")
+    return Start()
 
 
 def _order_is_open(config: Config, model: Model, train: Pairs) -> bool:

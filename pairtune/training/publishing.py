@@ -56,9 +56,7 @@ def publish_run(
         logger.info(f"The test split has no labels. Its predictions are in {path}.")
     if run.record.seeds:
         say("\n" + _seeds_table(run.record))
-    say(f"\n{assessment}\n")
-    for line in last_lines(run.record, assessment, run.output_dir):
-        say(line)
+    say("\n" + "\n".join(last_lines(run.record, assessment, run.output_dir)))
     for line in assessment.warnings:
         logger.warning(line)
     return run

@@ -5,6 +5,7 @@ result, and raise if they cannot. Control characters come out as escapes.
 """
 
 import json
+import logging
 import re
 import sys
 import time
@@ -17,13 +18,18 @@ from pairtune.utils.errors import PairtuneError
 from pairtune.utils.log import logger, may_print, write_line
 from pairtune.utils.wording import CONTROL, visible
 
-_PLAIN_LINE_SECONDS = 30
+_PLAIN_LINE_SECONDS = 180
 _NOT_PLAIN_ASCII = re.compile(r"[^\n -~]+")
+
+
+def _shows_progress() -> bool:
+    """Whether to tell how the work goes. The logger's level decides, as it does for notes."""
+    return may_print() and logger.isEnabledFor(logging.INFO)
 
 
 def say(text: str) -> None:
     """A line on stdout while the work goes on, such as an epoch's row."""
-    if may_print():
+    if _shows_progress():
         with suppress(OSError, ValueError):
             write_line(text, sys.stdout)
 
@@ -90,7 +96,7 @@ class Progress:
     def __init__(self, title: str, total: int | None, done: int = 0, unit: str = "step") -> None:
         live = (sys.stderr and sys.stderr.isatty()) or "ipykernel" in sys.modules
         self._bar = None
-        if live and may_print():
+        if live and _shows_progress():
             with suppress(OSError):  # A new bar flushes stdout too.
                 self._bar = tqdm(
                     desc=visible(title), total=total, initial=done, unit=unit, leave=False

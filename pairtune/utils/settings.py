@@ -19,6 +19,11 @@ from pairtune.utils.files import write_text
 
 T = TypeVar("T")
 Count = Annotated[int, pydantic.Field(ge=1)]
+ColumnNames = Annotated[
+    str | None,
+    pydantic.BeforeValidator(lambda v: ",".join(v) if isinstance(v, list | tuple) else v),
+]
+"""Names with commas between them. In Python, a list of them will do."""
 
 _RULES = pydantic.ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
 

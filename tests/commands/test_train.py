@@ -44,6 +44,7 @@ def test_a_run_learns_and_leaves_the_promised_folder(trained_run):
     names = {path.name for path in trained_run.iterdir()} - {".lock"}
     assert names == {
         "run.json",
+        "config.toml",
         "best",
         "report.html",
         "outputs.npz",

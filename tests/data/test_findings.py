@@ -115,7 +115,7 @@ def test_findings_stay_small_however_much_is_wrong():
     findings = find(Splits(train, train, train))
     assert len(json.dumps(findings.to_dict())) < 400_000
     assert max(map(len, findings.lines())) < 400
-    assert len(findings.short()) == 3 + 6
+    assert len(findings.short()) == 3 + 3
 
 
 def test_token_warnings():
@@ -134,6 +134,15 @@ def test_texts_that_train_has_in_other_pairs_are_counted():
     assert findings.summaries["test"]["shared_texts"] == 5
     assert "5 rows (50.0%) with a text that train has" in findings.lines()[-1]
     assert "5 with another label there (line 2 = train line 7;" in findings.lines()[-1]
+
+
+def test_a_few_topics_are_meant_to_be_in_every_split():
+    def posts(numbers):
+        return rows(*[(f"Target {n % 5}", f"Post {n}", str(n % 2)) for n in numbers])
+
+    splits = Splits(posts(range(100)), posts(range(100, 120)), None)
+    assert find(splits).problems == []
+    assert find(splits, kind_of("ranking")).summaries["dev"]["shared_texts"] == 20
 
 
 @pytest.mark.parametrize(("first_query", "shared"), [(5, 5), (10, 0)])

@@ -12,6 +12,7 @@ from pairtune.data.pairs import Splits
 from pairtune.evaluation.analysis import analyse
 from pairtune.evaluation.assess import assess
 from pairtune.evaluation.baselines import linear_baseline
+from pairtune.evaluation.summary import summary
 from pairtune.evaluation.words import count_features, overlap_features
 from pairtune.tasks import Classification, Ranking, Regression
 from pairtune.tasks.calibration import calibration_error, fit_calibration
@@ -61,7 +62,7 @@ def test_out_of_fold_outputs_stand_in_for_dev_and_lead_a_small_test():
     outputs = {"dev": logits_for(truth, 2, rng), "test": np.eye(2)}
     found = assess(TWO, Splits(train, None, test), outputs)
     assert found.headline is found.splits["dev"]
-    assert str(found).startswith("cross-validation: 60 training rows")
+    assert summary(found.headline).startswith("cross-validation: 60 training rows")
     assert "leaked_rows" not in found.scores["dev"]
     assert found.baselines["dev"]["word_counts"]["accuracy"] < 0.7
 
@@ -152,7 +153,7 @@ def test_leaked_rows_are_also_left_out():
     scores = found.scores["test"]
     assert (scores["accuracy"], scores["accuracy_without_leaks"]) == (0.5, 0.25)
     assert scores["leaked_rows"] == 2
-    assert "without leaks" in str(found)
+    assert "without leaks" in summary(found.headline)
     wholly = assess(TWO, Splits(test, None, test), {"test": np.eye(2)[[0, 1] * 3]})
     assert "Every row of test is also in train" in wholly.verdict.conclusion
 
@@ -171,7 +172,7 @@ def test_ranking_counts_the_queries_with_no_answer():
     found = assessed(labels, outputs, task=Ranking(("0", "1")), queries="aabbcc")
     assert found.scores["dev"]["map"] == 0.75
     assert found.scores["dev"]["queries_without_answer"] == 1
-    assert "3 queries; 1 with no right answer" in str(found)
+    assert "3 queries; 1 with no right answer" in summary(found.headline)
 
 
 def test_the_verdict_is_no_surer_than_the_rows_allow():

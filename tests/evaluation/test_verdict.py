@@ -173,7 +173,7 @@ def test_the_terminal_the_report_and_the_card_say_it_once_and_alike(tmp_path, sk
     (tmp_path / "config.json").write_text("{}")
     write_card(tmp_path, record, spec, found.verdict)
     write_report(tmp_path / "report.html", record, found, [])
-    terminal = "\n".join([str(found), *last_lines(record, found, tmp_path)])
+    terminal = "\n".join(last_lines(record, found, tmp_path))
     report = (tmp_path / "report.html").read_text().replace("&#39;", "'")
     for text in (terminal, report, (tmp_path / "README.md").read_text()):
         assert [text.count(line) for line in found.verdict.lines] == [1, 1, 1]

@@ -204,3 +204,13 @@ def test_an_answer_may_be_any_spelling_of_one_or_zero_and_no_other_number():
     for label in ("-1", ".1", "1.5"):
         with pytest.raises(PairtuneError, match="is no answer"):
             meaning(label, "")
+
+
+def test_tables_may_be_given_first_or_after_a_checkpoint():
+    table, a, b = FIRMS[:30], FIRMS[:30], FIRMS[20:40]
+    clusters = pairtune.dedupe(file=table).to_frame()
+    assert pairtune.dedupe(table).to_frame().equals(clusters)
+    assert pairtune.dedupe(table, checkpoint=None).to_frame().equals(clusters)
+    assert pairtune.match(a, b).to_frame().equals(pairtune.match(None, a, table_b=b).to_frame())
+    with pytest.raises(PairtuneError, match="By position, give only file"):
+        pairtune.dedupe(None, table, file=table)

@@ -15,7 +15,7 @@ from pairtune.models.format import LSTM_FAMILY
 from pairtune.models.spec import Spec
 from pairtune.runs.record import Record
 from pairtune.runs.report.licence import Terms, start_terms
-from pairtune.runs.report.summary import estimates, how_trained
+from pairtune.runs.report.summary import estimates, how_order_matters, how_trained
 from pairtune.tasks.base import Task
 from pairtune.tasks.decisions import Decision
 from pairtune.tasks.metrics import figure
@@ -160,7 +160,7 @@ def _scores(record: Record, spec: Spec) -> list[str]:
             interval = span(metric, scores.get(f"{metric}_interval"))
             rows[-1] += [figure(metric, scores.get(metric)), interval]
 
-    notes = how_trained(record)
+    notes = [*how_order_matters(record), *how_trained(record)]
     if not record.start.cross_validation:
         notes.append(
             f"These are the weights of epoch {record.best_epoch}, the best on dev, so dev's scores "

@@ -4,9 +4,10 @@ from pathlib import Path
 
 from pairtune.evaluation.assess import Assessment
 from pairtune.evaluation.scores import CROSS_VALIDATION
+from pairtune.evaluation.summary import decision_lines
 from pairtune.runs.record import Record
 from pairtune.runs.report.next_step import next_step
-from pairtune.runs.report.summary import estimates, how_it_decides, how_trained, teacher_rows
+from pairtune.runs.report.summary import estimates, how_trained, teacher_rows
 from pairtune.utils.console import table
 from pairtune.utils.wording import count
 
@@ -23,12 +24,13 @@ def notes(record: Record, assessment: Assessment) -> list[str]:
         lines.append(estimate.sentence(record.metric))  # Only its scores were kept.
     elif estimate.name == "dev":
         lines.append("There is no labelled test split. Dev chose the epoch, so it leans high.")
-    return [*lines, *how_trained(record), *how_it_decides(record, assessment.decision)]
+    return [*lines, *how_trained(record), *str(assessment.decision).splitlines()]
 
 
 def last_lines(record: Record, assessment: Assessment, run_folder: Path) -> list[str]:
-    """What the terminal says at the end of a run: the same as the top of its report."""
+    """What the terminal says at the end of a run. The tables of scores are left to the report."""
     lines = [*assessment.verdict.lines, *notes(record, assessment)]
+    lines += decision_lines(assessment.headline)
     if rows := teacher_rows(record):
         lines.append(table(rows))
     step = next_step(record, assessment, run_folder)

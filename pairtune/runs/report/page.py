@@ -17,7 +17,7 @@ from pairtune.runs.report.charts import slice_charts, training_charts
 from pairtune.runs.report.ending import notes
 from pairtune.runs.report.glossary import explain_columns, explain_metrics
 from pairtune.runs.report.next_step import next_step
-from pairtune.runs.report.summary import teacher_rows
+from pairtune.runs.report.summary import how_order_matters, teacher_rows
 from pairtune.tasks.decisions import Decision
 from pairtune.tasks.metrics import figure
 from pairtune.utils import charts, memory
@@ -69,7 +69,7 @@ def write_report(path: Path, record: Record, assessment: Assessment, findings: l
         task=assessment.task,
         split=split,
         verdict=verdict,
-        notes=notes(record, assessment),
+        notes=[*notes(record, assessment), *how_order_matters(record)],
         step=next_step(record, assessment, path.parent),
         warnings=[line for line in record.warnings if line != verdict.conclusion],
         tiles=_tiles(record, split, metric),

@@ -6,7 +6,6 @@ from typing import NamedTuple
 from pairtune.evaluation.scores import CROSS_VALIDATION, is_too_small
 from pairtune.evaluation.summary import span
 from pairtune.runs.record import Record
-from pairtune.tasks.decisions import Decision
 from pairtune.tasks.metrics import Scores, figure
 from pairtune.utils.wording import count, share
 
@@ -84,13 +83,8 @@ def closing_line(record: Record) -> str:
 
 
 def how_trained(record: Record) -> list[str]:
-    """The choices that the run made for itself: the texts' order, and whether to fine-tune."""
+    """Whether the run chose to fine-tune, if that was in question."""
     lines = []
-    order = record.start.order
-    if order == "swapped":
-        lines.append("The model reads the second text first. Give the texts in the usual order.")
-    elif order == "both":
-        lines.append("The model reads each pair in both orders, and averages the two.")
     if record.start.cross_validation and record.start.head_only:
         lines.append(
             "Fine-tuning did not beat the frozen base model in cross-validation, so the encoder is "
@@ -103,9 +97,14 @@ def how_trained(record: Record) -> list[str]:
     return lines
 
 
-def how_it_decides(record: Record, decision: Decision) -> list[str]:
-    """The run's threshold, and whether its answers depend on the order of the texts."""
-    lines = str(decision).splitlines()
+def how_order_matters(record: Record) -> list[str]:
+    """In which order the model reads the texts, and whether its answers depend on that."""
+    lines = []
+    order = record.start.order
+    if order == "swapped":
+        lines.append("The model reads the second text first. Give the texts in the usual order.")
+    elif order == "both":
+        lines.append("The model reads each pair in both orders, and averages the two.")
     if swapped := record.swapped:
         split = "dev" if "dev" in record.data else "training"
         line = (

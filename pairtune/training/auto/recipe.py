@@ -107,7 +107,15 @@ def make_plan(
         undecayed = decay is not None and decay > max(0.9, recipe.layer_decay)
         rate = min(recipe.rate, 5e-5) if undecayed and recipe.needs_decay else recipe.rate
         decay = decay or recipe.layer_decay
-        logger.info(f"Recipe for {recipe.reason}: learning rate {rate:g}, layer decay {decay:g}.")
+        line = f"Recipe for {recipe.reason}: learning rate {rate:g}, layer decay {decay:g}."
+        if rate != recipe.rate:
+            line += f" --layer_decay lowers the rate from {recipe.rate:g}, which needs more decay."
+        logger.info(line)
+    elif decay is None and recipe.layer_decay != 1:
+        logger.info(
+            "With --learning_rate, every layer learns at that rate. To keep the layer decay of "
+            f"the recipe for {recipe.reason}: --layer_decay {recipe.layer_decay:g}"
+        )
     if epochs is None:
         epochs = epochs_for(config, spec.as_task, rows, keeps_head or start.fitted_head, keeps_head)
         epochs = max(epochs, min(_MOST_EPOCHS, recipe.rows_to_see // rows))
