@@ -188,7 +188,9 @@ class Lookalikes:
         )
         lengths = [column.usual_length for column in self._differences.columns]
         best = np.argmax(counts / (patterns @ lengths))
-        a, b = links[np.argmax(np.where(pattern_of.ravel() == best, values, -np.inf))].tolist()
+        # The example has a middling score, since the highest are often two typos of one value.
+        places = np.flatnonzero(pattern_of.ravel() == best)
+        a, b = links[places[np.argsort(values[places], kind="stable")[len(places) // 2]]].tolist()
         columns = tuple(self._columns[at] for at in _places(patterns[best]))
         return OpenQuestion(columns, int(counts[best]), (a, b))
 
