@@ -59,6 +59,11 @@ def _flats(rng: Typist) -> list[tuple]:
     return [(f"Flat {flat}, {street}", postcode) for flat in ("1", "2", "11", "12", "3A", "3B")]
 
 
+def _sequels(rng: Typist) -> list[tuple]:
+    title, studio = f"The {rng.word()} of {rng.word()}", rng.word()
+    return [(title, studio), (f"{title} 2", studio)]
+
+
 def _journeys(rng: Typist) -> list[tuple]:
     traveller, start, end = f"{rng.word()} {rng.word()}", rng.word(), rng.word()
     return [(traveller, start, end, "2026-03-01"), (traveller, end, start, "2026-03-01")]
@@ -87,6 +92,7 @@ LOOKALIKES: dict[str, Callable[[], pd.DataFrame]] = {
     "refunds": lambda: _table("payee card amount", _refunds, 60),
     "doses": lambda: _table("product maker", _doses),
     "flats": lambda: _table("address postcode", _flats),
+    "sequels": lambda: _table("title studio", _sequels, 60),
     "journeys": lambda: _table("traveller from to date", _journeys, 60),
     "rooms": lambda: _table("地址 城市", _rooms),
     "twins": twins,

@@ -103,7 +103,7 @@ class ColumnDifferences:
         found = self.of(pairs)
         reworded = (found == Difference.OMISSION).any(axis=1)
         for at, column in enumerate(self.columns):
-            rows = np.flatnonzero(found[:, at] >= Difference.REAL)
+            rows = np.flatnonzero(found[:, at] >= Difference.SLIP)
             sides = (column.texts(records[rows]) for records in self.places(pairs))
             left, right = (np.array([len(split_words(t)) for t in texts]) for texts in sides)
             reworded[rows] |= left != right

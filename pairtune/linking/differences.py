@@ -25,6 +25,7 @@ _MINUS = re.compile(r"(?<![\w)])[-−–][$€£¥]?\d")
 _THOUSANDS = re.compile(r"[,' ](?=\d{3}(?!\d))")
 _IDLE_ZEROS = re.compile(r"(?<=\d)[.,]0{1,2}(?![\d.,])|(?<=\d[.,]\d)0(?![\d.,])")
 _IDLE_MARKS = re.compile(r"[\s.,;:'’\"`_()\[\]/\\]|(?<=\w)-(?=\w)")
+_MOST_TYPOS = 10
 _PHONE_DIGITS = 7
 """With this many digits, a number is the same in any grouping, and without its prefix."""
 
@@ -37,11 +38,11 @@ class Difference(IntEnum):
     TYPO = 1
     """A word is misspelt or moved."""
     OMISSION = 2
-    """One says less than the other: it lacks a word or a number, or abbreviates one."""
+    """One says less than the other: it lacks a word, or abbreviates one."""
     MISSING = 3
     """One or both are empty."""
     SLIP = 4
-    """Another value, but one that a slip makes, as by dropping a digit."""
+    """Another value, but one that a slip makes, as by dropping a digit or a number."""
     REAL = 5
     """Another value, though with several words in common."""
     UNRELATED = 6
@@ -128,7 +129,7 @@ def _parse(cell: str) -> _Cell:
 def _of_numbers(a: _Cell, b: _Cell) -> Difference:
     """How the cells' numbers differ."""
     if not (a.numbers and b.numbers):
-        return Difference.OMISSION if a.numbers + b.numbers else Difference.NONE
+        return _of_added_numbers(a, b) if a.numbers + b.numbers else Difference.NONE
     if a.is_negative != b.is_negative:
         return Difference.UNRELATED
     first, second = ([number.lstrip("0") for number in cell.numbers] for cell in (a, b))
@@ -137,11 +138,11 @@ def _of_numbers(a: _Cell, b: _Cell) -> Difference:
     shorter, longer = sorted(("".join(c.numbers).replace(".", "") for c in (a, b)), key=len)
     if a.template != b.template:
         # Two ways to write a date, a phone number or an address.
-        fewer, more = sorted((Counter(first), Counter(second)), key=Counter.total)
-        if fewer <= more and (a.words or b.words or fewer.total() > 1):
-            return Difference.TYPO if fewer == more else Difference.OMISSION
         if len(shorter) >= _PHONE_DIGITS and longer.endswith(shorter.lstrip("0")):
             return Difference.NONE if shorter == longer else Difference.OMISSION
+        fewer, more = sorted((Counter(first), Counter(second)), key=Counter.total)
+        if fewer <= more and (a.words or b.words or fewer.total() > 1):
+            return Difference.TYPO if fewer == more else _of_added_numbers(a, b)
     if any("." in number for number in a.numbers + b.numbers):
         return Difference.UNRELATED
     is_swapped = len(shorter) > 3 and sorted(shorter) == sorted(longer)
@@ -150,6 +151,14 @@ def _of_numbers(a: _Cell, b: _Cell) -> Difference:
     # The same digits in fewer groups, as in a date that has lost a dash.
     is_regrouped = shorter == longer and len(a.numbers) != len(b.numbers)
     return Difference.SLIP if is_regrouped else Difference.UNRELATED
+
+
+def _of_added_numbers(a: _Cell, b: _Cell) -> Difference:
+    """One cell has a number more. It may name a sequel or a flat, unless it replaces a word."""
+    fewer, more = sorted((a, b), key=lambda cell: len(cell.numbers))
+    is_zero = not "".join(Counter(more.numbers) - Counter(fewer.numbers)).strip("0")
+    is_added = set(fewer.words) <= set(more.words) and not is_zero
+    return Difference.SLIP if is_added else Difference.OMISSION
 
 
 def _of_words(a: tuple[str, ...], b: tuple[str, ...], terms: Terms) -> Difference:
@@ -164,6 +173,8 @@ def _of_words(a: tuple[str, ...], b: tuple[str, ...], terms: Terms) -> Differenc
         return Difference.OMISSION  # One has lost a space, and has a word more.
     if all(map(is_unspaced, only_a + only_b)):
         return Difference.UNRELATED  # Each character is a word, or half of one.
+    if min(len(only_a), len(only_b)) > _MOST_TYPOS:
+        return Difference.UNRELATED
 
     def of_forms(first: str, second: str) -> Difference:
         found = _of_spellings(first, second)

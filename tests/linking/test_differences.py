@@ -26,6 +26,8 @@ CASES = {
     ],
     Difference.OMISSION: [
         ("Acme Ltd", "Acme Limited"),
+        ("2026-01-02", "2 Jan 2026"),
+        ("2026-01-02", "2026-01-02 00:00:00"),
         ("J. Smith", "John Smith"),
         ("14 Stuart St", "Flat 1, 14 Stuart Street"),
         ("+44 20 7946 0958", "020 7946 0958"),
@@ -33,7 +35,13 @@ CASES = {
         ("서울특별시 강남구", "서울시 강남구"),
     ],
     Difference.MISSING: [("", "red"), ("-", "red"), ("...", "red")],
-    Difference.SLIP: [("60628", "6028"), ("Flat 1", "Flat 11"), ("XL", "XXL"), ("Jan", "Jun")],
+    Difference.SLIP: [
+        ("60628", "6028"),
+        ("Flat 1", "Flat 11"),
+        ("XL", "XXL"),
+        ("Jan", "Jun"),
+        ("Toy Story", "Toy Story 2"),
+    ],
     Difference.REAL: [("Nike Running Shirt red", "Nike Running Shirt black")],
     Difference.UNRELATED: [
         ("1369", "-1369"),
