@@ -195,8 +195,8 @@ class Signals:
 
     def _indexes(self, reverse: bool) -> list[Index]:
         """For looking the first table's records up in the second, or the other way round."""
-        spellings = self._trigrams, self._words
-        indexes: list[Index] = [each.reversed() if reverse else each for each in spellings]
+        spelling = TextIndex.of_both(self._trigrams, self._words)
+        indexes: list[Index] = [spelling.reversed() if reverse else spelling]
         if self._vectors is not None:
             indexes.append(EmbeddingIndex(*(self._vectors[::-1] if reverse else self._vectors)))
         return indexes

@@ -1,6 +1,7 @@
 """Finding similar texts by their trigrams or words, in time that grows with their number."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,8 @@ FEATURES = 2**20
 _MOST_CHARACTERS = 1000
 _POSTINGS = 10_000
 """A query reads about this many entries of the index: those of its rarest terms."""
-_WORD_POSTINGS = 500
+_JOINT_POSTINGS = 2000
+"""With rare words among its terms, it needs fewer."""
 _FEWEST_TERMS = 3
 _SHORTLIST = 4
 """Texts that get an exact score, for each one that is wanted."""
@@ -29,7 +31,6 @@ class TextIndex:
     def __init__(self, queries: Sparse, pool: Sparse, postings: int) -> None:
         """A query reads about `postings` entries of the index."""
         self.queries, self.pool, self._postings = queries, pool, postings
-        self._index = pool.T.tocsr()
 
     @staticmethod
     def of_trigrams(queries: Sequence[str], pool: Sequence[str]) -> "TextIndex":
@@ -38,8 +39,18 @@ class TextIndex:
 
     @staticmethod
     def of_words(queries: Sequence[str], pool: Sequence[str]) -> "TextIndex":
-        """The same over words. Among a million texts every trigram is common, but a word is not."""
-        return TextIndex(*_weighted(count_words, queries, pool), _WORD_POSTINGS)
+        """The same over words."""
+        return TextIndex(*_weighted(count_words, queries, pool), _POSTINGS)
+
+    @staticmethod
+    def of_both(trigrams: "TextIndex", words: "TextIndex") -> "TextIndex":
+        """Scores are the sum of both. Among a million texts no trigram is rare, but words are."""
+        from scipy import sparse
+
+        pool = queries = sparse.hstack([trigrams.pool, words.pool], format="csr")
+        if trigrams.queries is not trigrams.pool:
+            queries = sparse.hstack([trigrams.queries, words.queries], format="csr")
+        return TextIndex(queries, pool, _JOINT_POSTINGS)
 
     def reversed(self) -> "TextIndex":
         """An index for looking the pool's texts up among the queries."""
@@ -66,6 +77,11 @@ class TextIndex:
     def scores(self, queries: np.ndarray, texts: np.ndarray) -> np.ndarray:
         """The score of each query with the text beside it."""
         return row_products(self.queries, queries, self.pool, texts)
+
+    @cached_property
+    def _index(self) -> Sparse:
+        """(terms, texts): the pool's texts that hold each term."""
+        return self.pool.T.tocsr()
 
     def _rarest_terms(self, queries: Sparse) -> Sparse:
         """The queries less their common terms, which would tie every text to every other."""

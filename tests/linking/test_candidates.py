@@ -30,3 +30,16 @@ def test_the_graph_of_embeddings_finds_what_an_exact_search_finds(monkeypatch):
     assert len(pairs) == 1200
     assert (pairs[:, 0] != pairs[:, 1]).all()
     assert (pairs[:, 0] // 3 == pairs[:, 1] // 3).mean() > 0.99
+
+
+def test_a_rare_word_finds_a_text_among_so_many_that_every_trigram_is_common(monkeypatch):
+    monkeypatch.setattr(trigrams, "_JOINT_POSTINGS", 20)
+    random = np.random.default_rng(0)
+    words = ["".join(random.choice(list("abcd"), 9)) for _ in range(1500)]
+    pool = [f"{first} {second}" for first, second in zip(words[:500], words[500:], strict=False)]
+    queries = [f"{first} {other}" for first, other in zip(words[:500], words[1000:], strict=True)]
+    index = TextIndex.of_both(
+        TextIndex.of_trigrams(queries, pool), TextIndex.of_words(queries, pool)
+    )
+    pairs = nearest_pairs([index], 500, 500, 3, single=False)
+    assert (pairs[:, 0] == pairs[:, 1]).sum() > 490
