@@ -54,8 +54,8 @@ def tolerances(
     mostly_agrees &= agrees_elsewhere.any(axis=0)
 
     # In a dirty table every column holds a wrong value now and then, and none stands out.
-    rates = is_real.sum(axis=0) / np.maximum(is_present.sum(axis=0), 1)
-    is_measured = differences.is_distinctive & ~ignored & (is_present.sum(axis=0) >= _FEWEST_LINKS)
+    rates = (found >= Difference.REAL).sum(axis=0) / np.maximum(is_present.sum(axis=0), 1)
+    is_measured = differences.is_distinctive & (is_present.sum(axis=0) >= _FEWEST_LINKS)
     usual_rate = rates[is_measured].min() if is_measured.sum() > 2 else 0.0
     has_errors = mostly_agrees & (rates > 0) & (rates <= _STANDS_OUT * usual_rate)
     return np.select(
