@@ -24,6 +24,7 @@ BY_NAME = {"argvalues": PAGES, "ids": lambda page: page.name}
 def test_every_command_has_only_flags_that_exist(page, monkeypatch):
     for command in COMMANDS:
         monkeypatch.setattr(pairtune, command, lambda *_, **__: Summary({}, ""), raising=False)
+    monkeypatch.setattr("pairtune.cli.with_file", lambda settings, _: settings)
     for example in examples(page):
         if isinstance(example, list):
             assert main(example) == 0, example
@@ -74,7 +75,7 @@ def users_files(random_bert, tmp_path_factory):
 
 
 GUIDES = ["classify", "multilabel", "long-texts", "rank", "few-labels", "scale", "serving"]
-REFERENCES = ["training", "evaluate", "predict", "python"]
+REFERENCES = ["training", "runs", "evaluate", "predict", "python"]
 # What these need is outside the test: an account, a cluster, or someone to stop a server.
 NOT_RUN = ("serve", "wandb", "--push_to_hub", "my_nli", "--scheduler", "ray", "pyspark.sql")
 
