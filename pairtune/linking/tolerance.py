@@ -14,7 +14,7 @@ _MOSTLY_AGREES = 1 / 3
 """A column mostly agrees if at most this share of the links that agree elsewhere differ in it."""
 _FEWEST_LINKS = 30
 _STANDS_OUT = 8
-"""A column that differs this many times as often as the cleanest one tells things apart."""
+"""A column that differs this many times as often as the cleanest quarter tells things apart."""
 _MANY_VARIANTS = 0.1
 _SAMPLE = 2000
 
@@ -56,7 +56,8 @@ def tolerances(
     # In a dirty table every column holds a wrong value now and then, and none stands out.
     rates = (found >= Difference.REAL).sum(axis=0) / np.maximum(is_present.sum(axis=0), 1)
     is_measured = differences.is_distinctive & (is_present.sum(axis=0) >= _FEWEST_LINKS)
-    usual_rate = rates[is_measured].min() if is_measured.sum() > 2 else 0.0
+    measured = np.sort(rates[is_measured])
+    usual_rate = measured[(len(measured) - 1) // 4] if len(measured) > 2 else 0.0
     has_errors = mostly_agrees & (rates > 0) & (rates <= _STANDS_OUT * usual_rate)
     return np.select(
         [has_errors, mostly_agrees], [Tolerance.ERRORS, Tolerance.SLIPS], Tolerance.NOISE
