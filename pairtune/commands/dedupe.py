@@ -12,7 +12,7 @@ from pairtune.linking.clusters import Clusters
 from pairtune.linking.matcher import Matcher
 from pairtune.linking.report import Report
 from pairtune.linking.settings import Destinations, Linking, by_name
-from pairtune.linking.tables import Table
+from pairtune.linking.tables import DistinctRecords
 from pairtune.utils.blocks import in_blocks
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.result import Result
@@ -74,7 +74,7 @@ def _deliver(matcher: Matcher, places: Destinations) -> Result:
     return report.deliver(places, [*names, *beside(names, ["cluster", "keep", "score"])], chunks)
 
 
-def _verdicts(table: Table, clusters: Clusters) -> list[tuple[int, bool, float]]:
+def _verdicts(table: DistinctRecords, clusters: Clusters) -> list[tuple[int, bool, float]]:
     """For each row: its cluster, whether it is that cluster's first, and its score."""
     homes, scores = clusters.home.tolist(), clusters.record_scores().tolist()
     alone_but_copied = (table.copies > 1) & clusters.is_alone()

@@ -16,7 +16,7 @@ class Answer(NamedTuple):
     where: str
 
 
-Answers = Mapping[str, Answer]
+AnswersByKey = Mapping[str, Answer]
 """By each question's key."""
 
 
@@ -77,10 +77,10 @@ class Asker(Protocol):
     def fields(self, key: str) -> list[Field]:
         """What the page shows of a question."""
 
-    def check(self, answers: Answers) -> None:
+    def check(self, answers: AnswersByKey) -> None:
         """Refuse answers that contradict each other."""
 
-    def fit(self, answers: Answers) -> Fit:
+    def fit(self, answers: AnswersByKey) -> Fit:
         """Learn from the answers."""
 
     def next_commands(self, path: str) -> list[str]:

@@ -10,7 +10,7 @@ import xxhash
 
 from pairtune.data.records import Records
 from pairtune.labelling.answer_file import Line
-from pairtune.labelling.asker import Answers, Entry, Field, Fit
+from pairtune.labelling.asker import AnswersByKey, Entry, Field, Fit
 from pairtune.linking import answers as linking
 from pairtune.linking.answer_lines import AnswerLine, Layout, PairFinder, warn_of_lost
 from pairtune.linking.clusters import Clusters
@@ -86,11 +86,11 @@ class RecordAsker:
                 fields.append(Field(name, texts))
         return fields
 
-    def check(self, answers: Answers) -> None:
+    def check(self, answers: AnswersByKey) -> None:
         if answers:
             self._by_row(answers).check()
 
-    def fit(self, answers: Answers) -> Fit:
+    def fit(self, answers: AnswersByKey) -> Fit:
         matcher, by_row = self._matcher, self._by_row(answers)
         matcher.learn(by_row)
         links = matcher.clusters() if matcher.tables.single else matcher.matches()
@@ -122,7 +122,7 @@ class RecordAsker:
     def _key(self, a: int, b: int) -> str:
         return f"{b} {a}" if self._matcher.tables.single and b < a else f"{a} {b}"
 
-    def _by_row(self, answers: Answers) -> linking.Answers:
+    def _by_row(self, answers: AnswersByKey) -> linking.Answers:
         pairs = [
             linking.Answer(*_rows(key), answer.label == "1", answer.where)
             for key, answer in answers.items()

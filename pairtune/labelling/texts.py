@@ -13,7 +13,7 @@ from pairtune.data.table import shown
 from pairtune.inference.active_learning import most_worth_labelling
 from pairtune.inference.predictor import Predictor
 from pairtune.labelling.answer_file import LABEL, Line
-from pairtune.labelling.asker import Answer, Answers, Entry, Field, Fit
+from pairtune.labelling.asker import Answer, AnswersByKey, Entry, Field, Fit
 from pairtune.labelling.features import Features
 from pairtune.labelling.pool import Pool, key_of
 from pairtune.tasks import Classification
@@ -88,10 +88,10 @@ class TextAsker:
     def _row_texts(self, at: int) -> tuple[str, ...]:
         return tuple(filter(None, self._pool.pairs.texts(at)))
 
-    def check(self, answers: Answers) -> None:
+    def check(self, answers: AnswersByKey) -> None:
         """Each row's label stands by itself."""
 
-    def fit(self, answers: Answers) -> Fit:
+    def fit(self, answers: AnswersByKey) -> Fit:
         pool, task, answers = self._pool, self._task, {**self._given, **answers}
         self._read_some([key for key in answers if key not in self._features])
         keys = pool.keys[: self._read_rows]

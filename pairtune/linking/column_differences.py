@@ -7,17 +7,17 @@ import numpy as np
 
 from pairtune.data.numbers import NO_LABEL, NOT_A_NUMBER
 from pairtune.data.words import split_words
+from pairtune.linking.column_vocabulary import Vocabulary
 from pairtune.linking.columns import ColumnPair
 from pairtune.linking.differences import Difference, bare, difference, terms_of
 from pairtune.linking.tables import Tables, find_in
-from pairtune.linking.terms import Terms
 
 _GAPS = (NOT_A_NUMBER | NO_LABEL) - {"none"}
 _SAMPLE = 20_000
 """The records from which a column's vocabulary is taken."""
 
 
-class Column:
+class ColumnValues:
     """One pair of columns, over both tables' records in one list."""
 
     def __init__(self, cells: list[str]) -> None:
@@ -30,7 +30,7 @@ class Column:
         self.is_distinctive = bool(holders @ holders <= holders.sum() ** 1.5)
         """Whether its values are rare ones, as names and phone numbers are, and states are not."""
         self.usual_length = sum(map(len, cells)) / max(holders.sum(), 1)
-        self._terms = Terms()
+        self._terms = Vocabulary()
 
     def compare(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
         """The `Difference` of the records at the places in `left` with those beside them."""
@@ -55,7 +55,9 @@ class Column:
             return [term for term, _ in used]
 
         spread = Counter(uses(families) if self.is_distinctive else ())
-        self._terms = Terms(uses(things), [term for term, count in spread.items() if count == 1])
+        self._terms = Vocabulary(
+            uses(things), [term for term, count in spread.items() if count == 1]
+        )
 
     def is_common(self, records: np.ndarray) -> np.ndarray:
         """Whether each record's value is one that several things have, or none at all."""
@@ -75,7 +77,7 @@ class ColumnDifferences:
     def __init__(self, tables: Tables, columns: Sequence[ColumnPair], links: np.ndarray) -> None:
         """`links` are the likely matches. A word that only one thing's copies use is no term."""
         self.tables = tables
-        self.columns = [Column(column.cells(tables)) for column in columns]
+        self.columns = [ColumnValues(column.cells(tables)) for column in columns]
         self.is_distinctive = np.array([column.is_distinctive for column in self.columns])
         self._offset = 0 if tables.single else len(tables.left)
         self._known = np.empty(0, np.int64)
@@ -95,7 +97,7 @@ class ColumnDifferences:
         return self._found[find_in(self._known, numbers)]
 
     def places(self, pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Where the pairs' records are in the list that each `Column` holds."""
+        """Where the pairs' records are in the list that each `ColumnValues` holds."""
         return pairs[:, 0], pairs[:, 1] + self._offset
 
     def are_reworded(self, pairs: np.ndarray) -> np.ndarray:
@@ -141,7 +143,7 @@ class ColumnDifferences:
         return found
 
     def _learn_vocabularies(self, links: np.ndarray) -> None:
-        """Find each column's `Terms`, counting a term once for all of a thing's copies."""
+        """Find each column's `Vocabulary`, counting a term once for all of a thing's copies."""
         size = self._offset + len(self.tables.right)
         # Records are in the order of their hashes, so evenly spaced ones are a fair sample.
         records = np.arange(0, size, max(size // _SAMPLE, 1))

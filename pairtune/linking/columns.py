@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from pairtune.data.names import name_key
 from pairtune.data.records import Records
 from pairtune.data.words import split_words
-from pairtune.linking.tables import Table, Tables
+from pairtune.linking.tables import DistinctRecords, Tables
 from pairtune.retrieval.trigrams import TextIndex
 from pairtune.utils.errors import PairtuneError
 
@@ -54,7 +54,7 @@ def pair_columns(tables: Tables) -> list[ColumnPair]:
 def saved_columns(tables: Tables, saved: Sequence[ColumnPair]) -> list[ColumnPair]:
     """A saved matcher's columns, under the names that these tables give them."""
 
-    def find(table: Table, wanted: str) -> str:
+    def find(table: DistinctRecords, wanted: str) -> str:
         names = list(table.rows.fields)
         alike = [name for name in names if name_key(name) == name_key(wanted)]
         if not alike:
@@ -67,7 +67,7 @@ def saved_columns(tables: Tables, saved: Sequence[ColumnPair]) -> list[ColumnPai
     return [ColumnPair(a=find(tables.left, each.a), b=find(tables.right, each.b)) for each in saved]
 
 
-def useful_columns(table: Table) -> list[str]:
+def useful_columns(table: DistinctRecords) -> list[str]:
     """All but the empty columns, and those that only number the rows."""
     filled = [name for name, cells in table.rows.fields.items() if any(cells)]
     return [name for name in filled if not _numbers_rows(table.rows, name)] or filled
@@ -120,7 +120,7 @@ def _by_affinity(tables: Tables, left: list[str], right: list[str]) -> list[tupl
 def _look_alikes(tables: Tables, left: list[str], right: list[str]) -> tuple[np.ndarray, ...]:
     """Records of the two tables that are likely to match, side by side."""
 
-    def texts(table: Table, names: list[str], most: int) -> list[str]:
+    def texts(table: DistinctRecords, names: list[str], most: int) -> list[str]:
         columns = [table.column(name)[:most] for name in names]
         return [" ".join(cells) for cells in zip(*columns, strict=True)]
 
@@ -132,6 +132,6 @@ def _look_alikes(tables: Tables, left: list[str], right: list[str]) -> tuple[np.
     return rows_a[likeliest], rows_b[likeliest]
 
 
-def _sample(table: Table, name: str, records: np.ndarray) -> np.ndarray:
+def _sample(table: DistinctRecords, name: str, records: np.ndarray) -> np.ndarray:
     cells = table.column(name)
     return np.array([" ".join(split_words(cells[record])) for record in records], object)

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from rapidfuzz.distance import OSA, LCSseq
 
 from pairtune.data.words import find_words, fold, is_unspaced
-from pairtune.linking.terms import Terms
+from pairtune.linking.column_vocabulary import Vocabulary
 
 _DIGITS = re.compile(r"\d+")
 # One point makes a fraction. Two make a date or a version, which is several numbers.
@@ -62,7 +62,7 @@ class _Cell(NamedTuple):
     is_negative: bool
 
 
-def difference(first: str, second: str, terms: Terms) -> Difference:
+def difference(first: str, second: str, terms: Vocabulary) -> Difference:
     """How two cells differ, in a column with these `terms`."""
     a, b = _parse(first), _parse(second)
     if not (a.bare and b.bare):
@@ -95,7 +95,7 @@ def bare(cell: str) -> str:
 
 
 def terms_of(cell: str) -> set[str]:
-    """What a cell adds to its column's `Terms`: itself as a whole, and each of its words."""
+    """What a cell adds to its column's `Vocabulary`: itself as a whole, and each of its words."""
     parsed = _parse(cell)
     return {parsed.bare, *parsed.words}
 
@@ -161,7 +161,7 @@ def _of_added_numbers(a: _Cell, b: _Cell) -> Difference:
     return Difference.SLIP if is_added else Difference.OMISSION
 
 
-def _of_words(a: tuple[str, ...], b: tuple[str, ...], terms: Terms) -> Difference:
+def _of_words(a: tuple[str, ...], b: tuple[str, ...], terms: Vocabulary) -> Difference:
     """How the cells' words differ. It is real if each has a word that the other has in no form."""
     if "".join(a) == "".join(b):
         return Difference.NONE

@@ -57,7 +57,7 @@ _ROUNDS = 3
 _GUESSED_MATCHES = 300
 """However many pairs it is sure of, they weigh no more than this many matches."""
 _MOST_FITTED = 100_000
-_ANSWER_STIFFNESS = 0.2
+_ANSWER_REGULARISATION = 0.2
 _SLIPS = 0.02
 """The share of answers that are expected to be wrong."""
 _ANSWERED = 8.0
@@ -96,12 +96,12 @@ class FieldScorer:
         rows = _sample(len(labelled))
         features, truth = self.signals.of(labelled.pairs[rows]), labelled.is_match[rows]
         # A handful of answers, of which one may be a slip, must not overturn the rest.
-        stiffness = _ANSWER_STIFFNESS + 15 / len(rows)
-        weights = fit_logistic(features, truth, self.start, stiffness)
+        regularisation = _ANSWER_REGULARISATION + 15 / len(rows)
+        weights = fit_logistic(features, truth, self.start, regularisation)
         logits = features @ weights
         fits = sigmoid(np.where(truth, logits, -logits))
         meant = fits * (1 - _SLIPS) / (fits * (1 - _SLIPS) + (1 - fits) * _SLIPS)
-        return fit_logistic(features, truth, self.start, stiffness, meant)
+        return fit_logistic(features, truth, self.start, regularisation, meant)
 
     def likely_matches(self) -> np.ndarray:
         """The candidates that match by these tables alone, whatever was answered or saved."""
@@ -167,7 +167,7 @@ class FieldScorer:
         start = ONE_PARTNER if all(self.one_partner) else MANY_PARTNERS
         prior = self._vector(start | {"meaning": _MEANING})
         prior[0] += self._shift(self.logits(prior), _USUAL_SHARE, _LAXEST)
-        stiffness = np.append(0.1, np.ones(len(prior) - 1))
+        regularisation = np.append(0.1, np.ones(len(prior) - 1))
         weights = prior
         for _ in range(_ROUNDS):
             matches, non_matches = self._guess(self.logits(weights))
@@ -176,7 +176,9 @@ class FieldScorer:
             rows = np.flatnonzero(matches | non_matches)
             rows = rows[_sample(len(rows))]
             share = min(1.0, _GUESSED_MATCHES / max(matches[rows].sum(), 1))
-            weights = fit_logistic(self._features[rows], matches[rows], prior, stiffness, share)
+            weights = fit_logistic(
+                self._features[rows], matches[rows], prior, regularisation, share
+            )
         return weights
 
     def _adapt(self, saved: FieldWeights) -> np.ndarray:

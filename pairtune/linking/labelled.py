@@ -8,7 +8,7 @@ import numpy as np
 
 from pairtune import compat
 from pairtune.data.fingerprints import fingerprint
-from pairtune.linking.tables import Table, Tables, find_in
+from pairtune.linking.tables import DistinctRecords, Tables, find_in
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +78,7 @@ class TextLookup:
         return LabelledPairs.of(self._tables, labels)
 
 
-def _by_fingerprint(table: Table) -> dict[str, list[int]]:
+def _by_fingerprint(table: DistinctRecords) -> dict[str, list[int]]:
     records = defaultdict(list)
     for record, text in enumerate(table.texts):
         records[fingerprint(text)].append(record)

@@ -18,31 +18,31 @@ def fit_logistic(
     features: np.ndarray,
     truth: np.ndarray,
     start: np.ndarray,
-    stiffness: np.ndarray | float,
+    regularisation: np.ndarray | float,
     row_weights: np.ndarray | float = 1.0,
 ) -> np.ndarray:
     """The likeliest weights under a Gaussian prior around `start`, by Newton's method.
 
     scikit-learn's penalty pulls towards zero, so that ten answers would undo all that is known.
 
-    features:  (rows, weights)
-    truth:     (rows,) bool
-    stiffness: the prior's inverse variance, for each weight or for all
+    features:       (rows, weights)
+    truth:          (rows,) bool
+    regularisation: the prior's inverse variance, for each weight or for all
     """
     features = features.astype(np.float64)
-    stiffness = np.broadcast_to(stiffness, start.shape)
+    regularisation = np.broadcast_to(regularisation, start.shape)
 
     def loss(weights: np.ndarray) -> float:
         logits = features @ weights
         misfit = np.sum(row_weights * (np.logaddexp(0, logits) - truth * logits))
-        return float(misfit + np.sum(stiffness * (weights - start) ** 2) / 2)
+        return float(misfit + np.sum(regularisation * (weights - start) ** 2) / 2)
 
     weights = start.astype(np.float64)
     for _ in range(50):
         chances = sigmoid(features @ weights)
-        slope = features.T @ (row_weights * (chances - truth)) + stiffness * (weights - start)
+        slope = features.T @ (row_weights * (chances - truth)) + regularisation * (weights - start)
         curvature = (features.T * (row_weights * chances * (1 - chances))) @ features
-        step = np.linalg.solve(curvature + np.diag(stiffness), slope)
+        step = np.linalg.solve(curvature + np.diag(regularisation), slope)
         before = loss(weights)
         while loss(weights - step) > before + 1e-9:
             step /= 2

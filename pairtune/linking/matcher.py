@@ -27,7 +27,7 @@ from pairtune.linking.saved import SavedMatcher
 from pairtune.linking.scores import Scores
 from pairtune.linking.settings import Linking
 from pairtune.linking.signals import Signals
-from pairtune.linking.tables import Table, Tables
+from pairtune.linking.tables import DistinctRecords, Tables
 from pairtune.retrieval.embeddings import EmbeddingIndex
 from pairtune.retrieval.index import Index
 from pairtune.retrieval.trigrams import TextIndex
@@ -193,7 +193,7 @@ class Matcher:
             self.saved, earlier = self.saved.applied_to(rows[0], rows[-1])
             self._saved_answers = earlier.pairs
         groups = answers.after(self._saved_answers).groups()
-        tables = [Table(each, apart) for each, apart in zip(rows, groups, strict=False)]
+        tables = [DistinctRecords(each, apart) for each, apart in zip(rows, groups, strict=False)]
         return Tables(tables[0], tables[-1]), answers
 
     def _model_decides_alone(self) -> bool:

@@ -12,7 +12,7 @@ from pairtune.linking.comparisons import (
     ColumnComparison,
     plain_words,
 )
-from pairtune.linking.tables import Table, Tables
+from pairtune.linking.tables import DistinctRecords, Tables
 from pairtune.retrieval.embeddings import EmbeddingIndex
 from pairtune.retrieval.index import Index
 from pairtune.retrieval.trigrams import TextIndex
@@ -210,7 +210,7 @@ class Signals:
         if self.tables.single:
             return [""] * len(left)
 
-        def kept(table: Table, paired: set[str], other: Table) -> list[str]:
+        def kept(table: DistinctRecords, paired: set[str], other: DistinctRecords) -> list[str]:
             names = [name for name in useful_columns(table) if name not in paired]
             if not names:
                 return [""] * len(table)
@@ -220,7 +220,7 @@ class Signals:
         return kept(left, {c.a for c in columns}, right) + kept(right, {c.b for c in columns}, left)
 
 
-def _words_of(table: Table, names: list[str]) -> Iterator[list[str]]:
+def _words_of(table: DistinctRecords, names: list[str]) -> Iterator[list[str]]:
     """Each record's words in these columns."""
     for text in _joined([table.column(name) for name in names]):
         yield plain_words(text).split()

@@ -13,7 +13,7 @@ from pairtune.data.words import split_words
 _FREE_TEXT_WORDS = 5
 
 
-class Table:
+class DistinctRecords:
     """A table's distinct records, numbered by what they hold.
 
     Neither the order of the rows nor the order or names of the columns change a record's number.
@@ -78,8 +78,8 @@ class Tables:
     A pair is (a record of `left`, a record of `right`). Within one table the lower comes first.
     """
 
-    left: Table
-    right: Table
+    left: DistinctRecords
+    right: DistinctRecords
 
     @property
     def single(self) -> bool:

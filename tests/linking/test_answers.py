@@ -15,7 +15,7 @@ from pairtune.data.records import read_records
 from pairtune.data.settings import Reading
 from pairtune.linking.matcher import Matcher
 from pairtune.linking.settings import Linking
-from pairtune.linking.tables import Table
+from pairtune.linking.tables import DistinctRecords
 
 FIRMS = organisations(30, seed=7)[0].drop(columns="id")
 FIRMS = FIRMS[~FIRMS.map(str.lower).duplicated()].reset_index(drop=True)
@@ -174,7 +174,7 @@ def test_records_are_numbered_alike_in_any_order_of_rows_and_columns(seed):
     table = pd.DataFrame(draw.choice(["elm", "oak", "ash", ""], (60, 3)), columns=["p", "q", "r"])
     other = table.sample(frac=1, random_state=seed)[["r", "p", "q"]].set_axis([*"xyz"], axis=1)
     other = other[(other != "").any(axis=1)].assign(source="survey")
-    first, second = (Table(read_records(each, Reading())) for each in (table, other))
+    first, second = (DistinctRecords(read_records(each, Reading())) for each in (table, other))
     assert first.record_of[other.index].tolist() == second.record_of.tolist()
     assert len(second) == len(other.drop_duplicates())
 

@@ -8,12 +8,12 @@ from pairtune.data.settings import Reading
 from pairtune.linking.clusters import Clusters
 from pairtune.linking.labelled import LabelledPairs
 from pairtune.linking.scores import Scores
-from pairtune.linking.tables import Table, Tables
+from pairtune.linking.tables import DistinctRecords, Tables
 
 
 def chain(other_pairs, labels=()):
     """The clusters of 30 records, each linked to the next. Every other pair has this score."""
-    table = Table(
+    table = DistinctRecords(
         read_records(pd.DataFrame({"name": [f"a thing {at % 30}" for at in range(31)]}), Reading())
     )
     tables, links = Tables(table, table), np.array([(at, at + 1) for at in range(29)])

@@ -2,8 +2,8 @@
 
 import pytest
 
+from pairtune.linking.column_vocabulary import Vocabulary
 from pairtune.linking.differences import Difference, difference, terms_of
-from pairtune.linking.terms import Terms
 
 CASES = {
     Difference.NONE: [
@@ -67,17 +67,17 @@ CASES = {
     ("cells", "expected"), [(cells, kind) for kind, pairs in CASES.items() for cells in pairs]
 )
 def test_two_cells_differ_alike_in_either_order(cells, expected):
-    assert difference(*cells, Terms()) == difference(*cells[::-1], Terms()) == expected
+    assert difference(*cells, Vocabulary()) == difference(*cells[::-1], Vocabulary()) == expected
 
 
 @pytest.mark.parametrize("cells", [("Maria", "Mario"), ("Large", "Extra Large"), ("A+", "A-")])
 def test_two_members_of_a_vocabulary_are_no_typos_of_each_other(cells):
-    terms = Terms(3 * [term for cell in cells for term in terms_of(cell)])
-    assert difference(*cells, Terms()) < Difference.SLIP
+    terms = Vocabulary(3 * [term for cell in cells for term in terms_of(cell)])
+    assert difference(*cells, Vocabulary()) < Difference.SLIP
     assert difference(*cells, terms) == Difference.UNRELATED
 
 
 @pytest.mark.parametrize("cells", [("des lamp", "esk lamp"), ("Mill St", "Mill treet")])
 def test_two_misspellings_of_a_common_word_are_a_slip(cells):
-    assert difference(*cells, Terms()) == Difference.UNRELATED
-    assert difference(*cells, Terms(9 * ["desk", "street", "st"])) == Difference.SLIP
+    assert difference(*cells, Vocabulary()) == Difference.UNRELATED
+    assert difference(*cells, Vocabulary(9 * ["desk", "street", "st"])) == Difference.SLIP

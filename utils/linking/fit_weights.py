@@ -135,9 +135,9 @@ def fit(chosen: list[Example]) -> dict[str, float]:
     row_weights = np.concatenate([np.full(len(each.truth), each.weight) for each in chosen])
     signs = np.array([-1 if name.startswith(_AGAINST) else 1 for name in GENERAL])
     signs[0] = 0
-    stiffness = np.append(1e-3, np.full(len(GENERAL) - 1, 0.5))
+    regularisation = np.append(1e-3, np.full(len(GENERAL) - 1, 0.5))
     while True:
-        weights = fit_logistic(signals, truth, np.zeros(len(GENERAL)), stiffness, row_weights)
+        weights = fit_logistic(signals, truth, np.zeros(len(GENERAL)), regularisation, row_weights)
         if not (weights * signs < 0).any():
             rounded = zip(GENERAL, weights.round(1).tolist(), strict=True)
             return {name: weight for name, weight in rounded if weight}

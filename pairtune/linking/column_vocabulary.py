@@ -1,4 +1,4 @@
-"""`Terms`: the words and values that a column uses again and again, such as its sizes."""
+"""`Vocabulary`: the words and values that a column uses again and again, such as its sizes."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -10,7 +10,7 @@ _RAREST = 1 / 3
 """A spelling that is rarer than this, beside the one that it resembles, is a typo of it."""
 
 
-class Terms:
+class Vocabulary:
     """A column's vocabulary. It tells a typo from another term that is spelt almost the same."""
 
     def __init__(self, uses: Iterable[str] = (), local: Iterable[str] = ()) -> None:
