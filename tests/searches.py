@@ -26,6 +26,9 @@ def write_search(folder, sizes=(40, 16, 16)):
                 corpus.append({"_id": f"far{number}", "title": "", "text": f"the pear no{number}"})
                 lines.append(f"q{number}\tfar{number}\t1")
         (folder / f"qrels/{split}.tsv").write_text("\n".join(lines) + "\n")
+    for number in range(20):  # Every query has the word bus, so these fill its list.
+        text = f"the bus and {' '.join(rng.choices(COLOURS, k=rng.randint(5, 9)))}"
+        corpus.append({"_id": f"bus{number}", "title": "", "text": text})
     for name, rows in (("corpus", corpus), ("queries", queries)):
         (folder / f"{name}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     return folder

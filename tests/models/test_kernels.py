@@ -33,7 +33,7 @@ def test_fused_layers_equal_the_plain_ones(p, monkeypatch):
     def attend(self, q, k, v, p):
         return self(torch.stack([q, k, v], 1), p)
 
-    monkeypatch.setattr(bert, "add_dropped", same_masks)
+    monkeypatch.setattr("pairtune.models.packed.bert_layer.add_dropped", same_masks)
     monkeypatch.setattr(
         encoder, "choose_attention", lambda *_: PaddedAttention(inputs, torch.float32)
     )

@@ -75,7 +75,7 @@ def test_trec_qrels_read_as_beir_does(beir, tmp_path):
 def test_judgements_may_name_passages_by_ids_with_spaces(beir):
     expected = lists(read_splits(beir, Reading()).test)
     for path in [*beir.glob("*.jsonl"), *(beir / "qrels").iterdir()]:
-        path.write_text(re.sub(r"\b(d|far|q)(\d+)", r"\1 \2", path.read_text()))
+        path.write_text(re.sub(r"\b(d|far|bus|q)(\d+)", r"\1 \2", path.read_text()))
     found = lists(read_splits(beir, Reading()).test)
     assert found.doc[0].startswith("d ")
     pd.testing.assert_frame_equal(found.replace(" ", "", regex=True), expected)

@@ -53,7 +53,7 @@ def test_it_beats_the_first_stage_and_stays_under_the_ceiling(run):
     assert (run.test["relevant"], run.test["relevant_missed"]) == (19, 3)
     assert pairtune.evaluate(run)["test"]["ndcg_at_10"] == pytest.approx(run.test["ndcg_at_10"])
     assert "Queries that gained most" in (run.output_dir / "report.html").read_text()
-    assert len(pd.read_csv(run.output_dir / "test_predictions.csv")) == 16 * 4
+    assert len(pd.read_csv(run.output_dir / "test_predictions.csv")) == 16 * 6
 
 
 def test_the_scores_are_those_that_trec_eval_gives_its_run(fit, beir, tmp_path):
