@@ -8,11 +8,13 @@ import pyarrow as pa
 from pairtune.batch.arrow_types import CommonType, as_table, conform
 from pairtune.batch.input_files import InputFiles, Piece
 from pairtune.batch.pandas_notes import still_true
+from pairtune.data.familiarity import Unfamiliar
 from pairtune.data.writers import distinct
 from pairtune.inference.predictor import Predictor
+from pairtune.tasks.review import REVIEW
 from pairtune.utils.console import Progress
 from pairtune.utils.errors import PairtuneError, brief
-from pairtune.utils.log import quiet
+from pairtune.utils.log import logger, quiet
 
 
 @dataclass
@@ -29,6 +31,7 @@ class Outline:
     remarks: set[str] = field(default_factory=set)
     """Those that any row will get, such as a long row's evidence."""
     rows: int = 0
+    unfamiliar: Unfamiliar = field(default_factory=Unfamiliar)
 
     @staticmethod
     def of(inputs: InputFiles, predictor: Predictor, is_typed: bool) -> "Outline":
@@ -40,10 +43,18 @@ class Outline:
                 with quiet():
                     piece = next(pieces, None)
                 if piece is None:
-                    return outline
+                    break
                 outline._add(piece)
                 outline.remarks.update(predictor.remark_names(piece.pairs))
+                if familiarity := predictor.spec.familiarity:
+                    outline.unfamiliar += familiarity.estimate(piece.pairs)
                 progress.advance(len(piece.rows))
+        if outline.unfamiliar.is_alarming:
+            outline.remarks.add(REVIEW)
+            logger.warning(
+                f"{outline.unfamiliar.warning('the input')} The column {REVIEW} marks them."
+            )
+        return outline
 
     def fit(self, piece: Piece) -> Piece:
         """The piece with all of the columns, in their order."""

@@ -14,6 +14,7 @@ from pairtune.data.pairs import Pairs
 from pairtune.inference.predictions import Answered, with_answers
 from pairtune.inference.predictor import Predictor
 from pairtune.inference.scorer import Answers
+from pairtune.tasks.review import REVIEW, with_unfamiliar
 from pairtune.utils.console import Progress
 from pairtune.utils.errors import PairtuneError
 
@@ -77,7 +78,15 @@ class FileScoring:
             for answers in job.answers(self._predictor, blocks()):
                 piece = waiting.popleft()
                 progress.advance(len(answers.outputs))
-                yield piece, answers.with_columns(piece.remarks)
+                yield piece, self._with_remarks(piece, answers)
+
+    def _with_remarks(self, piece: Piece, answers: Answers) -> Answers:
+        """The answers with the output's remarks. Unfamiliar input has a review under any goal."""
+        answers, predictor = answers.with_columns(piece.remarks), self._predictor
+        if REVIEW in piece.remarks and not predictor.decision.review:
+            marks = with_unfamiliar(answers.column(REVIEW), piece.pairs, predictor.spec.familiarity)
+            answers.remarks[REVIEW] = marks
+        return answers
 
     def _settings(self) -> dict[str, Any]:
         names = [each.name for each in fields(Scoring) if each.name not in _CHANGE_NO_ANSWER]

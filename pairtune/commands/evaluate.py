@@ -131,6 +131,7 @@ def evaluate(
         calibrated=options.calibrated,
         decision=decision,
         threshold=options.threshold,
+        familiarity=predictor.spec.familiarity,
         scored={
             name: pairs
             for name, pairs in inputs.scored.items()

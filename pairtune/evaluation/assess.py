@@ -1,12 +1,13 @@
 """The `Assessment`: from a model's outputs to scores, baselines, a verdict and warnings."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from pairtune.data.familiarity import Familiarity, Unfamiliar
 from pairtune.data.findings import leaked
 from pairtune.data.pairs import Pairs, Splits
 from pairtune.evaluation.analysis import analyse
@@ -27,6 +28,7 @@ from pairtune.tasks.calibration import fit_calibration
 from pairtune.tasks.checks import choose_metric
 from pairtune.tasks.decisions import Decision
 from pairtune.tasks.metrics import Scores
+from pairtune.tasks.review import with_unfamiliar
 
 _MOST_CLASSES = 100
 """With more classes than this, the linear baselines would take too long."""
@@ -48,6 +50,8 @@ class Assessment:
     splits: dict[str, Scored]
     decision: Decision
     """The user's threshold, with all that was fitted on dev."""
+    unfamiliar: dict[str, Unfamiliar] = field(default_factory=dict)
+    """For each split, if the model knows what its training rows were like."""
 
     @property
     def scores(self) -> dict[str, Scores]:
@@ -78,6 +82,9 @@ class Assessment:
         """What the user should know before they trust the model."""
         split = self.headline
         found = [self.verdict.conclusion] if self.verdict.has_learnt_nothing else []
+        for name, unfamiliar in self.unfamiliar.items():
+            if unfamiliar.is_alarming:
+                found.append(unfamiliar.warning(self.splits[name].title))
         if not split.finite:
             return found
         if self.decision.review:
@@ -101,6 +108,7 @@ def assess(
     word_baseline: bool = True,
     rivals: Rivals | None = None,
     scored: Mapping[str, Pairs] | None = None,
+    familiarity: Familiarity | None = None,
 ) -> Assessment:
     """Judge a model by its `outputs` for the labelled rows of each split, or of each of `scored`.
 
@@ -142,7 +150,7 @@ def assess(
         elif decision.threshold is None:
             stored[name] = by_split
 
-    judged = {}
+    judged, unfamiliar = {}, {}
     for name, split in unscored.items():
         baselines = {other: each[name] for other, each in others.items() if name in each}
         split = _with_baselines(_with_scores(split), baselines, decision)
@@ -150,11 +158,16 @@ def assess(
             {other: each[name] for other, each in stored.items() if name in each}
         )
         if decision.review and split.finite:
-            split.scores.update(decision.review.scores(task, outputs[name], split.truth, applied))
+            marks = decision.review.marks(task, outputs[name], applied)
+            marks = with_unfamiliar(marks, split.pairs, familiarity)
+            split.scores.update(decision.review.scores(marks, outputs[name], split.truth))
+        if familiarity:
+            unfamiliar[name] = familiarity.estimate(split.pairs)
+            split.scores["unfamiliar_share"] = unfamiliar[name].share
         if train and not split.cross_validated:
             split = _with_leaks_counted(split, train, metric)
         judged[name] = split
-    return Assessment(task, metric, judged, decision)
+    return Assessment(task, metric, judged, decision, unfamiliar)
 
 
 def part_of(split: Scored, rows: np.ndarray) -> Scored:

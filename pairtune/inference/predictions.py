@@ -19,7 +19,7 @@ from pairtune.data.rows_result import Rows
 from pairtune.data.writers import open_writer
 from pairtune.inference.scorer import Answers
 from pairtune.tasks.base import UNCALIBRATED, Calibration, Task
-from pairtune.tasks.review import REVIEW, UNSURE
+from pairtune.tasks.review import REVIEW, UNFAMILIAR, UNSURE
 from pairtune.tasks.targets import listed
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.files import writing
@@ -169,9 +169,9 @@ def left_for_review(chunk: Chunk) -> Chunk:
         return chunk
     starts = [at for at, name in enumerate(chunk.columns) if re.fullmatch(_PREDICTION, name)]
     marks = [row[-1] or "" for row in chunk.rows]
-    if not starts or not {*map(str, marks)} <= {"", UNSURE}:
+    if not starts or not {*map(str, marks)} <= {"", UNSURE, UNFAMILIAR}:
         return chunk
-    marked, theirs = np.flatnonzero([mark == UNSURE for mark in marks]), slice(starts[-1])
+    marked, theirs = np.flatnonzero([mark != "" for mark in marks]), slice(starts[-1])
     rows = [chunk.rows[at][theirs] for at in marked]
     return Chunk(chunk.columns[theirs], rows, chunk.pairs.take(marked))
 

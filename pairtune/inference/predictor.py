@@ -22,7 +22,7 @@ from pairtune.tasks.checks import require_two_classes
 from pairtune.tasks.conversion import as_answered_by, conversion_matrix, score_weights
 from pairtune.tasks.decisions import Decision
 from pairtune.tasks.label_map import LabelMap
-from pairtune.tasks.review import REVIEW
+from pairtune.tasks.review import REVIEW, with_unfamiliar
 from pairtune.utils.console import Progress
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.log import logger, quiet
@@ -104,13 +104,19 @@ class Predictor:
         return self.answers(self._reader.read(pairs)).column(EVIDENCE)
 
     def review(self, pairs: Any) -> list[str]:
-        """For each pair, "unsure" if a person should check its answer, and otherwise empty."""
-        if not self.decision.review:
+        """For each pair, "unsure" or "unfamiliar" if a person should check it, and else empty.
+
+        Only a model that has a goal from --min_accuracy is ever unsure.
+        """
+        if not (self.decision.review or self.spec.familiarity):
             raise PairtuneError(
                 f"{self.name} leaves no rows for review. Choose which with "
                 "`pairtune evaluate --min_accuracy 0.95`."
             )
-        return self.answers(self._reader.read(pairs)).column(REVIEW)
+        rows = self._reader.read(pairs)
+        if self.decision.review:
+            return self.answers(rows).column(REVIEW)
+        return with_unfamiliar([""] * len(rows), rows, self.spec.familiarity)
 
     def encode(self, texts: Any) -> np.ndarray:
         """A bi-encoder's vectors: (texts, width), or (width,) for one string."""
@@ -137,7 +143,8 @@ class Predictor:
         if check:
             _require_finite(outputs, pairs)
         if review := self.decision.review:
-            remarks = remarks | {REVIEW: review.marks(self.task, outputs, self.calibration)}
+            marks = review.marks(self.task, outputs, self.calibration)
+            remarks = remarks | {REVIEW: with_unfamiliar(marks, pairs, self.spec.familiarity)}
         return Answers(outputs, remarks)
 
     def remark_names(self, pairs: Pairs) -> list[str]:

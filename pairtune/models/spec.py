@@ -7,6 +7,7 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from pairtune import compat
+from pairtune.data.familiarity import Familiarity
 from pairtune.data.fingerprints import Fingerprints
 from pairtune.data.labels import label_key
 from pairtune.data.schema import Schema
@@ -56,6 +57,8 @@ class Spec(BaseModel, frozen=True):
     """For regression, the lowest and the highest training label."""
     dev_fingerprints: Fingerprints | None = None
     """Hashes of dev's labelled pairs, by which `match` and `dedupe` check their threshold."""
+    familiarity: Familiarity | None = None
+    """What the training rows were like, if there were enough of them to say."""
     foreign: bool = False
     """Whether all this was inferred, for a model that pairtune did not train."""
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from pairtune.config import Goal
+from pairtune.data.familiarity import Familiarity
 from pairtune.data.pairs import Pairs, Splits
 from pairtune.data.read import Chunk, source_rows
 from pairtune.evaluation.assess import Assessment, assess
@@ -26,7 +27,7 @@ from pairtune.tasks.base import UNCALIBRATED, Task
 from pairtune.tasks.decisions import Decision
 from pairtune.tasks.metrics import Scores
 from pairtune.tasks.outputs import average_outputs
-from pairtune.tasks.review import REVIEW
+from pairtune.tasks.review import REVIEW, with_unfamiliar
 from pairtune.tasks.sampling import sample_rows
 from pairtune.utils.ragged import like
 
@@ -38,6 +39,7 @@ class Results:
     record: Record
     splits: Splits
     outputs: Outputs
+    familiarity: Familiarity | None = None
 
     @cached_property
     def task(self) -> Task:
@@ -87,6 +89,7 @@ class Results:
             # They cost seconds, and one seed's folder would only repeat those of its run.
             word_baseline=self.splits.train is not None and not record.is_one_seed_of_several,
             rivals=rivals | self.outputs.rivals,
+            familiarity=self.familiarity,
         )
 
     def scored_record(self, assessment: Assessment) -> Record:
@@ -223,7 +226,8 @@ class Results:
             end = start + len(chunk.rows)
             remarks = {EVIDENCE: pairs.evidence[start:end]} if pairs.evidence else {}
             if review := decision.review:
-                remarks[REVIEW] = review.marks(self.task, outputs[start:end], decision.in_force())
+                marks = review.marks(self.task, outputs[start:end], decision.in_force())
+                remarks[REVIEW] = with_unfamiliar(marks, chunk.pairs, self.familiarity)
             answers = Answers(outputs[start:end], remarks)
             yield chunk if has_labels else _with_fixed_columns(chunk), answers
             start = end

@@ -179,7 +179,8 @@ class Run(Result):
     def results(self, splits: Splits) -> Results:
         """The run's outputs beside its data, ready to be scored."""
         outputs = Outputs.read(self.output_dir) or self._score_again(splits)
-        return Results(self.record, splits, outputs)
+        familiarity = read_spec(self.output_dir / layout.BEST).familiarity
+        return Results(self.record, splits, outputs, familiarity)
 
     def publish(
         self, splits: Splits, decision: Decision, ensemble_decision: Decision | None = None

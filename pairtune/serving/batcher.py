@@ -12,6 +12,7 @@ import numpy as np
 from pairtune.data.pairs import Pairs
 from pairtune.inference.predictor import Predictor
 from pairtune.inference.scorer import Answers
+from pairtune.tasks.review import REVIEW, UNFAMILIAR
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.log import quiet
 
@@ -46,6 +47,8 @@ class Batcher:
     def __init__(self, predictor: Predictor) -> None:
         self.predictor = predictor
         self.batches = self.rows = 0
+        self.unfamiliar_rows = 0 if predictor.spec.familiarity else None
+        """How many of `rows` were unlike the training rows; None if the model cannot tell."""
         # Always the same thread, since torch keeps its kernels and its pool for each thread.
         self._thread = ThreadPoolExecutor(1, "pairtune-scoring")
         self._waiting: list[_Job] = []
@@ -149,15 +152,25 @@ class Batcher:
     def _score(self, jobs: list[_Job]) -> list[Answers]:
         firsts = [text for job in jobs for text in job.pairs.text_a]
         seconds = [text for job in jobs for text in job.pairs.text_b or ()]
-        answers = self._truncated_answers(Pairs.of(firsts, seconds or None), jobs[0].truncation)
+        pairs = Pairs.of(firsts, seconds or None)
+        answers = self._truncated_answers(pairs, jobs[0].truncation)
         if not np.isfinite(answers.outputs).all():
             raise FloatingPointError("the model's output is not a number. Try --precision fp32.")
-        requested = sum(len(job.pairs) for job in jobs if job.pairs is not self._trial_pair)
-        if requested:
-            self.batches += 1
-            self.rows += requested
+        is_requested = [job.pairs is not self._trial_pair for job in jobs]
+        self._count(pairs, answers, np.repeat(is_requested, [len(job.pairs) for job in jobs]))
         edges = accumulate((len(job.pairs) for job in jobs), initial=0)
         return [answers.take(np.arange(start, end)) for start, end in pairwise(edges)]
+
+    def _count(self, pairs: Pairs, answers: Answers, is_requested: np.ndarray) -> None:
+        """Count a batch's rows, but for those of health checks."""
+        self.batches += int(is_requested.any())
+        self.rows += int(is_requested.sum())
+        if familiarity := self.predictor.spec.familiarity:
+            if REVIEW in answers.remarks:
+                unfamiliar = np.array(answers.remarks[REVIEW]) == UNFAMILIAR
+            else:
+                unfamiliar = familiarity.is_unfamiliar(pairs)
+            self.unfamiliar_rows = (self.unfamiliar_rows or 0) + int(unfamiliar[is_requested].sum())
 
     def _truncated_answers(self, pairs: Pairs, truncation: Truncation) -> Answers:
         predictor, spec = self.predictor, self.predictor.spec

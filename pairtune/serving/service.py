@@ -35,7 +35,7 @@ class Service:
         self._label_range = predictor.spec.label_range
 
     def info(self) -> dict[str, Any]:
-        """TEI's /info, and after it what pairtune's page needs to know."""
+        """TEI's /info, and after it what pairtune's page needs to know, and counts so far."""
         task, spec = self._task, self._predictor.spec
         labels = {
             "id2label": dict(enumerate(task.head.names)),
@@ -56,6 +56,8 @@ class Service:
             "threshold": self._calibration.threshold,
             "thresholds": task.thresholds,
             "label_range": self._label_range,
+            "rows": self.batcher.rows,
+            "unfamiliar_rows": self.batcher.unfamiliar_rows,
         }
 
     async def predict(self, body: Any) -> list:

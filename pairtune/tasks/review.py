@@ -3,12 +3,21 @@
 import numpy as np
 from pydantic import BaseModel
 
+from pairtune.data.familiarity import Familiarity
+from pairtune.data.pairs import Pairs
 from pairtune.tasks.base import Calibration, Task
 from pairtune.tasks.metrics import Scores, wilson
 from pairtune.tasks.promises import choose_for_goal, outcome_in_words
 
-REVIEW, UNSURE = "review", "unsure"
-"""The column of answers that marks such rows, and the mark."""
+REVIEW, UNSURE, UNFAMILIAR = "review", "unsure", "unfamiliar"
+"""The column of answers that marks rows for a person, and its marks."""
+
+
+def with_unfamiliar(marks: list[str], pairs: Pairs, familiarity: Familiarity | None) -> list[str]:
+    """These rows' marks, with `UNFAMILIAR` over any other: there, confidence says little."""
+    if familiarity is None:
+        return marks
+    return np.where(familiarity.is_unfamiliar(pairs), UNFAMILIAR, marks).tolist()
 
 
 class Review(BaseModel, frozen=True):
@@ -64,11 +73,10 @@ class Review(BaseModel, frozen=True):
         """Each row's cell in the column `REVIEW`."""
         return np.where(self.automatic(task, outputs, applied), "", UNSURE).tolist()
 
-    def scores(
-        self, task: Task, outputs: np.ndarray, truth: np.ndarray, applied: Calibration
-    ) -> Scores:
-        """The share of these rows that is automatic, and how accurate those answers are."""
-        correct = (outputs.argmax(axis=1) == truth)[self.automatic(task, outputs, applied)]
+    @staticmethod
+    def scores(marks: list[str], outputs: np.ndarray, truth: np.ndarray) -> Scores:
+        """The share of these rows that has no mark, and how accurate those answers are."""
+        correct = (outputs.argmax(axis=1) == truth)[np.array(marks) == ""]
         scores: Scores = {"automatic_share": len(correct) / len(truth)}
         if len(correct):
             scores["automatic_accuracy"] = float(correct.mean())

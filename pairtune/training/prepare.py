@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from pairtune.config import Config, Plan
+from pairtune.data.familiarity import Familiarity
 from pairtune.data.fingerprints import Fingerprints
 from pairtune.data.pairs import Pairs, Splits
 from pairtune.data.tokens.lengths import choose_limits
@@ -167,6 +168,7 @@ def _make_spec(config: Config, task: Task, model: Model, labelled: dict[str, Pai
         reading=train.schema,
         label_range=label_range,
         dev_fingerprints=fingerprints,
+        familiarity=Familiarity.of(train, dev),
     )
 
 

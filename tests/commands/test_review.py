@@ -80,7 +80,9 @@ def test_every_door_marks_the_same_rows(run, data, tmp_path):
     stored = pd.read_csv(run.output_dir / "test_predictions.csv", keep_default_na=False)
     confidence = stored[["probability_no", "probability_yes"]].max(axis=1)
     automatic = confidence >= run["decision"]["review"]["confidence"]
-    wanted = np.where(automatic, "", "unsure").tolist()
+    familiar = stored.review != "unfamiliar"
+    wanted = np.where(familiar, np.where(automatic, "", "unsure"), "unfamiliar").tolist()
+    automatic &= familiar
     assert run["decision"]["review"]["promised"] and 0.3 < automatic.mean() < 1
     assert stored.review.tolist() == wanted
     assert run.test["automatic_share"] == pytest.approx(automatic.mean())
@@ -101,8 +103,10 @@ def test_every_door_marks_the_same_rows(run, data, tmp_path):
 @pytest.mark.slow
 def test_the_marked_rows_are_labelled_and_train_the_next_model(run, data, tmp_path):
     new = rows(60, 9)
+    new.loc[:2, "text_a"] = ["天地", "山水", "日月"]
     pairtune.predict(run, new[TEXTS], tmp_path / "out.csv")
-    marked = pd.read_csv(tmp_path / "out.csv").query("review == 'unsure'")
+    marked = pd.read_csv(tmp_path / "out.csv").dropna(subset="review")
+    assert marked.review.tolist()[:3] == ["unfamiliar"] * 3 and "unsure" in {*marked.review}
     pool = Pool.read(tmp_path / "out.csv", Reading(), None)
     assert pool.columns == [*TEXTS, "label"]
     assert {*map(tuple, pool.rows)} == {*map(tuple, marked[TEXTS].to_numpy())}
