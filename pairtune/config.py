@@ -122,6 +122,8 @@ class Config(Goal, Running, Reading):
 
     model: str | None = None
     """A Hugging Face model's name, a folder, or lstm (no download). Default: by --preset."""
+    earlier_rows: Annotated[int, Field(ge=0)] | None = None
+    """Mix in so many rows that --model trained on. Default: 4 for each new one. 0: a new task."""
     preset: Literal["auto", "fast", "base", "best"] = "auto"
     """auto suits the model to the data and the device; or a small one, BERT-base, or the best."""
     teacher: str | None = None

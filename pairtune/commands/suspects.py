@@ -28,6 +28,7 @@ class Settings(Config):
     unused = (
         "output_dir",
         "resume",
+        "earlier_rows",
         "teacher",
         "unlabelled",
         "seeds",

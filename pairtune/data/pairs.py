@@ -221,6 +221,27 @@ def join_files(files: Sequence[Pairs]) -> Pairs:
     )
 
 
+def extend(pairs: Pairs, more: Pairs) -> Pairs:
+    """The rows of `pairs`, and then those of another file, which get the columns that they lack.
+
+    That file's query ids may mean something else, so its rows find their queries by their text.
+    """
+    queries = group_ids = weights = None
+    if pairs.queries is not None:
+        known = dict(zip(pairs.text_a, pairs.queries, strict=True))
+        queries = [known.get(text, text) for text in more.text_a]
+    if pairs.group_ids is not None:
+        group_ids = more.group_ids or more.text_a
+    if pairs.weights is not None:
+        weights = more.weights or [float(np.mean(pairs.weights))] * len(more)
+    offset = int(pairs.lines.max())
+    more = replace(
+        more, lines=more.lines + offset, queries=queries, group_ids=group_ids, weights=weights
+    )
+    files = (*(pairs.files or [(pairs.source, 0)]), (more.source, offset))
+    return replace(join([pairs, more]), files=files)
+
+
 def _digest(*columns: Sequence[str | None]) -> str:
     """A hash of the cells, in which their lengths mark where each ends."""
     digest = xxhash.xxh3_128()

@@ -84,3 +84,10 @@ def matching_rows(earlier: Pairs, other: Pairs) -> np.ndarray:
     keys = pair_keys(other, either_order=True)
     at = np.minimum(np.searchsorted(known, keys), len(known) - 1)
     return np.where(known[at] == keys, first[at], -1)
+
+
+def shared_with(rows: Pairs, held_out: Pairs, by_query: bool) -> np.ndarray:
+    """(rows,) bool: the rows that would give `held_out` away, by their pair or by their query."""
+    if by_query:
+        return np.isin(text_keys(rows)[0], text_keys(held_out)[0])
+    return matching_rows(held_out, rows) >= 0

@@ -11,7 +11,7 @@ from pairtune.utils.files import expand
 from pairtune.utils.settings import Count, settings
 
 SPLIT_FLAGS = ("train_file", "dev_file", "test_file")
-DATA_SET_FLAGS = (*SPLIT_FLAGS, "demo", "mine_negatives", "run_file")
+DATA_SET_FLAGS = (*SPLIT_FLAGS, "demo", "mine_negatives", "run_file", "corrections")
 """Those that make the splits of a data set, and mean nothing to a command that reads one file."""
 FORMAT_FLAGS = ("encoding", "separator", "quotes", "header", "sheet")
 RECORD_FLAGS = (
@@ -24,7 +24,7 @@ RECORD_FLAGS = (
 )
 """Those that apply to a table of records."""
 TABLE_FLAGS = ("table_a", "table_b")
-ONE_FILE_FLAGS = (*TABLE_FLAGS, "corpus", "run_file")
+ONE_FILE_FLAGS = (*TABLE_FLAGS, "corpus", "run_file", "corrections")
 
 
 @settings
@@ -53,6 +53,8 @@ class Reading:
     """The dev split's file."""
     test_file: str | None = None
     """The test split's file."""
+    corrections: str | None = None
+    """A file whose labels replace the data's for the same pairs. Its other rows join train."""
     table_a: str | None = None
     """The table in which the first id of each pair is looked up."""
     table_b: str | None = None

@@ -14,10 +14,11 @@ from pairtune.models.format import FORMAT_VERSION, too_new
 from pairtune.models.spec import WindowRule
 from pairtune.runs.layout import BEST, RECORD
 from pairtune.tasks.decisions import Decision
-from pairtune.tasks.metrics import Scores
+from pairtune.tasks.metrics import Scores, figure
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.files import expand, to_json
 from pairtune.utils.settings import narrow
+from pairtune.utils.wording import count
 
 Order = Literal["given", "swapped", "both"]
 """In which order a model reads the two texts of a pair. With "both", it takes the mean."""
@@ -84,6 +85,38 @@ class Teacher(BaseModel):
     scores: dict[str, Scores]
     pairs_per_second: float
     student_pairs_per_second: float | None = None
+
+
+class Change(BaseModel):
+    """How some rows were scored by an earlier run, and by the one that went on from it."""
+
+    name: str
+    rows: int
+    metric: str
+    before: float | None
+    after: float | None
+    """None where the model could not be scored, as when it lacks one of the rows' labels."""
+
+    @property
+    def fall(self) -> float | None:
+        return None if self.before is None or self.after is None else self.before - self.after
+
+    def __str__(self) -> str:
+        before, after = (figure(self.metric, score) for score in (self.before, self.after))
+        rows = count(self.rows, "row")
+        return f"{self.metric} went from {before} to {after} on {self.name} ({rows})"
+
+
+class Retrained(BaseModel):
+    """What a run took from the earlier one that it went on from, and what it kept and gained."""
+
+    run: str
+    """The earlier run's folder."""
+    earlier_rows: int
+    digest: str
+    """Of all the rows that were trained on, new and earlier."""
+    old: list[Change] = []
+    new: Change | None = None
 
 
 class Search(BaseModel):
@@ -171,6 +204,7 @@ class Record(BaseModel, extra="allow"):
     window_rule: WindowRule | None = None
     swapped: Swapped | None = None
     teacher: Teacher | None = None
+    retrained: Retrained | None = None
     seeds: list[Seed] | None = None
     best_seed: int | None = None
     mean: dict[str, Scores] | None = None

@@ -119,6 +119,12 @@ def training_rows(located: Checkpoint) -> Pairs | None:
     return None
 
 
+def splits_as_they_are(located: Checkpoint) -> Splits | None:
+    """What is now in the place of a run's data, read and cut as the run did. It may differ."""
+    record = located.record
+    return _try_reading(record.source, located) if record and record.data_dir else None
+
+
 def trained_keys(located: Checkpoint) -> np.ndarray | None:
     """The `pair_keys` of all that a run has trained on; None if that cannot be known."""
     if keys := located.row_keys():
@@ -131,11 +137,8 @@ def known_keys(located: Checkpoint) -> np.ndarray | None:
     """The `pair_keys` of every split of a run's data, as it was then and as it is now."""
     stored = located.row_keys()
     keys = [stored.trained, stored.held_out] if stored else []
-    record = located.record
-    if record and record.data_dir:
-        splits = _try_reading(record.source, located)
-        named = splits.items() if splits else []
-        keys += [pair_keys(pairs.labelled(), either_order=True) for _, pairs in named]
+    if splits := splits_as_they_are(located):
+        keys += [pair_keys(pairs.labelled(), either_order=True) for _, pairs in splits.items()]
     return np.concatenate(keys) if keys else None
 
 

@@ -25,6 +25,7 @@ from pairtune.retrieval.judgements import (
     open_first_stage,
     usable_judgements,
 )
+from pairtune.splits.corrections import with_corrections
 from pairtune.splits.splitter import Splitter, first_rows, for_training, with_negatives
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.settings import narrow
@@ -59,7 +60,8 @@ def read_splits(
             splits, options, kind, few_rows, place, needs_train, splitter=splitter
         )
     else:
-        splits = with_negatives(first_rows(splits, options.max_rows), options.mine_negatives)
+        splits = with_corrections(first_rows(splits, options.max_rows), options.corrections, kind)
+        splits = with_negatives(splits, options.mine_negatives)
     tell(splits.notes, splits.warnings, splits.unused)
     dropped: dict[str, Any] = {name: None for name in SPLITS if only and name not in only}
     return replace(splits, **dropped)
@@ -127,7 +129,7 @@ class _Loader:
 
         named, first_stage = self._with_first_stage(named)
 
-        ledger.use_flags("mine_negatives", "max_rows")
+        ledger.use_flags("mine_negatives", "max_rows", "corrections")
         is_replay = self.request.schema_of == "run"
         if self.readers and not is_replay:
             ledger.refuse_idle_flags()

@@ -14,6 +14,7 @@ from pairtune.data.settings import Reading
 from pairtune.data.units import unit_of
 from pairtune.retrieval import matches
 from pairtune.retrieval.candidates import with_candidates
+from pairtune.splits.corrections import with_corrections
 from pairtune.utils.errors import PairtuneError
 
 HELD_OUT = ("dev", "test")
@@ -69,7 +70,8 @@ def for_training(
         splits = replace(first_rows(splits, _TRIAL_ROWS), first_stage=replace(stage, corpus=corpus))
     elif is_trial and negatives:
         splits = replace(first_rows(splits, _TRIAL_ROWS), pool=(splits.pool or [])[:_TRIAL_ROWS])
-    splits = first_rows(splits, options.max_rows)
+    kind = _implied_kind(splits, kind)
+    splits = with_corrections(first_rows(splits, options.max_rows), options.corrections, kind)
     ready = splitter.add_negatives(splits, options, negatives)
     return ready if ready is splits else replace(ready, before_negatives=splits)
 

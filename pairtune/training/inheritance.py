@@ -69,13 +69,18 @@ def inherited_context(config: Config, schema: Schema) -> str | None:
     return None
 
 
+def earlier_run(config: Config) -> Checkpoint | None:
+    """--model, if pairtune trained it."""
+    return next((run for _, run in _earlier_runs(replace(config, teacher=None))), None)
+
+
 def seen_by_base_model(config: Config, pairs: Pairs) -> np.ndarray:
     """A mask of the rows that --model has trained on, if it is an earlier run."""
-    for _, checkpoint in _earlier_runs(replace(config, teacher=None)):
-        keys = trained_keys(checkpoint)
-        if keys is not None:
-            return np.isin(pair_keys(pairs, either_order=True), keys)
-    return np.zeros(len(pairs), bool)
+    base = earlier_run(config)
+    keys = trained_keys(base) if base else None
+    if keys is None:
+        return np.zeros(len(pairs), bool)
+    return np.isin(pair_keys(pairs, either_order=True), keys)
 
 
 def row_keys(config: Config, trained_on: Pairs, splits: Splits) -> RowKeys:

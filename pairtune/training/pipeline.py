@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 import transformers
 
@@ -38,6 +39,7 @@ from pairtune.training.distillation import Distillation
 from pairtune.training.distributed import World
 from pairtune.training.prepare import choose_base_model, prepare_trainer
 from pairtune.training.publishing import publish_run
+from pairtune.training.retraining import Retraining
 from pairtune.training.scoring import rival_outputs
 from pairtune.training.seeds import SeedTraining
 from pairtune.training.stopping import explaining_stops
@@ -84,14 +86,16 @@ def train_run(
         config = replace(config, output_dir=str(folder), **_absolute_files(config))
 
         # Get the model ready. Nothing in the folder changes until all of this has passed.
-        task = _choose_task(config, splits, earlier)
+        if earlier is None and (context := inheritance.inherited_context(config, splits.schema)):
+            config, splits = _with_context(context, source, config)
+        retraining = _retraining(config, splits, earlier, world)
+        task = _choose_task(config, retraining.splits if retraining else splits, earlier)
         base_model = None
-        if earlier is None:
+        if earlier is None and retraining is None:
             context, base_model = _choose_context(config, splits, task, hardware, world)
             if context:
-                config = replace(config, context_column=context)
-                with quiet():  # The first reading has said all else.
-                    splits = _read_data(source, config)
+                config, splits = _with_context(context, source, config)
+        mixed = retraining.splits if retraining else splits
         findings = find(splits, task.kind)
         for line in findings.short():
             logger.info(line)
@@ -99,24 +103,31 @@ def train_run(
             config = inheritance.with_inherited_goal(config, task)
         distillation = None
         if config.teacher:
-            distillation = Distillation.of(config, task, splits, world, earlier, folder)
+            distillation = Distillation.of(config, task, mixed, world, earlier, folder)
         start = earlier.start if earlier else None
         trainer = prepare_trainer(
             config,
-            splits,
+            mixed,
             task,
             hardware,
             world,
             base_model=base_model,
             resumed=start,
             distillation=distillation,
+            keeps_order=retraining is not None,
         )
+        if retraining:
+            trainer = trainer.but(anchor=retraining.anchor(task))
         digest = trainer.model.digest()
         if earlier:
             resuming.require_same_model(earlier.model_digest, digest, config.model)
-        trainer, out_of_fold = _cross_validate_if_few(config, trainer, resumed=earlier is not None)
+        trainer, out_of_fold = _cross_validate_if_few(
+            config, trainer, retraining, resumed=earlier is not None
+        )
         trained_on = distillation.pairs if distillation else trainer.data.labelled["train"]
         keys = inheritance.row_keys(trainer.plan, trained_on, splits)
+        if retraining:
+            keys = replace(keys, held_out=np.append(keys.held_out, retraining.held_out))
 
         # Open the folder.
         record = Record(
@@ -129,6 +140,7 @@ def train_run(
             data_schema=splits.schema,
             search=_search_so_far(config, earlier),
             teacher=distillation.teacher if distillation else None,
+            retrained=retraining.describe() if retraining else None,
         )
         run, needed = Run(folder, record), _bytes_needed(trainer)
         removed = world.lead(partial(run.begin, keys, resumed=bool(earlier), needed_bytes=needed))
@@ -139,10 +151,13 @@ def train_run(
         # Train.
         if record.search and record.search.winner is None:
             trainer = search(trainer, run)
-        by_seed = SeedTraining(trainer, splits, out_of_fold, on_epoch).train(run, warnings)
+        own_folds = retraining.for_own_rows(out_of_fold) if retraining else out_of_fold
+        by_seed = SeedTraining(trainer, splits, own_folds, on_epoch).train(run, warnings)
 
         # Publish the results, beside those of the models that this one should beat.
         rivals = rival_outputs(trainer, out_of_fold, distillation)
+        if retraining:
+            world.lead(partial(retraining.measure, run, task, out_of_fold))
         return world.lead(partial(publish_run, run, splits, by_seed, rivals, warnings))
 
 
@@ -181,12 +196,34 @@ def _read_data(source: Any, config: Config) -> Splits:
     )
 
 
+def _with_context(context: str, source: Any, config: Config) -> tuple[Config, Splits]:
+    """The settings with this --context_column, and the data read again under them."""
+    config = replace(config, context_column=context)
+    with quiet():  # The first reading has said all else.
+        return config, _read_data(source, config)
+
+
+def _retraining(
+    config: Config, splits: Splits, earlier: Record | None, world: World
+) -> Retraining | None:
+    """How the run goes on from --model, if that is a run. One that resumes does as it began."""
+    if earlier and not earlier.retrained:
+        return None
+    retraining = Retraining.of(config, splits)
+    if len(set(world.gather(retraining and retraining.train.digest))) > 1:
+        raise PairtuneError(
+            f"The machines of this job find different data for --model {config.model}. Give all "
+            "the same files."
+        )
+    if earlier and earlier.retrained:
+        resuming.require_same_earlier_rows(earlier.retrained, retraining and retraining.describe())
+    return retraining
+
+
 def _choose_context(
     config: Config, splits: Splits, task: Task, hardware: Hardware, world: World
 ) -> tuple[str | None, str | None]:
     """The --context_column, if it was left open; and the base model, if that was needed to tell."""
-    if inherited := inheritance.inherited_context(config, splits.schema):
-        return inherited, None
     columns = context_candidates(config, task, splits) if is_pretrained(config) else {}
     if not columns:
         return None, None
@@ -204,14 +241,14 @@ def _choose_task(config: Config, splits: Splits, earlier: Record | None) -> Task
 
 
 def _cross_validate_if_few(
-    config: Config, trainer: Trainer, *, resumed: bool
+    config: Config, trainer: Trainer, retraining: Retraining | None, *, resumed: bool
 ) -> tuple[Trainer, few_shot.OutOfFold | None]:
     """The trainer with its head's start settled, and with few labels the out-of-fold outputs."""
     if resumed and trainer.start.cross_validation:
         return trainer, few_shot.repeat_cross_validation(trainer)
     if not resumed and few_shot.applies(config, trainer):
-        return few_shot.choose_how_to_train(trainer)
-    if not resumed:
+        return few_shot.choose_how_to_train(trainer, may_refit=not retraining or retraining.has_all)
+    if not (resumed or retraining):
         trainer = few_shot.refit_misleading_head(config, trainer)
     rows = len(trainer.data.labelled["dev"])
     if rows < _FEWEST_DEV_ROWS and trainer.plan.epochs > 1:

@@ -56,11 +56,13 @@ def prepare_trainer(
     base_model: str | None = None,
     resumed: Start | None = None,
     distillation: Distillation | None = None,
+    keeps_order: bool = False,
 ) -> Trainer:
     """Choose what the settings leave open, load the model, and tokenize the data.
 
     `base_model` is what `choose_base_model` gave, if it has been asked already.
     `resumed` is how a run that is being resumed began.
+    With `keeps_order`, the base model goes on reading the two texts in the order that it did.
     """
     labelled = _labelled(splits)
     train = labelled["train"]
@@ -85,7 +87,7 @@ def prepare_trainer(
         model, task_to_train(config, task, learnt_from), plan, start, hardware, world
     )
 
-    if resumed is None and _order_is_open(config, model, train):
+    if resumed is None and not keeps_order and _order_is_open(config, model, train):
         start = start.model_copy(update={"order": choose_order(model, engine, train, plan.seed)})
     apply_order(model, start.order)
 

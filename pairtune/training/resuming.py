@@ -6,7 +6,7 @@ from typing import Any
 
 from pairtune.config import Config, Running
 from pairtune.data.pairs import Splits
-from pairtune.runs.record import Record, SplitFacts
+from pairtune.runs.record import Record, Retrained, SplitFacts
 from pairtune.training.distributed import World
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.log import logger
@@ -51,6 +51,12 @@ def require_same_model(then: str, now: str, name: object) -> None:
     """Refuse base weights whose digest has changed."""
     if then != now:
         raise _refusal([f"the weights of --model {name} have changed"], "weights")
+
+
+def require_same_earlier_rows(then: Retrained, now: Retrained | None) -> None:
+    """Refuse to go on with other rows of the earlier run than those that were mixed in."""
+    if now is None or now.digest != then.digest:
+        raise _refusal([f"the data that {then.run} trained on has changed or moved"], "data")
 
 
 def describe_data(splits: Splits) -> dict[str, SplitFacts]:

@@ -19,6 +19,7 @@ from pairtune.models.spec import WindowRule
 from pairtune.runs.record import Epoch, Point, Start
 from pairtune.runs.selection import selection_key
 from pairtune.tasks.metrics import Scores
+from pairtune.training.anchor import Anchor
 from pairtune.training.callbacks import Callback
 from pairtune.training.checkpointer import Checkpointer
 from pairtune.training.data import TrainingData
@@ -29,6 +30,7 @@ from pairtune.training.monitor import Monitor
 from pairtune.training.schedule import Best, History, Schedule
 from pairtune.utils.console import Progress
 from pairtune.utils.errors import PairtuneError
+from pairtune.utils.log import logger
 from pairtune.utils.memory import keep_freed_memory
 from pairtune.utils.settings import advise
 
@@ -56,6 +58,7 @@ class Trainer:
     ) -> None:
         self.model, self.data, self.engine = model, data, engine
         self._plan, self._start = plan, start
+        self._anchor: Anchor | None = None
         self.task, self.world = data.task, engine.world
         self.probe = LinearProbe(model, data, engine)
         self.scorer = NetworkScorer.on(model, engine)
@@ -76,10 +79,13 @@ class Trainer:
         """How its training begins."""
         return self._start
 
-    def but(self, *, plan: Plan | None = None, start: Start | None = None) -> "Trainer":
-        """A trainer with another plan or start. It takes over the engine and the probe."""
+    def but(
+        self, *, plan: Plan | None = None, start: Start | None = None, anchor: Anchor | None = None
+    ) -> "Trainer":
+        """A trainer with another plan, start or anchor. It takes over the engine and the probe."""
         other = copy.copy(self)
         other._plan, other._start = plan or self._plan, start or self._start
+        other._anchor = anchor or self._anchor
         return other
 
     def fit(
@@ -96,6 +102,9 @@ class Trainer:
         examples = self.data.examples_of(rows)
         schedule = Schedule.of(plan, len(examples.rows), self.data.lists_of(rows))
         self._load_initial_weights(plan, rows)
+        pull_back = None
+        if self._anchor and not self.start.head_only:
+            pull_back = self._anchor.attach(self.engine, self.scorer, self.task)
         history = self._begin(checkpointer, schedule) if checkpointer else History()
         for callback in callbacks:
             callback.on_begin(history)
@@ -115,6 +124,12 @@ class Trainer:
                     callback.on_step(history)
                 if checkpointer:
                     checkpointer.after_step(history)
+
+            # In a retraining, stay near the earlier model. A fold is only scored at its end.
+            if pull_back and rows is None and (kept := pull_back()) < 1:
+                logger.info(f"So as not to forget, {kept:.0%} of the change so far is kept.")
+            if pull_back and rows is not None and history.step == schedule.steps:
+                pull_back()
 
             # Score.
             dev = self._score_epoch(plan, history) if rows is None else {}

@@ -204,6 +204,14 @@ def test_a_state_of_the_first_release_resumes_with_a_loss_scale(tmp_path, monkey
     assert run.test["loss"] == pytest.approx(record_of(Path("complete"))["test"]["loss"], rel=0.01)
 
 
+def test_a_retraining_is_pulled_back_and_measured_on_the_device(cpu_run, tmp_path):
+    copy = shutil.copytree(cpu_run.output_dir / "best", tmp_path / "copy")
+    data = write_data(tmp_path / "data", sizes=(160, 24, 24))  # Enough for a `Familiarity`.
+    with shadow_gpu(T4):
+        run = pairtune.train(data, model=copy, output_dir=tmp_path / "2", **QUICK | {"epochs": 1})
+    assert run["retrained"]["new"]["after"] == run.test["accuracy"]
+
+
 def test_a_model_that_overflows_fp16_trains_and_scores_in_fp32(data, tmp_path, capsys):
     model = random_classifier()
     model.bert.encoder.layer[1].output.dense.bias.data[0] = 1e5

@@ -229,5 +229,5 @@ def test_a_kept_head_is_refitted_if_the_labels_mean_something_else(auto, trained
     rows = pd.DataFrame(made_up_rows(400, seed=3), columns=["text_a", "text_b", "label"])
     rows["label"] = np.where(rows.label == "yes", "no", "yes")
     data = {"data_dir": None, "train": rows[:340], "dev": rows[340:]}
-    run = auto(tmp_path, model=str(trained_run), epochs=1, **data)
+    run = auto(tmp_path, model=str(trained_run), earlier_rows=0, epochs=1, **data)
     assert run["start"]["fitted_head"] and run.dev["accuracy"] > 0.9

@@ -23,7 +23,12 @@ def turned():
 def turned_run(trained_run, turned, tmp_path_factory):
     folder = tmp_path_factory.mktemp("turned")
     return pairtune.train(
-        turned[:60], turned[60:200], model=trained_run, output_dir=folder, device="cpu"
+        turned[:60],
+        turned[60:200],
+        model=trained_run,
+        earlier_rows=0,
+        output_dir=folder,
+        device="cpu",
     )
 
 
@@ -61,7 +66,7 @@ def test_both_orders_are_read_only_when_asked_for(symmetric, trained_run, tmp_pa
     rows = pd.DataFrame(made_up_rows(300, seed=9), columns=COLUMNS)
     fruits = rows.text_a.str.split().str[0].isin(TOPICS[0])
     rows["label"] = np.where(fruits | (rows.label == "yes"), "yes", "no")
-    settings = {"model": trained_run, "symmetric": symmetric, "device": "cpu"}
+    settings = {"model": trained_run, "earlier_rows": 0, "symmetric": symmetric, "device": "cpu"}
     run = pairtune.train(rows[:100], rows[100:], output_dir=tmp_path, **settings)
     assert run["config"]["symmetric"] == symmetric
     forth, back = pairtune.load(run).predict_proba([("apple", "bus"), ("bus", "apple")])

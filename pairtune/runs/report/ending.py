@@ -24,6 +24,9 @@ def notes(record: Record, assessment: Assessment) -> list[str]:
         lines.append(estimate.sentence(record.metric))  # Only its scores were kept.
     elif estimate.name == "dev":
         lines.append("There is no labelled test split. Dev chose the epoch, so it leans high.")
+    if (retrained := record.retrained) and retrained.new:
+        lines += [f"Old rows: {change}." for change in retrained.old]
+        lines.append(f"New rows: {retrained.new}.")
     return [*lines, *how_trained(record), *str(assessment.decision).splitlines()]
 
 

@@ -47,8 +47,11 @@ def applies(config: Config, trainer: Trainer) -> bool:
     return len(_folds(trainer)) == FOLDS
 
 
-def choose_how_to_train(trainer: Trainer) -> tuple[Trainer, OutOfFold]:
-    """A trainer for the better way: a head on the frozen model, or fine-tuning from there."""
+def choose_how_to_train(trainer: Trainer, *, may_refit: bool = True) -> tuple[Trainer, OutOfFold]:
+    """A trainer for the better way: a head on the frozen model, or fine-tuning from there.
+
+    Without `may_refit`, the base model's own head stays: it knows rows that are not here.
+    """
     task, train, metric = trainer.task, trainer.data.labelled["train"], trainer.plan.metric
     folds = _folds(trainer)
     if len(folds) < 2:
@@ -68,8 +71,11 @@ def choose_how_to_train(trainer: Trainer) -> tuple[Trainer, OutOfFold]:
         scores = task.tuned(outputs[rows], pairs).metrics(outputs[rows], pairs)
         return selection_key(scores, metric)
 
-    frozen, refit = trainer.probe.cross_validate(trainer.plan.seed, folds), True
-    if trainer.probe.own_head:
+    if trainer.probe.own_head and not may_refit:
+        frozen, refit = _own_outputs(trainer, folds), False
+    else:
+        frozen, refit = trainer.probe.cross_validate(trainer.plan.seed, folds), True
+    if trainer.probe.own_head and refit:
         as_it_is = _own_outputs(trainer, folds)
         wins = score(as_it_is, judged) >= score(frozen, judged)
         if task.favours_base_model and not wins:  # It also wins what could be chance.
