@@ -216,7 +216,8 @@ def _retraining(
             "the same files."
         )
     if earlier and earlier.retrained:
-        resuming.require_same_earlier_rows(earlier.retrained, retraining and retraining.describe())
+        found = retraining.describe() if retraining else None
+        resuming.require_same_earlier_rows(earlier.retrained, found)
     return retraining
 
 

@@ -142,8 +142,8 @@ class Retraining:
     def measure(self, run: Run, task: Task, out_of_fold: OutOfFold | None) -> None:
         """Put the scores before and after in the run's record, and warn of what was forgotten."""
         plan, metric = run.record.config, task.usual_metric(self.train)
-        running = asdict(narrow(Running, asdict(plan)))
-        options = Scoring(**running | {"kernels": False})  # Compiling would take longer.
+        running = Scoring(**asdict(narrow(Running, asdict(plan))))
+        options = replace(running, kernels=False)  # Compiling would take longer.
         with quiet():
             before, after = (each.predictor(options) for each in (self.base, Checkpoint.find(run)))
         after = replace(after, scorer=after.scorer.but(window_rule=run.record.window_rule))

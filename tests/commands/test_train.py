@@ -215,9 +215,9 @@ def test_a_trained_head_is_kept_only_if_its_label_names_match(names, train, tmp_
     assert ("Keeping" if kept else "Replacing") in capsys.readouterr().err
 
 
-def test_a_model_no_better_than_the_commonest_label_gets_a_warning(train, tmp_path, capsys):
+def test_a_model_no_better_than_a_baseline_gets_a_warning(train, tmp_path, capsys):
     train(tmp_path, epochs=1, learning_rate=1e-9)
-    assert "commonest" in capsys.readouterr().err
+    assert "clearly worse than" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
