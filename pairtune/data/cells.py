@@ -10,7 +10,7 @@ from pairtune.data.label_sets import as_label, names_in, says_yes
 from pairtune.data.limits import MAX_CELL_CHARS, too_long
 from pairtune.data.names import field_names
 from pairtune.data.numbers import MISSING, respelling
-from pairtune.data.table import ABSENT, Row, as_list, cell_text, is_nested, leaves, shown
+from pairtune.data.table import ABSENT, Row, as_list, cell_text, is_nested, leaves, parsed, shown
 from pairtune.utils.errors import PairtuneError
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -83,6 +83,8 @@ class Cells:
             labels = self.values(rows, at, required=False)
         else:
             labels = [cell_text(_label_of(cells[at])) for _, cells in rows]
+        if self.columns.request.needs_labels and not self.columns.known.label:
+            self._refuse_structures(rows, labels, at)
         if classes := self.table.class_names.get(self.columns.titles[at]):
             named = {"-1": ""} | {str(number): name for number, name in enumerate(classes)}
             for label in set(labels) - named.keys():
@@ -90,6 +92,19 @@ class Cells:
                     named[label] = as_label(named.get(each, each) for each in names_in(label))
             labels = [named.get(label, label) for label in labels]
         return shared(labels)
+
+    def _refuse_structures(self, rows: list[Row], labels: list[str], at: int) -> None:
+        """Stop at a printed object or list of lists, whose pieces would pass for labels."""
+        for label in dict.fromkeys(labels):
+            value = parsed(label)
+            is_deep = isinstance(value, list) and any(map(is_nested, value))
+            if is_deep or (value and isinstance(value, dict)):
+                raise PairtuneError(
+                    f"{self.table.where(rows[labels.index(label)][0])}: "
+                    f"{self.columns.listed([at])} holds {shown(label)}, which is neither a label "
+                    "nor a list of labels. Put the labels in a column of their own, and name it "
+                    "with --label_column."
+                )
 
     def label_sets(self, rows: list[Row], columns: list[int], titles: Sequence[str]) -> list[str]:
         """For each row, the titles of the label columns in which it has a yes."""

@@ -120,7 +120,9 @@ class Columns:
         """Whether a column has words that are neither answers such as yes and no, nor ids."""
         holds = self.holds[at]
         unfit = holds.numeric or holds.label_words or holds.nested or names_id(self.titles[at])
-        return not unfit and bool(holds.values)
+        # A CSV has a list as text, and alternatives are no more one text there than in JSON.
+        are_alternatives = names_candidates(self.titles[at]) and holds.sentence_lists
+        return not (unfit or are_alternatives) and bool(holds.values)
 
     def is_aside(self, at: int) -> bool:
         """Whether a column such as "source" holds just a few short values about its rows."""

@@ -3,7 +3,8 @@
 from pairtune.data import names
 from pairtune.data.columns import TEXT_FLAGS, Columns
 from pairtune.data.label_sets import says_yes
-from pairtune.data.schema import KEYS
+from pairtune.data.profile import is_short, mostly
+from pairtune.data.schema import KEYS, TEXTS
 
 
 def give_texts(columns: Columns) -> None:
@@ -103,9 +104,28 @@ def give_label(columns: Columns) -> None:
             f"one: --label_column {columns.as_flag(found[0])}"
         )
         found = []
+    if len(found) == 1 and _may_be_records(columns, found[0]):
+        first, second = (columns.as_flags(columns.roles[role]) for role in TEXTS)
+        columns.questions.append(
+            f"{columns.source} may be a table of records, since its cells are short and no name "
+            f"speaks of a pair or a label. If it holds pairs: --text_a_column {first} "
+            f"--text_b_column {second} --label_column {columns.as_flag(found[0])}. To find copies "
+            "among its rows, use pairtune dedupe."
+        )
     if len(found) > 1:
         columns.ask_for_label(found, all(is_yes_or_no(columns, at) for at in found))
     columns.give("label", found if len(found) == 1 else [], "content")
+
+
+def _may_be_records(columns: Columns, label: int) -> bool:
+    """Whether texts and label may as well be fields, such as a name, a street and a state."""
+    holds, title = columns.holds[label], columns.titles[label]
+    is_guess = all(columns.roles.get(r) and columns.chosen_by[r] == "content" for r in TEXTS)
+    is_named = any(map(str.isalpha, title))
+    if not (is_guess and is_named) or columns.known.label or names.names_label(title):
+        return False
+    cells = [cell for at in columns.text_columns() for cell in columns.holds[at].values]
+    return mostly(list(map(is_short, cells)), 0.8) and not (holds.usual_labels or holds.judgements)
 
 
 def _shows_a_label(columns: Columns, at: int) -> bool:

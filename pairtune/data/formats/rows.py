@@ -99,10 +99,20 @@ class EvenRows:
         if extent(cells) <= width:
             return self._pattern.fits(cells) and not _is_torn(cells)
         has_nameless_numbers = ends_as_all_do and self._ends_in_nameless_numbers
+        if len(cells) == self._width_with_sources:
+            may_be_uneven, checked = True, self.used
         if (may_be_uneven or has_nameless_numbers) and self._pattern.fits(cells, checked):
             self._overlong.add(line)
             return True
         return False
+
+    @cached_property
+    def _width_with_sources(self) -> int | None:
+        """The width of the long rows, if they are many and alike, as stray tabs never make them."""
+        widths = [len(cells) for _, cells in self.body.sample if len(cells) > self._named]
+        are_alike = len(widths) >= 5 and len(set(widths)) == 1 and widths[0] > self._named + 1
+        are_some = len(widths) < len(self.body.sample)
+        return widths[0] if self.table.separator == "\t" and are_alike and are_some else None
 
     @cached_property
     def _ends_in_nameless_numbers(self) -> bool:

@@ -17,7 +17,7 @@ from pairtune.data.layouts.spans import Bounds, Span, as_spans, word_bounds, wor
 from pairtune.data.names import name_key, names_bookkeeping
 from pairtune.data.profile import Profile, mostly
 from pairtune.data.schema import TEXTS
-from pairtune.data.table import ABSENT, Row, cell_text, is_nested
+from pairtune.data.table import ABSENT, Row, cell_text, is_nested, parsed
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.wording import count
 
@@ -72,7 +72,7 @@ def answered(values: Mapping[str, Any]) -> dict[str, Answer]:
 def has_objects(columns: Columns, name: str) -> bool:
     """Whether the table has a column of this name, with an object in each row."""
     cells = columns.holds[columns.titles.index(name)].cells if name in columns.titles else []
-    return mostly([isinstance(cell, dict) for cell in cells], 1)
+    return mostly([isinstance(parsed(cell), dict) for cell in cells], 1)
 
 
 def records(columns: Columns) -> list[dict[str, Any]]:

@@ -93,11 +93,13 @@ def _flat(record: dict[str, Any]) -> Item:
 def _nested(record: dict[str, Any]) -> Item:
     responses = (
         (each.get("user_id"), question, each["value"], each.get("status"))
-        for question, given in (record["responses"] or {}).items()
+        for question, given in (parsed(record["responses"]) or {}).items()
         for each in _listed(given)
     )
-    metadata = {f"metadata.{name}": cell for name, cell in (record.get("metadata") or {}).items()}
-    return Item({"id": record.get("id"), **record["fields"], **metadata}, _by_person(responses))
+    fields = {"id": record.get("id"), **parsed(record["fields"])}
+    for name, cell in (parsed(record.get("metadata")) or {}).items():
+        fields[f"metadata.{name}"] = cell
+    return Item(fields, _by_person(responses))
 
 
 def _version_1(record: dict[str, Any]) -> Item:

@@ -8,7 +8,9 @@ from pairtune.data.labels import label_words
 from pairtune.data.profile import mostly
 from pairtune.data.sole import label_candidates
 
-_STANCE = re.compile(r"\b(for|against|favou?r|pro|con|anti|supports?|opposes?|(dis)?agrees?)\b")
+_STANCE = re.compile(
+    r"\b(for|against|favou?r|pro|con|contra|anti|support(s|ing)?|oppos(es?|ed|ing)|(dis)?agrees?)\b"
+)
 
 
 def give_roles(columns: Columns) -> None:

@@ -12,6 +12,7 @@ from pairtune.data.layouts.annotations import Export, Item, answered, export_lay
 from pairtune.data.layouts.base import Layout
 from pairtune.data.layouts.spans import as_spans
 from pairtune.data.names import names_label
+from pairtune.data.sole import label_candidates
 from pairtune.data.table import parsed
 
 _TEXTS = ("text", "data")
@@ -31,6 +32,8 @@ def recognise(columns: Columns) -> Layout | None:
         for name, holds in zip(titles, columns.holds, strict=True)
         if name in _QUESTIONS or (names_label(name) and not is_doccanos)
     }
+    if not cells and not columns.options.label_column:
+        cells = _unnamed_spans(columns)
     with_spans = [name for name in cells if any(as_spans(parsed(cell)) for cell in cells[name])]
     # Beside a label for the whole row, or beside ready-made words, spans are only an aside.
     has_only_spans = with_spans == list(cells) and "tokens" not in titles
@@ -49,6 +52,21 @@ def recognise(columns: Columns) -> Layout | None:
         else "texts with spans, as doccano exports them"
     )
     return export_layout(columns, Export(name, item, _OWN.__contains__, span_field=text))
+
+
+def _unnamed_spans(columns: Columns) -> dict[str, list[Any]]:
+    """The columns of spans, under any name, unless another column could be the label."""
+    if columns.known.text_a and not columns.known.per_word:
+        return {}
+    free = columns.candidates()
+    found = [
+        at
+        for at in free
+        if columns.titles[at] and any(as_spans(parsed(cell)) for cell in columns.holds[at].cells)
+    ]
+    if not found or label_candidates(columns, [at for at in free if at not in found]):
+        return {}
+    return {columns.titles[at]: columns.holds[at].cells for at in found}
 
 
 def _value(cell: Any) -> Any:

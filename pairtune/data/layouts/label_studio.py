@@ -42,16 +42,24 @@ def recognise(columns: Columns) -> Layout | None:
     # A spreadsheet may have changed the case or the punctuation of a CSV's header.
     own = {name_key(name): name for name in _OWN}
     respelled = [own.get(name_key(title), title) for title in columns.titles]
-    if "annotation_id" in respelled and len({"annotator", "lead_time", "id"} & {*respelled}) > 1:
+    marks = {"annotation_id", "annotator", "lead_time", "id"} & {*respelled}
+    has_marks = "annotation_id" in marks and len(marks) > 2
+    if has_marks or any(map(_has_choices, columns.holds)):
         if len(set(respelled)) == len(titles):
             columns.titles = respelled
         return _flat_layout(columns)
     return None
 
 
+def _has_choices(holds: Profile) -> bool:
+    """Whether a column has several answers as only this tool writes them: {"choices": [...]}."""
+    cells = (parsed(c) for c in holds.cells if isinstance(c, str | dict) and "choices" in c)
+    return any(isinstance(cell, dict) and list(cell) == ["choices"] for cell in cells)
+
+
 def _task(record: dict[str, Any]) -> Item:
     """A task of the JSON export. Its predictions and drafts are no answers."""
-    annotations = record.get("annotations") or record.get("completions") or []
+    annotations = parsed(record.get("annotations") or record.get("completions")) or []
     kept = [each for each in annotations if not (each.get("was_cancelled") or each.get("skipped"))]
     answers = []
     for annotation in kept:
@@ -60,7 +68,7 @@ def _task(record: dict[str, Any]) -> Item:
             if "from_name" in result:  # A relation between two spans has none.
                 results.setdefault(result["from_name"], []).append(result["value"])
         answers.append(answered({name: _value(values) for name, values in results.items()}))
-    return Item({"id": record.get("id"), **record["data"]}, answers)
+    return Item({"id": record.get("id"), **parsed(record["data"])}, answers)
 
 
 def _value(results: Any) -> Any:
@@ -109,7 +117,8 @@ def _flat_questions(columns: Columns, rows: list[dict[str, Any]]) -> list[str]:
     names = [name for name in _past_the_data(columns) if name and name not in _OWN]
     holds = {name: Profile([[row.get(name)] for row in rows], 0) for name in names}
     # A task that nobody has annotated has all its fields, and no answer.
-    if unannotated := [row for row in rows if not cell_text(row.get("annotation_id"))]:
+    unannotated = [row for row in rows if not cell_text(row.get("annotation_id"))]
+    if unannotated and "annotation_id" in columns.titles:
         blank = [name for name in names if not any(cell_text(row.get(name)) for row in unannotated)]
         if blank:
             return blank
@@ -139,7 +148,9 @@ def _past_the_data(columns: Columns) -> list[str]:
     if not columns.table.form.startswith("JSON") or "id" not in titles:
         return titles
     later = titles[titles.index("id") :]
-    return later if set(later) - _OWN else titles
+    keeps_order = not _OWN & set(titles[: titles.index("id")])
+    has_answers = any(map(_has_choices, columns.holds[: titles.index("id")]))
+    return later if keeps_order and set(later) - _OWN and not has_answers else titles
 
 
 def _is_result(cell: Any) -> bool:

@@ -19,10 +19,12 @@ _OWN = ("label", "html", "score", "priority", "flagged", "view_id", "default")
 
 
 def recognise(columns: Columns) -> Layout | None:
-    """The table's layout, if it has Prodigy's answers beside its hashes or its `text`."""
+    """The table's layout, if it has Prodigy's answers beside its hashes, `text` or `label`."""
     titles = columns.titles
     has_hashes = bool({"_input_hash", "_task_hash", "_view_id"} & set(titles))
-    if "answer" not in titles or not (has_hashes or "text" in titles):
+    asked = columns.holds[titles.index("label")] if "label" in titles else None
+    has_question = asked is not None and not (asked.numeric or asked.judgements)
+    if "answer" not in titles or not (has_hashes or has_question or "text" in titles):
         return None
     answers = columns.holds[titles.index("answer")].keys
     if not answers or not answers <= _ANSWERS:

@@ -18,13 +18,16 @@ from pairtune.data.layouts.candidates import (
     texts_in,
 )
 from pairtune.data.profile import mostly
+from pairtune.data.sole import label_candidates
 from pairtune.data.table import cell_text, parsed
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.wording import count
 
-_POSITIVE = re.compile(r"(pos|positives?|chosen)( ?\d+| (text|passage|ctx|doc|document)s?)?|sent1")
+_POSITIVE = re.compile(
+    r"(pos|positives?|chosen|relevant)( ?\d+| (text|passage|ctx|doc|document)s?)?|sent1"
+)
 _NEGATIVE = re.compile(
-    r"(hard )?(negs?|negatives?|rejected)( ?\d+| (text|passage|ctx|doc|document)s?)?"
+    r"(hard )?(negs?|negatives?|rejected)( (text|passage|ctx|doc|document|answer)s?)?( ?\d+)?"
 )
 
 
@@ -38,16 +41,26 @@ def _tuples(columns: Columns) -> Layout | None:
     right = [at for at, name in enumerate(words) if _POSITIVE.fullmatch(name)]
     wrong = [at for at, name in enumerate(words) if _NEGATIVE.fullmatch(name)]
     if wrong and not right:
-        holds = columns.holds
-        texts = [
-            at for at in range(wrong[0]) if columns.could_be_text(at) or holds[at].listed_texts
-        ]
-        texts = [at for at in texts if not holds[at].codes]
-        right = texts[-1:] if len(texts) > 1 else []
+        right = _unnamed_positive(columns, wrong)
     # Without negatives, only a list needs unfolding. Parts of speech are lists under `pos` too.
     if not right or not (wrong or all(columns.holds[at].sentence_lists for at in right)):
         return None
     return positives_and_negatives(columns, "sentence-transformers' tuples", right, wrong)
+
+
+def _unnamed_positive(columns: Columns, wrong: list[int]) -> list[int]:
+    """The one text or answer beside a named query, or else the last text before the negatives."""
+    texts = [
+        at
+        for at, holds in enumerate(columns.holds)
+        if at not in wrong and (columns.could_be_text(at) or holds.listed_texts) and not holds.codes
+    ]
+    others = [at for at in texts if columns.keys[at] not in ("query", "question", "anchor")]
+    named = [at for at in others if columns.keys[at] in names.SECOND]
+    if len(others) == len(texts) - 1 and len(named or others) == 1:
+        return named or others
+    before = [at for at in texts if at < wrong[0]]
+    return before[-1:] if len(before) > 1 else []
 
 
 def _labelled_lists(columns: Columns) -> Layout | None:
@@ -56,6 +69,7 @@ def _labelled_lists(columns: Columns) -> Layout | None:
     if is_other_task or not columns.names or is_read_as_it_is(columns):
         return None
     labels = [at for at, title in enumerate(columns.titles) if names.names_label(title)]
+    labels = labels or _unnamed_grades(columns)
     if options.label_column:
         labels = columns.find(options.label_column, "--label_column")
     found = [
@@ -66,6 +80,9 @@ def _labelled_lists(columns: Columns) -> Layout | None:
     ]
     if not found or len({texts for texts, _ in found}) > 1:
         return None
+    if len(found) > 1 and not any(names.names_label(columns.titles[at]) for _, at in found):
+        columns.ask_for_label([at for _, at in found])
+        raise PairtuneError(columns.questions[-1])
     # A person's labels come before a model's scores.
     texts, label = min(found, key=lambda both: "label" not in columns.keys[both[1]])
 
@@ -80,6 +97,21 @@ def _labelled_lists(columns: Columns) -> Layout | None:
 
     name = "sentence-transformers' labelled lists"
     return candidates_layout(columns, name, [texts, label], candidates)
+
+
+def _unnamed_grades(columns: Columns) -> list[int]:
+    """The lists of numbers that are not named as ids or the like, unless a row has one label."""
+    if columns.known.text_a and not columns.known.layout:
+        return []
+    free, titles = columns.candidates(), columns.titles
+    lists = [at for at in free if any(map(_numbers, columns.holds[at].cells[:100]))]
+    if not lists or label_candidates(columns, [at for at in free if at not in lists]):
+        return []
+    return [
+        at
+        for at in lists
+        if not (names.names_id(titles[at]) or names.names_bookkeeping(titles[at]))
+    ]
 
 
 def _numbers(cell: Any) -> list[str]:

@@ -67,6 +67,11 @@ def _twin_fields(columns: Columns) -> Twins:
             for a, b in prose
             if keys[a] == usual[0] or (a in fields and mostly(holds[a].texts, 0.5))
         ]
+    elif not usual:
+        for twin in [twin for twin in prose[1:] if _is_spare(columns, twin)]:
+            columns.reasons |= dict.fromkeys(twin, "mostly empty; to read it: the text flags")
+            twins.remove(twin)
+            prose.remove(twin)
     if len(twins) > 1:
         if usual and usual[0] not in {columns.keys[a] for a, _ in twins}:
             return []
@@ -74,6 +79,13 @@ def _twin_fields(columns: Columns) -> Twins:
         if prose or (texts and paired.issuperset(columns.spare_texts())):
             return twins
     return prose if len(prose) == 1 and not usual else []
+
+
+def _is_spare(columns: Columns, twin: tuple[int, int]) -> bool:
+    """Whether numbered twins, such as rewording_1, are mostly empty and no usual field."""
+    side = side_of(columns.titles[twin[0]])
+    is_numbered = side is not None and side.marks == "1" and not names_field(side.field)
+    return is_numbered and not any(mostly(columns.holds[at].texts, 0.5) for at in twin)
 
 
 def _record_sides(columns: Columns) -> Sides | None:

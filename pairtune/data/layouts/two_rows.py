@@ -1,12 +1,13 @@
 """Pairs of records in two rows each, which share an id and a label, as Zingg's training data is."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from pairtune.data.columns import Columns
+from pairtune.data.columns import TEXT_FLAGS, Columns
 from pairtune.data.layouts.base import Layout, columns_of, reshaped_body, sample_rows
 from pairtune.data.names import FIRST, SECOND, name_words, names_id, names_label, side_of
+from pairtune.data.sole import label_candidates
 from pairtune.data.table import Row, cell_text, shown
 from pairtune.utils.errors import PairtuneError
 
@@ -27,7 +28,10 @@ def recognise(columns: Columns) -> Layout | None:
         ids, labels = columns.named("z_cluster"), columns.named("z_isMatch")
     elif len(labels) == 1:
         ids = [at for at in ids if _come_in_twos(columns, at, labels[0])]
-    if len(ids) != 1 or len(labels) != 1 or _has_own_texts(columns):
+    if _has_own_texts(columns):
+        return None
+    if len(ids) != 1 or len(labels) != 1:
+        _ask_if_in_twos(columns)
         return None
     pair_id, label = ids[0], labels[0]
     fields = [
@@ -82,6 +86,25 @@ def recognise(columns: Columns) -> Layout | None:
     return Layout(paired, "two rows for each pair", convert, keeps_rows=False)
 
 
+def _ask_if_in_twos(columns: Columns) -> None:
+    """Rows that come in twos may be pairs, though no name says so."""
+    if not (columns.names and columns.request.needs_labels) or columns.known.text_a:
+        return
+    free, holds = columns.candidates(), columns.holds
+    ids = [at for at in free if holds[at].numeric or holds[at].codes]
+    ids = [at for at in ids if len(holds[at].keys) == (len(holds[at].texts) + 1) // 2]
+    for pair_id in ids:
+        for label in label_candidates(columns, [at for at in free if at not in ids]):
+            if len(holds[label].keys) > 1 and _come_in_twos(columns, pair_id, label):
+                columns.questions.append(
+                    f"{columns.source}: each value of {columns.listed([pair_id])} is in two rows "
+                    f"with one {columns.listed([label])}. If such rows make one pair, rename these "
+                    f"columns to pair_id and label. If each row is a pair, pass {TEXT_FLAGS}, "
+                    f"with --label_column {columns.as_flag(label)}."
+                )
+                return
+
+
 def _has_own_texts(columns: Columns) -> bool:
     """Whether usual names, a flag or the schema say that each row has the texts."""
     options, stored = columns.options, columns.known.text_a
@@ -93,13 +116,20 @@ def _has_own_texts(columns: Columns) -> bool:
 
 
 def _come_in_twos(columns: Columns, pair_id: int, label: int) -> bool:
-    """Whether each id is in two rows that follow each other, and that have one label.
+    """Whether each id is in just two rows, which have one label.
 
     Where the same text comes twice, the rows are rather two people's answers.
     """
     rows = list(zip(columns.holds[pair_id].texts, columns.holds[label].texts, strict=True))
-    firsts, seconds = rows[::2], rows[1::2]
-    if len(seconds) < 3 or firsts != seconds or len(dict(firsts)) < len(firsts):
+    order = sorted(range(len(rows)), key=rows.__getitem__)
+    firsts, seconds = order[::2], order[1::2]
+
+    def are_equal(cells: Sequence[object]) -> bool:
+        return [cells[row] for row in firsts] == [cells[row] for row in seconds]
+
+    if len(seconds) < 3 or not are_equal(rows) or len(dict(rows)) < len(firsts):
         return False
     texts = [columns.holds[at].texts for at in columns.spare_texts()]
-    return all(cells[::2] != cells[1::2] for cells in texts)
+    if len(texts) > 1:  # A pair that is given in each order has the same texts in both its rows.
+        return not any(map(are_equal, [*texts, list(map(sorted, zip(*texts, strict=True)))]))
+    return not any(map(are_equal, texts))
