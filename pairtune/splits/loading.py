@@ -1,6 +1,7 @@
 """A data set's train, dev and test splits, all read with one schema."""
 
 import os
+import shlex
 from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
@@ -11,10 +12,11 @@ from pairtune.data.columns import Request
 from pairtune.data.folder import SPLITS, split_value
 from pairtune.data.labels import BY_QUERY, GUESSED, LabelKind
 from pairtune.data.ledger import PAST_MAX_ROWS, Ledger, tell
-from pairtune.data.locate import Part, locate
+from pairtune.data.locate import locate
 from pairtune.data.lookup import Lookup, OpenTables
 from pairtune.data.pairs import Pairs, Splits, join_files
 from pairtune.data.read import Reader, describe
+from pairtune.data.repeats import pair_keys
 from pairtune.data.schema import Schema
 from pairtune.data.search import FirstStage
 from pairtune.data.settings import Reading
@@ -114,7 +116,7 @@ class _Loader:
                 ready[split] = parts[split][0].source
             else:
                 is_whole = whole_train and split == "train"
-                raw[split] = self._read(parts[split], None if is_whole else self.options.max_rows)
+                raw[split] = self._read(split, None if is_whole else self.options.max_rows)
         if "train" in raw and raw["train"].split_names:
             self.has_split_column = True
             raw = self._split_by_column(raw)
@@ -171,10 +173,10 @@ class _Loader:
                 raise reader.missing_id
         return named, None
 
-    def _read(self, parts: list[Part], max_rows: int | None) -> Pairs:
+    def _read(self, split: str, max_rows: int | None) -> Pairs:
         """One split, from its files in turn until there are enough rows."""
         read: list[Pairs] = []
-        for part in parts:
+        for part in self.located.parts[split]:
             rows_left = max_rows and max_rows - sum(map(len, read))
             if rows_left == 0:
                 self.ledger.skip("file", part.name or str(part.source), PAST_MAX_ROWS)
@@ -186,6 +188,8 @@ class _Loader:
             reader = Reader(part.source, request, self.ledger, name=part.name, tables=self.tables)
             self.readers.append(reader)
             read.append(reader.read())
+        if self.request.schema_of != "run" and not getattr(self.options, f"{split}_file"):
+            _refuse_a_sum(read, split)
         return join_files(read)
 
     def _split_by_column(self, read: dict[str, Pairs]) -> dict[str, Pairs]:
@@ -222,3 +226,16 @@ class _Loader:
         splits = np.array([meaning[cell] for cell in cells])
         others = {split: part for split, part in read.items() if split != "train"}
         return {split: pairs.take(np.flatnonzero(splits == split)) for split in named} | others
+
+
+def _refuse_a_sum(files: list[Pairs], split: str) -> None:
+    """Refuse numbered files of which one holds just the rows of all the others."""
+    *others, largest = sorted(files, key=len)
+    if len(others) < 2 or len(largest) != sum(map(len, others)):
+        return
+    theirs = np.concatenate([pair_keys(pairs) for pairs in others])
+    if np.array_equal(np.sort(pair_keys(largest)), np.sort(theirs)):
+        raise PairtuneError(
+            f"{largest.source} is the sum of the other {split} files, so joining them would give "
+            f"each row twice. Read it alone, with --{split}_file {shlex.quote(largest.source)}"
+        )

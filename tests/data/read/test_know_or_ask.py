@@ -50,6 +50,15 @@ def test_a_file_that_may_sum_its_neighbours_is_not_joined_with_them(write, tmp_p
     assert len(found.train) == len(found.test) == 4
 
 
+def test_a_numbered_file_that_sums_its_neighbours_is_refused(write, tmp_path):
+    for name, rows in {"part12": ROWS, "part1": ROWS[:2], "part2": ROWS[2:]}.items():
+        write(headed(rows), f"train/{name}.csv")
+    with pytest.raises(PairtuneError, match="part12.csv is the sum") as refusal:
+        read_splits(tmp_path, Reading(), hold_out=False)
+    options = Reading(train_file=str(refusal.value).split()[-1])
+    assert len(read_splits(tmp_path, options, hold_out=False).train) == 4
+
+
 def test_judgements_in_a_splits_folder_are_looked_up_and_found_again(write, tmp_path):
     write("\treply\n" + text(enumerate(B), "\t"), "answers.docs.tsv")
     write("\tpost\n" + text(enumerate(A), "\t"), "train/posts.queries.tsv")
