@@ -1,20 +1,24 @@
 """`ColumnDifferences`: how pairs of records differ, column by column."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
+from itertools import product
 
 import numpy as np
 
 from pairtune.data.numbers import NO_LABEL, NOT_A_NUMBER
-from pairtune.data.words import split_words
 from pairtune.linking.column_vocabulary import Vocabulary
 from pairtune.linking.columns import ColumnPair
-from pairtune.linking.differences import Difference, bare, difference, terms_of
+from pairtune.linking.differences import Difference, bare, difference, terms_of, words_of
 from pairtune.linking.tables import Tables, find_in
 
 _GAPS = (NOT_A_NUMBER | NO_LABEL) - {"none"}
+_SMALL_NUMBER = re.compile(r"\d{0,3}")
 _SAMPLE = 20_000
 """The records from which a column's vocabulary is taken."""
+_SMALL_TABLE = 50
+"""Up to this many records, two things hardly ever have the same typo."""
 
 
 class ColumnValues:
@@ -54,17 +58,34 @@ class ColumnValues:
             used = {(t, owner) for value, owner in owned for t in terms_of(self.values[value])}
             return [term for term, _ in used]
 
-        spread = Counter(uses(families) if self.is_distinctive else ())
+        is_small = len(records) <= _SMALL_TABLE
+        spread = Counter(uses(families) if self.is_distinctive and not is_small else ())
+        # Where all values are common, as in a survey, chance links join all records to one thing.
         self._terms = Vocabulary(
-            uses(things), [term for term, count in spread.items() if count == 1]
+            uses(things if self.is_distinctive or is_small else records),
+            local=[term for term, count in spread.items() if count == 1],
+            fewest_uses=2 if is_small else 3,
         )
 
+    def has_both(self, first: str, second: str) -> bool:
+        """Whether both of these bare values are in regular use in this column."""
+        return self._terms.has_both(first, second)
+
+    def words(self, records: np.ndarray) -> set[str]:
+        """All the words in these records' cells."""
+        return {word for text in set(self.texts(records)) for word in words_of(text)}
+
     def is_common(self, records: np.ndarray) -> np.ndarray:
-        """Whether each record's value is one that several things have, or none at all."""
+        """Whether each record's value is one that several things have, or none at all.
+
+        So is a small number, such as an age, even if no other record here happens to have it.
+        """
         if not self.is_distinctive:
             return np.ones(len(records), bool)
         texts = map(bare, self.texts(records))
-        return np.array([not text or self._terms.is_common(text) for text in texts], bool)
+        return np.array(
+            [_SMALL_NUMBER.fullmatch(t) or self._terms.is_common(t) for t in texts], bool
+        )
 
     def texts(self, records: np.ndarray) -> list[str]:
         """These records' cells, in lower case."""
@@ -101,14 +122,20 @@ class ColumnDifferences:
         return pairs[:, 0], pairs[:, 1] + self._offset
 
     def are_reworded(self, pairs: np.ndarray) -> np.ndarray:
-        """For each pair, whether some column says the same in more words or in fewer."""
-        found = self.of(pairs)
-        reworded = (found == Difference.OMISSION).any(axis=1)
-        for at, column in enumerate(self.columns):
-            rows = np.flatnonzero(found[:, at] >= Difference.SLIP)
-            sides = (column.texts(records[rows]) for records in self.places(pairs))
-            left, right = (np.array([len(split_words(t)) for t in texts]) for texts in sides)
-            reworded[rows] |= left != right
+        """For each pair, whether some column says the same in more words or in fewer.
+
+        One of those words must be its table's own. "Agree" and "Strongly agree" are no two
+        wordings if both tables use both.
+        """
+        found, reworded = self.of(pairs), np.zeros(len(pairs), bool)
+        for column, differences in zip(self.columns, found.T, strict=True):
+            on_left, on_right = (column.words(records) for records in self.places(pairs))
+            own = on_left ^ on_right
+            sides = (map(words_of, column.texts(records)) for records in self.places(pairs))
+            for row, (a, b) in enumerate(zip(*sides, strict=True)):
+                is_other_length = differences[row] >= Difference.SLIP and len(a) != len(b)
+                if is_other_length or differences[row] == Difference.OMISSION:
+                    reworded[row] |= not own.isdisjoint(a + b)
         return reworded
 
     def vague_records(self) -> np.ndarray:
@@ -122,6 +149,18 @@ class ColumnDifferences:
         for column in self.columns:
             records = records[column.is_common(records)]
         return np.isin(np.arange(len(is_filled)), records)
+
+    def leave_a_doubt(self, pairs: np.ndarray) -> np.ndarray:
+        """For each pair, whether one lacks a value of the other's, and has only common ones."""
+        doubtful = np.zeros(len(pairs), bool)
+        left, right = self.places(pairs)
+        for ours, theirs in (left, right), (right, left):
+            gaps = [(c.value_of[ours] == 0) & (c.value_of[theirs] > 0) for c in self.columns]
+            rows = np.flatnonzero(np.any(gaps, axis=0))
+            for column in self.columns:
+                rows = rows[column.is_common(ours[rows])]
+            doubtful[rows] = True
+        return doubtful
 
     def _compare(self, pairs: np.ndarray) -> np.ndarray:
         left, right = self.places(pairs)
@@ -138,9 +177,23 @@ class ColumnDifferences:
                 for record in (left[row], right[row])
             )
             for at, first, second in zip(differing, a, b, strict=True):
-                if (first in b or second in a) and not (first.isdecimal() or second.isdecimal()):
+                is_moved = first in b or second in a
+                is_moved &= not (first.isdecimal() or second.isdecimal())
+                if is_moved and not self.columns[at].has_both(first, second):
                     found[row, at] = Difference.SLIP
+        found[self._moved_to_gaps(left, right)] = Difference.SLIP
         return found
+
+    def _moved_to_gaps(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        """(pairs, columns): where one has a value that the other has elsewhere, as with a debit."""
+        a, b = (np.column_stack([c.value_of[side] for c in self.columns]) for side in (left, right))
+        only_a, only_b = (a > 0) & (b == 0), (b > 0) & (a == 0)
+        moved = np.zeros(a.shape, bool)
+        for row in np.flatnonzero(only_a.any(axis=1) & only_b.any(axis=1)).tolist():
+            for i, j in product(np.flatnonzero(only_a[row]), np.flatnonzero(only_b[row])):
+                if self.columns[i].values[a[row, i]] == self.columns[j].values[b[row, j]]:
+                    moved[row, [i, j]] = True
+        return moved
 
     def _learn_vocabularies(self, links: np.ndarray) -> None:
         """Find each column's `Vocabulary`, counting a term once for all of a thing's copies."""

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Iterable
 from functools import cached_property
 
-_FEWEST_USES = 3
 _LONGEST = 20
 _RAREST = 1 / 3
 """A spelling that is rarer than this, beside the one that it resembles, is a typo of it."""
@@ -13,16 +12,18 @@ _RAREST = 1 / 3
 class Vocabulary:
     """A column's vocabulary. It tells a typo from another term that is spelt almost the same."""
 
-    def __init__(self, uses: Iterable[str] = (), local: Iterable[str] = ()) -> None:
-        """`uses` has a term once for each thing that has it.
+    def __init__(
+        self, uses: Iterable[str] = (), local: Iterable[str] = (), fewest_uses: int = 3
+    ) -> None:
+        """`uses` has a term once for each thing that has it. With `fewest_uses`, it is common.
 
         `local` are those that only one family of look-alikes has, such as a customer's name.
         """
-        self._uses, self._local = Counter(uses), set(local)
+        self._uses, self._local, self._fewest_uses = Counter(uses), set(local), fewest_uses
 
     def is_common(self, term: str) -> bool:
         """Whether several unrelated things have it."""
-        return self._uses[term] >= _FEWEST_USES and term not in self._local
+        return self._uses[term] >= self._fewest_uses and term not in self._local
 
     def has_both(self, first: str, second: str) -> bool:
         """Whether both are in regular use, so that neither is a typo of the other."""

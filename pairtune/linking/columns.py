@@ -1,5 +1,6 @@
 """Which column of one table is compared with which of the other."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -15,8 +16,11 @@ from pairtune.utils.errors import PairtuneError
 _SAMPLE = 300
 _FEWEST_SERIALS = 20
 _LEAST_AFFINITY = 0.15
-_SAME_NAME = 0.5
-"""What an equal name adds to two columns' affinity, which is otherwise at most 1."""
+_SAME_NAME = 1.0
+"""What an equal name adds to two columns' affinity, which is otherwise under 1."""
+_SAME_PLACE = 0.5
+"""The same for columns with no header, which are named by their places."""
+_UNNAMED = re.compile(r"column_\d+")
 
 
 class ColumnPair(BaseModel, frozen=True):
@@ -111,7 +115,7 @@ def _by_affinity(tables: Tables, left: list[str], right: list[str]) -> list[tupl
         # One imagined disagreement, so that a single cell does not pair two columns.
         affinity[i, j] = cosines.sum() / (len(filled) + 1)
         if name_key(left[i]) == name_key(right[j]):
-            affinity[i, j] += _SAME_NAME
+            affinity[i, j] += _SAME_PLACE if _UNNAMED.fullmatch(left[i]) else _SAME_NAME
     affinity[affinity < _LEAST_AFFINITY] = 0
     chosen = zip(*linear_sum_assignment(affinity, maximize=True), strict=True)
     return [(left[i], right[j]) for i, j in chosen if affinity[i, j]]

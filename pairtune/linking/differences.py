@@ -25,6 +25,9 @@ _MINUS = re.compile(r"(?<![\w)])[-−–][$€£¥]?\d")
 _THOUSANDS = re.compile(r"[,' ](?=\d{3}(?!\d))")
 _IDLE_ZEROS = re.compile(r"(?<=\d)[.,]0{1,2}(?![\d.,])|(?<=\d[.,]\d)0(?![\d.,])")
 _IDLE_MARKS = re.compile(r"[\s.,;:'’\"`_()\[\]/\\]|(?<=\w)-(?=\w)")
+_ROMAN = re.compile(r"x{0,3}(ix|iv|v?i{0,3})")
+_GRADE = re.compile(r"(?<=[^\W\d])[-−+#*]+$")
+_ARROW = re.compile(r" ?(?:->|[-–→>]) ?")
 _MOST_TYPOS = 10
 _PHONE_DIGITS = 7
 """With this many digits, a number is the same in any grouping, and without its prefix."""
@@ -60,6 +63,11 @@ class _Cell(NamedTuple):
     template: str
     """The text around the numbers."""
     is_negative: bool
+    numerals: tuple[str, ...]
+    """The words that are numbers, as VIII and 十二 are."""
+    currencies: frozenset[str]
+    grade: str
+    """The signs that end the last word, as in A+ or C#."""
 
 
 def difference(first: str, second: str, terms: Vocabulary) -> Difference:
@@ -67,7 +75,7 @@ def difference(first: str, second: str, terms: Vocabulary) -> Difference:
     a, b = _parse(first), _parse(second)
     if not (a.bare and b.bare):
         return Difference.MISSING
-    of_numbers = _of_numbers(a, b)
+    of_numbers = max(_of_numbers(a, b), _of_signs(a, b))
     if a.bare == b.bare or of_numbers == Difference.UNRELATED:
         return of_numbers
     if not ((a.numbers and b.numbers) or (a.words and b.words)):
@@ -94,6 +102,11 @@ def bare(cell: str) -> str:
     return _parse(cell).bare
 
 
+def words_of(cell: str) -> tuple[str, ...]:
+    """A cell's words, less its digits."""
+    return _parse(cell).words
+
+
 def terms_of(cell: str) -> set[str]:
     """What a cell adds to its column's `Vocabulary`: itself as a whole, and each of its words."""
     parsed = _parse(cell)
@@ -116,14 +129,35 @@ def _parse(cell: str) -> _Cell:
     text = _IDLE_ZEROS.sub("", text)
     template = _NUMBER.sub("#", text)
     compact = _IDLE_MARKS.sub("", text)
+    words = tuple(find_words(template.replace("'", "").replace("’", "")))
     return _Cell(
         bare=compact if compact.strip("-") else "",
         numbers=tuple(number.replace(",", ".") for number in _NUMBER.findall(text)),
-        words=tuple(find_words(template.replace("'", "").replace("’", ""))),
+        words=words,
         suffixes=frozenset(letter for letter in _SUFFIX.findall(text) if letter.isascii()),
         template=template,
         is_negative=is_negative,
+        numerals=tuple(word for word in words if word.isnumeric() or _ROMAN.fullmatch(word)),
+        currencies=frozenset(sign for sign in compact if unicodedata.category(sign) == "Sc"),
+        grade="".join(_GRADE.findall(text)).replace("−", "-"),
     )
+
+
+def _of_signs(a: _Cell, b: _Cell) -> Difference:
+    """How the cells differ in what looks like noise, but says as much as a number does."""
+    if a.bare == b.bare:
+        return Difference.NONE
+    signs = (a.numerals, b.numerals), (a.currencies, b.currencies), (a.grade, b.grade)
+    if any(first and second and first != second for first, second in signs):
+        return Difference.UNRELATED
+    # A single letter is as likely to be an initial, and a numeral may replace a word or digits.
+    plain, numbered = sorted((a, b), key=lambda cell: len(cell.numerals))
+    is_sequel = set(numbered.words) - set(numbered.numerals) == set(plain.words)
+    is_sequel &= len("".join(numbered.numerals)) > 1 and a.numbers == b.numbers
+    # London - Paris is not Paris - London.
+    ends = _ARROW.split(a.template)
+    is_reversed = ends != ends[::-1] == _ARROW.split(b.template)
+    return Difference.SLIP if is_sequel or is_reversed or a.grade != b.grade else Difference.NONE
 
 
 def _of_numbers(a: _Cell, b: _Cell) -> Difference:

@@ -175,7 +175,7 @@ class Lookalikes:
 
     def _is_vague(self, pairs: np.ndarray) -> np.ndarray:
         left, right = self._differences.places(pairs)
-        return self._vague[left] | self._vague[right]
+        return self._vague[left] | self._vague[right] | self._differences.leave_a_doubt(pairs)
 
     def _question(
         self, links: np.ndarray, causes: np.ndarray, values: np.ndarray

@@ -16,6 +16,7 @@ CASES = {
         ("-12.50", "(12.50)"),
         ("2026-01-05", "2026-1-5"),
         ("5g", "5 g"),
+        ("$43", "43"),
         ("١٢٣", "123"),
     ],
     Difference.TYPO: [
@@ -29,6 +30,7 @@ CASES = {
         ("2026-01-02", "2 Jan 2026"),
         ("2026-01-02", "2026-01-02 00:00:00"),
         ("J. Smith", "John Smith"),
+        ("John V Smith", "John Smith"),
         ("14 Stuart St", "Flat 1, 14 Stuart Street"),
         ("+44 20 7946 0958", "020 7946 0958"),
         ("深圳市南山区建国路255号11栋1580室", "深圳南山区建国路255号11-1580"),
@@ -41,6 +43,9 @@ CASES = {
         ("XL", "XXL"),
         ("Jan", "Jun"),
         ("Toy Story", "Toy Story 2"),
+        ("Rocky", "Rocky II"),
+        ("A", "A+"),
+        ("London - Paris", "Paris - London"),
     ],
     Difference.REAL: [("Nike Running Shirt red", "Nike Running Shirt black")],
     Difference.UNRELATED: [
@@ -54,6 +59,11 @@ CASES = {
         ("12 Mill Road", "12a Mill Road"),
         ("S", "M"),
         ("I", "III"),
+        ("Volume III", "Volume VIII"),
+        ("第十二卷", "第二十卷"),
+        ("$43", "€43"),
+        ("A+", "A-"),
+        ("C++", "C#"),
         ("male", "female"),
         ("active", "inactive"),
         ("anna", "jack"),
@@ -70,7 +80,7 @@ def test_two_cells_differ_alike_in_either_order(cells, expected):
     assert difference(*cells, Vocabulary()) == difference(*cells[::-1], Vocabulary()) == expected
 
 
-@pytest.mark.parametrize("cells", [("Maria", "Mario"), ("Large", "Extra Large"), ("A+", "A-")])
+@pytest.mark.parametrize("cells", [("Maria", "Mario"), ("Large", "Extra Large")])
 def test_two_members_of_a_vocabulary_are_no_typos_of_each_other(cells):
     terms = Vocabulary(3 * [term for cell in cells for term in terms_of(cell)])
     assert difference(*cells, Vocabulary()) < Difference.SLIP

@@ -50,6 +50,47 @@ def test_two_tables_of_lookalikes_have_no_matches(kind):
     assert pairtune.match(None, *halves, embedder="none")["rows"] == 0
 
 
+def survey():
+    rng, scale = random.Random(0), ["Agree", "Strongly agree", "Disagree", "Strongly disagree"]
+    rows = [rng.choices([*scale, "Neutral"], k=6) for _ in range(200)]
+    return pd.DataFrame(rows, columns=list("abcdef")).drop_duplicates()
+
+
+def ledger(nothing):
+    """Each payment is followed by its reversal."""
+    paid = PAYMENTS.drop_duplicates("amount").rename(columns={"amount": "debit"})
+    paid = paid.assign(credit=nothing)
+    return pd.concat([paid, paid.assign(debit=nothing, credit=paid["debit"])])
+
+
+def test_in_a_small_table_two_uses_make_a_usual_value():
+    subjects = ["Maths", "Further Maths", "Biology", "History", "Art History"]
+    rows = [(name, subject, "A") for name in ("Lucas Silva", "Ada Moreau") for subject in subjects]
+    table = pd.DataFrame(rows, columns=["student", "subject", "grade"])
+    assert dedupe(table).to_frame()["keep"].all()
+
+
+@pytest.mark.parametrize(
+    "table",
+    [survey(), ledger(""), ledger("0.00")],
+    ids=["survey", "ledger", "ledger with zeros"],
+)
+def test_values_that_pass_for_noise_keep_rows_apart(table):
+    assert dedupe(table).to_frame()["keep"].all()
+    table = table.sample(frac=1, random_state=0)
+    halves = table[: len(table) // 2], table[len(table) // 2 :]
+    assert pairtune.match(None, *halves, embedder="none")["rows"] == 0
+
+
+def test_a_row_of_common_values_does_not_join_one_that_says_more():
+    rng = random.Random(0)
+    choices = ["f", "m"], range(18, 80), ["Leeds", "York", "Bath"], ["rents", "owns"]
+    rows = [[rng.choice(values) for values in choices] for _ in range(200)]
+    table = pd.DataFrame(rows, columns=["sex", "age", "city", "home"]).drop_duplicates()
+    table["smoker"] = rng.choices(["yes", "no"], k=len(table))
+    assert dedupe(pd.concat([table, table[:5].assign(smoker="")])).to_frame()["keep"].all()
+
+
 def test_a_size_counts_even_where_two_shops_word_their_names_differently():
     ours = VARIANTS[VARIANTS["size"].isin(["S", "M", "L"])]
     theirs = VARIANTS[VARIANTS["size"].isin(["M", "L", "XL"])]
