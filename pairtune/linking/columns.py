@@ -38,9 +38,12 @@ class ColumnPair(BaseModel, frozen=True):
         return self.a if self.a == self.b else f"{self.a} = {self.b}"
 
 
-def pair_columns(tables: Tables) -> list[ColumnPair]:
-    """Each column with the one that holds the same thing, by their values and their names."""
-    left, right = useful_columns(tables.left), useful_columns(tables.right)
+def pair_columns(tables: Tables, wanted: Sequence[str] = ()) -> list[ColumnPair]:
+    """Each column with the one that holds the same thing, by their values and their names.
+
+    wanted: columns to compare even if they seem only to number the rows
+    """
+    left, right = useful_columns(tables.left, wanted), useful_columns(tables.right, wanted)
     if tables.single or len(left) == len(right) == 1:
         named = list(zip(left, right, strict=True))
     else:
@@ -71,10 +74,12 @@ def saved_columns(tables: Tables, saved: Sequence[ColumnPair]) -> list[ColumnPai
     return [ColumnPair(a=find(tables.left, each.a), b=find(tables.right, each.b)) for each in saved]
 
 
-def useful_columns(table: DistinctRecords) -> list[str]:
-    """All but the empty columns, and those that only number the rows."""
+def useful_columns(table: DistinctRecords, wanted: Sequence[str] = ()) -> list[str]:
+    """All but the empty columns, and those that only number the rows and are not `wanted`."""
     filled = [name for name, cells in table.rows.fields.items() if any(cells)]
-    return [name for name in filled if not _numbers_rows(table.rows, name)] or filled
+    keys = set(map(name_key, wanted))
+    useful = (n for n in filled if name_key(n) in keys or not _numbers_rows(table.rows, n))
+    return list(useful) or filled
 
 
 def _numbers_rows(rows: Records, name: str) -> bool:

@@ -212,7 +212,8 @@ class Matcher:
         if saved and saved.columns:
             self.columns, self.rules = saved_columns(tables, saved.columns), saved.rules
         else:
-            self.columns = pair_columns(tables)
+            wanted = options.must_agree.split(",") if options.must_agree else []
+            self.columns = pair_columns(tables, wanted)
         self.rules |= ColumnRules.of_flags(
             options.may_differ, options.must_agree, tables, self.columns
         )

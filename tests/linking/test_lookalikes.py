@@ -91,6 +91,20 @@ def test_a_row_of_common_values_does_not_join_one_that_says_more():
     assert dedupe(pd.concat([table, table[:5].assign(smoker="")])).to_frame()["keep"].all()
 
 
+@pytest.mark.parametrize(
+    ("name", "start", "settings"),
+    [
+        ("year", 2005, {}),
+        ("invoice no", 1001, {"id_column": "none", "must_agree": "invoice no"}),
+        ("week", 1, {"id_column": "none", "must_agree": "Week"}),
+    ],
+)
+def test_a_count_that_means_something_keeps_rows_apart(name, start, settings):
+    payers = 10 * ["Maria Garcia", "Omar Farouk"]
+    table = pd.DataFrame({name: range(start, start + 20), "payer": payers, "fee": 40})
+    assert dedupe(table, **settings).to_frame()["keep"].all()
+
+
 def test_a_size_counts_even_where_two_shops_word_their_names_differently():
     ours = VARIANTS[VARIANTS["size"].isin(["S", "M", "L"])]
     theirs = VARIANTS[VARIANTS["size"].isin(["M", "L", "XL"])]
