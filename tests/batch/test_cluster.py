@@ -19,6 +19,8 @@ from pairtune.batch import cluster as cluster_module
 
 pytestmark = pytest.mark.slow
 PAIRS = [row[:2] for row in made_up_rows(9)]
+FP32 = {"precision": "fp32"}
+"""Other processes would take bf16 on a CPU that has it, which this one never does."""
 
 
 def same(found, expected):
@@ -48,7 +50,7 @@ def large(classifier, tmp_path_factory):
 
 def started(classifier, file, out, address):
     """The command in a process of its own, once it has written a few parts."""
-    flags = {"checkpoint": classifier, "file": file, "output": out, "scheduler": address}
+    flags = {"checkpoint": classifier, "file": file, "output": out, "scheduler": address} | FP32
     words = [word for name, value in flags.items() for word in (f"--{name}", str(value))]
     command = [sys.executable, "-m", "pairtune", "predict", "--piece_rows", "200", *words]
     process = subprocess.Popen(command)
@@ -63,7 +65,7 @@ def test_local_workers_give_what_one_process_does(ranker, folder, monkeypatch):
     for name in ("OMP_NUM_THREADS", "MALLOC_TRIM_THRESHOLD_", "PYTHONHASHSEED"):
         monkeypatch.delenv(name, raising=False)
     environment = dict(os.environ)
-    same(pairtune.predict(ranker, folder, piece_rows=8, workers=2).to_frame(), expected)
+    same(pairtune.predict(ranker, folder, piece_rows=8, workers=2, **FP32).to_frame(), expected)
     assert {name for name, _ in os.environ.items() ^ environment.items()} <= {"__DASK_PARENT_PID"}
 
 
@@ -83,7 +85,7 @@ def test_a_killed_client_is_resumed(classifier, large, address, tmp_path):
     process = started(classifier, large[0], tmp_path / "out", address)
     process.kill()
     process.wait()
-    settings = {"piece_rows": 200, "scheduler": address, "resume": True}
+    settings = {"piece_rows": 200, "scheduler": address, "resume": True} | FP32
     result = pairtune.predict(classifier, large[0], tmp_path / "out", **settings)
     assert 3 <= result["resumed"] < result["parts"] == 100
     same(pd.read_parquet(tmp_path / "out"), large[1])
@@ -100,11 +102,13 @@ def test_the_parts_before_a_bad_file_are_written(classifier, folder, address, tm
 def commands(ranker, rows):
     """Each other command that scores candidates, ready for an output and flags."""
     left, right = rows[["text_a"]], rows[["text_b"]]
-    alone = {"threshold": 0.01, "embedder": "none"}
+    alone = {"threshold": 0.01, "embedder": "none"} | FP32
     return {
         "match": lambda out, **flags: pairtune.match(ranker, left, right, out, **alone, **flags),
         "dedupe": lambda out, **flags: pairtune.dedupe(ranker, right, out, **alone, **flags),
-        "rerank": lambda out, **flags: pairtune.rerank(ranker, left, out, corpus=right, **flags),
+        "rerank": lambda out, **flags: pairtune.rerank(
+            ranker, left, out, corpus=right, **FP32, **flags
+        ),
     }
 
 
