@@ -64,6 +64,11 @@ def _sequels(rng: Typist) -> list[tuple]:
     return [(title, studio), (f"{title} 2", studio)]
 
 
+def _trims(rng: Typist) -> list[tuple]:
+    model, maker = f"{rng.word()} Sport", rng.word()
+    return [(maker, model), (maker, f"{model} Plus")]
+
+
 def _journeys(rng: Typist) -> list[tuple]:
     traveller, start, end = f"{rng.word()} {rng.word()}", rng.word(), rng.word()
     return [(traveller, start, end, "2026-03-01"), (traveller, end, start, "2026-03-01")]
@@ -75,6 +80,12 @@ def _rooms(rng: Typist) -> list[tuple]:
         (f"北京市{building}小区{wing}楼{room}室", "北京")
         for wing, room in product("东西", (101, 102))
     ]
+
+
+def invoices() -> pd.DataFrame:
+    """A year's bills of each customer, which differ only in their running number."""
+    bills = _table("customer amount", lambda rng: 12 * [(rng.word(), rng.randrange(500))], 10)
+    return bills.assign(invoice=range(1001, 1121))[["invoice", "customer", "amount"]]
 
 
 def twins(count: int = 200) -> pd.DataFrame:
@@ -93,7 +104,9 @@ LOOKALIKES: dict[str, Callable[[], pd.DataFrame]] = {
     "doses": lambda: _table("product maker", _doses),
     "flats": lambda: _table("address postcode", _flats),
     "sequels": lambda: _table("title studio", _sequels, 60),
+    "trims": lambda: _table("maker model", _trims),
     "journeys": lambda: _table("traveller from to date", _journeys, 60),
     "rooms": lambda: _table("地址 城市", _rooms),
+    "invoices": invoices,
     "twins": twins,
 }

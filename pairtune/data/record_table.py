@@ -158,8 +158,9 @@ class RecordTable:
     def only_looks_like_an_id(self, at: int) -> bool:
         """Whether a column such as sku describes the rows, as well as naming them."""
         is_named = names_id(self.titles[at]) or self.columns.keys[at].endswith(("id", "key"))
-        are_years = all(re.fullmatch(r"(19|20)\d\d", cell) for cell in self.cells[at])
-        return not (is_named or self.is_index(at) or (self._is_a_counter(at) and not are_years))
+        # A number that runs from further up, such as an invoice's or a year, means something.
+        counts_rows = self._is_a_counter(at) and re.fullmatch(r"\D*0*[01]", self.cells[at][0])
+        return not (is_named or self.is_index(at) or counts_rows)
 
     def names_others_id(self, at: int) -> bool:
         """Whether a column is named like the id of something else, such as a supplier."""

@@ -134,9 +134,19 @@ class ColumnDifferences:
             sides = (map(words_of, column.texts(records)) for records in self.places(pairs))
             for row, (a, b) in enumerate(zip(*sides, strict=True)):
                 is_other_length = differences[row] >= Difference.SLIP and len(a) != len(b)
-                if is_other_length or differences[row] == Difference.OMISSION:
+                if is_other_length or differences[row] in (
+                    Difference.OMISSION,
+                    Difference.ADDITION,
+                ):
                     reworded[row] |= not own.isdisjoint(a + b)
         return reworded
+
+    def are_noisy(self, pairs: np.ndarray) -> np.ndarray:
+        """For each pair, whether it has a typo, an abbreviation, or a value that only one lacks."""
+        left, right = self.places(pairs)
+        gaps = [(c.value_of[left] == 0) != (c.value_of[right] == 0) for c in self.columns]
+        is_respelt = np.isin(self.of(pairs), (Difference.TYPO, Difference.OMISSION))
+        return is_respelt.any(axis=1) | np.any(gaps, axis=0)
 
     def vague_records(self) -> np.ndarray:
         """A mask of the records that say too little to tell them from others, such as a state.

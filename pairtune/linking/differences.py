@@ -41,14 +41,16 @@ class Difference(IntEnum):
     TYPO = 1
     """A word is misspelt or moved."""
     OMISSION = 2
-    """One says less than the other: it lacks a word, or abbreviates one."""
-    MISSING = 3
+    """One says less than the other: it abbreviates a word, or lacks a part of one."""
+    ADDITION = 3
+    """One is the other with a word more."""
+    MISSING = 4
     """One or both are empty."""
-    SLIP = 4
+    SLIP = 5
     """Another value, but one that a slip makes, as by dropping a digit or a number."""
-    REAL = 5
+    REAL = 6
     """Another value, though with several words in common."""
-    UNRELATED = 6
+    UNRELATED = 7
     """Another value, that has little in common, or another number."""
 
 
@@ -87,6 +89,8 @@ def difference(first: str, second: str, terms: Vocabulary) -> Difference:
     if a.words and has_all_words and terms.has_both(a.bare, b.bare):
         return Difference.UNRELATED
     of_words = _of_words(a.words, b.words, terms)
+    if (of_numbers, of_words) == (Difference.OMISSION, Difference.ADDITION):
+        return Difference.OMISSION  # The word stands for a number, as the name of a month does.
     if of_words < Difference.REAL:
         return max(of_numbers, of_words)
     # Both may be misspelt, or one misspelt and the other cut short.
@@ -201,8 +205,10 @@ def _of_words(a: tuple[str, ...], b: tuple[str, ...], terms: Vocabulary) -> Diff
         return Difference.NONE
     only_a = list((Counter(a) - Counter(b)).elements())
     only_b = list((Counter(b) - Counter(a)).elements())
+    if not only_a + only_b:
+        return Difference.TYPO
     if not (only_a and only_b):
-        return Difference.OMISSION if only_a + only_b else Difference.TYPO
+        return Difference.OMISSION if is_unspaced((only_a + only_b)[0]) else Difference.ADDITION
     if "".join(only_a) in only_b or "".join(only_b) in only_a:
         return Difference.OMISSION  # One has lost a space, and has a word more.
     if all(map(is_unspaced, only_a + only_b)):

@@ -142,6 +142,7 @@ class Lookalikes:
         return (
             (is_real & ~is_outvoted)
             | ((found == Difference.SLIP) & (tolerance < Tolerance.SLIPS))
+            | ((found == Difference.ADDITION) & (tolerance < Tolerance.NOISE))
             | (is_unequal & (tolerance == Tolerance.NOTHING))
         )
 

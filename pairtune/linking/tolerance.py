@@ -15,6 +15,7 @@ _MOSTLY_AGREES = 1 / 3
 _FEWEST_LINKS = 30
 _STANDS_OUT = 8
 """A column that differs this many times as often as the cleanest quarter tells things apart."""
+_RARELY = 0.02
 _MANY_VARIANTS = 0.1
 _SAMPLE = 2000
 
@@ -24,13 +25,15 @@ class Tolerance(IntEnum):
 
     NOTHING = 0
     """Only case, spacing, punctuation and a missing value."""
-    NOISE = 1
-    """Typos, abbreviations and words that are left out."""
-    SLIPS = 2
+    TYPOS = 1
+    """Typos and abbreviations."""
+    NOISE = 2
+    """Words that are added or left out."""
+    SLIPS = 3
     """A dropped digit, or a value in the wrong column."""
-    ERRORS = 3
+    ERRORS = 4
     """A wrong value, if more distinctive columns agree than differ."""
-    ANYTHING = 4
+    ANYTHING = 5
 
 
 def tolerances(
@@ -59,8 +62,14 @@ def tolerances(
     measured = np.sort(rates[is_measured])
     usual_rate = measured[(len(measured) - 1) // 4] if len(measured) > 2 else 0.0
     has_errors = mostly_agrees & (rates > 0) & (rates <= _STANDS_OUT * usual_rate)
+    # Where no row was ever typed differently, an added word is no accident: Phone 13 Pro.
+    alike = links[~is_real.any(axis=1)]
+    is_tidy = differences.are_noisy(alike).sum() <= _RARELY * len(alike)
+    adds_on_purpose = is_tidy & (found == Difference.ADDITION).any(axis=0)
     return np.select(
-        [has_errors, mostly_agrees], [Tolerance.ERRORS, Tolerance.SLIPS], Tolerance.NOISE
+        [has_errors, adds_on_purpose, mostly_agrees],
+        [Tolerance.ERRORS, Tolerance.TYPOS, Tolerance.SLIPS],
+        Tolerance.NOISE,
     )
 
 

@@ -72,7 +72,7 @@ def test_only_rows_that_are_equal_in_every_field_are_copies(records):
         ("store_id,offer_id,title\n7,91,a\n7,92,b\n", "offer_id", "store_id title"),
         ("title,sku\na,X1\nb,X7\n", "sku", "title sku"),
         ("Unnamed: 0,id,title\n0,7,a\n1,9,b\n", "id", "title"),
-        ("Nummer,title\n5,a\n6,b\n7,c\n", "Nummer", "title"),
+        ("Nummer,title\n1,a\n2,b\n3,c\n", "Nummer", "title"),
         ("phone,name\n5551,Ada\n7002,Omar\n6130,Ida\n", None, "phone name"),
         ("vendor_id,title\n7,a\n7,b\n8,c\n", None, "vendor_id title"),
     ],

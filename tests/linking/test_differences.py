@@ -30,12 +30,12 @@ CASES = {
         ("2026-01-02", "2 Jan 2026"),
         ("2026-01-02", "2026-01-02 00:00:00"),
         ("J. Smith", "John Smith"),
-        ("John V Smith", "John Smith"),
         ("14 Stuart St", "Flat 1, 14 Stuart Street"),
         ("+44 20 7946 0958", "020 7946 0958"),
         ("深圳市南山区建国路255号11栋1580室", "深圳南山区建国路255号11-1580"),
         ("서울특별시 강남구", "서울시 강남구"),
     ],
+    Difference.ADDITION: [("John Smith", "John V Smith"), ("Phone 13", "Phone 13 Pro")],
     Difference.MISSING: [("", "red"), ("-", "red"), ("...", "red")],
     Difference.SLIP: [
         ("60628", "6028"),

@@ -186,9 +186,9 @@ def test_a_model_settles_doubts_and_a_useless_one_does_no_harm(trained_run, monk
     def margin(a, b):
         return 6 if knows and entity_of[a.lower()] == entity_of[b.lower()] else -6
 
-    alone = pairtune.dedupe(file=table)
+    alone = pairtune.dedupe(file=table, may_differ="name")
     asked = stand_in(monkeypatch, margin)
-    both = pairtune.dedupe(trained_run, table)
+    both = pairtune.dedupe(trained_run, table, may_differ="name")
     assert len(asked) == both["scored_pairs"] < 2 * both["candidates"] / 5
     if knows:
         assert right_pairs(both) > right_pairs(alone)
