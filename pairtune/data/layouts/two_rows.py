@@ -130,6 +130,7 @@ def _come_in_twos(columns: Columns, pair_id: int, label: int) -> bool:
     if len(seconds) < 3 or not are_equal(rows) or len(dict(rows)) < len(firsts):
         return False
     texts = [columns.holds[at].texts for at in columns.spare_texts()]
-    if len(texts) > 1:  # A pair that is given in each order has the same texts in both its rows.
-        return not any(map(are_equal, [*texts, list(map(sorted, zip(*texts, strict=True)))]))
+    # A pair that is given in each order has the same texts in both its rows.
+    if len(texts) > 1 and are_equal([sorted(cells) for cells in zip(*texts, strict=True)]):
+        return False
     return not any(map(are_equal, texts))
