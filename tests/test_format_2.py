@@ -120,10 +120,14 @@ def test_a_saved_matcher_gives_the_same_clusters_but_for_lookalikes():
     assert found.cluster.nunique() <= 1.15 * len(set(before))
 
 
-def test_a_saved_matcher_gives_the_same_matches():
-    found = pairtune.match("match_matcher", "firms_a.csv", "firms_b.csv").to_frame()
-    links = [f"{a} {b}" for a, b in zip(found.id_a, found.id_b, strict=True)]
-    assert sorted(links) == sorted(EXPECTED["match_matcher"]["links"])
+def test_a_saved_matcher_gives_the_same_matches_but_for_lookalikes():
+    def links(**flags):
+        found = pairtune.match("match_matcher", "firms_a.csv", "firms_b.csv", **flags).to_frame()
+        return {f"{a} {b}" for a, b in zip(found.id_a, found.id_b, strict=True)}
+
+    before, now = set(EXPECTED["match_matcher"]["links"]), links()
+    assert links(may_differ="address") == before
+    assert now <= before and len(now) >= 0.9 * len(before)
 
 
 @pytest.mark.parametrize("how", [{"labels": "answers.csv"}, {"checkpoint": "dedupe_matcher"}])

@@ -178,11 +178,11 @@ class Report:
         left, right = tables.left.rows, tables.right.rows
         names = [column.a for column in columns]
         self.facts["question"] = {"columns": names, "pairs": held.question.links}
-        places = f"{left.unit}s {' and '.join(map(str, sorted(left.lines[row] for row in rows)))}"
-        if not tables.single:
+        if tables.single:
+            rows = min(rows), max(rows)
+            places = f"{left.unit}s {left.lines[rows[0]]} and {left.lines[rows[1]]}"
+        else:
             places = f"{left.unit} {left.lines[rows[0]]} of A and {right.lines[rows[1]]} of B"
-        elif rows[0] > rows[1]:
-            rows = rows[::-1]
         cells = ", ".join(
             f"{shown(left.fields[c.a][rows[0]])} and {shown(right.fields[c.b][rows[1]])}"
             for c in columns

@@ -1,6 +1,7 @@
 """Rows that are alike but not the same stay apart, until a flag or the answers say otherwise."""
 
 import random
+import re
 import shlex
 
 import numpy as np
@@ -131,6 +132,13 @@ def test_one_question_names_the_column_and_each_flag_answers_it(tmp_path, capsys
         said, clusters = run(*flags)
         assert clusters == expected
         assert "same thing?" not in said
+
+
+def test_the_question_about_two_tables_cites_a_row_of_each():
+    result = pairtune.match(None, PAYMENTS[-1:], PAYMENTS[:-1])
+    assert result["rows"] == 0
+    assert result["question"]["columns"] == ["date"]
+    assert re.search(r"such as row 1 of A and 9\d of B", str(result))
 
 
 def test_a_column_that_may_differ_loosens_no_other():
