@@ -22,7 +22,7 @@ from pairtune.tasks.checks import require_two_classes
 from pairtune.tasks.conversion import as_answered_by, conversion_matrix, score_weights
 from pairtune.tasks.decisions import Decision
 from pairtune.tasks.label_map import LabelMap
-from pairtune.tasks.review import REVIEW, with_unfamiliar
+from pairtune.tasks.review import REVIEW, Review, with_unfamiliar
 from pairtune.utils.console import Progress
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.log import logger, quiet
@@ -108,13 +108,13 @@ class Predictor:
 
         Only a model that has a goal from --min_accuracy is ever unsure.
         """
-        if not (self.decision.review or self.spec.familiarity):
+        if not (self._review or self.spec.familiarity):
             raise PairtuneError(
                 f"{self.name} leaves no rows for review. Choose which with "
                 "`pairtune evaluate --min_accuracy 0.95`."
             )
         rows = self._reader.read(pairs)
-        if self.decision.review:
+        if self._review:
             return self.answers(rows).column(REVIEW)
         return with_unfamiliar([""] * len(rows), rows, self.spec.familiarity)
 
@@ -142,7 +142,7 @@ class Predictor:
             outputs = outputs.astype(np.float64) @ self._conversion
         if check:
             _require_finite(outputs, pairs)
-        if review := self.decision.review:
+        if review := self._review:
             marks = review.marks(self.task, outputs, self.calibration)
             remarks = remarks | {REVIEW: with_unfamiliar(marks, pairs, self.spec.familiarity)}
         return Answers(outputs, remarks)
@@ -150,7 +150,12 @@ class Predictor:
     def remark_names(self, pairs: Pairs) -> list[str]:
         """The remarks that `answers` would make on these rows, for a file's header."""
         names = self.scorer.remark_names(pairs)
-        return [*names, REVIEW] if self.decision.review else names
+        return [*names, REVIEW] if self._review else names
+
+    @property
+    def _review(self) -> Review | None:
+        """The rule for doubtful rows. A ranker has none, whatever threshold `match` gives it."""
+        return self.decision.review if self.spec.decision.review else None
 
     def outputs(self, pairs: Pairs, *, check: bool = True) -> np.ndarray:
         """The last layer's (rows, outputs)."""
@@ -170,7 +175,7 @@ class Predictor:
         """Changes whenever the answers for some pair might, by more than rounding."""
         options = self.options
         digest = f"{self.scorer.digest} {options.precision} {options.long_text} {self.other_task}"
-        return f"{digest} {self.calibration}" if self.decision.review else digest
+        return f"{digest} {self.calibration}" if self._review else digest
 
     def query_pairs(self, query: str, texts: Any, context: str | None = None) -> Pairs:
         """The query beside each text, if the model can rank."""
