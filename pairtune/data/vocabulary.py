@@ -60,6 +60,11 @@ def text_key(text: str) -> int:
     return xxhash.xxh3_64_intdigest(_without_case_or_spaces(text.replace("\0", "")))
 
 
+def exact_key(text: str) -> int:
+    """A 64-bit hash of a text as it is written. Runs and saved matchers store these too."""
+    return xxhash.xxh3_64_intdigest(text.encode("utf-8", "surrogatepass"))
+
+
 def text_keys(texts: Sequence[str]) -> list[int]:
     """Each text's `text_key`. Folding many as one string is several times faster."""
     keys: list[int] = []

@@ -12,10 +12,10 @@ from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
-import xxhash
 
 from pairtune.data.numbers import MISSING, loose_number
 from pairtune.data.records import Records
+from pairtune.data.vocabulary import exact_key
 
 Spelling = Callable[[str], str]
 """What counts of a cell, when cells are compared."""
@@ -41,7 +41,7 @@ class Reference(NamedTuple):
     @staticmethod
     def of(content: int, row_id: str) -> "Reference":
         """For the row that has this content and this id."""
-        return Reference(content, _hash(f"{content} {loose_id(row_id)}"))
+        return Reference(content, exact_key(f"{content} {loose_id(row_id)}"))
 
 
 def as_typed(cell: str) -> str:
@@ -154,12 +154,8 @@ class RecordFinder:
         return sorted(as_typed(cells[row]) for cells in self.table.fields.values())
 
 
-def _hash(text: str) -> int:
-    return xxhash.xxh3_64_intdigest(text.encode("utf-8", "surrogatepass"))
-
-
 def _hashes(cells: Sequence[str], spelling: Spelling) -> np.ndarray:
-    of_cell = {cell: _hash(spelling(cell)) for cell in set(cells)}
+    of_cell = {cell: exact_key(spelling(cell)) for cell in set(cells)}
     return np.fromiter(map(of_cell.__getitem__, cells), np.uint64, len(cells))
 
 

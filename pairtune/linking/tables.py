@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-import xxhash
 
 from pairtune.data.records import Records
+from pairtune.data.vocabulary import exact_key
 from pairtune.data.words import split_words
 
 _FREE_TEXT_WORDS = 5
@@ -121,16 +121,16 @@ def _keys(columns: list[list[str]], kept_apart: Mapping[int, int]) -> list[int |
     shared = set()
     for cells, filled in zip(zip(*telling, strict=True), is_filled, strict=True):
         folded = _folded(cells)
-        key, layout = _hash("\0".join(sorted(folded.split("\0")))), _hash(folded)
+        key, layout = exact_key("\0".join(sorted(folded.split("\0")))), exact_key(folded)
         keys.append(key if filled else None)
         if layouts.setdefault(key, layout) != layout:
             shared.add(key)
 
     if shared:
-        by_content = sorted(telling, key=lambda cells: sum(_hash(_folded([c])) for c in cells))
+        by_content = sorted(telling, key=lambda cells: sum(exact_key(_folded([c])) for c in cells))
         for row, each in enumerate(keys):
             if each in shared:
-                keys[row] = _hash(_folded([cells[row] for cells in by_content]))
+                keys[row] = exact_key(_folded([cells[row] for cells in by_content]))
 
     variants: dict[int | None, dict[int, int]] = {}
     for row, number in kept_apart.items():
@@ -143,7 +143,3 @@ def _keys(columns: list[list[str]], kept_apart: Mapping[int, int]) -> list[int |
 def _folded(cells: Sequence[str]) -> str:
     """The cells as one text, without case or spacing."""
     return " ".join("\0".join(cells).casefold().split())
-
-
-def _hash(text: str) -> int:
-    return xxhash.xxh3_64_intdigest(text.encode("utf-8", "surrogatepass"))

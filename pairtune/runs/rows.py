@@ -7,12 +7,12 @@ from itertools import chain
 from typing import Any
 
 import numpy as np
-import xxhash
 
 from pairtune.data.labels import LabelKind
 from pairtune.data.pairs import Pairs, Splits
 from pairtune.data.repeats import row_ids
 from pairtune.data.settings import Reading
+from pairtune.data.vocabulary import exact_key
 from pairtune.splits.splitter import HELD_OUT, Splitter
 from pairtune.utils.errors import PairtuneError
 
@@ -182,8 +182,7 @@ def _source_key(pairs: Pairs, corpus_key: str) -> np.ndarray:
 
 def _keys(texts: Iterable[str]) -> np.ndarray:
     """(texts,) uint64: a hash of each text, exactly as it is written."""
-    encoded = (text.encode("utf-8", "surrogatepass") for text in texts)
-    return np.fromiter(map(xxhash.xxh3_64_intdigest, encoded), np.uint64)
+    return np.fromiter(map(exact_key, texts), np.uint64)
 
 
 def _by_key(texts: Iterable[str]) -> dict[int, str]:
