@@ -8,7 +8,7 @@ import numpy as np
 
 from pairtune.data.pairs import Pairs
 from pairtune.data.vocabulary import text_key, text_keys
-from pairtune.retrieval.index import Index, search
+from pairtune.retrieval.index import Index
 from pairtune.utils.blocks import in_blocks
 
 _MOST_NEIGHBOURS = 1024
@@ -58,10 +58,11 @@ class Miner:
             for at in block:
                 needed = wanted[at] + self._most_barred(text_key(queries[at]))
                 by_depth[min(2 ** needed.bit_length(), _MOST_NEIGHBOURS)].append(at)
-            nearest: dict[int, list[int]] = {}
+            nearest: dict[int, list[int]] = defaultdict(list)
             for depth, rows in by_depth.items():
-                for at, results in zip(rows, search(index, np.array(rows), depth), strict=True):
-                    nearest[at] = [place for place, _ in results]
+                asked, near = index.nearest(np.array(rows), depth)
+                for at, place in zip(asked.tolist(), near.tolist(), strict=True):
+                    nearest[at].append(place)
             for at in block:
                 own = text_key(queries[at])
                 places = chain(nearest[at], _others(own, len(pool), nearest[at]))

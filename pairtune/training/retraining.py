@@ -10,7 +10,7 @@ import numpy as np
 from pairtune.config import Config, Running, Scoring
 from pairtune.data.labels import label_key, label_number
 from pairtune.data.pairs import Pairs, Splits, extend
-from pairtune.data.repeats import first_rows, pair_keys, shared_with
+from pairtune.data.repeats import first_rows, pair_keys, shared_with, take
 from pairtune.inference.predictor import Predictor
 from pairtune.models.model import Model
 from pairtune.models.spec import Spec
@@ -82,7 +82,7 @@ class Retraining:
 
         kept = np.flatnonzero(~is_held_out(new))
         _tell_of_held_out(new, len(kept), base)
-        train, trained = new.take(kept), trained_keys(base)
+        train, trained = take(new, kept), trained_keys(base)
         learnt = np.zeros(0, np.uint64) if trained is None else trained
         earlier: Pairs | None = None
         for rows in trains:  # The newest come first, and their labels stand.
