@@ -16,6 +16,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from pairtune.data.pairs import Pairs
+from pairtune.utils.blocks import in_blocks
 
 _BUCKETS = 8192
 """Words are hashed into so few buckets that each stands for many."""
@@ -77,9 +78,8 @@ class Familiarity(BaseModel, frozen=True):
     def is_unfamiliar(self, pairs: Pairs) -> np.ndarray:
         """(rows,) bool: the rows that are unlike the training rows."""
         unfamiliar = np.zeros(len(pairs), bool)
-        for start in range(0, len(pairs), _MOST_ROWS):
-            rows = range(start, min(start + _MOST_ROWS, len(pairs)))
-            unfamiliar[start : rows.stop] = self._distances(pairs.take(rows)) > self.limit
+        for rows in in_blocks(len(pairs), _MOST_ROWS):
+            unfamiliar[rows.start : rows.stop] = self._distances(pairs.take(rows)) > self.limit
         return unfamiliar
 
     def estimate(self, pairs: Pairs) -> "Unfamiliar":

@@ -22,8 +22,7 @@ CONSTANT = ("commonest_label", "always_positive", "mean_score", "random_order")
 ONE_SIDE = {"text_a_only": "text_a", "text_b_only": "text_b"}
 """The baselines that read one text of the pair, and which."""
 BASE_MODEL, TEACHER = "start", "teacher"
-"""The keys under which runs store these two rivals."""
-"""The base model before fine-tuning, and the model that was distilled."""
+"""The keys under which runs store two rivals: the untuned base model, and the one distilled."""
 
 _MOST_FITTED = 5_000
 _FOLDS = 5

@@ -87,6 +87,10 @@ class ColumnValues:
             [_SMALL_NUMBER.fullmatch(t) or self._terms.is_common(t) for t in texts], bool
         )
 
+    def text(self, record: int) -> str:
+        """One record's cell, in lower case."""
+        return self.values[self.value_of[record]]
+
     def texts(self, records: np.ndarray) -> list[str]:
         """These records' cells, in lower case."""
         return [self.values[value] for value in self.value_of[records].tolist()]
@@ -143,10 +147,9 @@ class ColumnDifferences:
 
     def are_noisy(self, pairs: np.ndarray) -> np.ndarray:
         """For each pair, whether it has a typo, an abbreviation, or a value that only one lacks."""
-        left, right = self.places(pairs)
-        gaps = [(c.value_of[left] == 0) != (c.value_of[right] == 0) for c in self.columns]
+        only_left, only_right = self._filled_by_one(*self.places(pairs))
         is_respelt = np.isin(self.of(pairs), (Difference.TYPO, Difference.OMISSION))
-        return is_respelt.any(axis=1) | np.any(gaps, axis=0)
+        return (is_respelt | only_left | only_right).any(axis=1)
 
     def vague_records(self) -> np.ndarray:
         """A mask of the records that say too little to tell them from others, such as a state.
@@ -164,13 +167,18 @@ class ColumnDifferences:
         """For each pair, whether one lacks a value of the other's, and has only common ones."""
         doubtful = np.zeros(len(pairs), bool)
         left, right = self.places(pairs)
-        for ours, theirs in (left, right), (right, left):
-            gaps = [(c.value_of[ours] == 0) & (c.value_of[theirs] > 0) for c in self.columns]
-            rows = np.flatnonzero(np.any(gaps, axis=0))
+        only_left, only_right = self._filled_by_one(left, right)
+        for ours, lacking in (left, only_right), (right, only_left):
+            rows = np.flatnonzero(lacking.any(axis=1))
             for column in self.columns:
                 rows = rows[column.is_common(ours[rows])]
             doubtful[rows] = True
         return doubtful
+
+    def _filled_by_one(self, left: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Two masks of (pairs, columns): where only the left record has a value, and the right."""
+        a, b = (np.column_stack([c.value_of[at] > 0 for c in self.columns]) for at in (left, right))
+        return a & ~b, b & ~a
 
     def _compare(self, pairs: np.ndarray) -> np.ndarray:
         left, right = self.places(pairs)
@@ -180,10 +188,7 @@ class ColumnDifferences:
         for row in np.flatnonzero(is_real.sum(axis=1) > 1).tolist():
             differing = np.flatnonzero(is_real[row]).tolist()
             a, b = (
-                [
-                    bare(self.columns[at].values[self.columns[at].value_of[record]])
-                    for at in differing
-                ]
+                [bare(self.columns[at].text(record)) for at in differing]
                 for record in (left[row], right[row])
             )
             for at, first, second in zip(differing, a, b, strict=True):
@@ -196,12 +201,11 @@ class ColumnDifferences:
 
     def _moved_to_gaps(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
         """(pairs, columns): where one has a value that the other has elsewhere, as with a debit."""
-        a, b = (np.column_stack([c.value_of[side] for c in self.columns]) for side in (left, right))
-        only_a, only_b = (a > 0) & (b == 0), (b > 0) & (a == 0)
-        moved = np.zeros(a.shape, bool)
+        only_a, only_b = self._filled_by_one(left, right)
+        moved = np.zeros_like(only_a)
         for row in np.flatnonzero(only_a.any(axis=1) & only_b.any(axis=1)).tolist():
             for i, j in product(np.flatnonzero(only_a[row]), np.flatnonzero(only_b[row])):
-                if self.columns[i].values[a[row, i]] == self.columns[j].values[b[row, j]]:
+                if self.columns[i].text(left[row]) == self.columns[j].text(right[row]):
                     moved[row, [i, j]] = True
         return moved
 

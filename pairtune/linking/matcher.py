@@ -95,7 +95,11 @@ class Matcher:
             self.labelled = both.labelled(self.tables, self.candidates)
         scores, self.weights, self._blend_weights = self._score(self._new_answers, obey=True)
         self.held = self._hold_back(scores, self._new_answers)
-        self.scores = self.held.scores
+
+    @property
+    def scores(self) -> Scores:
+        """The candidates' scores, with look-alikes held back."""
+        return self.held.scores
 
     def matches(self) -> Matches:
         """The result for two tables."""
