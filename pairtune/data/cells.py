@@ -10,6 +10,7 @@ from pairtune.data.label_sets import as_label, names_in, says_yes
 from pairtune.data.limits import MAX_CELL_CHARS, too_long
 from pairtune.data.names import field_names
 from pairtune.data.numbers import MISSING, respelling
+from pairtune.data.soft_labels import SoftLabel, class_names, soft_label
 from pairtune.data.table import ABSENT, Row, as_list, cell_text, is_nested, leaves, parsed, shown
 from pairtune.utils.errors import PairtuneError
 
@@ -126,9 +127,29 @@ class Cells:
             if cell and says_yes(cell) is None and self.columns.request.needs_labels:
                 raise PairtuneError(
                     f"{self.table.where(line)}: the label column {shown(title)} has {shown(cell)}. "
-                    "Write 1 or 0 there, or name the columns of labels with --label_column."
+                    "Write 1 or 0 there, or name the columns of labels with --label_column. For "
+                    "class probabilities, which sum to 1 in each row: --task classification"
                 )
         return as_label(name for name, cell in zip(titles, cells, strict=True) if says_yes(cell))
+
+    def soft_labels(
+        self, rows: list[Row], columns: list[int], titles: Sequence[str]
+    ) -> list[SoftLabel | None]:
+        """For each row, the probability of each class; None if it has none."""
+        classes, labels = class_names(titles), list[SoftLabel | None]()
+        for line, cells in rows:
+            try:
+                values = soft_label([cell_text(cells[at]) for at in columns], titles)
+            except ValueError as error:
+                if self.columns.request.needs_labels:
+                    raise PairtuneError(
+                        f"{self.table.where(line)}: {error}. The numbers in "
+                        f"{self.columns.listed(columns)} should be from 0 to 1, and sum to 1. "
+                        "Mend the row, or name other columns with --label_column."
+                    ) from None
+                values = None
+            labels.append(dict(zip(classes, values, strict=True)) if values else None)
+        return labels
 
 
 def join_fields(names: Sequence[str], fields: Sequence[list[str]]) -> list[str]:

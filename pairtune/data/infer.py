@@ -19,6 +19,7 @@ from pairtune.data.layouts import (
     label_columns,
     label_studio,
     nested,
+    probabilities,
     prodigy,
     reference,
     search_scores,
@@ -58,7 +59,9 @@ def infer(columns: Columns, neighbours: Neighbours) -> Layout:
     """The table's layout, with every role settled. `neighbours` are the files beside it."""
     layout = _recognise(columns, neighbours)
     columns = layout.columns
+    probabilities.prefer_plain_label(columns)
     recall.give_told_roles(columns)
+    soft_labels = probabilities.set_aside(columns)
     order_is_open = len(columns.open_texts()) == 2
 
     if not columns.known.by_names_alone:
@@ -75,7 +78,9 @@ def infer(columns: Columns, neighbours: Neighbours) -> Layout:
     if not columns.open_texts():
         usual_names.give_keys(columns)
     label_columns.give_label(columns, fewest=3)
+    probabilities.give_label(columns, soft_labels)
     sole.give_label(columns)
+    layout.soft_labels = probabilities.are_soft_labels(columns)
 
     if not columns.open_texts():
         layout.ranking = (
@@ -87,7 +92,8 @@ def infer(columns: Columns, neighbours: Neighbours) -> Layout:
             usual_names.put_premise_first(columns)
     recall.require_trained_texts(columns, looked_up=layout.lookups)
     _refuse_what_is_open(columns)
-    search_scores.give_score(columns, _is_ranking(layout))
+    if not layout.soft_labels:
+        search_scores.give_score(columns, _is_ranking(layout))
     _suggest_pair_separator(columns)
     return layout
 

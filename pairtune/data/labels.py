@@ -46,6 +46,7 @@ class LabelKind:
 
 
 GUESSED = LabelKind()
+ONE_CLASS = LabelKind(scale=False)
 BY_QUERY = LabelKind(scale=False, by_query=True)
 PER_WORD = LabelKind(scale=False, per_word=True)
 SEVERAL = LabelKind(scale=False, several=True)

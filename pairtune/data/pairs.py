@@ -13,12 +13,14 @@ from pairtune.data.labels import LabelKind
 from pairtune.data.ledger import Unused
 from pairtune.data.schema import Schema
 from pairtune.data.search import FirstStage
+from pairtune.data.soft_labels import SoftLabel
 from pairtune.utils.wording import count
 
 PER_ROW = (
     "text_a",
     "text_b",
     "labels",
+    "soft_labels",
     "queries",
     "group_ids",
     "split_names",
@@ -69,6 +71,8 @@ class Pairs:
     """The last text, where it came as a list of words. That text is these, joined by spaces."""
     tags: list[list[str]] | None = None
     """One for each word, or none. The row's label is these, joined by spaces."""
+    soft_labels: list[SoftLabel | None] | None = None
+    """Where the data gives a probability for each class. The row's label is the likeliest one."""
     weights: list[float] | None = None
     """How much each row counts in training."""
     evidence: list[str] | None = None
@@ -130,6 +134,11 @@ class Pairs:
             return np.zeros(len(self), bool)
         return np.isneginf(self.first_stage)
 
+    @cached_property
+    def soft_classes(self) -> list[str]:
+        """The classes of `soft_labels`, also those that are never the likeliest."""
+        return list(dict.fromkeys(chain.from_iterable(filter(None, self.soft_labels or ()))))
+
     def word_lists(self) -> list[list[str]]:
         """`words`, or else the last text cut at its spaces."""
         return self.words or [text.split() for text in self.text_b or self.text_a]
@@ -154,8 +163,9 @@ class Pairs:
 
     @cached_property
     def digest(self) -> str:
-        """Changes whenever a text, a label, a query id or the order of rows does."""
-        return _digest([self.text_digest], self.labels, self.queries or [])
+        """Changes whenever a text, a label, a weight, a query id or the order of rows does."""
+        numbers = [list(map(repr, each)) for each in (self.soft_labels, self.weights) if each]
+        return _digest([self.text_digest], self.labels, self.queries or [], *numbers)
 
 
 @dataclass(frozen=True, eq=False)
@@ -192,15 +202,25 @@ class Splits:
 
 
 def join(parts: Sequence[Pairs]) -> Pairs:
-    """The rows of all parts, one after another."""
+    """The rows of all parts, one after another. Beside weighed rows, the others get their mean."""
+    defaults = {"soft_labels": None, "weights": _mean_weight(parts)}
 
     def column(name: str) -> Any:
         cells = [getattr(part, name) for part in parts]
+        if name in defaults and any(cells):
+            both = zip(cells, parts, strict=True)
+            cells = [each or [defaults[name]] * len(part) for each, part in both]
         return None if None in cells else list(chain.from_iterable(cells))
 
     lines = np.concatenate([part.lines for part in parts])
     columns = {name: column(name) for name in PER_ROW}
     return replace(parts[0], lines=lines, origin=(), places=None, **columns)
+
+
+def _mean_weight(parts: Sequence[Pairs]) -> float:
+    """Of the rows that count; 1 if there are no weights."""
+    weights = [weight for part in parts for weight in part.weights or () if weight > 0]
+    return float(np.mean(weights)) if weights else 1.0
 
 
 def join_files(files: Sequence[Pairs]) -> Pairs:
@@ -225,6 +245,7 @@ def extend(pairs: Pairs, more: Pairs) -> Pairs:
     """The rows of `pairs`, and then those of another file, which get the columns that they lack.
 
     That file's query ids may mean something else, so its rows find their queries by their text.
+    Its weights may be on another scale, so they are given the same mean.
     """
     queries = group_ids = weights = None
     if pairs.queries is not None:
@@ -232,8 +253,9 @@ def extend(pairs: Pairs, more: Pairs) -> Pairs:
         queries = [known.get(text, text) for text in more.text_a]
     if pairs.group_ids is not None:
         group_ids = more.group_ids or more.text_a
-    if pairs.weights is not None:
-        weights = more.weights or [float(np.mean(pairs.weights))] * len(more)
+    if more.weights is not None:
+        factor = _mean_weight([pairs]) / _mean_weight([more])
+        weights = [weight * factor for weight in more.weights]
     offset = int(pairs.lines.max())
     more = replace(
         more, lines=more.lines + offset, queries=queries, group_ids=group_ids, weights=weights

@@ -18,7 +18,7 @@ from pairtune.data.formats.header import Body, HeaderFinder
 from pairtune.data.formats.open import open_table
 from pairtune.data.formats.rows import EvenRows
 from pairtune.data.infer import infer
-from pairtune.data.labels import BY_QUERY, GUESSED, PER_WORD, LabelKind
+from pairtune.data.labels import BY_QUERY, GUESSED, ONE_CLASS, PER_WORD, LabelKind
 from pairtune.data.ledger import ColumnLedger, Ledger
 from pairtune.data.lookup import Neighbours, OpenTables, missing_id
 from pairtune.data.names import names_bookkeeping
@@ -26,6 +26,7 @@ from pairtune.data.pairs import Pairs, join
 from pairtune.data.repeats import row_keys, split_keys
 from pairtune.data.schema import ROLES, TEXTS, Schema
 from pairtune.data.settings import Reading
+from pairtune.data.soft_labels import likeliest
 from pairtune.data.spellings import settle_labels
 from pairtune.data.table import ABSENT, Row, Source, cell_text, shown
 from pairtune.data.tagged import read_tagged
@@ -226,6 +227,8 @@ class Reader:
         """What the table's shape says of the task."""
         if self.layout.per_word:
             return PER_WORD
+        if self.layout.soft_labels:
+            return ONE_CLASS
         was_ranking = self.request.schema.ranking and self.request.schema_of != "model"
         has_signs = self.request.options.implies_ranking or self._score_at is not None
         return BY_QUERY if self.layout.ranking or was_ranking or has_signs else None
@@ -258,6 +261,7 @@ class Reader:
         schema = self.columns.to_schema()
         lookups = self.layout.lookups.items()
         is_header_short = body.names and len(body.names) <= _LONGEST_STORED_HEADER
+        are_several = len(self.columns.roles["label"]) > 1 and not self.layout.soft_labels
         return schema.but(
             layout=self.layout.name,
             encoding=self.table.encoding,
@@ -265,7 +269,8 @@ class Reader:
             header=tuple(body.names or ()) if is_header_short else None,
             hashed=tuple(at + 1 for at in self._hashed),
             per_word=self.layout.per_word,
-            label_lists="columns" if len(self.columns.roles["label"]) > 1 else None,
+            label_lists="columns" if are_several else None,
+            soft_labels=self.layout.soft_labels,
             ranking=self._is_ranking,
             grades=self.request.options.grades or self.request.schema.grades,
             # Where semicolons part the cells, it is because the comma is the decimal point.
@@ -388,13 +393,18 @@ class Reader:
             text_a, text_b = self._halves(rows, text_a, self.columns.pair_separator)
         places, role = self.columns.roles["label"], self.schema.label
         labels: Sequence[str | None] = [None] * len(rows)
-        if role and len(places) > 1:
+        soft = None
+        if role and self.schema.soft_labels:
+            soft = self._cells.soft_labels(rows, places, role.titles)
+            labels = [likeliest(each) if each else "" for each in soft]
+        elif role and len(places) > 1:
             labels = self._cells.label_sets(rows, places, role.titles)
         elif places:
             labels = self._cells.labels(rows, places[0])
         if self.schema.grades:
             labels = ranked.as_numbers(self.columns, rows, labels, self.schema.grades)
-        return {"text_a": text_a, "text_b": text_b, "labels": labels, **self._of_search(rows)}
+        read = {"text_a": text_a, "text_b": text_b, "labels": labels, "soft_labels": soft}
+        return read | self._of_search(rows)
 
     def _of_search(self, rows: list[Row]) -> dict[str, Any]:
         """For ranking: the ids that the texts were looked up by, and the search's scores."""

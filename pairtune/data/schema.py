@@ -112,6 +112,8 @@ class Schema(BaseModel, frozen=True):
 
     label_lists: LabelLists | None = None
     """None where a row has one label."""
+    soft_labels: bool = False
+    """Whether the label's columns hold a probability for each class."""
     grades: str | None = None
     """As --grades gave them."""
     minus_one: str = "auto"

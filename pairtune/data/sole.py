@@ -163,6 +163,11 @@ def label_candidates(columns: Columns, among: list[int]) -> list[int]:
     return [at for at in found if not holds[at].counts_rows] or found
 
 
+def likely_labels(columns: Columns, among: list[int]) -> list[int]:
+    """The `label_candidates` for which more speaks than that their words repeat."""
+    return [at for at in label_candidates(columns, among) if _shows_a_label(columns, at)]
+
+
 def _could_be_label(columns: Columns, at: int) -> bool:
     """Whether a column holds numbers or a few repeated values, and is not named otherwise."""
     holds, title = columns.holds[at], columns.titles[at]

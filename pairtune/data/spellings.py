@@ -10,6 +10,7 @@ import numpy as np
 from pairtune.data.label_sets import SEPARATORS, as_label, form_of_lists, names_in_cell
 from pairtune.data.labels import (
     GUESSED,
+    ONE_CLASS,
     SEVERAL,
     LabelKind,
     are_scores,
@@ -45,6 +46,9 @@ def settle_labels(
         return list(splits)
     ledger.use_flags("minus_one")
     known, notes = schema or Schema(), ledger.notes
+    if known.soft_labels or any(pairs.soft_labels for pairs in splits):
+        # A column's name is a class, whatever it looks like.
+        kind, minus_one = ONE_CLASS, "class" if _has_column_for("-1", splits) else minus_one
     counts = [Counter(filter(None, pairs.labels)) for pairs in splits]
     total = sum(counts, Counter[str]())
     in_columns = any(pairs.schema and pairs.schema.label_lists == "columns" for pairs in splits)
@@ -83,6 +87,10 @@ def settle_labels(
         read = pairs.schema and pairs.schema.but(minus_one=meaning, codes=codes, comma=comma)
         settled.append(replace(pairs, labels=labels, schema=read))
     return settled
+
+
+def _has_column_for(label: str, splits: Sequence[Pairs]) -> bool:
+    return any(label in pairs.soft_classes for pairs in splits)
 
 
 def _settle_label_sets(splits: Sequence[Pairs], form: LabelLists, notes: list[str]) -> list[Pairs]:

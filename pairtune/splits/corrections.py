@@ -41,8 +41,11 @@ def with_corrections(splits: Splits, file: str | None, kind: LabelKind) -> Split
 def relabelled(pairs: Pairs, newer: Pairs) -> Pairs:
     """The rows, with the label of the last of the `newer` ones that has their texts in order."""
     latest = dict(zip(pair_keys(newer).tolist(), newer.labels, strict=True))
-    keyed = zip(pair_keys(pairs).tolist(), pairs.labels, strict=True)
-    labels = [latest.get(key) or label for key, label in keyed]
+    found = list(map(latest.get, pair_keys(pairs).tolist()))
+    labels = [new or old for new, old in zip(found, pairs.labels, strict=True)]
+    if pairs.soft_labels:
+        kept = [None if new else old for new, old in zip(found, pairs.soft_labels, strict=True)]
+        pairs = replace(pairs, soft_labels=kept)
     # With no origin, a file of predictions shows these labels, and not those of the input.
     return pairs if labels == pairs.labels else replace(pairs, labels=labels, origin=())
 

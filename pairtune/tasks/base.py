@@ -15,7 +15,7 @@ from pairtune.data.labels import LabelKind
 from pairtune.data.pairs import Pairs
 from pairtune.data.units import Unit, unit_of
 from pairtune.tasks.head import Head
-from pairtune.tasks.linear import Linear, fit_ridge, fit_sigmoids, fit_softmax
+from pairtune.tasks.linear import Linear, fit_ridge, fit_sigmoids, fit_soft_labels, fit_softmax
 from pairtune.tasks.metrics import Tally
 from pairtune.tasks.targets import listed
 from pairtune.utils.errors import PairtuneError
@@ -152,6 +152,10 @@ class Task(ABC):
     def targets(self, pairs: Pairs) -> np.ndarray:
         """(rows,) or (rows, outputs): what the model should give. Every row has a label."""
 
+    def training_targets(self, pairs: Pairs) -> np.ndarray:
+        """What is learnt from. Soft labels say more than the `targets` that are scored."""
+        return self.targets(pairs)
+
     def target_scale(self, targets: np.ndarray) -> Scale:
         """How the targets are standardised for training. The saved head undoes it."""
         return Scale()
@@ -177,6 +181,8 @@ class Task(ABC):
         self, features: Any, targets: np.ndarray, freedom: float, weights: np.ndarray | None = None
     ) -> Linear:
         """A linear head on fixed features. `freedom` is the inverse of its L2 penalty."""
+        if self.head.link == "softmax" and targets.ndim == 2:
+            return fit_soft_labels(features, targets, freedom, weights)
         if self.head.link == "softmax":
             return fit_softmax(features, targets.astype(np.int64), self.outputs, freedom, weights)
         if self.head.link == "sigmoid":

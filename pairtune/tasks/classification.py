@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 
 from pairtune.data.labels import (
-    LabelKind,
+    ONE_CLASS,
+    class_of,
     label_number,
     label_words,
     order_labels,
@@ -18,6 +19,7 @@ from pairtune.data.labels import (
 from pairtune.data.limits import MAX_CLASSES
 from pairtune.data.pairs import Pairs
 from pairtune.data.repeats import text_keys
+from pairtune.data.soft_labels import likeliest
 from pairtune.tasks import metrics
 from pairtune.tasks.base import UNCALIBRATED, Calibration, Task, row_losses
 from pairtune.tasks.head import Head, log_softmax
@@ -40,7 +42,7 @@ _PLAIN_NO = -4.0
 class CrossEntropyTask(Task):
     """What classification and tagging share: a softmax over classes, and its loss.
 
-    Targets are (rows,) class numbers, or (rows, classes) probabilities from a teacher.
+    Targets are (rows,) class numbers, or (rows, classes) soft labels, such as a teacher's.
     """
 
     def row_weights(self, targets: np.ndarray) -> np.ndarray:
@@ -67,7 +69,7 @@ class Classification(CrossEntropyTask):
     """Each row has one of a fixed set of labels."""
 
     name = "classification"
-    kind = LabelKind(scale=False)
+    kind = ONE_CLASS
     metric_names = ("accuracy", "f1", "macro_f1", "mcc", "auc", "loss")
     epoch_metrics = ("accuracy", "f1")
 
@@ -86,11 +88,15 @@ class Classification(CrossEntropyTask):
                 f"({listed(found, 3)}), and {why}. Pass --label_column if this is the wrong "
                 "column, or --task regression if the labels are scores."
             )
-        labels = order_labels(found)
+        never_likeliest = [name for name in pairs.soft_classes if class_of(name, found) is None]
+        labels = order_labels(found + never_likeliest)
         return cls(labels, named_positive(labels, positive))
 
     def announce(self, train: Pairs) -> Iterator[str]:
         yield f"Task: classification, with {len(self.labels):,} classes: {listed(self.labels)}."
+        if train.soft_labels:
+            yield "Soft labels: it learns the probabilities, and is scored on the likeliest class."
+            return
         numeric = None not in map(label_number, self.labels)
         if numeric and len(self.labels) >= 4:
             yield "Hint: if these whole numbers are ratings on a scale, pass --task regression."
@@ -115,6 +121,22 @@ class Classification(CrossEntropyTask):
 
     def targets(self, pairs: Pairs) -> np.ndarray:
         return class_numbers(pairs, self.labels).astype(np.int64)
+
+    def training_targets(self, pairs: Pairs) -> np.ndarray:
+        """With soft labels, (rows, classes) probabilities."""
+        classes = self.targets(pairs)
+        if not pairs.soft_classes:
+            return classes
+        places = {name: class_of(name, self.labels) for name in pairs.soft_classes}
+        probabilities = np.zeros((len(pairs), self.outputs))
+        for row, soft in enumerate(pairs.soft_labels or ()):
+            # A row whose label has been changed, as a mined negative's has, goes by that alone.
+            if soft and places[likeliest(soft)] == classes[row]:
+                for name, probability in soft.items():
+                    probabilities[row, places[name]] += probability
+            else:
+                probabilities[row, classes[row]] = 1
+        return probabilities
 
     def decide(self, outputs: np.ndarray, calibration: Calibration = UNCALIBRATED) -> np.ndarray:
         """(rows,): the number of each row's predicted class."""

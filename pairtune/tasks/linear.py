@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 _ABSENT_LOGIT = -10.0
+_NEGLIGIBLE = 1e-3
 
 
 class Linear(NamedTuple):
@@ -48,6 +49,15 @@ def fit_softmax(
         fitted.weight[present] = shares[:, None] * model.coef_
         fitted.bias[present] = shares * model.intercept_
     return fitted
+
+
+def fit_soft_labels(
+    features: Any, probabilities: np.ndarray, freedom: float, weights: np.ndarray | None
+) -> Linear:
+    """Logistic regression on (rows, classes) probabilities: a row counts in part for each class."""
+    rows, classes = np.nonzero(probabilities >= _NEGLIGIBLE)
+    parts = probabilities[rows, classes] * (1 if weights is None else weights[rows])
+    return fit_softmax(features[rows], classes, probabilities.shape[1], freedom, parts)
 
 
 def fit_sigmoids(

@@ -25,7 +25,8 @@ def soft_targets(task: Task, outputs: np.ndarray, temperature: float | None = No
 
 def as_soft_targets(task: Task, targets: np.ndarray) -> np.ndarray:
     """The labels' own targets in the form of `soft_targets`: class numbers become one-hot."""
-    return np.eye(task.outputs)[targets] if task.head.link == "softmax" else targets
+    are_classes = task.head.link == "softmax" and targets.ndim == 1
+    return np.eye(task.outputs)[targets] if are_classes else targets
 
 
 def label_doubts(task: Task, outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:

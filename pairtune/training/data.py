@@ -70,7 +70,7 @@ class TrainingData:
                 windows = Windows.of(train, model.tokenizer, model.spec, read)
                 owners, read = windows.owners, tokenize(windows.pairs)
 
-        targets = distillation.targets if distillation else task.targets(train)
+        targets = distillation.targets if distillation else task.training_targets(train)
         weights = _row_weights(config, task, targets, labelled["train"])
         scale = task.target_scale(targets)
         if model.head_bias_name is None:  # Such a head cannot add the centre back.

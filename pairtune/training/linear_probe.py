@@ -98,7 +98,7 @@ class LinearProbe:
         data, sample = self._data, self.rows("train")
         kept = np.ones(len(sample), bool) if rows is None else np.isin(sample, rows)
         features = np.asarray(self.features(seed, "train")[kept])
-        targets = self._task.targets(data.labelled["train"].take(sample[kept]))
+        targets = self._task.training_targets(data.labelled["train"].take(sample[kept]))
         if (data.scale.centre, data.scale.spread) != (0, 1):
             targets = (targets - data.scale.centre) / data.scale.spread
         weights = data.weights_of(sample[kept])

@@ -27,6 +27,8 @@ class Layout:
     lookups: dict[str, Lookup] = field(default_factory=dict)
     """For each text that is given as an id, the table that has it."""
     per_word: bool = False
+    soft_labels: bool = False
+    """Whether the label's columns hold a probability for each class."""
     ranking: bool = False
     """Whether the table's shape says that its rows compete within a query."""
     keeps_rows: bool = True
