@@ -15,11 +15,10 @@ from typing import Any
 
 import pairtune
 from pairtune.commands.usage import Flags
-from pairtune.config import Config, with_file
+from pairtune.config import Config, Training, starting_from, with_file
 from pairtune.utils.console import say, show
 from pairtune.utils.errors import Interrupted, PairtuneError
 from pairtune.utils.log import logger
-from pairtune.utils.settings import narrow
 
 __all__ = ["main"]
 
@@ -102,10 +101,10 @@ def _run(command: str, args: list[str], config: Config | None) -> int:
         raise PairtuneError(f"There is no command {command!r}.\n\n{_overview()}")
     module = _module(command)
     kind, usage = module.Settings, module.USAGE
-    trains = issubclass(kind, Config)
+    trains = issubclass(kind, Training)
     start: dict[str, Any] = {}
     if trains:
-        base = narrow(kind, asdict(config or Config()))
+        base = starting_from(kind, config)
         file = _take_value(args, "--config")
         start = asdict(with_file(base, Path(file)) if file else base)
     flags = Flags(command, kind, usage, (_CONFIG_FLAG if trains else {}) | _COMMON_FLAGS)

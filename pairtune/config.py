@@ -1,9 +1,12 @@
-"""Settings. One that is left at None is chosen for you, and printed."""
+"""Settings. One that is left at None is chosen for you, and printed.
+
+Each class is a group of flags. A command's `Settings` inherits the groups that it uses.
+"""
 
 import re
 import tomllib
 from collections.abc import Mapping
-from dataclasses import asdict, field, replace
+from dataclasses import asdict, field, fields, replace
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -11,7 +14,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, Field
 
 from pairtune import compat
-from pairtune.data.settings import Reading
+from pairtune.data.settings import Reading, RowTexts
 from pairtune.tasks import TaskFlag
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.files import expand
@@ -38,8 +41,6 @@ class Running:
     """auto is bf16 where it is fast, fp16 on an older GPU, else fp32. int8 is fastest on a CPU."""
     packed: bool = True
     """Run supported models without padding."""
-    graphs: bool = True
-    """Replay steps as CUDA graphs."""
     kernels: bool = True
     """Use flash attention and Triton on a GPU, and ONNX Runtime for scoring on a CPU."""
 
@@ -65,15 +66,11 @@ class Goal:
 
 
 @settings
-class Scoring(Running, Reading):
-    """How a saved model scores."""
+class Inference(Running):
+    """How a saved model computes its outputs."""
 
     batch_size: Count | None = None
     """The most pairs scored at once. Default: by their lengths and the device."""
-    calibrated: bool = False
-    """Apply the temperature and the threshold that were fitted on dev."""
-    threshold: float | None = None
-    """The positive label's least probability. Default: the one stored with the model, or 0.5."""
     long_text: Literal["windows", "truncate"] | None = None
     """Read a text that does not fit in windows, or only its start. Default: as trained."""
     ensemble: bool = False
@@ -86,7 +83,17 @@ class Scoring(Running, Reading):
 
 
 @settings
-class BatchScoring(Scoring):
+class Scoring(Inference, RowTexts):
+    """How outputs become answers. With its bases, it is all that a `Predictor` needs."""
+
+    calibrated: bool = False
+    """Apply the temperature and the threshold that were fitted on dev."""
+    threshold: float | None = None
+    """The positive label's least probability. Default: the one stored with the model, or 0.5."""
+
+
+@settings
+class Workers(Inference):
     """How very many pairs are scored."""
 
     workers: Annotated[int, Field(ge=1, le=1024)] | None = None
@@ -106,36 +113,24 @@ class BatchScoring(Scoring):
 
 
 @settings
-class Config(Goal, Running, Reading):
-    """Fine-tune a model on sentence pairs."""
+class BatchScoring(Workers, Scoring):
+    """`Scoring` that may be shared out among `Workers`."""
 
-    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
-    """auto is bf16 where it is fast, fp16 on an older GPU, and otherwise fp32."""
+
+@settings
+class Training(Running, Reading):
+    """How one model is trained."""
+
     data_dir: str | Path | None = None
     """A folder of train, dev and test files, one file, or hf:OWNER/NAME. Default: the sample."""
-    output_dir: str | Path | None = None
-    """The run's folder. Default: a new one under models/."""
-    resume: bool = False
-    """Continue the run in the output folder, or start it if there is none."""
-    overwrite: bool = False
-    """Replace the run in the output folder."""
-
     model: str | None = None
     """A Hugging Face model's name, a folder, or lstm (no download). Default: by --preset."""
-    earlier_rows: Annotated[int, Field(ge=0)] | None = None
-    """Mix in so many rows that --model trained on. Default: 4 for each new one. 0: a new task."""
     preset: Literal["auto", "fast", "base", "best"] = "auto"
     """auto suits the model to the data and the device; or a small one, BERT-base, or the best."""
-    teacher: str | None = None
-    """Distil: also learn from the outputs of this run or checkpoint."""
-    unlabelled: str | Path | None = None
-    """A file of further pairs: for --teacher to label, or for --model lstm to read."""
     task: TaskFlag = "auto"
     """What the labels mean. auto is regression for real-valued labels, else classification."""
     positive_label: str | None = None
     """Of two labels, the one that means yes: for F1, the threshold and ranking."""
-    threshold: Annotated[float, Field(ge=0, le=1)] | None = None
-    """Store with the model the positive label's least probability."""
     symmetric: bool = False
     """The texts have no order: learn from both orders, and give both the same score."""
     encoder: Literal["cross", "bi"] = "cross"
@@ -181,25 +176,48 @@ class Config(Goal, Running, Reading):
     """The dev metric that picks the best epoch. Default: accuracy, spearman or map, by task."""
     patience: Count | None = None
     """Stop after this many epochs without a better dev score."""
-
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 42
     """Seeds the new head, the order of rows and dropout."""
-    seeds: Annotated[int, Field(ge=1, le=1000)] = 1
-    """Train this many runs, with seeds counted up from --seed, and report mean and spread."""
-    search: Annotated[float, Field(gt=0)] | None = None
-    """First spend this many minutes tuning rate, layer decay and epochs on dev."""
 
-    save_steps: Count | None = None
-    """Save the state to resume from every N steps. Default: every few minutes, and each epoch."""
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
+    """auto is bf16 where it is fast, fp16 on an older GPU, and otherwise fp32."""
+    graphs: bool = True
+    """Replay steps as CUDA graphs."""
     rebuild_cache: bool = False
     """Tokenize again, even if the tokens are cached."""
-    report_to: Literal["wandb", "mlflow", "tensorboard"] | None = None
-    """Also log to this tracker."""
 
     @property
     def leaves_recipe_open(self) -> bool:
         """Whether pairtune may choose how the head starts, and which weights are trained."""
         return self.preset == "auto" and self.learning_rate is None
+
+
+@settings
+class Config(Goal, Training):
+    """Fine-tune a model on sentence pairs."""
+
+    output_dir: str | Path | None = None
+    """The run's folder. Default: a new one under models/."""
+    resume: bool = False
+    """Continue the run in the output folder, or start it if there is none."""
+    overwrite: bool = False
+    """Replace the run in the output folder."""
+    earlier_rows: Annotated[int, Field(ge=0)] | None = None
+    """Mix in so many rows that --model trained on. Default: 4 for each new one. 0: a new task."""
+    teacher: str | None = None
+    """Distil: also learn from the outputs of this run or checkpoint."""
+    unlabelled: str | Path | None = None
+    """A file of further pairs: for --teacher to label, or for --model lstm to read."""
+    threshold: Annotated[float, Field(ge=0, le=1)] | None = None
+    """Store with the model the positive label's least probability."""
+    seeds: Annotated[int, Field(ge=1, le=1000)] = 1
+    """Train this many runs, with seeds counted up from --seed, and report mean and spread."""
+    search: Annotated[float, Field(gt=0)] | None = None
+    """First spend this many minutes tuning rate, layer decay and epochs on dev."""
+    save_steps: Count | None = None
+    """Save the state to resume from every N steps. Default: every few minutes, and each epoch."""
+    report_to: Literal["wandb", "mlflow", "tensorboard"] | None = None
+    """Also log to this tracker."""
 
 
 @settings
@@ -219,10 +237,12 @@ def with_file(base: Any, path: Path) -> Any:
     try:
         values = tomllib.loads(expand(path).read_text(encoding="utf-8-sig"))
         values = {name.replace("-", "_"): value for name, value in values.items()}
-        # A file that was written for training may also serve a command that uses less of it.
-        for name in getattr(base, "unused", ()):
-            values.pop(name, None)
-        return replace(base, **compat.migrate_settings(values))
+        values = compat.migrate_settings(values)
+        # A file that was written for `train` also serves a command that takes less of it.
+        for each in fields(Config):
+            if not hasattr(base, each.name):
+                values.pop(each.name, None)
+        return replace(base, **values)
     except OSError as error:
         raise PairtuneError(f"Could not read --config {path}: {error.strerror}.") from error
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
@@ -234,13 +254,19 @@ def with_file(base: Any, path: Path) -> Any:
         raise PairtuneError(f"{path}: {error}") from error
 
 
-def settle(kind: type[Config], source: Any, base: Any, values: dict[str, Any]) -> tuple[Any, Any]:
+def starting_from(kind: type[Training], config: Config | None) -> Any:
+    """The settings of this kind, with what `config` sets of them."""
+    values = asdict(config or Config())
+    return narrow(kind, {name: value for name, value in values.items() if value is not None})
+
+
+def settle(kind: type[Training], source: Any, base: Any, values: dict[str, Any]) -> tuple[Any, Any]:
     """The validated settings, and the data if it is in memory; a path goes to `data_dir`.
 
     `values` override `base`, which is a Config, a mapping, a TOML file or None.
     """
     if base is None or isinstance(base, Config):
-        start = narrow(kind, asdict(base or Config()))
+        start = starting_from(kind, base)
     elif isinstance(base, Mapping):
         start = kind(**base)
     else:

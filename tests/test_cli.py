@@ -4,6 +4,7 @@ import re
 import shutil
 import subprocess
 import sys
+from dataclasses import fields
 from importlib import import_module
 from pathlib import Path
 
@@ -14,7 +15,6 @@ from tiny import write_data
 import pairtune
 from pairtune.cli import COMMANDS, main
 from pairtune.utils.result import Summary
-from pairtune.utils.settings import used_fields
 
 pytestmark = pytest.mark.slow
 
@@ -138,7 +138,7 @@ def test_help_is_short_and_opens_with_an_example_that_parses(command, monkeypatc
     (text, few), (_, every) = flags_in("--help"), flags_in("--help_all")
     assert len(few) <= 25 and "{None}" not in text
     module = import_module(f"pairtune.commands.{command}")
-    names = {each.name for each in used_fields(module.Settings)} - {module.USAGE.positional}
+    names = {each.name for each in fields(module.Settings)} - {module.USAGE.positional}
     assert sorted(names) == sorted(name for name in every if name not in NO_SETTINGS)
     monkeypatch.setattr(pairtune, command, lambda *_, **__: Summary({}, ""), raising=False)
     assert main(text.splitlines()[0].removeprefix("Example: pairtune ").split()) == 0
@@ -156,7 +156,7 @@ def test_values_arrive_as_they_were_typed(monkeypatch):
 
 
 def test_a_function_refuses_a_setting_that_it_has_no_use_for():
-    with pytest.raises(pairtune.PairtuneError, match="no use for --grades"):
+    with pytest.raises(pairtune.PairtuneError, match="no setting 'grades'"):
         pairtune.match(table_a="a.csv", table_b="b.csv", grades="no,yes")
 
 
@@ -167,4 +167,4 @@ def test_suspects_takes_the_settings_file_of_a_training_run(tmp_path, monkeypatc
     )
     (tmp_path / "run.toml").write_text("epochs = 2\nmin_recall = 0.9\nseeds = 3")
     assert main(["suspects", "--config", str(tmp_path / "run.toml")]) == 0
-    assert (given["epochs"], given["min_recall"], given["seeds"]) == (2, None, 1)
+    assert given["epochs"] == 2 and not {"min_recall", "seeds"} & given.keys()

@@ -7,7 +7,7 @@ from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from pairtune.config import BatchScoring
+from pairtune.config import Workers
 from pairtune.data.pairs import Pairs
 from pairtune.inference.predictor import Predictor
 from pairtune.inference.scorer import Answers
@@ -34,7 +34,7 @@ class Cluster:
 
     @staticmethod
     @contextmanager
-    def connect(options: BatchScoring, predictor: Predictor) -> Iterator["Cluster"]:
+    def connect(options: Workers, predictor: Predictor) -> Iterator["Cluster"]:
         """Join --scheduler's cluster, or start --workers processes and afterwards stop them."""
         flag = "--scheduler" if options.scheduler else "--workers"
         distributed = require("distributed", "dask", flag)

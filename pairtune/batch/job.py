@@ -10,7 +10,7 @@ from pairtune.batch.cluster import Cluster
 from pairtune.batch.folder import Folder
 from pairtune.batch.place import Place
 from pairtune.batch.saved_answers import SavedAnswers
-from pairtune.config import BatchScoring
+from pairtune.config import Workers
 from pairtune.data.pairs import Pairs
 from pairtune.inference.predictor import Predictor
 from pairtune.inference.scorer import Answers
@@ -35,7 +35,7 @@ class Job:
     Use it in a `with` block that ends once the output is written. It serves one model.
     """
 
-    def __init__(self, options: BatchScoring, saves_in: Folder | None = None) -> None:
+    def __init__(self, options: Workers, saves_in: Folder | None = None) -> None:
         if options.resume and saves_in is None:
             raise PairtuneError("--resume needs --output, beside which the scores are kept.")
         self._options, self._stack = options, ExitStack()
@@ -44,7 +44,7 @@ class Job:
         self._reused_rows = 0
 
     @staticmethod
-    def for_file(options: BatchScoring, output: str | PathLike[str] | None) -> "Job":
+    def for_file(options: Workers, output: str | PathLike[str] | None) -> "Job":
         """A job that keeps its answers in a hidden folder beside its output, if it has one."""
         if output is None:
             return Job(options)

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator
-from dataclasses import fields, replace
+from dataclasses import asdict, replace
 from typing import Any
 
 from pairtune.batch.input_files import InputFiles, Piece
@@ -11,14 +11,16 @@ from pairtune.batch.outline import Outline
 from pairtune.batch.parquet import Parts
 from pairtune.config import BatchScoring, Scoring
 from pairtune.data.pairs import Pairs
+from pairtune.data.settings import Reading
 from pairtune.inference.predictions import Answered, with_answers
 from pairtune.inference.predictor import Predictor
 from pairtune.inference.scorer import Answers
 from pairtune.tasks.review import REVIEW, with_unfamiliar
 from pairtune.utils.console import Progress
 from pairtune.utils.errors import PairtuneError
+from pairtune.utils.settings import narrow
 
-_CHANGE_NO_ANSWER = ("device", "batch_size", "packed", "graphs", "kernels")
+_CHANGE_NO_ANSWER = ("device", "batch_size", "packed", "kernels")
 """Settings that a job may be resumed without, since they change nothing but rounding."""
 
 
@@ -89,6 +91,6 @@ class FileScoring:
         return answers
 
     def _settings(self) -> dict[str, Any]:
-        names = [each.name for each in fields(Scoring) if each.name not in _CHANGE_NO_ANSWER]
-        settings = {name: getattr(self._options, name) for name in names}
+        given = asdict(narrow(Scoring, vars(self._options))) | asdict(Reading.of(self._options))
+        settings = {name: value for name, value in given.items() if name not in _CHANGE_NO_ANSWER}
         return settings | {"piece_rows": self._inputs.piece_rows}

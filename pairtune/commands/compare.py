@@ -14,6 +14,7 @@ from pairtune.data.labels import value_key
 from pairtune.data.ledger import using_column
 from pairtune.data.pairs import Pairs
 from pairtune.data.repeats import pair_keys
+from pairtune.data.settings import Reading
 from pairtune.evaluation.comparison import FEWEST_ROWS, Comparison, Evidence, Side, Trial
 from pairtune.evaluation.contenders import Contender, ModelOutputs
 from pairtune.evaluation.scores import CROSS_VALIDATION
@@ -35,10 +36,8 @@ from pairtune.utils.settings import settings
 
 
 @settings
-class Settings(Scoring):
+class Settings(Scoring, Reading):
     """Test whether checkpoints differ on the same pairs."""
-
-    unused = ("graphs",)
 
     checkpoints: tuple[str, ...] = ()
     """Two or more runs or checkpoints. For ranking, also a TREC run, bm25, or column:NAME."""

@@ -6,7 +6,6 @@ from typing import Any
 
 from pairtune.batch.job import Job
 from pairtune.commands.usage import Usage
-from pairtune.data.settings import RECORD_FLAGS, Reading
 from pairtune.inference.predictions import beside
 from pairtune.linking.clusters import Clusters
 from pairtune.linking.matcher import Matcher
@@ -16,14 +15,12 @@ from pairtune.linking.tables import DistinctRecords
 from pairtune.utils.blocks import in_blocks
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.result import Result
-from pairtune.utils.settings import all_but, settings
+from pairtune.utils.settings import settings
 
 
 @settings
 class Settings(Linking):
     """Group the duplicates in one table."""
-
-    unused = (*all_but(Reading, *RECORD_FLAGS), "graphs")
 
     file: str | Path | None = None
     """The table, with a record in each row."""

@@ -11,6 +11,7 @@ from pairtune.commands.usage import Usage
 from pairtune.config import Goal, Scoring
 from pairtune.data.ledger import using_column
 from pairtune.data.pairs import Pairs, Splits
+from pairtune.data.settings import Reading
 from pairtune.evaluation.analysis import analyse
 from pairtune.evaluation.assess import Assessment, assess
 from pairtune.evaluation.deciding import decide, require_decidable, require_task_for
@@ -40,10 +41,8 @@ if TYPE_CHECKING:
 
 
 @settings
-class Settings(Goal, Scoring):
+class Settings(Goal, Scoring, Reading):
     """Score a checkpoint on labelled pairs."""
-
-    unused = ("graphs",)
 
     checkpoint: str | Path | None = None
     """A run, an exported folder or any transformers classifier. Default: the newest in models/."""

@@ -10,7 +10,7 @@ from pydantic import Field
 from pairtune.commands.usage import Usage
 from pairtune.config import Scoring
 from pairtune.data.labels import order_labels, value_key
-from pairtune.data.settings import DATA_SET_FLAGS, Reading
+from pairtune.data.settings import PairReading, Reading
 from pairtune.data.writers import output_path
 from pairtune.labelling.answer_file import LABEL, AnswerFile
 from pairtune.labelling.asker import Asker
@@ -30,10 +30,8 @@ _LOOPBACK = "127.0.0.1"
 
 
 @settings
-class Settings(Scoring):
+class Settings(Scoring, PairReading):
     """Label pairs of records or of texts, on a local page."""
-
-    unused = (*DATA_SET_FLAGS, "graphs")
 
     labels: str | Path
     """The .csv file that the answers go to. If it exists, they are added to it."""
@@ -47,6 +45,8 @@ class Settings(Scoring):
     """For tables: the columns in which a difference says nothing."""
     must_agree: str | None = None
     """For tables: the columns in which rows that differ are different things."""
+    candidates: Annotated[int, Field(ge=1, le=1000)] | None = None
+    """For tables: the nearest records that are scored for each record. Default: 10."""
     file: str | Path | None = None
     """A pool of texts or pairs of texts, in place of tables."""
     classes: str | None = None
@@ -124,7 +124,7 @@ def _record_asker(options: Settings, tables: list[Any]) -> Asker:
     matcher = Matcher(narrow(Linking, given | {"labels": None}), tables, options.one_to_one)
     names = [fspath(each) if isinstance(each, str | PathLike) else "TABLE.csv" for each in tables]
     flags = dict(zip(["table_a", "table_b"] if len(tables) == 2 else ["file"], names, strict=False))
-    flags |= narrow(Reading, vars(options)).given()
+    flags |= Reading.of(options).given()
     shared = "checkpoint", "one_to_one", "may_differ", "must_agree"
     flags |= {name: given[name] for name in shared if given.get(name)}
     words = ["pairtune", "match" if len(tables) == 2 else "dedupe"]
@@ -141,7 +141,7 @@ def _text_asker(options: Settings, path: Path, file: Any) -> Asker:
     predictor = (
         Checkpoint.find(options.checkpoint).predictor(options) if options.checkpoint else None
     )
-    pool = Pool.read(file, options, predictor.spec.reading if predictor else None)
+    pool = Pool.read(file, Reading.of(options), predictor.spec.reading if predictor else None)
     if pool.total > len(pool.keys):
         logger.info(f"Questions come from {len(pool.keys):,} of the {pool.total:,} rows.")
     used = [line.cells[LABEL] for line in AnswerFile(path, [], [LABEL]).lines()]

@@ -6,7 +6,6 @@ from typing import Any
 
 from pairtune.batch.job import Job
 from pairtune.commands.usage import Usage
-from pairtune.data.settings import RECORD_FLAGS, TABLE_FLAGS, Reading
 from pairtune.linking.matcher import Matcher
 from pairtune.linking.matches import Matches
 from pairtune.linking.report import Report
@@ -14,7 +13,7 @@ from pairtune.linking.settings import Destinations, Linking, by_name
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.log import logger
 from pairtune.utils.result import Result
-from pairtune.utils.settings import all_but, settings
+from pairtune.utils.settings import settings
 
 _MOST_MATCHES = 20_000_000
 _CHUNK_ROWS = 10_000
@@ -24,12 +23,12 @@ _CHUNK_ROWS = 10_000
 class Settings(Linking):
     """Find the records of two tables that match."""
 
-    unused = (*all_but(Reading, *RECORD_FLAGS, *TABLE_FLAGS, "text_b_column"), "graphs")
-
     table_a: str | None = None
     """The records to find partners for."""
     table_b: str | None = None
     """The records among which to look."""
+    text_b_column: str | None = None
+    """Table B's columns to compare, as in a,b."""
     one_to_one: bool = False
     """Give each record one partner at most."""
 

@@ -16,7 +16,7 @@ from pairtune.batch.scoring_files import FileScoring
 from pairtune.commands.usage import Usage
 from pairtune.config import BatchScoring
 from pairtune.data.read import CHUNK_ROWS, Chunk
-from pairtune.data.settings import DATA_SET_FLAGS
+from pairtune.data.settings import PairReading, Reading
 from pairtune.data.writers import output_path, require_format
 from pairtune.inference.inputs import InputReader
 from pairtune.inference.predictions import PredictedRows, Predictions, with_answers
@@ -32,10 +32,8 @@ _PARQUET = ".parquet"
 
 
 @settings
-class Settings(BatchScoring):
+class Settings(BatchScoring, PairReading):
     """Label files of any size, or one pair."""
-
-    unused = (*DATA_SET_FLAGS, "candidates", "graphs")
 
     checkpoint: str | Path
     """A run folder, its best/, an exported folder, or any transformers classifier."""
@@ -91,7 +89,7 @@ def predict(
     found = Checkpoint.find(checkpoint)
     if file is None:
         return _predict_one(found, options, output)
-    inputs = InputFiles(file, options, options.piece_rows)
+    inputs = InputFiles(file, Reading.of(options), options.piece_rows)
     if output is None:
         return _predict_rows(found, inputs, options)
     if _names_a_folder(output):

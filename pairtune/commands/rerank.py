@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 from os import PathLike, fspath
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
+from pydantic import Field
 
 from pairtune.batch.job import Job
 from pairtune.commands.usage import Usage
-from pairtune.config import BatchScoring
+from pairtune.config import BatchScoring, Workers
 from pairtune.data.ledger import Ledger
 from pairtune.data.pairs import Pairs
 from pairtune.data.rows_result import Rows
@@ -37,7 +38,7 @@ from pairtune.utils.blocks import in_blocks
 from pairtune.utils.console import Progress
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.result import Result, Summary
-from pairtune.utils.settings import Count, all_but, narrow, settings
+from pairtune.utils.settings import Count, narrow, settings
 from pairtune.utils.wording import count
 
 _COLUMNS = ["query_id", "doc_id", "rank", "score", "first_stage_rank", "query", "passage"]
@@ -45,37 +46,37 @@ _BLOCK_ROWS = 2000
 
 
 @settings
-class Settings(BatchScoring):
+class Settings(Workers):
     """Search a corpus for each query, and rerank the results."""
-
-    unused = (
-        *all_but(
-            Reading,
-            "text_a_column",
-            "text_b_column",
-            "context_column",
-            "id_column",
-            "header",
-            "corpus",
-            "run_file",
-            "candidates",
-            "encoding",
-        ),
-        "calibrated",
-        "threshold",
-        "graphs",
-    )
 
     checkpoint: str | Path
     """A run folder, its best/, an exported folder, or any reranker."""
     file: str | Path | None = None
     """The queries: one a line, or a table of ids and texts."""
+    corpus: str | None = None
+    """The passages: a table of ids and texts."""
+    run_file: str | None = None
+    """Your own search's results, as a TREC run. Default: BM25's."""
+    candidates: Annotated[int, Field(ge=1, le=1000)] | None = None
+    """The results of each query that are reranked. Default: as in training, or 20."""
     output: str | Path | None = None
     """A .trec run, or a .csv, .tsv, .jsonl or .xlsx table. Default: CSV on stdout."""
     top: Count | None = None
     """Results to keep for each query. Default: all the candidates."""
     overwrite: bool = False
     """Replace the output if it exists."""
+    text_a_column: str | None = None
+    """The queries' column: a name, or a position counted from 1. a,b joins two columns."""
+    text_b_column: str | None = None
+    """The passages' column."""
+    id_column: str | None = None
+    """The id column: NAME, or A,B for the queries and the passages. `none`: row numbers."""
+    context_column: str | None = None
+    """`none`, for a model that was trained with a third text."""
+    header: Literal["auto", "yes", "no"] = "auto"
+    """Whether the first row of the queries names the columns."""
+    encoding: str | None = None
+    """The files' encoding, such as utf-8, cp1252 or gbk."""
 
 
 USAGE = Usage(
@@ -104,22 +105,23 @@ def rerank(
     options = Settings(checkpoint=fspath(checkpoint), **settings)
     if file is None or corpus is None:
         raise PairtuneError("Name the queries with --file, and the passages with --corpus.")
+    reading = Reading.of(options)
     found, path = Checkpoint.find(checkpoint), None
     if output is not None:
-        inputs = [corpus, file, options.run_file, *found.protected_inputs(file, options, output)]
+        inputs = [corpus, file, options.run_file, *found.protected_inputs(file, reading, output)]
         path = output_path(output, overwrite=options.overwrite, inputs=inputs, also=RUN_ENDINGS)
-    predictor = found.predictor(options)
+    predictor = found.predictor(narrow(BatchScoring, vars(options)))
     if predictor.spec.single_text:
         raise PairtuneError(f"{checkpoint} takes single texts, so it cannot rank passages.")
-    InputReader(predictor.spec, options).refuse_context("`rerank`")
+    InputReader(predictor.spec, reading).refuse_context("`rerank`")
     if predictor.task.classes:
         predictor = predictor.for_task(Ranking(("0", "1")))
 
-    ledger, trained = Ledger(narrow(Reading, vars(options))), predictor.spec.reading or Schema()
+    ledger, trained = Ledger(reading), predictor.spec.reading or Schema()
     ledger.use_flags("text_a_column", "text_b_column", "id_column", "run_file", "candidates")
     ledger.use_flags("header")
-    queries = read_corpus(file, options, ledger, side=0, trained_on=trained.text_a)
-    passages = read_corpus(corpus, options, ledger, trained_on=trained.text_b)
+    queries = read_corpus(file, reading, ledger, side=0, trained_on=trained.text_a)
+    passages = read_corpus(corpus, reading, ledger, trained_on=trained.text_b)
     run = RunFile.read(options.run_file, ledger) if options.run_file else None
     candidates = options.candidates or (found.record and found.record.config.candidates)
     stage = FirstStage(passages, candidates or USUAL_CANDIDATES, run)

@@ -9,12 +9,11 @@ from pydantic import Field
 
 from pairtune.commands.usage import Usage
 from pairtune.config import Scoring
-from pairtune.data.settings import Reading
 from pairtune.runs.checkpoint import Checkpoint
 from pairtune.utils.errors import require
 from pairtune.utils.log import logger
 from pairtune.utils.result import Summary
-from pairtune.utils.settings import Count, all_but, settings
+from pairtune.utils.settings import Count, settings
 from pairtune.utils.wording import count
 
 _KEY_VARIABLE = "PAIRTUNE_API_KEY"
@@ -23,8 +22,6 @@ _KEY_VARIABLE = "PAIRTUNE_API_KEY"
 @settings
 class Settings(Scoring):
     """Answer HTTP requests, in the formats of text-embeddings-inference and Cohere."""
-
-    unused = (*all_but(Reading, "single_text", "context_column"), "graphs")
 
     checkpoint: str | Path
     """A run folder, its best/, an exported folder, or any transformers classifier."""

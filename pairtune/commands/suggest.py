@@ -11,7 +11,7 @@ from pairtune.data.names import name_key
 from pairtune.data.read import Chunk
 from pairtune.data.record_table import RecordTable
 from pairtune.data.rows_result import Rows, as_records
-from pairtune.data.settings import DATA_SET_FLAGS, Reading
+from pairtune.data.settings import PairReading, Reading
 from pairtune.data.table import shown
 from pairtune.data.writers import output_path, plain
 from pairtune.inference.active_learning import most_uncertain, most_worth_labelling, shortlist_size
@@ -28,10 +28,8 @@ _MOST_ROWS = 20_000
 
 
 @settings
-class Settings(Scoring):
+class Settings(Scoring, PairReading):
     """Pick the rows of an unlabelled pool that are most worth labelling next."""
-
-    unused = (*DATA_SET_FLAGS, "candidates", "graphs")
 
     checkpoint: str | Path
     """The run that was trained on the labels so far."""

@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field
 
 from pairtune.commands.usage import Usage
-from pairtune.config import Config, settle
+from pairtune.config import Config, Training, settle
 from pairtune.data.pairs import Pairs
 from pairtune.data.read import with_tables
 from pairtune.data.writers import open_writer, output_path
@@ -22,24 +22,8 @@ if TYPE_CHECKING:
 
 
 @settings
-class Settings(Config):
+class Settings(Training):
     """Rank the training rows whose labels are most likely wrong."""
-
-    unused = (
-        "output_dir",
-        "resume",
-        "earlier_rows",
-        "teacher",
-        "unlabelled",
-        "seeds",
-        "search",
-        "save_steps",
-        "report_to",
-        "min_precision",
-        "min_recall",
-        "min_accuracy",
-        "threshold",
-    )
 
     folds: Annotated[int, Field(ge=2, le=20)] = 4
     """Models to train; each judges the rows that it did not see."""
@@ -47,6 +31,8 @@ class Settings(Config):
     """Rows to print."""
     output: str | Path | None = None
     """Also write every row, most suspect first, to this .csv, .tsv, .jsonl or .xlsx file."""
+    overwrite: bool = False
+    """Replace the output if it exists."""
 
 
 USAGE = Usage(

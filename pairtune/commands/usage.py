@@ -6,13 +6,12 @@ import inspect
 import shutil
 import textwrap
 from collections.abc import Mapping, Sequence
-from dataclasses import MISSING, Field, dataclass
+from dataclasses import MISSING, Field, dataclass, fields
 from difflib import get_close_matches
 from itertools import pairwise
 from typing import Any, Literal, NoReturn, get_args, get_origin
 
 from pairtune.utils.errors import PairtuneError
-from pairtune.utils.settings import used_fields
 
 _FLAG_WIDTH = 28
 _WIDEST = 110
@@ -52,7 +51,7 @@ class Flags:
     def __init__(self, command: str, kind: type, usage: Usage, extra: Mapping[str, str]) -> None:
         """`kind` is its class of settings. `extra` explains the flags that are no settings."""
         self._command, self._kind, self._usage, self._extra = command, kind, usage, extra
-        self._fields = {each.name: each for each in used_fields(kind)}
+        self._fields = {each.name: each for each in fields(kind)}
 
     def parse(self, args: Sequence[str]) -> dict[str, Any]:
         """The settings that `args` give. Values stay text, which the settings class converts."""
@@ -93,9 +92,7 @@ class Flags:
             return PairtuneError(f"{arg!r} follows no flag. For example: {self._usage.example}")
         flag = arg.partition("=")[0]
         name = flag.lstrip("-").replace("-", "_")
-        if name.removeprefix("no_") in getattr(self._kind, "unused", ()):
-            advice = "Leave it out."
-        elif close := get_close_matches(name, self._fields, n=1):
+        if close := get_close_matches(name, self._fields, n=1):
             advice = f"Did you mean --{close[0]}?"
         return PairtuneError(f"{command} has no flag {flag}. {advice}")
 

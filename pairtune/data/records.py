@@ -17,7 +17,6 @@ from pairtune.data.schema import TEXTS, Role, Schema
 from pairtune.data.settings import TABLE_FLAGS, Reading
 from pairtune.data.table import Source
 from pairtune.utils.errors import PairtuneError
-from pairtune.utils.settings import narrow
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,8 +92,7 @@ def _read_tables(
     leave_out: str | None,
 ) -> list[Records]:
     """Read the tables with one ledger, so that a flag counts as used if either uses it."""
-    options, found = narrow(Reading, vars(options)), []
-    ledger = Ledger(options)
+    ledger, found = Ledger(options), []
     ledger.use_flags(*TABLE_FLAGS, "id_column", "max_rows", "candidates")
     for side, source in enumerate(sources):
         is_one_of_two_frames = len(sources) > 1 and not isinstance(source, str | os.PathLike)

@@ -1,4 +1,4 @@
-"""The flags that say how files are read."""
+"""The flags that say how files are read, in groups of which a command takes those it uses."""
 
 import os
 from dataclasses import fields
@@ -8,71 +8,17 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, field_validator
 
 from pairtune.utils.files import expand
-from pairtune.utils.settings import Count, settings
+from pairtune.utils.settings import Count, narrow, settings
 
 SPLIT_FLAGS = ("train_file", "dev_file", "test_file")
-DATA_SET_FLAGS = (*SPLIT_FLAGS, "demo", "mine_negatives", "run_file", "corrections")
-"""Those that make the splits of a data set, and mean nothing to a command that reads one file."""
-FORMAT_FLAGS = ("encoding", "separator", "quotes", "header", "sheet")
-RECORD_FLAGS = (
-    *FORMAT_FLAGS,
-    "text_a_column",
-    "context_column",
-    "id_column",
-    "max_rows",
-    "candidates",
-)
-"""Those that apply to a table of records."""
 TABLE_FLAGS = ("table_a", "table_b")
 ONE_FILE_FLAGS = (*TABLE_FLAGS, "corpus", "run_file", "corrections")
 
 
 @settings
-class Reading:
-    """How files are read."""
+class FileFormat:
+    """How a file becomes rows."""
 
-    text_a_column: str | None = None
-    """The first text's column: a name, or a position counted from 1. a,b joins two columns."""
-    text_b_column: str | None = None
-    """The second text's column."""
-    label_column: str | None = None
-    """The label's column, a nested field such as labels.label, a,b,c of 0 and 1, or `none`."""
-    context_column: str | None = None
-    """A third text to read, such as the topic; or `none`. Default: `train` tries what there is."""
-    query_column: str | None = None
-    """The column that groups rows by query. Default, for ranking: a query id, else text_a."""
-    group_column: str | None = None
-    """Rows with the same value in this column are held out together."""
-    split_column: str | None = None
-    """The column that says train, dev or test for each row; `none` to ignore it."""
-    id_column: str | None = None
-    """The id column of a table of records: NAME, or A,B for two tables. `none`: row numbers."""
-    train_file: str | None = None
-    """The training split's file, in place of the folder's. a.csv,b.csv joins two files."""
-    dev_file: str | None = None
-    """The dev split's file."""
-    test_file: str | None = None
-    """The test split's file."""
-    corrections: str | None = None
-    """A file whose labels replace the data's for the same pairs. Its other rows join train."""
-    table_a: str | None = None
-    """The table in which the first id of each pair is looked up."""
-    table_b: str | None = None
-    """The table for the second id."""
-    corpus: str | None = None
-    """For ranking, the passages that a query's candidates are retrieved from; or `none`."""
-    run_file: str | None = None
-    """Your own search's results, as a TREC run. Default: BM25's."""
-    candidates: Annotated[int, Field(ge=1, le=1000)] | None = None
-    """The results of each query that are reranked. Default: 20."""
-    score_column: str | None = None
-    """For ranking, the column with your search's score for each candidate; or `none`."""
-    grades: str | None = None
-    """For ranking, labels that are words, from wrong to best: no,partly,fully."""
-    pair_separator: str | None = None
-    """What stands between the texts where one cell holds both; `newline` for a line break."""
-    single_text: bool = False
-    """Each row has one text, not a pair."""
     encoding: str | None = None
     """The files' encoding, such as utf-8, cp1252 or gbk."""
     separator: str | None = None
@@ -83,12 +29,72 @@ class Reading:
     """Whether the first row names the columns."""
     sheet: str | None = None
     """The sheet of an xlsx file."""
-    minus_one: Literal["auto", "class", "unlabelled"] = "auto"
-    """Whether the label -1 is a class, or marks a row with no label."""
-    mine_negatives: Annotated[int, Field(ge=0, le=50)] | None = None
-    """Add this many look-alikes as negatives for each match. Default: 3; 7 from a search."""
     max_rows: Count | None = None
     """Take only the first N rows of each split."""
+
+
+@settings
+class RowTexts:
+    """Which texts a row has."""
+
+    single_text: bool = False
+    """Each row has one text, not a pair."""
+    context_column: str | None = None
+    """A third text to read, such as the topic; or `none`. Default: `train` tries what there is."""
+
+
+@settings
+class PairReading(RowTexts, FileFormat):
+    """How a file of pairs is read."""
+
+    text_a_column: str | None = None
+    """The first text's column: a name, or a position counted from 1. a,b joins two columns."""
+    text_b_column: str | None = None
+    """The second text's column."""
+    label_column: str | None = None
+    """The label's column, a nested field such as labels.label, a,b,c of 0 and 1, or `none`."""
+    query_column: str | None = None
+    """The column that groups rows by query. Default, for ranking: a query id, else text_a."""
+    group_column: str | None = None
+    """Rows with the same value in this column are held out together."""
+    split_column: str | None = None
+    """The column that says train, dev or test for each row; `none` to ignore it."""
+    id_column: str | None = None
+    """The id column of a table of records: NAME, or A,B for two tables. `none`: row numbers."""
+    table_a: str | None = None
+    """The table in which the first id of each pair is looked up."""
+    table_b: str | None = None
+    """The table for the second id."""
+    corpus: str | None = None
+    """For ranking, the passages that a query's candidates are retrieved from; or `none`."""
+    score_column: str | None = None
+    """For ranking, the column with your search's score for each candidate; or `none`."""
+    grades: str | None = None
+    """For ranking, labels that are words, from wrong to best: no,partly,fully."""
+    pair_separator: str | None = None
+    """What stands between the texts where one cell holds both; `newline` for a line break."""
+    minus_one: Literal["auto", "class", "unlabelled"] = "auto"
+    """Whether the label -1 is a class, or marks a row with no label."""
+
+
+@settings
+class Reading(PairReading):
+    """How the splits of a data set are made. With its bases, it has every flag of the reader."""
+
+    train_file: str | None = None
+    """The training split's file, in place of the folder's. a.csv,b.csv joins two files."""
+    dev_file: str | None = None
+    """The dev split's file."""
+    test_file: str | None = None
+    """The test split's file."""
+    corrections: str | None = None
+    """A file whose labels replace the data's for the same pairs. Its other rows join train."""
+    run_file: str | None = None
+    """Your own search's results, as a TREC run. Default: BM25's."""
+    candidates: Annotated[int, Field(ge=1, le=1000)] | None = None
+    """The results of each query that are reranked. Default: 20."""
+    mine_negatives: Annotated[int, Field(ge=0, le=50)] | None = None
+    """Add this many look-alikes as negatives for each match. Default: 3; 7 from a search."""
     demo: bool = False
     """Read train_demo.csv and its siblings."""
 
@@ -97,6 +103,11 @@ class Reading:
     def _join_files(cls, files: Any) -> Any:
         """From Python or TOML, several files may come as a list."""
         return ",".join(map(str, files)) if isinstance(files, list | tuple) else files
+
+    @staticmethod
+    def of(command: object) -> "Reading":
+        """The reading flags that a command's settings have, with the others at their defaults."""
+        return narrow(Reading, vars(command))
 
     def given(self) -> dict[str, Any]:
         """The reading flags that are not at their defaults."""

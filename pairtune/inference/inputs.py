@@ -10,17 +10,16 @@ from pairtune.data.ledger import Ledger, Unused, tell
 from pairtune.data.pairs import Pairs
 from pairtune.data.read import Reader, describe
 from pairtune.data.schema import Schema
-from pairtune.data.settings import Reading
+from pairtune.data.settings import Reading, RowTexts
 from pairtune.models.spec import Spec
 from pairtune.utils.errors import PairtuneError
-from pairtune.utils.settings import narrow
 
 
 class InputReader:
     """Turns what a Python caller passes into the rows that one model takes."""
 
-    def __init__(self, spec: Spec, options: Reading) -> None:
-        self._spec, self._options = spec, narrow(Reading, vars(options))
+    def __init__(self, spec: Spec, options: RowTexts) -> None:
+        self._spec, self._options = spec, Reading.of(options)
         self._last_told: tuple[list[str], list[str], list[Unused]] | None = None
 
     def read(self, given: Any) -> Pairs:

@@ -12,6 +12,7 @@ from pairtune import compat
 from pairtune.config import Scoring
 from pairtune.data.pairs import Pairs
 from pairtune.data.read import Chunk, stream_rows
+from pairtune.data.settings import Reading
 from pairtune.inference.inputs import InputReader, listed_pairs
 from pairtune.inference.network_scorer import NetworkScorer
 from pairtune.inference.scorer import EVIDENCE, Answers, Scorer
@@ -164,7 +165,7 @@ class Predictor:
     def stream(self, file: Any) -> Iterator[tuple[Chunk, np.ndarray]]:
         """A file's rows a chunk at a time, each with its outputs."""
         with Progress("Predicting", None, unit="row") as progress:
-            for chunk in stream_rows(file, self.options, schema=self.spec.reading):
+            for chunk in stream_rows(file, Reading.of(self.options), schema=self.spec.reading):
                 with quiet():  # One bar for the file, not one for each chunk.
                     outputs = self.outputs(chunk.pairs)
                 progress.advance(len(outputs))

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from pairtune.batch.job import Job
-from pairtune.config import BatchScoring, Running
+from pairtune.config import BatchScoring, Running, Workers
 from pairtune.data.records import Records, read_records, read_two_tables
+from pairtune.data.settings import Reading
 from pairtune.linking.answers import Answer, Answers
 from pairtune.linking.blend import Blend, BlendWeights
 from pairtune.linking.candidates import nearest_pairs
@@ -57,9 +58,10 @@ class Matcher:
         self.one_to_one = one_to_one or bool(saved and saved.one_to_one)
         self.model = None
         if options.checkpoint is not None:
-            # A saved threshold that goes with the fields is not one for the model's own scores.
-            scoring = replace(options, threshold=None) if saved and saved.fields else options
-            job = job or Job(BatchScoring())
+            scoring = narrow(BatchScoring, vars(options))
+            if saved and saved.fields:  # Its threshold is not one for the model's own scores.
+                scoring = replace(scoring, threshold=None)
+            job = job or Job(Workers())
             self.model = ModelScorer(options.checkpoint, scoring, options.data_dir, job)
         elif not options.is_local:
             raise PairtuneError(
@@ -178,14 +180,15 @@ class Matcher:
     def _read(self, sources: list[Any]) -> tuple[Tables, Answers]:
         """The tables and --labels. The answers say which copies must stay apart."""
         options, files = self.options, self.options.label_files()
+        reading = Reading.of(options)
         column = str(options.labels) if options.labels is not None and not files else None
         schema = self.model.predictor.spec.reading if self.model else None
         rows: tuple[Records, ...]
         if len(sources) == 1:
-            rows = (read_records(sources[0], options, schema, keep_rows=True, leave_out=column),)
+            rows = (read_records(sources[0], reading, schema, keep_rows=True, leave_out=column),)
         else:
             a, b = sources
-            rows = read_two_tables(a, b, options, schema, keep_rows=bool(column), leave_out=column)
+            rows = read_two_tables(a, b, reading, schema, keep_rows=bool(column), leave_out=column)
         answers = Answers(rows[0], rows[-1])
         for file in files:
             answers.read_file(file)

@@ -7,7 +7,8 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from pairtune.config import BatchScoring
+from pairtune.config import Workers
+from pairtune.data.settings import FileFormat, Reading
 from pairtune.data.writers import output_path
 from pairtune.linking.answer_lines import protect_answers
 from pairtune.linking.saved import SavedMatcher
@@ -18,7 +19,7 @@ from pairtune.utils.settings import ColumnNames, Count, settings
 
 
 @settings
-class Linking(BatchScoring):
+class Linking(Workers, FileFormat):
     """What `match` and `dedupe` share."""
 
     checkpoint: str | Path | None = None
@@ -29,6 +30,14 @@ class Linking(BatchScoring):
     """Replace the output, the questions and the saved matcher if they exist, but never answers."""
     threshold: float | None = None
     """The least score of a match. With a model, this makes the model decide alone."""
+    calibrated: bool = False
+    """With a model, apply the temperature and the threshold that were fitted on dev."""
+    context_column: str | None = None
+    """`none`, for a model that was trained with a third text."""
+    id_column: str | None = None
+    """The id column: NAME, or A,B for two tables. `none`: row numbers."""
+    text_a_column: str | None = None
+    """The first table's columns to compare, as in a,b. Default: all but the id."""
     may_differ: ColumnNames = None
     """Columns, with commas between them, in which a difference says nothing."""
     must_agree: ColumnNames = None
@@ -104,7 +113,7 @@ def _file(options: Linking, flag: str, tables: list[Any]) -> Path | None:
     if options.checkpoint is not None and not SavedMatcher.is_in(options.checkpoint):
         checkpoint = Checkpoint.find(options.checkpoint)
         for table in tables:
-            inputs += checkpoint.protected_inputs(table, options, path)
+            inputs += checkpoint.protected_inputs(table, Reading.of(options), path)
     try:
         place = output_path(path, overwrite=options.overwrite, inputs=inputs)
     except PairtuneError as error:

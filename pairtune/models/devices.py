@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from pairtune.config import Running
+from pairtune.config import Running, Training
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.log import logger
 
@@ -77,7 +77,7 @@ def choose_hardware(wanted: Running) -> Hardware:
         device,
         precision,
         packed=wanted.packed,
-        graphs=cuda and wanted.graphs,
+        graphs=cuda and isinstance(wanted, Training) and wanted.graphs,
         flash=kernels and precision != "fp32",
         triton=kernels and find_spec("triton") is not None,
     )

@@ -11,7 +11,7 @@ from pairtune.config import Scoring
 from pairtune.data.labels import label_key
 from pairtune.data.read import with_tables
 from pairtune.data.schema import Schema
-from pairtune.data.settings import Reading
+from pairtune.data.settings import PairReading, Reading
 from pairtune.inference.network_scorer import NetworkScorer
 from pairtune.inference.onnx_backend import MODEL as ONNX_MODEL
 from pairtune.inference.predictor import Predictor
@@ -24,6 +24,12 @@ from pairtune.runs.row_keys import RowKeys
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.files import expand
 from pairtune.utils.log import logger
+from pairtune.utils.settings import settings
+
+
+@settings
+class Loading(Scoring, PairReading):
+    """The settings of `load`: how the model scores, and how the tables given to it are read."""
 
 
 def load(checkpoint: str | PathLike[str], **settings: Any) -> Predictor:
@@ -31,7 +37,7 @@ def load(checkpoint: str | PathLike[str], **settings: Any) -> Predictor:
 
     `settings` are those of `predict`, such as device, calibrated, ensemble or text_a_column.
     """
-    options = Scoring(**settings)
+    options = Loading(**settings)
     predictor = Checkpoint.find(checkpoint).predictor(options)
     predictor.announce()
     return predictor
@@ -119,12 +125,12 @@ class Checkpoint:
         return RowKeys.read(Path(self.run_folder or self.model))
 
     def protected_inputs(
-        self, file: object, options: Reading, output: str | PathLike[str]
+        self, file: object, options: PairReading, output: str | PathLike[str]
     ) -> list[object]:
         """What `output` may not replace: the file being scored, and what the run trained on."""
         if not expand(output).exists():
             return []
-        found = with_tables([file], options)
+        found = with_tables([file], Reading.of(options))
         if not self.record or not self.record.data_dir:
             return found
         home = self.record.data_dir

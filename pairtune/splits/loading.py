@@ -30,7 +30,6 @@ from pairtune.retrieval.judgements import (
 from pairtune.splits.corrections import with_corrections
 from pairtune.splits.splitter import Splitter, first_rows, for_training, with_negatives
 from pairtune.utils.errors import PairtuneError
-from pairtune.utils.settings import narrow
 
 
 def read_splits(
@@ -82,7 +81,7 @@ def load_splits(
 
     With `hold_out`, a file from which rows will be held out is read whole, whatever --max_rows.
     """
-    options = narrow(Reading, vars(options))
+    options = Reading.of(options)
     request = Request(options, kind, replay or schema or Schema(), "run" if replay else "model")
     tables = OpenTables()
     loader = _Loader(source, request, tables)

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import torch
 
-from pairtune.config import Config
+from pairtune.config import Training
 from pairtune.models.devices import choose_hardware
 from pairtune.models.lost_gpu import reporting_lost_gpu
 from pairtune.training.distributed import join_world
@@ -17,7 +17,7 @@ from pairtune.utils.errors import PairtuneError
 T = TypeVar("T")
 
 
-def on_device(work: Callable[..., T], config: Config, data: Any) -> T:
+def on_device(work: Callable[..., T], config: Training, data: Any) -> T:
     """Choose the device, join other processes, and call `work(config, data, hardware, world)`."""
     hardware = choose_hardware(config)
     try:

@@ -1,10 +1,11 @@
 """Out-of-fold predictions on the training rows, and how strongly they dispute each label."""
 
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from pairtune.config import Config, Training
 from pairtune.data.pairs import Pairs
 from pairtune.evaluation.cross_validation import fold_masks
 from pairtune.models.devices import Hardware
@@ -17,6 +18,7 @@ from pairtune.training.prepare import prepare_trainer
 from pairtune.training.trainer import Diverged
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.log import logger
+from pairtune.utils.settings import narrow
 
 
 class Doubts(NamedTuple):
@@ -49,7 +51,8 @@ def doubt_labels(options: Any, data: Any, hardware: Hardware, world: World) -> D
         logger.info(f"Fold {done} of {len(folds)} is done.")
         return True
 
-    outputs = prepare_trainer(options, splits, task, hardware, world).cross_validate(folds, report)
+    config = Config(**asdict(narrow(Training, asdict(options))))
+    outputs = prepare_trainer(config, splits, task, hardware, world).cross_validate(folds, report)
     if not np.isfinite(outputs).all():
         raise Diverged("a model's outputs were not finite")
     doubts = label_doubts(task, outputs, task.targets(pairs))

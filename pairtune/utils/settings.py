@@ -6,10 +6,10 @@ import reprlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import Field, field, fields
+from dataclasses import field, fields
 from functools import wraps
 from pathlib import Path
-from typing import Annotated, Any, TypeVar, dataclass_transform
+from typing import Annotated, Any, TypeVar, cast, dataclass_transform
 
 import pydantic
 import tomli_w
@@ -30,11 +30,7 @@ _RULES = pydantic.ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers
 
 @dataclass_transform(frozen_default=True, kw_only_default=True, field_specifiers=(field,))
 def settings(cls: type[T]) -> type[T]:
-    """Make a frozen, validated dataclass whose complaints name the flag.
-
-    A class may list, as `unused`, inherited settings that it has no use for. Those keep their
-    defaults, and any other value is refused.
-    """
+    """Make a frozen, validated dataclass whose complaints name the flag."""
     made: Any = pydantic.dataclasses.dataclass(cls, frozen=True, kw_only=True, config=_RULES)
     validate = made.__init__
 
@@ -44,32 +40,19 @@ def settings(cls: type[T]) -> type[T]:
         try:
             validate(self, **plain)
         except pydantic.ValidationError as error:
-            names = [each.name for each in used_fields(made)]
+            names = [each.name for each in fields(made)]
             # A union fails once for each of its members. One complaint a setting is enough.
             faults = {fault["loc"][:1]: fault for fault in reversed(error.errors())}
             message = " ".join(_explain(fault, names) for fault in reversed(faults.values()))
             raise PairtuneError(message) from None
-        for name in getattr(self, "unused", ()):
-            if getattr(self, name) != made.__dataclass_fields__[name].default:
-                raise PairtuneError(f"This command has no use for --{name}. Leave it out.")
 
     made.__init__ = init
     return made
 
 
-def used_fields(cls: type) -> list[Field]:
-    """The settings that a class takes: all its fields but the `unused` ones."""
-    return [each for each in fields(cls) if each.name not in getattr(cls, "unused", ())]
-
-
-def all_but(cls: type, *kept: str) -> tuple[str, ...]:
-    """The names of a class's other settings, for a subclass that uses only those `kept`."""
-    return tuple(each.name for each in fields(cls) if each.name not in kept)
-
-
 def narrow(cls: type[T], values: Mapping[str, Any]) -> T:
     """Build a settings class from those of `values` that it takes."""
-    names = {each.name for each in used_fields(cls)}
+    names = {each.name for each in fields(cast(Any, cls))}
     return cls(**{name: value for name, value in values.items() if name in names})
 
 
