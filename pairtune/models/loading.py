@@ -19,12 +19,14 @@ from pairtune.data.tokens.tokenizer import (
 from pairtune.models.bi_encoder import HEAD, BiEncoder, named_weights
 from pairtune.models.format import WEIGHTS, require_known_format
 from pairtune.models.lstm.architecture import register_lstm
+from pairtune.models.module_head import ModuleHead
 from pairtune.models.parts import last_linear
 from pairtune.models.spec import Spec, class_names, head_suffix, is_classifier
 from pairtune.models.weights import DamagedFile, read_weights
 from pairtune.tasks import task_of_head
 from pairtune.tasks.conversion import output_order
 from pairtune.utils.errors import PairtuneError
+from pairtune.utils.files import expand
 from pairtune.utils.log import logger
 
 register_lstm()
@@ -48,6 +50,10 @@ def model_config(name: str) -> Any:
     stored = getattr(config, "pairtune", None)
     if isinstance(stored, dict):
         require_known_format(stored.get("format_version", 1), name)
+    # A classifier on the Hub has its head already, and is spared a request for modules.json.
+    may_have_modules = expand(name).is_dir() or not is_classifier(config)
+    if may_have_modules and (head := ModuleHead.find(name, config)):
+        head.state_in(config)
     return config
 
 
@@ -180,7 +186,11 @@ def _from_pretrained(name: str, config: Any, spec: Spec) -> tuple[Any, set[str]]
             model, report = load(local_files_only=True)
         except OSError:
             model, report = load()
-    return model, {*report["missing_keys"], *(entry[0] for entry in report["mismatched_keys"])}
+    missing = {*report["missing_keys"], *(entry[0] for entry in report["mismatched_keys"])}
+    lacks_its_head = "head.dense.weight" in missing and not spec.as_task.head.per_token
+    if lacks_its_head and (head := ModuleHead.find(name, config)):
+        missing -= head.load_into(model)
+    return model, missing
 
 
 @contextmanager
