@@ -98,7 +98,7 @@ class Columns:
 
     def free(self) -> list[int]:
         """The columns that can still be given a role."""
-        exclusive = (*TEXTS, "label", "context", "split", "id")
+        exclusive = (*TEXTS, "label", "context", "weight", "split", "id")
         taken = {at for role in exclusive for at in self.roles.get(role, ())}
         return [at for at in range(self.width) if at not in taken]
 
@@ -286,7 +286,8 @@ class Columns:
         if self.keys[at] in LABELS:
             return "not the label; to change that: --label_column"
         if holds.numeric:
-            return "numbers"
+            is_weight = self.keys[at].endswith(("weight", "weights"))
+            return "numbers; to weigh the rows by them: --weight_column" if is_weight else "numbers"
         if holds.sentence_lists:
             return "lists of texts; to join and read them: --text_a_column or --text_b_column"
         if holds.nested:

@@ -30,6 +30,7 @@ from pairtune.data.soft_labels import likeliest
 from pairtune.data.spellings import settle_labels
 from pairtune.data.table import ABSENT, Row, Source, cell_text, shown
 from pairtune.data.tagged import read_tagged
+from pairtune.data.weights import read_weights
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.files import expand
 from pairtune.utils.log import logger
@@ -290,6 +291,8 @@ class Reader:
         # The flags for the roles have been obeyed, or else refused.
         ledger.use_flags(*(f"{role}_column" for role in ROLES))
         ledger.use_flags("single_text", "pair_separator", "max_rows", "score_column", "grades")
+        if columns.roles.get("weight") and columns.options.weight_column:
+            ledger.notes.append("The weights count in training. Scores count every row alike.")
         if columns.roles.get("id"):
             ledger.use_flags("id_column")
         for role, lookup in self.layout.lookups.items():
@@ -357,6 +360,7 @@ class Reader:
             implied=self.implied,
             split_names=self._keys(rows, "split", [""] * len(rows)),
             row_keys=row_keys(hashed) if hashed else None,
+            weights=read_weights(columns, rows),
             **read,
         )
         return self._with_context(pairs, rows) if self.schema.context else pairs

@@ -77,11 +77,16 @@ class _Recall:
         if not self.is_replay:
             self.roles.pop("split", None)
         self.went_by_position = False
-        # A table that is one column narrower has lost its labels.
-        self.lost_position = None
-        label = self.schema.label
-        if label and label.columns and self.schema.width == columns.width + 1:
-            self.lost_position = label.columns[0].position
+        self.lost_positions = self._lost_positions()
+
+    def _lost_positions(self) -> list[int]:
+        """A table that is just so much narrower has lost its weights, or also its labels."""
+        lost: list[int] = []
+        for role in filter(None, (self.schema.weight, self.schema.label)):
+            lost += [column.position for column in role.columns if column.position]
+            if self.schema.width == self.columns.width + len(lost):
+                return lost
+        return []
 
     def apply(self) -> None:
         """Give the roles. A replay also closes those that the run left empty."""
@@ -118,16 +123,14 @@ class _Recall:
             same = columns.named(column.name)
             return next((at for at in same if at + 1 == column.position), min(same, default=None))
 
-        fits = self.lost_position or self.schema.width in (None, columns.width)
-        if not fits or not column.position or column.position == self.lost_position:
+        fits = self.lost_positions or self.schema.width in (None, columns.width)
+        if not fits or not column.position or column.position in self.lost_positions:
             return None
         has_new_header = columns.names and not set(self.schema.passed_over) & set(columns.titles)
         if has_new_header and role.by != "flag" and any(map(names.is_known, columns.titles)):
             return None
         self.went_by_position = True
-        at = column.position - 1
-        if self.lost_position and self.lost_position < column.position:
-            at -= 1
+        at = column.position - 1 - sum(lost < column.position for lost in self.lost_positions)
         return at if at < columns.width else None
 
     def _believable(self, found: dict[str, list[int]]) -> dict[str, list[int]]:

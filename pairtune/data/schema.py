@@ -14,7 +14,7 @@ from pairtune.data.names import GENERIC, name_key, names_hypothesis, names_premi
 TEXTS = ("text_a", "text_b")
 KEYS = ("query", "group", "split")
 """The roles that sort rows. A key may share its column with another role."""
-ROLES = (*TEXTS, "label", "context", *KEYS)
+ROLES = (*TEXTS, "label", "context", "weight", *KEYS)
 
 LabelLists = Literal["columns", "brackets", "indicators", "|", ";", ",", "#"]
 """How a row's several labels are written: in a column each, as [a, b], as [1, 0], or as a|b."""
@@ -86,6 +86,8 @@ class Schema(BaseModel, frozen=True):
     """A third text, such as a topic. It is read as part of the first: see `with_context`."""
     context_on_both: bool = False
     """Whether it is part of the second text too, so that the two can change places."""
+    weight: Role | None = None
+    """Only training reads it. In any other file it is known, so as to be taken for nothing else."""
     query: Role | None = None
     group: Role | None = None
     split: Role | None = None

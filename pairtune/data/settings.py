@@ -52,7 +52,7 @@ class PairReading(RowTexts, FileFormat):
     text_b_column: str | None = None
     """The second text's column."""
     label_column: str | None = None
-    """The label's column, a nested field such as labels.label, a,b,c of 0 and 1, or `none`."""
+    """The label's column, a field such as labels.label, a,b,c of 0/1 or probabilities; or none."""
     query_column: str | None = None
     """The column that groups rows by query. Default, for ranking: a query id, else text_a."""
     group_column: str | None = None
@@ -89,6 +89,8 @@ class Reading(PairReading):
     """The test split's file."""
     corrections: str | None = None
     """A file whose labels replace the data's for the same pairs. Its other rows join train."""
+    weight_column: str | None = None
+    """The column that says how much each training row counts. 0 leaves a row out."""
     run_file: str | None = None
     """Your own search's results, as a TREC run. Default: BM25's."""
     candidates: Annotated[int, Field(ge=1, le=1000)] | None = None

@@ -22,6 +22,7 @@ from pairtune.data.search import FirstStage
 from pairtune.data.settings import Reading
 from pairtune.data.spellings import settle_labels
 from pairtune.data.table import Source, shown
+from pairtune.data.weights import settle_weights
 from pairtune.retrieval.judgements import (
     needs_first_stage,
     open_first_stage,
@@ -127,6 +128,12 @@ class _Loader:
             self.request.schema,
         )
         named = ready | dict(zip(raw, settled, strict=True))
+        for split in raw:  # With a split column, dev and test have come with weights too.
+            pairs = named[split]
+            is_train = split == "train"
+            named[split] = (
+                settle_weights(pairs, ledger) if is_train else replace(pairs, weights=None)
+            )
 
         named, first_stage = self._with_first_stage(named)
 
@@ -180,7 +187,8 @@ class _Loader:
             if rows_left == 0:
                 self.ledger.skip("file", part.name or str(part.source), PAST_MAX_ROWS)
                 continue
-            options = replace(self.options, max_rows=rows_left)
+            weights = self.options.weight_column if split == "train" else None
+            options = replace(self.options, max_rows=rows_left, weight_column=weights)
             request = replace(self.request, options=options, notes_missing_ids=True)
             if self.readers:
                 request = replace(request, schema=self.readers[0].schema, schema_of="train")

@@ -71,7 +71,7 @@ class TrainingData:
                 owners, read = windows.owners, tokenize(windows.pairs)
 
         targets = distillation.targets if distillation else task.training_targets(train)
-        weights = _row_weights(config, task, targets, labelled["train"])
+        weights = _row_weights(config, task, targets, train)
         scale = task.target_scale(targets)
         if model.head_bias_name is None:  # Such a head cannot add the centre back.
             scale = scale._replace(centre=0.0)
@@ -94,7 +94,7 @@ class TrainingData:
     def weights_of(self, rows: np.ndarray) -> np.ndarray:
         """How much each target of these rows of train counts in fitting a head."""
         if self.task.head.per_token:
-            return np.ones(len(self.task.targets(self.labelled["train"].take(rows))))
+            return _given_weights(self.task, self.labelled["train"].take(rows))
         return self.examples.weights[self.examples.rows[rows]]
 
     def lists_of(self, rows: np.ndarray | None) -> Lists | None:
@@ -121,9 +121,17 @@ def _row_weights(config: Config, task: Task, targets: np.ndarray, train: Pairs) 
     if config.class_weights == "balanced":
         weights = task.row_weights(targets)
     if train.weights is not None:
-        weights = weights * np.array(train.weights)
+        weights = weights * _given_weights(task, train)
         weights = (weights / weights.mean()).astype(np.float32)
     return weights
+
+
+def _given_weights(task: Task, train: Pairs) -> np.ndarray:
+    """The user's weight for each target, with a mean of 1. A word has that of its row."""
+    weights = np.array(train.weights or [1.0] * len(train))
+    if task.head.per_token:
+        weights = np.repeat(weights, list(map(len, train.word_lists())))
+    return weights / weights.mean()
 
 
 def _rescale_head(
