@@ -66,6 +66,27 @@ class Goal:
 
 
 @settings
+class Spending:
+    """What an LLM may be asked."""
+
+    max_requests: Annotated[int, Field(ge=0)] = 2000
+    """The most requests to an LLM, earlier attempts at the same command included."""
+
+
+@settings
+class Cascading(Spending):
+    """Who answers the rows that a model marks for review."""
+
+    fallback: str | None = None
+    """An LLM's .toml file or a larger checkpoint, to answer the rows marked for review."""
+
+
+def names_an_llm(name: object) -> bool:
+    """Whether a --checkpoint, --teacher or --fallback is the .toml file that describes an LLM."""
+    return str(name).lower().endswith(".toml")
+
+
+@settings
 class Inference(Running):
     """How a saved model computes its outputs."""
 

@@ -155,3 +155,14 @@ def tagging_run(tmp_path_factory):
     return pairtune.train(
         write_conll(home / "data"), output_dir=home / "run", device="cpu", **values
     ).output_dir
+
+
+@pytest.fixture
+def llm(tmp_path, monkeypatch):
+    """A stand-in for an LLM, with an empty store of answers. `llm.file` describes it."""
+    from llms import stand_in
+
+    monkeypatch.setenv("PAIRTUNE_CACHE", str(tmp_path / "cache"))
+    with stand_in() as server:
+        server.file = server.describe(tmp_path / "judge.toml")
+        yield server

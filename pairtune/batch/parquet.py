@@ -40,6 +40,8 @@ def _as_table(answered: Answered) -> pa.Table:
     table = answered.chunk.arrow
     for name, cells in answered.columns.items():
         kind = pa.list_(pa.string()) if isinstance(cells[0], list) else None
+        if all(cell is None for cell in cells):  # An LLM has answered none of these rows.
+            kind = pa.float64() if name.startswith("probability_") else pa.string()
         table = table.append_column(name, pa.array(cells, kind))
     return table
 

@@ -9,18 +9,19 @@ from typing import Any
 import numpy as np
 
 from pairtune.commands.usage import Usage
-from pairtune.config import Scoring
+from pairtune.config import Scoring, Spending
 from pairtune.data.labels import value_key
 from pairtune.data.ledger import using_column
 from pairtune.data.pairs import Pairs
 from pairtune.data.repeats import pair_keys
 from pairtune.data.settings import Reading
 from pairtune.evaluation.comparison import FEWEST_ROWS, Comparison, Evidence, Side, Trial
-from pairtune.evaluation.contenders import Contender, ModelOutputs
+from pairtune.evaluation.contenders import Contender, ModelOutputs, answered_rows
 from pairtune.evaluation.scores import CROSS_VALIDATION
 from pairtune.evaluation.searches import is_a_search, tally_of
 from pairtune.evaluation.slices import SliceComparison, compare_slices
 from pairtune.evaluation.subgroups import rows_by
+from pairtune.inference.llm.store import Budget
 from pairtune.inference.predictor import Predictor
 from pairtune.runs.checkpoint import Checkpoint
 from pairtune.runs.report.summary import estimates
@@ -36,11 +37,11 @@ from pairtune.utils.settings import settings
 
 
 @settings
-class Settings(Scoring, Reading):
+class Settings(Scoring, Reading, Spending):
     """Test whether checkpoints differ on the same pairs."""
 
     checkpoints: tuple[str, ...] = ()
-    """Two or more runs or checkpoints. For ranking, also a TREC run, bm25, or column:NAME."""
+    """Two or more runs, checkpoints or LLMs. For ranking, also a TREC run, bm25, or column:NAME."""
     data_dir: str | Path | None = None
     """Compare on this data set's test split, or on dev if test has no labels."""
     file: str | Path | None = None
@@ -60,7 +61,7 @@ class Settings(Scoring, Reading):
 USAGE = Usage(
     "pairtune compare models/old models/new --file labelled.csv",
     {
-        "Models and data": ("checkpoints", "file", "data_dir", "metric"),
+        "Models and data": ("checkpoints", "file", "data_dir", "metric", "max_requests"),
         "As a release gate": ("fail_if_worse", "by"),
         "If the columns are not found": ("text_a_column", "text_b_column", "label_column"),
         "Speed": ("device", "precision", "batch_size"),
@@ -80,7 +81,8 @@ def compare(*checkpoints: str | Path, **settings: Any) -> Summary:
     options = Settings(**settings)
     if len(names) < 2:
         raise PairtuneError("Name two or more checkpoints: pairtune compare RUN_A RUN_B.")
-    found = [Checkpoint.find(name) for name in names if not is_a_search(name)]
+    budget = Budget(options.max_requests)
+    found = [Checkpoint.find(name, budget) for name in names if not is_a_search(name)]
     if not found:
         raise PairtuneError("Name a checkpoint too, which says how the labels are to be read.")
     if (options.by or options.fail_if_worse) and len(names) > 2:
@@ -117,7 +119,7 @@ def compare(*checkpoints: str | Path, **settings: Any) -> Summary:
         return replace(pairs, text_a=theirs.text_a, text_b=theirs.text_b)
 
     slices = rows_by(pairs, options.by) if options.by else {}
-    contenders, seen = [], np.zeros(len(pairs), bool)
+    contenders, seen, kept = [], np.zeros(len(pairs), bool), np.arange(len(pairs))
     for checkpoint in found:
         models = map(Checkpoint.find, checkpoint.seeds) if by_seeds else [checkpoint]
         answers: list[ModelOutputs] = []
@@ -128,9 +130,15 @@ def compare(*checkpoints: str | Path, **settings: Any) -> Summary:
             if not answers:
                 rows = rows_of(predictor)
             answers.append(ModelOutputs.of(predictor, rows))
+        if predictor.scorer.may_abstain:
+            kept = np.intersect1d(kept, answered_rows(predictor.name, answers[0].outputs, pairs))
         seen |= _trained_on(checkpoint, rows)
         note = "" if by_seeds or options.threshold is not None else str(predictor.decision)
         contenders.append(Contender(checkpoint.name, answers, note))
+    if unanswered := len(pairs) - len(kept):
+        contenders = [contender.among(kept) for contender in contenders]
+        pairs, seen = pairs.take(kept), seen[kept]
+        slices = rows_by(pairs, options.by) if options.by else {}
     sides = [contender.side(metric) for contender in contenders]
 
     fresh = independent_rows(task, pairs.take(np.flatnonzero(~seen)))
@@ -145,13 +153,15 @@ def compare(*checkpoints: str | Path, **settings: Any) -> Summary:
     evidence = Evidence(pairs.source, len(pairs), fresh, task.unit.name)
     comparison = Comparison(sides, metric, evidence)
     by_slice = compare_slices(options.by, slices, contenders, metric) if options.by else None
-    return _as_result(comparison, by_slice, is_gate=options.fail_if_worse)
+    return _as_result(comparison, by_slice, unanswered, is_gate=options.fail_if_worse)
 
 
 def _as_result(
-    comparison: Comparison, by_slice: SliceComparison | None, *, is_gate: bool
+    comparison: Comparison, by_slice: SliceComparison | None, unanswered: int, *, is_gate: bool
 ) -> Summary:
     facts, text = comparison.facts(), str(comparison)
+    if unanswered:
+        facts["unanswered"] = unanswered
     if by_slice:
         facts, text = facts | by_slice.facts(), f"{text}\n\n{by_slice}"
     if not is_gate:

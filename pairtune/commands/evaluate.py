@@ -8,15 +8,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pairtune.commands.usage import Usage
-from pairtune.config import Goal, Scoring
+from pairtune.config import Goal, Scoring, Spending
 from pairtune.data.ledger import using_column
 from pairtune.data.pairs import Pairs, Splits
 from pairtune.data.settings import Reading
 from pairtune.evaluation.analysis import analyse
 from pairtune.evaluation.assess import Assessment, assess
+from pairtune.evaluation.contenders import answered_rows
 from pairtune.evaluation.deciding import decide, require_decidable, require_task_for
 from pairtune.evaluation.subgroups import group_rows, rows_by, scores_by
 from pairtune.evaluation.summary import calibration_line, summary
+from pairtune.inference.llm.store import Budget
 from pairtune.inference.predictor import Predictor
 from pairtune.runs.checkpoint import Checkpoint
 from pairtune.runs.folder import newest_run
@@ -41,11 +43,11 @@ if TYPE_CHECKING:
 
 
 @settings
-class Settings(Goal, Scoring, Reading):
+class Settings(Goal, Scoring, Reading, Spending):
     """Score a checkpoint on labelled pairs."""
 
     checkpoint: str | Path | None = None
-    """A run, an exported folder or any transformers classifier. Default: the newest in models/."""
+    """A run, an export, any classifier, or an LLM's .toml. Default: the newest in models/."""
     data_dir: str | Path | None = None
     """Score this data set's dev and test splits. Default: the data that the run trained on."""
     file: str | Path | None = None
@@ -68,7 +70,7 @@ class Settings(Goal, Scoring, Reading):
 USAGE = Usage(
     "pairtune evaluate --checkpoint models/mine --file labelled.csv",
     {
-        "Model and data": ("checkpoint", "file", "data_dir", "by", "label_map"),
+        "Model and data": ("checkpoint", "file", "data_dir", "by", "label_map", "max_requests"),
         "If the columns are not found": ("text_a_column", "text_b_column", "label_column"),
         "The threshold": (
             "min_precision",
@@ -93,7 +95,8 @@ def evaluate(
     The result reads as `result["test"]["accuracy"]`.
     """
     options = Settings(checkpoint=checkpoint, **settings)
-    found = Checkpoint.find(newest_run() if checkpoint is None else checkpoint)
+    named = newest_run() if checkpoint is None else checkpoint
+    found = Checkpoint.find(named, Budget(options.max_requests))
     predictor, record = found.predictor(options), found.record
     with using_column(options.by):
         inputs, outputs = _read(found, predictor, data_dir, file, options)
@@ -103,10 +106,16 @@ def evaluate(
         predictor.require_fitted_calibration()
     groups = {name: rows_by(p, options.by) for name, p in inputs.scored.items() if options.by}
     has_goal = options.flag() not in (None, "--threshold")
+    if has_goal and predictor.scorer.may_abstain:
+        raise PairtuneError(f"{options.flag()} is stored with a model, which an LLM's file is not.")
     if has_goal:
         inputs, outputs = _with_dev(inputs, outputs, found, predictor, options)
     is_cross_validated = "dev" in outputs
 
+    unanswered = {}
+    if predictor.scorer.may_abstain:
+        inputs, unanswered = _answered_rows(predictor, inputs)
+        groups = {name: rows_by(inputs.scored[name], options.by or "") for name in groups}
     for name, pairs in inputs.scored.items():
         if name not in outputs:
             outputs[name] = predictor.outputs(pairs, check=False)
@@ -137,6 +146,8 @@ def evaluate(
             if not (name == "dev" and is_cross_validated)
         },
     )
+    for name, number in unanswered.items():
+        assessment.splits[name].scores["unanswered"] = number
     for name, rows in groups.items():
         assessment.splits[name].scores["by"] = scores_by(assessment.splits[name], rows)
     if options.precision == "int8":
@@ -176,6 +187,16 @@ def _on_same_labels(
     label_map.task.tell_positive()
     train = inputs.train and label_map.relabelled(inputs.train)
     return predictor.for_label_map(label_map), Inputs(scored, train)
+
+
+def _answered_rows(predictor: Predictor, inputs: Inputs) -> tuple[Inputs, dict[str, int]]:
+    """The rows for which an LLM names a class, and for each split how many others there are."""
+    predictor.scorer.prepare(inputs.scored.values())
+    scored, unanswered = {}, {}
+    for name, pairs in inputs.scored.items():
+        scored[name] = pairs.take(answered_rows(predictor.name, predictor.outputs(pairs), pairs))
+        unanswered[name] = len(pairs) - len(scored[name])
+    return Inputs(scored, inputs.train), unanswered
 
 
 def _cross_validation(

@@ -14,16 +14,20 @@ from pairtune.batch.parquet import Parts, write_file
 from pairtune.batch.place import Place
 from pairtune.batch.scoring_files import FileScoring
 from pairtune.commands.usage import Usage
-from pairtune.config import BatchScoring
+from pairtune.config import BatchScoring, Cascading
 from pairtune.data.read import CHUNK_ROWS, Chunk
 from pairtune.data.settings import PairReading, Reading
 from pairtune.data.writers import output_path, require_format
+from pairtune.inference.fallback import Fallback
 from pairtune.inference.inputs import InputReader
+from pairtune.inference.llm.store import Budget
 from pairtune.inference.predictions import PredictedRows, Predictions, with_answers
 from pairtune.inference.predictor import Predictor
-from pairtune.runs.checkpoint import Checkpoint
+from pairtune.inference.scorer import is_answered
+from pairtune.runs.checkpoint import Checkpoint, open_fallback
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.files import expand
+from pairtune.utils.log import logger
 from pairtune.utils.result import Result, Summary
 from pairtune.utils.settings import ColumnNames, settings
 from pairtune.utils.wording import count
@@ -32,11 +36,11 @@ _PARQUET = ".parquet"
 
 
 @settings
-class Settings(BatchScoring, PairReading):
+class Settings(BatchScoring, PairReading, Cascading):
     """Label files of any size, or one pair."""
 
     checkpoint: str | Path
-    """A run folder, its best/, an exported folder, or any transformers classifier."""
+    """A run, its best/, an exported folder, any transformers classifier, or an LLM's .toml."""
     file: str | None = None
     """The pairs to label: a file, a folder, or a pattern such as 'logs/*.csv'."""
     output: str | None = None
@@ -61,6 +65,7 @@ USAGE = Usage(
         "Model and data": ("checkpoint", "file", "output", "overwrite", "text_a", "text_b"),
         "If the columns are not found": ("text_a_column", "text_b_column"),
         "The answers": ("columns", "threshold", "calibrated", "ensemble", "long_text"),
+        "An LLM": ("fallback", "max_requests"),
         "Speed": ("device", "precision", "workers", "resume"),
     },
 )
@@ -86,7 +91,7 @@ def predict(
         raise PairtuneError(
             "--columns is for a .csv, .tsv, .jsonl or .xlsx --output. Parquet keeps every column."
         )
-    found = Checkpoint.find(checkpoint)
+    found = Checkpoint.find(checkpoint, Budget(options.max_requests))
     if file is None:
         return _predict_one(found, options, output)
     inputs = InputFiles(file, Reading.of(options), options.piece_rows)
@@ -97,10 +102,13 @@ def predict(
     return _predict_file(found, inputs, options, output)
 
 
-def _open(found: Checkpoint, options: Settings) -> Predictor:
+def _open(found: Checkpoint, options: Settings) -> tuple[Predictor, Fallback | None]:
     predictor = found.predictor(options)
     predictor.announce()
-    return predictor
+    if options.fallback is None:
+        return predictor, None
+    budget = Budget(options.max_requests, may_fall_short=True)
+    return predictor, open_fallback(predictor, (found.name, options.fallback), budget)
 
 
 def _predict_one(found: Checkpoint, options: Settings, output: Any) -> Result:
@@ -110,7 +118,7 @@ def _predict_one(found: Checkpoint, options: Settings, output: Any) -> Result:
         output = output_path(output, overwrite=options.overwrite, inputs=inputs)
     if options.precision != "int8":  # There, ONNX Runtime and torch round apart.
         options = replace(options, kernels=False)  # Compiling takes longer than one pair does.
-    predictor = _open(found, options)
+    predictor, fallback = _open(found, options)
     single = predictor.spec.single_text
     if single != (options.text_b is None):
         fix = "single texts. Leave out --text_b" if single else "pairs. Add --text_b"
@@ -121,6 +129,10 @@ def _predict_one(found: Checkpoint, options: Settings, output: Any) -> Result:
     row = {name: text for name, text in texts.items() if text is not None}
     pairs = reader.listed([row.values()])
     answers = predictor.answers(pairs)
+    if fallback:
+        answers = fallback.answers(pairs, answers)
+    elif predictor.scorer.may_abstain and not is_answered(answers.outputs).all():
+        logger.warning(f"{predictor.name} named no class for this row, which is left empty.")
     chunk = Chunk([*row], [[*row.values()]], pairs)
     answered = with_answers([(chunk, answers)], predictor.task, predictor.calibration, rank=False)
     table = Predictions.of(answered, options.columns)
@@ -131,8 +143,9 @@ def _predict_one(found: Checkpoint, options: Settings, output: Any) -> Result:
 
 def _predict_rows(found: Checkpoint, inputs: InputFiles, options: Settings) -> Result:
     """Rows that are scored as they are consumed, so that stdout gets a stream."""
-    job, predictor = Job(options), _open(found, options)
-    answered = FileScoring(predictor, inputs, options).answered(job)
+    job = Job(options)
+    predictor, fallback = _open(found, options)
+    answered = FileScoring(predictor, inputs, options, fallback).answered(job)
     table = Predictions.of(job.closed_after(answered), options.columns)
     return PredictedRows(table, predictor.task)
 
@@ -150,7 +163,8 @@ def _predict_file(found: Checkpoint, inputs: InputFiles, options: Settings, outp
         if name in folder.names() and not options.overwrite:
             raise PairtuneError(f"{place} exists. Choose another --output, or pass --overwrite.")
         folder.try_writing()
-    scoring = FileScoring(_open(found, options), inputs, options)
+    predictor, fallback = _open(found, options)
+    scoring = FileScoring(predictor, inputs, options, fallback)
     with Job.for_file(options, output) as job:
         if name.lower().endswith(_PARQUET):
             with folder.writing(name) as path:
@@ -160,7 +174,7 @@ def _predict_file(found: Checkpoint, inputs: InputFiles, options: Settings, outp
         else:
             with folder.writing(name) as path:
                 rows = Predictions.of(scoring.answered(job), options.columns).write(path)
-    return _summary(rows, expand(place.name) if place.is_local else place)
+    return _summary(rows, expand(place.name) if place.is_local else place, **scoring.facts())
 
 
 def _predict_parts(
@@ -168,17 +182,19 @@ def _predict_parts(
 ) -> Result:
     inputs.require_apart(folder.place, is_folder=True)
     parts = Parts(folder, resume=options.resume, overwrite=options.overwrite)
-    rows = FileScoring(_open(found, options), inputs, options).write_parts(parts)
+    predictor, fallback = _open(found, options)
+    scoring = FileScoring(predictor, inputs, options, fallback)
+    rows = scoring.write_parts(parts)
     text = f"{folder} has {count(rows, 'row')} in {count(len(parts), 'part')}."
     if parts.skipped:
         text += f" Of those, {parts.skipped:,} had been written before."
     facts = {"rows": rows, "output": str(folder), "parts": len(parts), "resumed": parts.skipped}
-    return Summary(facts, text)
+    return Summary(facts | scoring.facts(), text)
 
 
-def _summary(rows: int, output: Any) -> Summary:
+def _summary(rows: int, output: Any, **facts: Any) -> Summary:
     text = f"Wrote {count(rows, 'row')} to {output}."
-    return Summary({"rows": rows, "output": str(output)}, text)
+    return Summary({"rows": rows, "output": str(output)} | facts, text)
 
 
 def _is_parquet(output: str | PathLike[str]) -> bool:

@@ -8,11 +8,29 @@ from pairtune.data.pairs import Pairs
 from pairtune.evaluation.comparison import Side, Trial
 from pairtune.evaluation.intervals import BLOCKS
 from pairtune.inference.predictor import Predictor
+from pairtune.inference.scorer import is_answered
 from pairtune.tasks import Classification
 from pairtune.tasks.base import Calibration, Task
 from pairtune.tasks.checks import is_binary
 from pairtune.tasks.decisions import operating_point
 from pairtune.utils.errors import PairtuneError
+from pairtune.utils.log import logger
+
+
+def answered_rows(name: str, outputs: np.ndarray, pairs: Pairs) -> np.ndarray:
+    """The rows on which a model that may abstain can be scored. It warns of the others."""
+    rows = np.flatnonzero(is_answered(outputs))
+    if not len(rows):
+        raise PairtuneError(
+            f"{name} named no class for any of the {len(pairs):,} rows of {pairs.source}. Try a "
+            "larger model, or plainer names for the classes."
+        )
+    if len(rows) < len(pairs):
+        logger.warning(
+            f"{name} named no class for {len(pairs) - len(rows):,} of the {len(pairs):,} rows of "
+            f"{pairs.source}. They are unlabelled, and are not scored."
+        )
+    return rows
 
 
 class NoScore(PairtuneError):

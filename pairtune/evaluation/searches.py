@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 
+from pairtune.config import names_an_llm
 from pairtune.data.ledger import Ledger
 from pairtune.data.numbers import loose_number
 from pairtune.data.pairs import Pairs
@@ -22,8 +23,10 @@ _COLUMN = "column:"
 
 
 def is_a_search(name: str) -> bool:
-    """Whether a contender is no checkpoint. A checkpoint is a folder, or a name on the Hub."""
+    """Whether a contender is no checkpoint. That is a folder, a name on the Hub, or an LLM."""
     path = expand(name)
+    if names_an_llm(name):
+        return False
     if name in (FIRST_STAGE, "bm25"):
         return not path.is_dir()
     is_part_of_a_model = path.suffix in (".json", ".safetensors", ".onnx", ".bin", ".html")

@@ -17,7 +17,7 @@ from pairtune.data.labels import label_values
 from pairtune.data.read import Chunk
 from pairtune.data.rows_result import Rows
 from pairtune.data.writers import open_writer
-from pairtune.inference.scorer import Answers
+from pairtune.inference.scorer import Answers, blank_where_unanswered
 from pairtune.tasks.base import UNCALIBRATED, Calibration, Task
 from pairtune.tasks.review import REVIEW, UNFAMILIAR, UNSURE
 from pairtune.tasks.targets import listed
@@ -182,7 +182,7 @@ def answer_columns(task: Task, outputs: np.ndarray, calibration: Calibration) ->
     probabilities = task.probabilities(outputs, calibration.temperature)
     for label, column in zip(task.classes, probabilities.T, strict=True):
         columns[f"probability_{label}"] = column.tolist()
-    return columns
+    return {name: blank_where_unanswered(cells, outputs) for name, cells in columns.items()}
 
 
 def _short(cell: Any) -> Any:

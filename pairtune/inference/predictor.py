@@ -15,7 +15,7 @@ from pairtune.data.read import Chunk, stream_rows
 from pairtune.data.settings import Reading
 from pairtune.inference.inputs import InputReader, listed_pairs
 from pairtune.inference.network_scorer import NetworkScorer
-from pairtune.inference.scorer import EVIDENCE, Answers, Scorer
+from pairtune.inference.scorer import EVIDENCE, Answers, Scorer, blank_where_unanswered
 from pairtune.models.spec import Spec
 from pairtune.tasks import task_to_score
 from pairtune.tasks.base import Calibration, Task
@@ -70,8 +70,12 @@ class Predictor:
         return list(self.task.classes)
 
     def predict(self, pairs: Any) -> list:
-        """For each pair: a label, a list of labels, a score, or a tag for each word."""
-        return self.task.predictions(self.outputs(self._reader.read(pairs)), self.calibration)
+        """For each pair: a label, a list of labels, a score, or a tag for each word.
+
+        It is None where an LLM's reply names no class.
+        """
+        outputs = self.outputs(self._reader.read(pairs))
+        return blank_where_unanswered(self.task.predictions(outputs, self.calibration), outputs)
 
     def predict_proba(self, pairs: Any) -> np.ndarray:
         """(pairs, labels). Each row sums to 1, unless a pair may have several labels."""
@@ -141,7 +145,7 @@ class Predictor:
             outputs = self.label_map.converted(outputs.astype(np.float64))
         elif self.other_task is not None:
             outputs = outputs.astype(np.float64) @ self._conversion
-        if check:
+        if check and not self.scorer.may_abstain:
             _require_finite(outputs, pairs)
         if review := self._review:
             marks = review.marks(self.task, outputs, self.calibration)

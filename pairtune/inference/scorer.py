@@ -1,16 +1,16 @@
 """The `Scorer`: texts in, a model's outputs out. Whatever runs a model does so through one."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
 from pairtune.data.pairs import Pairs
 from pairtune.models.spec import Spec
 from pairtune.utils.errors import PairtuneError
-from pairtune.utils.ragged import join_rows
+from pairtune.utils.ragged import Ragged, join_rows
 
 EVIDENCE = "evidence"
 """The remark that holds the window which decided a long row."""
@@ -68,6 +68,8 @@ class Scorer(ABC):
     name: str
     """The model's folder or its name on the Hub, for messages."""
     spec: Spec
+    may_abstain: ClassVar[bool] = False
+    """Whether outputs of NaN mean that a row got no answer, and not that the model is broken."""
 
     @abstractmethod
     def score(self, pairs: Pairs) -> Answers:
@@ -77,6 +79,9 @@ class Scorer(ABC):
     @abstractmethod
     def digest(self) -> str:
         """Changes whenever the model does, so that saved answers are never another's."""
+
+    def prepare(self, blocks: Iterable[Pairs]) -> None:  # noqa: B027
+        """Learn of all the rows to come, for a model whose cost must be known beforehand."""
 
     def features(self, pairs: Pairs) -> np.ndarray:
         """(rows, width): what the model makes of each row, for a new linear head to learn from."""
@@ -101,3 +106,15 @@ class Scorer(ABC):
     def truncating(self, side: str | None = None) -> Self:
         """The same model, reading only what fits. It cuts at this `side`, or else as trained."""
         return self.but(window_rule="first")
+
+
+def is_answered(outputs: np.ndarray) -> np.ndarray:
+    """(rows,) bool: all but the rows on which a model has abstained."""
+    return ~np.isnan(outputs).all(axis=1)
+
+
+def blank_where_unanswered(cells: list, outputs: Any) -> list:
+    """A cell for each row, with None in place of those that have no answer behind them."""
+    if isinstance(outputs, Ragged) or (given := is_answered(outputs)).all():
+        return cells
+    return [cell if is_given else None for cell, is_given in zip(cells, given, strict=True)]

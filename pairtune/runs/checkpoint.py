@@ -7,11 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from pairtune import compat
-from pairtune.config import Scoring
+from pairtune.config import Scoring, Spending, names_an_llm
 from pairtune.data.labels import label_key
 from pairtune.data.read import with_tables
 from pairtune.data.schema import Schema
 from pairtune.data.settings import PairReading, Reading
+from pairtune.inference.fallback import Fallback
+from pairtune.inference.llm.scorer import LlmScorer
+from pairtune.inference.llm.store import Budget
 from pairtune.inference.network_scorer import NetworkScorer
 from pairtune.inference.onnx_backend import MODEL as ONNX_MODEL
 from pairtune.inference.predictor import Predictor
@@ -28,19 +31,30 @@ from pairtune.utils.settings import settings
 
 
 @settings
-class Loading(Scoring, PairReading):
+class Loading(Scoring, PairReading, Spending):
     """The settings of `load`: how the model scores, and how the tables given to it are read."""
 
 
 def load(checkpoint: str | PathLike[str], **settings: Any) -> Predictor:
-    """Open a run folder, its best/, an exported folder, or any transformers classifier.
+    """Open a run folder, its best/, an exported folder, any transformers classifier or an LLM.
 
     `settings` are those of `predict`, such as device, calibrated, ensemble or text_a_column.
     """
     options = Loading(**settings)
-    predictor = Checkpoint.find(checkpoint).predictor(options)
+    predictor = Checkpoint.find(checkpoint, Budget(options.max_requests)).predictor(options)
     predictor.announce()
     return predictor
+
+
+def open_fallback(first: Predictor, names: tuple[str, str], budget: Budget) -> Fallback:
+    """The cascade from `first`, whose name is the first of `names`, to the checkpoint after it."""
+    shared = ("device", "batch_size", "packed", "kernels", "threshold")
+    given = {name: getattr(first.options, name) for name in shared}
+    if first.options.precision != "int8":
+        given["precision"] = first.options.precision
+    options = Scoring(**given, single_text=first.spec.single_text)
+    second = Checkpoint.find(names[1], budget).predictor(options)
+    return Fallback.of(first, second, names, budget)
 
 
 @dataclass(frozen=True)
@@ -55,11 +69,23 @@ class Checkpoint:
     record: Record | None = None
     seeds: list[Path] = field(default_factory=list)
     """Each seed's best/, when the name is that of a whole run of several seeds."""
+    budget: Budget | None = None
+    """For an LLM, whose `model` is its .toml file: what it may be asked."""
 
     @staticmethod
-    def find(checkpoint: str | PathLike[str]) -> "Checkpoint":
-        """Look at what the name points to. No weights are read."""
+    def find(checkpoint: str | PathLike[str], budget: Budget | None = None) -> "Checkpoint":
+        """Look at what the name points to. No weights are read.
+
+        Only with a `budget` may it be an LLM. So give one only for a name that the user typed.
+        """
         name, path = fspath(checkpoint), expand(checkpoint)
+        if names_an_llm(name) and not path.is_dir():
+            if budget is None:
+                raise PairtuneError(
+                    f"{name} would describe an LLM, which serves only in evaluate, compare, "
+                    "predict and serve, or as --teacher. Train a student, and name that here."
+                )
+            return Checkpoint(name, str(path), budget=budget)
         if path.is_file():
             raise PairtuneError(f"{path} is a file. Name the model's folder instead: {path.parent}")
         if (path / RECORD).exists():
@@ -110,6 +136,9 @@ class Checkpoint:
 
     def _scorer(self, options: Scoring) -> Scorer:
         """What runs the model. This is the one place where each kind of model is opened."""
+        if self.budget:
+            llm = LlmScorer.open(self.name, Path(self.model), options, self.budget)
+            return replace(llm, spec=self._with_reading(llm.spec, options.single_text))
         if not options.ensemble:
             return NetworkScorer.open([self.open(options.single_text)], options)
         if not (self.record and self.record.ensemble and self.seeds):

@@ -57,10 +57,13 @@ class Batcher:
         self._works = True
         """Whether the model could score when it was last tried."""
         self._trial_pair = Pairs.of(["a"], None if predictor.spec.single_text else ["a"])
+        self._is_llm = predictor.scorer.may_abstain
+        """An LLM is never tried out, since each request is paid for."""
 
     def __enter__(self) -> "Batcher":
         """Score once, so that a faulty model is refused now and the first request is quick."""
-        self._thread.submit(self.predictor.outputs, self._trial_pair).result()
+        if not self._is_llm:
+            self._thread.submit(self.predictor.outputs, self._trial_pair).result()
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -80,6 +83,8 @@ class Batcher:
 
     async def is_healthy(self) -> bool:
         """Whether the model can score: tried now if it is idle, else as its last batch showed."""
+        if self._is_llm:
+            return True
         if self._batch_started is not None:
             return self._works and time.monotonic() - self._batch_started < STUCK_SECONDS
         try:
@@ -130,7 +135,8 @@ class Batcher:
         """Each job's outputs or its error. It also notes whether the model still works."""
         with quiet():
             results = self._score_apart_on_failure(jobs)
-            self._works = not isinstance(results[-1], Exception) or self._can_score()
+            has_failed = isinstance(results[-1], Exception) and not self._is_llm
+            self._works = not has_failed or self._can_score()
         return results
 
     def _score_apart_on_failure(self, jobs: list[_Job]) -> list[Answers | Exception]:
@@ -154,7 +160,7 @@ class Batcher:
         seconds = [text for job in jobs for text in job.pairs.text_b or ()]
         pairs = Pairs.of(firsts, seconds or None)
         answers = self._truncated_answers(pairs, jobs[0].truncation)
-        if not np.isfinite(answers.outputs).all():
+        if not (self._is_llm or np.isfinite(answers.outputs).all()):
             raise FloatingPointError("the model's output is not a number. Try --precision fp32.")
         is_requested = [job.pairs is not self._trial_pair for job in jobs]
         self._count(pairs, answers, np.repeat(is_requested, [len(job.pairs) for job in jobs]))

@@ -9,8 +9,9 @@ import numpy as np
 import pairtune
 from pairtune.data.pairs import Pairs
 from pairtune.inference.inputs import InputReader
-from pairtune.inference.scorer import Answers
+from pairtune.inference.scorer import Answers, is_answered
 from pairtune.serving.batcher import Batcher, Truncation
+from pairtune.serving.cascade import Cascade
 from pairtune.serving.formats import CohereRequest, PredictRequest, RerankRequest
 from pairtune.serving.requests import validate
 from pairtune.serving.responses import HttpError
@@ -24,8 +25,10 @@ _Answer = list[dict[str, Any]]
 class Service:
     """What the routes do. Each method takes a request's JSON, and returns that of the response."""
 
-    def __init__(self, batcher: Batcher, name: str, max_texts: int) -> None:
-        self.batcher = batcher
+    def __init__(
+        self, batcher: Batcher, name: str, max_texts: int, cascade: Cascade | None = None
+    ) -> None:
+        self.batcher, self._cascade = batcher, cascade
         self._name = name
         self._max_texts = max_texts
         self._predictor = predictor = batcher.predictor
@@ -58,7 +61,7 @@ class Service:
             "label_range": self._label_range,
             "rows": self.batcher.rows,
             "unfamiliar_rows": self.batcher.unfamiliar_rows,
-        }
+        } | (self._cascade.fallback.facts() if self._cascade else {})
 
     async def predict(self, body: Any) -> list:
         """TEI's /predict: the labels and scores of one input, or of each in a list."""
@@ -66,7 +69,7 @@ class Service:
         inputs = request.inputs if request.is_batch else [request.inputs]
         self._require_count(inputs)
         pairs = self._reader.listed(inputs)
-        scored = await self.batcher.answers(pairs, request.truncation)
+        scored = await self._answers(pairs, request.truncation)
         outputs = scored.outputs
         raw = bool(request.raw_scores)
         if self._task.head.per_token:
@@ -144,7 +147,13 @@ class Service:
         # Other servers pass over a key that they do not know, so a client may send it to any model.
         context = request.context if self._reader.context else None
         pairs = self._predictor.query_pairs(request.query, texts, context)
-        return await self.batcher.answers(pairs, truncation)
+        return await self._answers(pairs, truncation)
+
+    async def _answers(self, pairs: Pairs, truncation: Truncation) -> Answers:
+        answers = await self.batcher.answers(pairs, truncation)
+        if self._predictor.scorer.may_abstain and not (given := is_answered(answers.outputs)).all():
+            raise HttpError(502, "backend", f"The LLM named no class for input {given.argmin()}.")
+        return await self._cascade.answers(pairs, answers) if self._cascade else answers
 
     def _relevance(self, outputs: np.ndarray) -> np.ndarray:
         """(rows,) from 0 to 1: a probability, or a score's place among the training labels."""

@@ -10,7 +10,7 @@ from typing import Literal, get_args
 
 from pairtune.utils.files import expand
 
-Section = Literal["tokens", "lstm", "hub"]
+Section = Literal["tokens", "lstm", "hub", "llm"]
 _GROUP_AND_OTHERS = stat.S_IRWXG | stat.S_IRWXO
 # Windows has no such modes. There a user's profile is private already.
 _HAS_MODES = os.name == "posix"
