@@ -95,7 +95,7 @@ class Inference(Running):
     long_text: Literal["windows", "truncate"] | None = None
     """Read a text that does not fit in windows, or only its start. Default: as trained."""
     ensemble: bool = False
-    """Average all the models of a run that was trained with --seeds."""
+    """Average all the models of a run that was trained with --seeds or --folds."""
 
     @property
     def is_local(self) -> bool:
@@ -233,12 +233,19 @@ class Config(Goal, Training):
     """Store with the model the positive label's least probability."""
     seeds: Annotated[int, Field(ge=1, le=1000)] = 1
     """Train this many runs, with seeds counted up from --seed, and report mean and spread."""
+    folds: Annotated[int, Field(ge=2, le=100)] | None = None
+    """Train this many models, each without one fold of train, and write out_of_fold.csv."""
     search: Annotated[float, Field(gt=0)] | None = None
     """First spend this many minutes tuning rate, layer decay and epochs on dev."""
     save_steps: Count | None = None
     """Save the state to resume from every N steps. Default: every few minutes, and each epoch."""
     report_to: Literal["wandb", "mlflow", "tensorboard"] | None = None
     """Also log to this tracker."""
+
+    @property
+    def members(self) -> int:
+        """How many models are trained: one for each fold, or for each seed."""
+        return self.folds or self.seeds
 
 
 @settings

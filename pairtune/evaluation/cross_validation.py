@@ -11,9 +11,13 @@ from pairtune.tasks.base import Task
 def fold_masks(task: Task, pairs: Pairs, folds: int, seed: int = 0) -> list[np.ndarray]:
     """A (rows,) mask for each of up to `folds` folds; none if the rows cannot be parted.
 
-    A query, a --group_column group and the copies of a pair each stay within one fold.
+    A query and a --group_column group each stay within one fold. Without groups, so do the copies
+    of a pair.
     """
-    keys = task.unit.fold_keys(pairs) if pairs.group_ids is None else np.array(pairs.group_ids)
+    keys = task.unit.fold_keys(pairs)
+    if pairs.group_ids is not None:
+        groups = np.unique(pairs.group_ids, return_inverse=True)[1]
+        keys = _linked(groups, keys) if task.unit.held_out_whole else groups
     _, first_rows, key_of_row = np.unique(keys, return_index=True, return_inverse=True)
     if len(first_rows) < 2:
         return []
@@ -21,6 +25,16 @@ def fold_masks(task: Task, pairs: Pairs, folds: int, seed: int = 0) -> list[np.n
     group_of_row = np.argsort(np.argsort(first_rows))[key_of_row]
     fold_of_row = np.random.default_rng(seed).permutation(len(first_rows))[group_of_row] % folds
     return [fold_of_row == fold for fold in np.unique(fold_of_row)]
+
+
+def _linked(groups: np.ndarray, queries: np.ndarray) -> np.ndarray:
+    """(rows,): one number for all the groups that share queries. Both are numbered from 0."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    rows = len(groups)
+    links = coo_array((np.ones(rows), (groups, rows + queries)), shape=(2 * rows, 2 * rows))
+    return connected_components(links, directed=False)[1][groups]
 
 
 def out_of_fold(

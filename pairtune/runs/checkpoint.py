@@ -21,7 +21,7 @@ from pairtune.inference.predictor import Predictor
 from pairtune.inference.scorer import Scorer
 from pairtune.models.model import Model
 from pairtune.models.spec import Spec
-from pairtune.runs.layout import BEST, RECORD, has_model, seed_folder
+from pairtune.runs.layout import BEST, RECORD, has_model, member_folders
 from pairtune.runs.record import Record, read_record
 from pairtune.runs.row_keys import RowKeys
 from pairtune.utils.errors import PairtuneError
@@ -68,7 +68,7 @@ class Checkpoint:
     run_folder: Path | None = None
     record: Record | None = None
     seeds: list[Path] = field(default_factory=list)
-    """Each seed's best/, when the name is that of a whole run of several seeds."""
+    """Each member's best/, when the name is that of a whole run of several seeds or folds."""
     budget: Budget | None = None
     """For an LLM, whose `model` is its .toml file: what it may be asked."""
 
@@ -103,12 +103,12 @@ class Checkpoint:
     def _of_run(name: str, folder: Path) -> "Checkpoint":
         """The checkpoint that a run's own folder stands for."""
         record = read_record(folder)
+        members = member_folders(folder, record.config)
         if has_model(folder):
-            seeds = [seed_folder(folder, each.seed) / BEST for each in record.seeds or []]
+            seeds = [member / BEST for member in members[: len(record.members)]]
             return Checkpoint(name, str(folder / BEST), folder, record, seeds)
-        first_seed = seed_folder(folder, record.config.seed)
-        if record.config.seeds > 1 and has_model(first_seed):  # The first seed is not done.
-            return replace(Checkpoint.find(first_seed / BEST), name=name)
+        if members and has_model(members[0]):  # The first of them is not done.
+            return replace(Checkpoint.find(members[0] / BEST), name=name)
         raise PairtuneError(
             f"{folder} holds no trained model yet. Finish the run with "
             f"`pairtune train --resume --output_dir {folder}` and its earlier flags."
@@ -202,8 +202,9 @@ class Checkpoint:
         named = expand(self.name)
         folder = named if (named / RECORD).is_file() else self.run_folder
         done = f"{len(record.epochs)} of {record.config.epochs} epochs"
-        if record.seeds:
-            done = f"{len(record.seeds)} of {record.config.seeds} seeds"
+        if record.members:
+            kind = "folds" if record.folds else "seeds"
+            done = f"{len(record.members)} of {record.config.members} {kind}"
         logger.warning(
             f"{self.name} is not finished: it has run {done}. This is its best model so far, "
             "with no calibration or threshold yet. To finish it: "
@@ -214,11 +215,11 @@ class Checkpoint:
         folder = expand(self.name)
         if (folder / RECORD).is_file() and (self.seeds or folder != self.run_folder):
             return PairtuneError(
-                f"--ensemble needs all the seeds of {self.name}, but that run is not finished. "
+                f"--ensemble needs all the models of {self.name}, but that run is not finished. "
                 f"Finish it with `pairtune train --resume --output_dir {self.name}`, or leave the "
                 "flag out."
             )
         return PairtuneError(
-            f"--ensemble needs the folder of a run trained with --seeds, and {self.name} is not "
-            "one. Leave the flag out, or train with --seeds 5."
+            f"--ensemble needs the folder of a run trained with --seeds or --folds, and "
+            f"{self.name} is not one. Leave the flag out, or train with --seeds 5."
         )

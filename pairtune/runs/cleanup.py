@@ -21,12 +21,15 @@ def written_files(folder: Path) -> list[Path]:
     if not _is_a_run(folder):
         return []
     record = _record_if_whole(folder)
-    paths = [path for seed in _seed_folders(folder) for path in written_files(seed)]
+    paths = [path for member in _member_folders(folder) for path in written_files(member)]
     paths += layout.state_files(folder)
     if record is None or record.search:
         paths += [folder / layout.TRIALS, folder / layout.WINNER]
     if record is None or record.teacher:
         paths.append(folder / layout.TEACHER_OUTPUTS)
+    has_folds = record.config.folds if record else (folder / "fold-1" / layout.RECORD).exists()
+    if has_folds:
+        paths.append(folder / layout.OUT_OF_FOLD_PREDICTIONS)
     with suppress(OSError):
         if layout.SETTINGS_COMMENT.encode() in (folder / layout.SETTINGS).read_bytes():
             paths.append(folder / layout.SETTINGS)
@@ -62,7 +65,7 @@ def require_space(folder: Path, needed: int) -> None:
 def tidy(folder: Path, *, remove_run: bool) -> bool:
     """Remove what interrupted writes left, and on request the run. Returns whether a run went."""
     inside = ("", layout.STATE, layout.BEST, f"{layout.BEST}/1_Pooling")
-    places = [run / name for run in (folder, *_seed_folders(folder)) for name in inside]
+    places = [run / name for run in (folder, *_member_folders(folder)) for name in inside]
     hidden = [path for place in places for path in place.glob(".*")]
     doomed = written_files(folder) if remove_run else []
     with writing(folder):
@@ -96,20 +99,17 @@ def _remove(files: list[Path], top: Path) -> None:
                 (top / parent).rmdir()
 
 
-def _seed_folders(folder: Path) -> list[Path]:
+def _member_folders(folder: Path) -> list[Path]:
     """Those that belong to the folder's run. A whole run of the user's may be named seed-1 too."""
     record, found = _record_if_whole(folder), []
-    for path in sorted(folder.glob("seed-*/")):
-        own, number = _record_if_whole(path), path.name.removeprefix("seed-")
-        if not number.isdecimal() or path.is_symlink():
-            continue
-        if own is not None and not own.is_one_seed_of_several:
+    for path in layout.folders_named_as_members(folder):
+        own = _record_if_whole(path)
+        if path.is_symlink() or (own is not None and not own.is_member):
             continue
         if record is None:
             belongs = own is not None or bool(layout.state_files(path))
         else:
-            plan = record.config
-            belongs = plan.seeds > 1 and 0 <= int(number) - plan.seed < plan.seeds
+            belongs = path in layout.member_folders(folder, record.config)
         if belongs:
             found.append(path)
     return found

@@ -110,9 +110,10 @@ def require_free_names(folder: Path, config: Config) -> None:
         wanted += [folder / layout.TRIALS, folder / layout.WINNER]
     if config.teacher:
         wanted.append(folder / layout.TEACHER_OUTPUTS)
-    if config.seeds > 1:
-        for seed in range(config.seed, config.seed + config.seeds):
-            wanted += result_files(layout.seed_folder(folder, seed))
+    if config.folds:
+        wanted.append(folder / layout.OUT_OF_FOLD_PREDICTIONS)
+    for member in layout.member_folders(folder, config):
+        wanted += result_files(member)
     if not ours:
         wanted += [folder / layout.BEST, folder / layout.STATE]
     taken = [path for path in wanted if path not in ours and os.path.lexists(path)]
@@ -151,10 +152,10 @@ def _record_from_a_state(folder: Path) -> Record | None:
     """Each saved state holds a copy of the record, as the run began."""
     from pairtune.runs.writer import whole_states  # It needs torch.
 
-    for place in (folder, *folder.glob("seed-*/")):
+    for place in (folder, *layout.folders_named_as_members(folder)):
         for _, notes in whole_states(place, remove_damaged=False):
             record = parse_record(notes["run"], folder)
-            if place == folder or record.config.seeds > 1:
+            if place == folder or record.config.members > 1:
                 logger.warning(
                     f"{folder / layout.RECORD} is missing or damaged. Using the saved state's copy."
                 )

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from pairtune.config import Config
 from pairtune.models.format import WEIGHTS
 from pairtune.utils.files import replacing
 
@@ -16,6 +17,7 @@ CARD = "README.md"
 STATE = "state"
 REPORT = "report.html"
 PREDICTIONS = {"dev": "dev_predictions.csv", "test": "test_predictions.csv"}
+OUT_OF_FOLD_PREDICTIONS = "out_of_fold.csv"
 KEYS = "row_keys.npz"
 OUTPUTS = "outputs.npz"
 TEACHER_OUTPUTS = "teacher.npz"
@@ -34,9 +36,18 @@ _MODEL_FILES = (
 )
 
 
-def seed_folder(run_folder: Path, seed: int) -> Path:
-    """Where a run of several seeds keeps one of them, laid out as a run of its own."""
-    return run_folder / f"seed-{seed}"
+def member_folders(run_folder: Path, config: Config) -> list[Path]:
+    """Where a run of several seeds or folds keeps each, laid out as a run of its own."""
+    if config.folds:
+        return [run_folder / f"fold-{number + 1}" for number in range(config.folds)]
+    seeds = range(config.seed, config.seed + config.seeds) if config.seeds > 1 else ()
+    return [run_folder / f"seed-{seed}" for seed in seeds]
+
+
+def folders_named_as_members(run_folder: Path) -> list[Path]:
+    """Those that may be of a seed or a fold, where the run's settings are not known."""
+    found = sorted([*run_folder.glob("seed-*/"), *run_folder.glob("fold-*/")])
+    return [path for path in found if path.name.partition("-")[2].isdecimal()]
 
 
 def model_files(run_folder: Path) -> list[Path]:

@@ -127,20 +127,27 @@ class Search(BaseModel):
     winner: dict[str, Any] | None = None
 
 
-class Seed(BaseModel):
-    """How one of several seeds did."""
+class Member(BaseModel):
+    """How one of a run's several models did: that of a seed, or of a fold."""
 
     seed: int
+    fold: int | None = None
+    out_of_fold: Scores | None = None
     dev: Scores
     test: Scores | None
     best_epoch: int
     collapsed: bool
     """Whether it gives every row of dev the same answer."""
 
+    @property
+    def name(self) -> str:
+        return f"fold {self.fold}" if self.fold else f"seed {self.seed}"
+
 
 class Ensemble(BaseModel):
-    """How the mean of the seeds does, and how it decides."""
+    """How the mean of the members does, and how it decides."""
 
+    out_of_fold: Scores | None = None
     dev: Scores
     test: Scores | None
     decision: Decision
@@ -205,8 +212,13 @@ class Record(BaseModel, extra="allow"):
     swapped: Swapped | None = None
     teacher: Teacher | None = None
     retrained: Retrained | None = None
-    seeds: list[Seed] | None = None
+    seeds: list[Member] | None = None
     best_seed: int | None = None
+    folds: list[Member] | None = None
+    fold: int | None = None
+    """The fold that the model in best/ did not learn from, counted from 1."""
+    out_of_fold: Scores | None = None
+    """With --folds, the scores of the training rows, each by the model that did not see it."""
     mean: dict[str, Scores] | None = None
     spread: dict[str, Scores] | None = None
     ensemble: Ensemble | None = None
@@ -218,9 +230,23 @@ class Record(BaseModel, extra="allow"):
         return None if by_flags or self.data_dir == "sample" else self.data_dir
 
     @property
-    def is_one_seed_of_several(self) -> bool:
-        """Whether this is the record in a seed-K/ folder."""
-        return self.given.get("seeds", 1) > self.config.seeds
+    def members(self) -> list[Member]:
+        """The seeds or folds that are finished; none for a run of one model."""
+        return self.folds or self.seeds or []
+
+    @property
+    def all_members(self) -> int:
+        """How many models the whole run trains, also if this is the record of one of them."""
+        return max(self.config.members, self.given.get("folds") or self.given.get("seeds", 1))
+
+    @property
+    def is_member(self) -> bool:
+        """Whether this is the record in a seed-K/ or fold-K/ folder."""
+        return self.all_members > self.config.members
+
+    def with_members(self, members: list[Member]) -> "Record":
+        """A copy that lists these as its folds or its seeds."""
+        return self.but(folds=members) if self.config.folds else self.but(seeds=members)
 
     def settings_to_repeat(self) -> dict[str, Any]:
         """The settings that were given, with the data and the base model, for any directory.

@@ -20,7 +20,7 @@ from pairtune.inference.predictions import Predictions, answer_columns, with_ans
 from pairtune.inference.scorer import EVIDENCE, Answers
 from pairtune.runs.layout import PREDICTIONS
 from pairtune.runs.outputs import OUT_OF_FOLD, SWAPPED, SWAPPED_ROWS, Outputs, scored_rows
-from pairtune.runs.record import Ensemble, Record, Seed, Swapped
+from pairtune.runs.record import Ensemble, Member, Record, Swapped
 from pairtune.runs.selection import models_tried
 from pairtune.tasks import restore_task
 from pairtune.tasks.base import UNCALIBRATED, Task
@@ -86,8 +86,8 @@ class Results:
             outputs,
             record.metric,
             decision=decision,
-            # They cost seconds, and one seed's folder would only repeat those of its run.
-            word_baseline=self.splits.train is not None and not record.is_one_seed_of_several,
+            # They cost seconds, and one member's folder would only repeat those of its run.
+            word_baseline=self.splits.train is not None and not record.is_member,
             rivals=rivals | self.outputs.rivals,
             familiarity=self.familiarity,
         )
@@ -97,9 +97,14 @@ class Results:
         record, scores = self.record, assessment.scores
         if OUT_OF_FOLD in scores or not self.splits.dev:
             estimate = scores.get(OUT_OF_FOLD, scores["dev"])
-            record = record.but(
-                start=record.start.model_copy(update={"cross_validation": estimate})
-            )
+            if record.fold:
+                rows = {"cross_validated_rows": len(self._cross_validated[0])}
+                record = record.but(
+                    out_of_fold=estimate, start=record.start.model_copy(update=rows)
+                )
+            else:
+                start = record.start.model_copy(update={"cross_validation": estimate})
+                record = record.but(start=start)
         return record.but(
             dev=scores["dev"],
             test=scores.get("test"),
@@ -116,22 +121,31 @@ class Results:
         }
         if not self.splits.dev:
             answered["dev"] = self._cross_validated
-        applied = decision.in_force()
         for name, (pairs, outputs) in answered.items():
-            if pairs.missed.any():  # The model has no say on what the search did not return.
-                retrieved = np.flatnonzero(~pairs.missed)
-                pairs, outputs = pairs.take(retrieved), outputs[retrieved]
-            rows = with_answers(self._beside_rows(pairs, outputs, decision), self.task, applied)
-            yield name, Predictions.of(rows)
+            yield name, self._table(pairs, outputs, decision)
 
-    def as_seed(self) -> Seed:
-        """This run's entry in the list of seeds. It must have been published."""
-        record = self.record
-        assert record.dev and record.best_epoch is not None and self.splits.dev
-        answers = set(map(str, self.task.predictions(self.labelled_outputs["dev"])))
-        labels = set(self.splits.dev.labelled().labels)
-        return Seed(
+    def out_of_fold_predictions(
+        self, members: Sequence["Results"], decision: Decision
+    ) -> Predictions | None:
+        """Every training row with its fold, and the answers of the member that left it out.
+
+        None unless the members are folds, and the training rows are at hand.
+        """
+        train = self.splits.train
+        if not (self.record.folds and train) or self._is_prediction_file(train):
+            return None
+        outputs, owners = _merge_folds([member.outputs.model["train"] for member in members])
+        return self._table(train, outputs, decision, folds=owners + 1)
+
+    def as_member(self) -> Member:
+        """This run's entry in the list of seeds or folds. It must have been published."""
+        record, (dev, outputs) = self.record, self._dev
+        assert record.dev and record.best_epoch is not None
+        answers, labels = set(map(str, self.task.predictions(outputs))), set(dev.labels)
+        return Member(
             seed=record.config.seed,
+            fold=record.fold,
+            out_of_fold=record.out_of_fold,
             dev=record.dev,
             test=record.test,
             best_epoch=record.best_epoch,
@@ -139,33 +153,37 @@ class Results:
         )
 
     @staticmethod
-    def ensemble(seeds: Sequence["Results"]) -> "Results":
-        """The results of the seeds' mean."""
-        first, averaged = seeds[0], {}
+    def ensemble(members: Sequence["Results"]) -> "Results":
+        """The results of the members' mean. A training row has those of its own fold."""
+        first, averaged = members[0], {}
         for name in first._held_out:
-            each = [seed.outputs.model[name] for seed in seeds]
+            each = [member.outputs.model[name] for member in members]
             averaged[name] = like(each[0], average_outputs(first.task, np.stack(each)))
+        if first.record.fold:
+            averaged[OUT_OF_FOLD], _ = _merge_folds([m.outputs.model[OUT_OF_FOLD] for m in members])
         return replace(first, outputs=Outputs(averaged))
 
     @staticmethod
-    def over_seeds(seeds: Sequence["Results"], decision: Decision) -> dict[str, Any]:
-        """The record's fields that sum up its seeds. `decision` is the ensemble's threshold."""
-        entries, together = [seed.as_seed() for seed in seeds], Results.ensemble(seeds)
+    def summed_up(record: Record, members: Sequence["Results"], decision: Decision) -> Record:
+        """The record with its members' scores. `decision` is the ensemble's threshold."""
+        entries, together = [member.as_member() for member in members], Results.ensemble(members)
         assessment = together.assess(decision)
         mean: dict[str, Scores] = {}
         spread: dict[str, Scores] = {}
-        for split in together.labelled_outputs:
+        splits = ["out_of_fold"] if record.out_of_fold else []
+        for split in [*splits, *together.labelled_outputs]:
             mean[split], spread[split] = {}, {}
             for metric in together.task.metric_names:
                 values = np.array([getattr(entry, split)[metric] for entry in entries], float)
                 mean[split][metric] = float(values.mean())
                 spread[split][metric] = float(values.std(ddof=1))
         ensemble = Ensemble(
+            out_of_fold=record.out_of_fold,
             dev=assessment.scores["dev"],
             test=assessment.scores.get("test"),
             decision=assessment.decision,
         )
-        return {"seeds": entries, "mean": mean, "spread": spread, "ensemble": ensemble}
+        return record.with_members(entries).but(mean=mean, spread=spread, ensemble=ensemble)
 
     @property
     def _held_out(self) -> dict[str, Pairs]:
@@ -188,7 +206,8 @@ class Results:
         """The training rows that have out-of-fold outputs, and those outputs."""
         assert self.splits.train
         outputs = self.outputs.model[OUT_OF_FOLD]
-        if self._is_prediction_file(self.splits.train):  # It has only those rows.
+        has_fewer = len(self.splits.train) < len(outputs)
+        if has_fewer and self._is_prediction_file(self.splits.train):  # It has only those rows.
             outputs = outputs[~np.isnan(outputs).any(axis=1)]
         return scored_rows(self.splits.train, outputs)
 
@@ -209,8 +228,19 @@ class Results:
         after = self.task.predictions(swapped, applied)
         return Swapped(rows=len(rows), flipped=sum(map(operator.ne, before, after)))
 
+    def _table(
+        self, pairs: Pairs, outputs: np.ndarray, decision: Decision, folds: np.ndarray | None = None
+    ) -> Predictions:
+        """These rows with their answers, and with their `folds` if they have any."""
+        if pairs.missed.any():  # The model has no say on what the search did not return.
+            retrieved = np.flatnonzero(~pairs.missed)
+            pairs, outputs = pairs.take(retrieved), outputs[retrieved]
+            folds = None if folds is None else folds[retrieved]
+        rows = self._beside_rows(pairs, outputs, decision, folds)
+        return Predictions.of(with_answers(rows, self.task, decision.in_force()))
+
     def _beside_rows(
-        self, pairs: Pairs, outputs: np.ndarray, decision: Decision
+        self, pairs: Pairs, outputs: np.ndarray, decision: Decision, folds: np.ndarray | None
     ) -> Iterator[tuple[Chunk, Answers]]:
         """The rows as the user's file has them, a chunk at a time, each with its answers."""
         ours = len(answer_columns(self.task, outputs[:1], UNCALIBRATED))
@@ -225,12 +255,21 @@ class Results:
                 chunk = Chunk(chunk.columns[:-ours], rows, chunk.pairs)
             end = start + len(chunk.rows)
             remarks = {EVIDENCE: pairs.evidence[start:end]} if pairs.evidence else {}
+            if folds is not None:
+                remarks["fold"] = folds[start:end].tolist()
             if review := decision.review:
                 marks = review.marks(self.task, outputs[start:end], decision.in_force())
                 remarks[REVIEW] = with_unfamiliar(marks, chunk.pairs, self.familiarity)
             answers = Answers(outputs[start:end], remarks)
             yield chunk if has_labels else _with_fixed_columns(chunk), answers
             start = end
+
+
+def _merge_folds(outputs: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """From each fold's outputs, which are NaN outside it: all rows' outputs, and whose they are."""
+    every = np.stack(outputs)
+    owners = np.isfinite(every[:, :, 0]).argmax(axis=0)
+    return every[owners, np.arange(len(owners))], owners
 
 
 def _with_fixed_columns(chunk: Chunk) -> Chunk:

@@ -23,7 +23,7 @@ from pairtune.models.spec import Spec, read_spec, update_spec
 from pairtune.runs import cleanup, layout
 from pairtune.runs.checkpoint import Checkpoint
 from pairtune.runs.epoch_table import epoch_cells
-from pairtune.runs.outputs import Outputs
+from pairtune.runs.outputs import OUT_OF_FOLD, Outputs
 from pairtune.runs.record import Record, read_record
 from pairtune.runs.report.card import write_card
 from pairtune.runs.report.page import write_report
@@ -148,31 +148,42 @@ class Run(Result):
         """Keep a search's best settings, as a file for --config."""
         write_settings(self.output_dir / layout.WINNER, comment, settings)
 
-    # Several seeds
+    # Its members: the models of several seeds or folds, which make an ensemble
 
-    def for_seed(self, seed: int) -> "Run":
-        """The run that trains one of this run's seeds, in a folder of its own."""
-        plan = replace(self.record.config, seed=seed, seeds=1)
-        return Run(layout.seed_folder(self.output_dir, seed), self.record.but(config=plan))
+    def members_to_train(self) -> list["Run"]:
+        """A run for each seed or fold, in a folder of its own; none for a run of one model."""
+        plan, members = self.record.config, []
+        for number, folder in enumerate(layout.member_folders(self.output_dir, plan)):
+            seed, fold = (plan.seed, number + 1) if plan.folds else (plan.seed + number, None)
+            alone = replace(plan, seed=seed, seeds=1, folds=None)
+            members.append(Run(folder, self.record.but(config=alone, fold=fold)))
+        return members
 
-    def seed_runs(self) -> list["Run"]:
-        """The seeds that are finished; none for a run of one seed."""
-        seeds = self.record.seeds or []
-        return [Run.read(layout.seed_folder(self.output_dir, each.seed)) for each in seeds]
+    def finished_members(self) -> list["Run"]:
+        """Those that the record lists, as their folders hold them."""
+        folders = layout.member_folders(self.output_dir, self.record.config)
+        return [Run.read(folder) for folder in folders[: len(self.record.members)]]
 
     def take_best_of(self, finished: list["Run"], splits: Splits) -> None:
-        """List these seeds in the record, and make the one that is best on dev this run's model."""
-        metric = self.record.metric
-        best = max(finished, key=lambda run: selection_key(run.record.dev or {}, metric))
+        """List these members in the record, and make the best on dev this run's model."""
+        best = max(finished, key=lambda run: _standing(run.record))
         if best is finished[-1]:
             self._copy_model_of(best)
         self.record = best.record.but(
             status="running",
             config=self.record.config,
-            seeds=[run.results(splits).as_seed() for run in finished],
-            best_seed=best.record.config.seed,
-        )
+            best_seed=None if best.record.fold else best.record.config.seed,
+        ).with_members([run.results(splits).as_member() for run in finished])
         self.save_record()
+
+    def outputs_of_members(self, splits: Splits) -> Outputs:
+        """Those of the best member, with the out-of-fold outputs of all if they are folds."""
+        members = [run.results(splits) for run in self.finished_members()]
+        outputs = max(members, key=lambda each: _standing(each.record)).outputs
+        if self.record.folds:
+            del outputs.model["train"]
+            outputs.model[OUT_OF_FOLD] = Results.ensemble(members).outputs.model[OUT_OF_FOLD]
+        return outputs
 
     # Results
 
@@ -187,14 +198,15 @@ class Run(Result):
     ) -> Assessment:
         """Write all that follows from the run's state under this threshold, and mark it complete.
 
-        A run of several seeds also sums up their folders, which must be published first.
+        A run of several members also sums up their folders, which must be published first.
         """
         results, folder = self.results(splits), self.output_dir
         assessment = results.assess(decision)
         record = results.scored_record(assessment)
-        if record.seeds:
-            seeds = [run.results(splits) for run in self.seed_runs()]
-            record = record.but(**Results.over_seeds(seeds, ensemble_decision or Decision()))
+        if members := [run.results(splits) for run in self.finished_members()]:
+            record = Results.summed_up(record, members, ensemble_decision or Decision())
+            if rows := results.out_of_fold_predictions(members, decision):
+                rows.write(folder / layout.OUT_OF_FOLD_PREDICTIONS)
         for name, predictions in results.predictions(decision):
             predictions.write(folder / layout.PREDICTIONS[name])
         spec = update_spec(
@@ -230,10 +242,10 @@ class Run(Result):
         write_card(card.parent, record, spec, verdict)
         return _digest(card)
 
-    def _copy_model_of(self, seed: "Run") -> None:
-        source = seed.output_dir / layout.BEST
+    def _copy_model_of(self, member: "Run") -> None:
+        source = member.output_dir / layout.BEST
         with layout.updating_best(self.output_dir) as place:
-            for file in filter(Path.is_file, layout.model_files(seed.output_dir)):
+            for file in filter(Path.is_file, layout.model_files(member.output_dir)):
                 with replacing(place / file.relative_to(source)) as copy:
                     if file.name == WEIGHTS:
                         # It is replaced and never edited, so two folders can share it.
@@ -269,6 +281,11 @@ class Run(Result):
             f"Model: {self.output_dir / layout.BEST}\n"
             f"Report: {self.output_dir / layout.REPORT}"
         )
+
+
+def _standing(record: Record) -> tuple[float, float]:
+    """A sort key by which the member that did better on dev is higher."""
+    return selection_key(record.dev or {}, record.metric)
 
 
 def _digest(file: Path) -> str:

@@ -21,6 +21,5 @@ def models_tried(record: Record | None) -> int:
     """How many models dev chose a run's best from. With no record, only the one is known of."""
     if record is None:
         return 1
-    seeds = max(record.config.seeds, record.given.get("seeds", 1))
     trials = record.search.trials if record.search else None
-    return record.config.epochs * (seeds + (trials or 0))
+    return record.config.epochs * (record.all_members + (trials or 0))

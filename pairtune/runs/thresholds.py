@@ -14,7 +14,7 @@ from pairtune.models.model import Model
 from pairtune.models.spec import update_spec
 from pairtune.runs.checkpoint import Checkpoint
 from pairtune.runs.folder import claim
-from pairtune.runs.layout import PREDICTIONS, seed_folder
+from pairtune.runs.layout import PREDICTIONS, member_folders
 from pairtune.runs.record import DamagedRecord
 from pairtune.runs.report.card import restate_threshold
 from pairtune.runs.run import Run
@@ -62,7 +62,7 @@ def _store_with_model(checkpoint: Checkpoint, chosen: Decision) -> None:
 def _store_with_run(
     checkpoint: Checkpoint, chosen: Decision, dev: Pairs, options: Scoring, data: Any
 ) -> None:
-    """The goal is the whole run's: each of its seeds, and their ensemble, gets a threshold too."""
+    """The goal is the whole run's: each member, and their ensemble, gets a threshold too."""
     assert checkpoint.run_folder
     run = _whole_run(Run.read(checkpoint.run_folder))
     if run.record.status != "complete":
@@ -71,30 +71,29 @@ def _store_with_run(
     goal = narrow(Goal, chosen.flags)
 
     def choose(model: Run, *, ensemble: bool = False) -> Decision:
+        if chosen.cross_validated or (chosen.review and chosen.review.cross_validated):
+            return model.results(splits).decide(goal)  # Most folds' models have learnt those rows.
         with quiet():
             predictor = Checkpoint.find(model).predictor(replace(options, ensemble=ensemble))
         outputs = predictor.outputs(dev)
         return decide(goal, predictor.task, outputs, dev, models_tried=models_tried(run.record))
 
     with claim(run.output_dir):
-        if not run.record.seeds:
+        if not run.record.members:
             run.publish(splits, chosen)
             return
-        decisions = {}
-        for seed in run.seed_runs():
-            decisions[seed.record.config.seed] = decision = choose(seed)
-            seed.publish(splits, decision)
-        assert run.record.best_seed is not None
-        run.publish(splits, decisions[run.record.best_seed], choose(run, ensemble=True))
+        for member in run.finished_members():
+            member.publish(splits, choose(member))
+        run.publish(splits, choose(run), choose(run, ensemble=True))
 
 
 def _whole_run(run: Run) -> Run:
-    """The run that this one is a seed of, or else itself."""
+    """The run that this one is a member of, or else itself."""
     folder = run.output_dir.resolve()
-    if run.record.is_one_seed_of_several:
+    if run.record.is_member:
         with suppress(DamagedRecord):
             parent = Run.read(folder.parent)
-            if seed_folder(parent.output_dir, run.record.config.seed) == folder:
+            if folder in member_folders(parent.output_dir, parent.record.config):
                 return parent
     return run
 

@@ -12,7 +12,7 @@ from pairtune.training.trackers import Trackers
 from pairtune.utils.console import say
 
 OnEpoch = Callable[[dict[str, Any]], object]
-"""Is given an epoch's row of run.json, and its seed. A true result stops that seed's training."""
+"""Is given an epoch's row of run.json, its seed and any fold. A true result stops that model."""
 
 
 class Callback:
@@ -71,6 +71,8 @@ class UserCallback(Callback):
 
     def should_stop(self, history: History) -> bool:
         row = self._run.epochs[-1] | {"seed": self._run.record.config.seed}
+        if self._run.record.fold:
+            row["fold"] = self._run.record.fold
         try:
             return self._world.lead(lambda: bool(self._on_epoch(row)))
         except Exception:

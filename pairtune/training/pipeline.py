@@ -1,6 +1,7 @@
 """What `train` does, in order: from the user's data to a finished run folder."""
 
 import platform
+import sys
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -37,6 +38,7 @@ from pairtune.training.auto.search import names_to_tune, require_optuna, search
 from pairtune.training.callbacks import OnEpoch
 from pairtune.training.distillation import Distillation
 from pairtune.training.distributed import World
+from pairtune.training.folds import deal_folds
 from pairtune.training.prepare import choose_base_model, prepare_trainer
 from pairtune.training.publishing import publish_run
 from pairtune.training.retraining import Retraining
@@ -96,6 +98,7 @@ def train_run(
             if context:
                 config, splits = _with_context(context, source, config)
         mixed = retraining.splits if retraining else splits
+        folds = deal_folds(config, task, splits)
         findings = find(splits, task.kind)
         for line in findings.short():
             logger.info(line)
@@ -152,13 +155,13 @@ def train_run(
         if record.search and record.search.winner is None:
             trainer = search(trainer, run)
         own_folds = retraining.for_own_rows(out_of_fold) if retraining else out_of_fold
-        by_seed = SeedTraining(trainer, splits, own_folds, on_epoch).train(run, warnings)
+        outputs = SeedTraining(trainer, splits, own_folds, on_epoch, folds).train(run, warnings)
 
         # Publish the results, beside those of the models that this one should beat.
         rivals = rival_outputs(trainer, out_of_fold, distillation)
         if retraining:
             world.lead(partial(retraining.measure, run, task, out_of_fold))
-        return world.lead(partial(publish_run, run, splits, by_seed, rivals, warnings))
+        return world.lead(partial(publish_run, run, splits, outputs, rivals, warnings))
 
 
 def _refuse_contradictions(config: Config) -> None:
@@ -186,13 +189,14 @@ def _require_training_data(source: Any, config: Config) -> None:
 
 
 def _read_data(source: Any, config: Config) -> Splits:
-    """The splits of a new run."""
+    """The splits of a new run. With --folds, no rows are held out."""
+    few_rows = FEW_ROWS if few_shot.is_allowed(config) else 0
     return read_splits(
         source,
         config,
         kind=kind_of(config.task),
         schema=Schema(context_on_both=config.symmetric),
-        few_rows=FEW_ROWS if few_shot.is_allowed(config) else 0,
+        few_rows=sys.maxsize if config.folds else few_rows,
     )
 
 
@@ -251,8 +255,8 @@ def _cross_validate_if_few(
         return few_shot.choose_how_to_train(trainer, may_refit=not retraining or retraining.has_all)
     if not (resumed or retraining):
         trainer = few_shot.refit_misleading_head(config, trainer)
-    rows = len(trainer.data.labelled["dev"])
-    if rows < _FEWEST_DEV_ROWS and trainer.plan.epochs > 1:
+    rows = len(trainer.data.labelled.get("dev", ()))
+    if 0 < rows < _FEWEST_DEV_ROWS and trainer.plan.epochs > 1:
         logger.warning(
             f"Dev has only {rows} rows, so the choice of the best epoch is largely chance."
         )
@@ -289,7 +293,7 @@ def _bytes_needed(trainer: Trainer) -> int:
     """The room that the run needs on disk. A file that is being replaced is there twice."""
     model = sum(tensor.nbytes for tensor in trainer.model.loaded_weights.values())
     state = 3 * trainer.engine.optimizer.master.nbytes
-    return model * (trainer.plan.seeds + 1) + 2 * state
+    return model * (trainer.plan.members + 1) + 2 * state
 
 
 def _is_complete(folder: Path, record: Record) -> bool:

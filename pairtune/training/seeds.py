@@ -1,6 +1,7 @@
-"""Training each of a run's seeds in turn, up to the outputs of its best epoch."""
+"""Training each of a run's seeds or folds in turn, up to the outputs of its best epoch."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -18,8 +19,9 @@ from pairtune.training.callbacks import (
     UserCallback,
 )
 from pairtune.training.checkpointer import Checkpointer
+from pairtune.training.folds import Fold
 from pairtune.training.monitor import gpu_peak
-from pairtune.training.publishing import publish_seed
+from pairtune.training.publishing import publish_member
 from pairtune.training.schedule import History
 from pairtune.training.scoring import held_out_outputs, swapped_outputs
 from pairtune.training.trackers import Trackers
@@ -30,34 +32,34 @@ from pairtune.utils.log import logger
 
 @dataclass(frozen=True, eq=False)
 class SeedTraining:
-    """Trains the seeds of a run whose folder is open."""
+    """Trains the one model, the seeds or the folds of a run whose folder is open."""
 
     trainer: Trainer
     splits: Splits
     out_of_fold: OutOfFold | None
     on_epoch: OnEpoch | None
+    folds: Sequence[Fold] = ()
 
-    def train(self, run: Run, warnings: list[str]) -> dict[int, Outputs]:
-        """Each seed's outputs. Of several seeds, each is published as soon as it is trained.
+    def train(self, run: Run, warnings: list[str]) -> Outputs:
+        """The outputs of the run's model. Of several, each is published as soon as it is trained.
 
         `warnings` gains each warning that the run logs.
         """
-        plan, whole_run = run.record.config, run.record
-        if plan.seeds == 1:
-            return {plan.seed: self._train_one(run, whole_run)}
-        finished: list[Run] = []
-        outputs = {}
-        for number, seed in enumerate(range(plan.seed, plan.seed + plan.seeds), 1):
-            say(f"Seed {seed} ({number} of {plan.seeds})")
-            member = Run(run.output_dir, whole_run).for_seed(seed)
-            outputs[seed] = self._train_one(member, whole_run)
-            finished.append(member)
-            publish = partial(publish_seed, run, finished, self.splits, outputs[seed], warnings)
+        whole_run, members = run.record, run.members_to_train()
+        if not members:
+            return self._train_one(run, whole_run)
+        for number, member in enumerate(members, 1):
+            if self.folds:
+                say(f"Fold {number} of {len(members)}")
+            else:
+                say(f"Seed {member.record.config.seed} ({number} of {len(members)})")
+            outputs = self._train_one(member, whole_run)
+            publish = partial(publish_member, run, members[:number], self.splits, outputs, warnings)
             self.trainer.world.lead(publish)
-        return outputs
+        return self.trainer.world.lead(partial(run.outputs_of_members, self.splits))
 
     def _train_one(self, run: Run, whole_run: Record) -> Outputs:
-        """Train one seed, and return its best epoch's outputs."""
+        """Train one model, and return its best epoch's outputs."""
         trainer, plan, trackers = self.trainer, run.record.config, Trackers()
         checkpointer = Checkpointer(run, whole_run, trainer.model, trainer.data, trainer.engine)
         callbacks: list[Callback] = [
@@ -68,13 +70,17 @@ class SeedTraining:
             callbacks.append(UserCallback(self.on_epoch, run, checkpointer, trainer.world))
         if trainer.world.leads:
             trackers.open(plan, run.output_dir)
+        fold = self.folds[run.record.fold - 1] if run.record.fold else None
         failed = True
         try:
             with checkpointer:
-                history = trainer.fit(plan, callbacks, checkpointer)
+                history = trainer.fit(
+                    plan, callbacks, checkpointer, fold.learnt_rows if fold else None
+                )
                 self._tell_how_it_ended(history, run.record)
                 checkpointer.load_best()
                 outputs = self._score(run)  # The last save goes on meanwhile.
+                outputs.model.update(fold.outputs(trainer) if fold else {})
             self._tell_trackers(trackers, run.record, outputs)
             failed = False
         finally:

@@ -8,7 +8,7 @@ from pathlib import Path
 from pairtune.config import Config
 from pairtune.models.devices import Hardware
 from pairtune.models.lost_gpu import GpuLost, reporting_lost_gpu
-from pairtune.runs.layout import seed_folder, state_files
+from pairtune.runs.layout import member_folders, state_files
 from pairtune.training.distributed import World
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.log import logger
@@ -38,8 +38,8 @@ def _naming_the_last_state(folder: Path, config: Config, hardware: Hardware) -> 
         with reporting_lost_gpu(hardware.device):
             yield
     except GpuLost as error:
-        seeds = [seed_folder(folder, config.seed + number) for number in range(config.seeds)]
-        states = [state for place in (*reversed(seeds), folder) for state in state_files(place)]
+        places = [*reversed(member_folders(folder, config)), folder]
+        states = [state for place in places for state in state_files(place)]
         saved = f"The last saved state is {states[0]}." if states else "No state was saved yet."
         raise GpuLost(
             f"{error} {saved} {_how_to_resume(folder, config)}\n"

@@ -97,7 +97,7 @@ class Trainer:
     ) -> History:
         """Train from the initial weights, or from where the checkpointer last saved.
 
-        A fold of a cross-validation gives the `rows` to train on, and dev is then not scored.
+        A fold gives the `rows` to train on. With no checkpointer, its epochs are not scored.
         """
         examples = self.data.examples_of(rows)
         schedule = Schedule.of(plan, len(examples.rows), self.data.lists_of(rows))
@@ -132,7 +132,7 @@ class Trainer:
                 pull_back()
 
             # Score.
-            dev = self._score_epoch(plan, history) if rows is None else {}
+            dev = self._score_epoch(plan, history, rows) if rows is None or checkpointer else {}
             history.window_rule = self.scorer.spec.rule
             history.epochs.append(self._describe_epoch(schedule, history, dev))
             for callback in callbacks:
@@ -300,12 +300,16 @@ class Trainer:
             history.curve.append(Point(step=history.step, loss=loss / rows, learning_rate=rate))
             history.last_point = totals.loss, totals.rows
 
-    def _score_epoch(self, plan: Plan, history: History) -> Scores:
-        """Dev's scores. With no dev, the last epoch has cross-validation's, and the others none."""
+    def _score_epoch(self, plan: Plan, history: History, rows: np.ndarray | None) -> Scores:
+        """Dev's scores. With no dev, those of the fold that is left out, or of cross-validation."""
         number = len(history.epochs) + 1
         has_learnt = self.start.head_only or self.engine.totals().rows > 0
         if not has_learnt and self.engine.hardware.precision != "fp16":
             raise Diverged(f"no step of epoch {number} had a finite loss and gradient")
+        if "dev" not in self.data.labelled and rows is not None:
+            train = self.data.labelled["train"]
+            fold = train.take(np.setdiff1d(np.arange(len(train)), rows))
+            return self.task.metrics(self.predict(fold).outputs, fold)
         if "dev" not in self.data.labelled:
             estimate = self.start.cross_validation if number == plan.epochs else None
             return {name: (estimate or {}).get(name, math.nan) for name in self.task.metric_names}
@@ -354,7 +358,8 @@ class Trainer:
     def _rank_epoch(self, epoch: Best) -> tuple[float, float]:
         """A sort key by which the better epoch is higher."""
         # Cross-validation judged the last epoch, and a handful of dev rows may not overrule it.
-        if self.start.cross_validation:
+        # Nor may the rows that a fold leaves out choose its epoch.
+        if self.start.cross_validation or "dev" not in self.data.labelled:
             return epoch.epoch, 0
         return selection_key(epoch.dev, self.plan.metric)
 

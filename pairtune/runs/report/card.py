@@ -161,7 +161,9 @@ def _scores(record: Record, spec: Spec) -> list[str]:
             rows[-1] += [figure(metric, scores.get(metric)), interval]
 
     notes = [*how_order_matters(record), *how_trained(record)]
-    if not record.start.cross_validation:
+    if record.fold:
+        notes.append(f"These weights were trained without fold {record.fold} of the training rows.")
+    if "dev" in record.data and not record.start.cross_validation:
         notes.append(
             f"These are the weights of epoch {record.best_epoch}, the best on dev, so dev's scores "
             "lean high."

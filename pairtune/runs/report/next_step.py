@@ -51,6 +51,8 @@ def next_step(record: Record, assessment: Assessment, run_folder: Path) -> Step:
         if gap < -_LOPSIDED:
             why = "It wrongly flags more than it misses. For fewer false alarms, and fewer finds:"
             return Step(why, f"pairtune evaluate {run} --min_precision 0.9")
+    if record.folds:
+        run += " --ensemble"
     if split.pairs.missed.any():
         flags = "--corpus CORPUS --file QUERIES --output results.csv"
         return Step("Use it on new queries:", f"pairtune rerank {run} {flags}")

@@ -12,7 +12,7 @@ from pairtune.evaluation import summary
 from pairtune.evaluation.analysis import analyse
 from pairtune.evaluation.assess import Assessment
 from pairtune.evaluation.scores import Scored
-from pairtune.runs.record import Epoch, Record, Seed
+from pairtune.runs.record import Epoch, Record
 from pairtune.runs.report.charts import slice_charts, training_charts
 from pairtune.runs.report.ending import notes
 from pairtune.runs.report.glossary import explain_columns, explain_metrics
@@ -80,7 +80,7 @@ def write_report(path: Path, record: Record, assessment: Assessment, findings: l
         findings=findings,
         training=training_charts(record, metric, dev_name),
         epochs=_epoch_rows(record, metric, dev_name),
-        seeds=_seed_rows(record.seeds or [], metric),
+        seeds=_member_rows(record, metric),
         settings=_settings(record, assessment.decision),
         frame=charts,
         **_error_analysis(assessment),
@@ -99,7 +99,8 @@ def _tiles(record: Record, split: Scored, metric: str) -> list[_Tile]:
         speed = np.median([each.pairs_per_second for each in epochs])
         seconds = sum(each.seconds for each in epochs)
         by = "cross-validation" if record.start.cross_validation else f"dev {record.metric}"
-        tiles.append(_Tile("best epoch", f"{record.best_epoch} of {len(epochs)}", f"by {by}"))
+        why = "the last" if record.fold and "dev" not in record.data else f"by {by}"
+        tiles.append(_Tile("best epoch", f"{record.best_epoch} of {len(epochs)}", why))
         tiles.append(_Tile("training time", clock(seconds), f"{speed:,.0f} rows a second"))
     total, trained = (humanize.metric(record.parameters[key]) for key in ("total", "trainable"))
     tiles.append(_Tile("parameters", total, f"{'all' if trained == total else trained} trained"))
@@ -154,19 +155,20 @@ def _epoch_rows(record: Record, metric: str, dev_name: str) -> list[list[str]]:
     return [header, *map(cells, record.epochs)]
 
 
-def _seed_rows(seeds: list[Seed], metric: str) -> list[list[str]]:
-    """The table of seeds, with its header; nothing for a run of one."""
-    if len(seeds) < 2:
+def _member_rows(record: Record, metric: str) -> list[list[str]]:
+    """The table of seeds or folds, with its header; nothing for a run of one model."""
+    members, splits = record.members, list(record.mean or ())
+    if len(members) < 2:
         return []
-    splits = ["dev", "test"] if seeds[0].test else ["dev"]
-    values = np.array([[getattr(seed, s).get(metric) for s in splits] for seed in seeds], float)
+    values = np.array([[getattr(each, s).get(metric) for s in splits] for each in members], float)
+    titles = [f"{split.replace('_', '-')} {metric}" for split in splits]
 
     def row(title: object, epoch: object, scores: np.ndarray) -> list[str]:
         return [str(title), str(epoch), *(figure(metric, score) for score in scores)]
 
     return [
-        ["seed", "best epoch", *(f"{name} {metric}" for name in splits)],
-        *(row(seed.seed, seed.best_epoch, own) for seed, own in zip(seeds, values, strict=True)),
+        ["fold" if record.folds else "seed", "best epoch", *titles],
+        *(row(m.fold or m.seed, m.best_epoch, own) for m, own in zip(members, values, strict=True)),
         row("mean", "", values.mean(axis=0)),
         row("standard deviation", "", values.std(axis=0, ddof=1)),
     ]

@@ -39,7 +39,7 @@ def estimates(record: Record) -> list[Estimate]:
     That is test, else dev; but cross-validation where those have too few rows.
     """
     rows = {name: facts.rows for name, facts in record.data.items()}
-    held_out, cross_validated = [], record.start.cross_validation
+    held_out, cross_validated = [], record.out_of_fold or record.start.cross_validation
     if record.test:
         held_out.append(Estimate("test", rows.get("test", 0), record.test))
     if record.dev and cross_validated and "dev" not in rows:
@@ -78,6 +78,8 @@ def closing_line(record: Record) -> str:
         best = "the base model, as epoch 0"
     if record.best_seed is not None:
         best += f" of seed {record.best_seed}"
+    if record.fold:
+        best += f" of fold {record.fold}"
     joint = "; " if any("," in part for part in parts) else ", "
     return f"Best: {best} ({joint.join(parts)})." if parts else f"Best: {best}."
 

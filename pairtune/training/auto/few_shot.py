@@ -34,13 +34,13 @@ def is_allowed(config: Config) -> bool:
     """Whether the settings leave it to us. A user who says how to fine-tune gets fine-tuning."""
     how = ("epochs", "learning_rate", "layer_decay", "patience", "search", "teacher")
     left_open = all(getattr(config, name) is None for name in how)
-    return left_open and config.seeds == 1 and config.preset != "base"
+    return left_open and config.members == 1 and config.preset != "base"
 
 
 def applies(config: Config, trainer: Trainer) -> bool:
     """Whether this run is to be judged by cross-validation."""
     if "dev" not in trainer.data.labelled:
-        return True
+        return not config.folds
     few = len(trainer.data.labelled["train"]) <= FEW_ROWS and trainer.task.unit.can_cross_validate
     if not (few and is_allowed(config) and trainer.model.head_bias_name):
         return False
