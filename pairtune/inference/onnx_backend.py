@@ -35,8 +35,8 @@ class OnnxBackend:
     """An exported folder, run on the CPU by ONNX Runtime."""
 
     def __init__(self, folder: Path, spec: Spec, tokenizer: Any) -> None:
-        self._model = _session(folder / MODEL)
-        self._head = _session(folder / HEAD) if spec.encoder == "bi" else None
+        self._model = open_session(folder / MODEL)
+        self._head = open_session(folder / HEAD) if spec.encoder == "bi" else None
         self._names = [each.name for each in self._model.get_inputs()]
         self._tokenizer, self._folder = tokenizer, folder
         self._vectors: dict[bytes, np.ndarray] = {}
@@ -104,7 +104,8 @@ def import_runtime(purpose: str) -> Any:
     return runtime
 
 
-def _session(path: Path) -> Any:
+def open_session(path: Path) -> Any:
+    """ONNX Runtime's session for the graph in this file."""
     runtime = import_runtime("An exported model")
     options = runtime.SessionOptions()
     options.intra_op_num_threads = _threads()

@@ -2,7 +2,7 @@
 
 from pairtune.data.pairs import Pairs
 from pairtune.data.tokens.encode import encode
-from pairtune.data.tokens.sequences import Limits
+from pairtune.data.tokens.sequences import Limits, Tokens
 from pairtune.models.devices import Hardware
 from pairtune.models.model import Model
 from pairtune.models.network import Network, inputs_of
@@ -30,7 +30,12 @@ def quantize(network: Network, model: Model, hardware: Hardware) -> None:
             f"--precision int8 needs a model that runs packed, and {model.name} does not"
             f"{because}. Use `pairtune export --int8`."
         )
+    trial = inputs_of(trial_tokens(model), hardware.device)
+    network.quantize(trial, hardware.dtype_beside_int8)
+
+
+def trial_tokens(model: Model) -> Tokens:
+    """The pairs that scales are fitted on, as this model reads them."""
     spec, pairs = model.spec, Pairs.of([*_TRIAL], [*_TRIAL.values()])
     limits = Limits(spec.max_length, apart=spec.encoder == "bi" or spec.single_text)
-    tokens = encode(pairs, model.scoring_tokenizer, limits)
-    network.quantize(inputs_of(tokens, hardware.device), hardware.dtype_beside_int8)
+    return encode(pairs, model.scoring_tokenizer, limits)

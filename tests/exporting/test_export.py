@@ -33,6 +33,16 @@ def test_every_family_exports(tmp_path, family):
     assert_same_answers(model, tmp_path / "onnx")
 
 
+@pytest.mark.parametrize("family", ["roberta", "deberta-v3", "modernbert", "mpnet", "xlnet"])
+def test_in_int8_a_score_is_near_and_depends_on_no_other_row(tmp_path, family):
+    model = save_random_model(tmp_path / "model", family, head=True)
+    result = pairtune.export(model, tmp_path / "onnx", max_rows=8, int8=True)
+    assert result["largest_difference"] < 0.05
+    small = pairtune.load(tmp_path / "onnx")
+    alone = np.concatenate([small.predict_proba([pair]) for pair in PAIRS])
+    np.testing.assert_allclose(alone, small.predict_proba(PAIRS), atol=2e-3)
+
+
 def test_export_outlives_torchs_tracer(tmp_path, monkeypatch):
     real = torch.onnx.export
 
@@ -45,6 +55,8 @@ def test_export_outlives_torchs_tracer(tmp_path, monkeypatch):
     model = save_random_model(tmp_path / "model", head=True)
     pairtune.export(model, tmp_path / "onnx", max_rows=8)
     assert_same_answers(model, tmp_path / "onnx")
+    small = pairtune.export(model, tmp_path / "int8", max_rows=8, int8=True)
+    assert small["largest_difference"] < 0.05
 
 
 @pytest.mark.parametrize("run", ["regression_run", "ranking_run", "bi_run", "single_run"])
@@ -59,6 +71,10 @@ def test_evaluate_gives_the_runs_score_for_its_export(request, tmp_path, run):
     assert scores["loss"] == pytest.approx(record["test"]["loss"], rel=1e-3)
 
 
+def test_a_bi_encoder_exports_in_int8(bi_run, tmp_path):
+    assert pairtune.export(bi_run, tmp_path, int8=True)["largest_difference"] < 0.05
+
+
 def test_int8_replaces_an_export_and_keeps_other_files(trained_run, tmp_path):
     full = pairtune.export(trained_run, tmp_path / "onnx")
     (tmp_path / "onnx" / "notes.txt").write_text("mine")
@@ -66,6 +82,7 @@ def test_int8_replaces_an_export_and_keeps_other_files(trained_run, tmp_path):
         pairtune.export(trained_run, tmp_path / "onnx")
     small = pairtune.export(trained_run, tmp_path / "onnx", int8=True, overwrite=True)
     assert small["export"]["bytes"] < 0.3 * full["export"]["bytes"]
+    assert b"MatMulIntegerToFloat" in (tmp_path / "onnx" / "model.onnx").read_bytes()
     assert all(word in str(small) for word in ("size", "speed", "accuracy"))
     assert (tmp_path / "onnx" / "notes.txt").read_text() == "mine"
     assert [each.name for each in tmp_path.iterdir()] == ["onnx"]
@@ -82,9 +99,9 @@ def test_a_faulty_export_is_refused(trained_run, tmp_path, monkeypatch, int8):
     model, tokenizer = opened.module, opened.tokenizer
     model.classifier.bias.data += torch.tensor([2.0, -2.0])
 
-    def spoil(source, target, careful):
-        write(source.parent, model, tokenizer)
-        quantize(source, target, careful)
+    def spoil(source, target):
+        write(source, model, tokenizer)
+        quantize(source, target)
 
     if int8:
         monkeypatch.setattr(eight_bits, "quantize", spoil)
@@ -131,3 +148,5 @@ def test_an_lstm_exports(tmp_path):
     run = Path(__file__).parents[1] / "format_1_later" / "recurrent"
     pairtune.export(run, tmp_path, max_rows=8)
     assert_same_answers(run, tmp_path)
+    small = pairtune.export(run, tmp_path, max_rows=8, int8=True, overwrite=True)
+    assert small["largest_difference"] < 0.05

@@ -10,11 +10,11 @@ import numpy as np
 import torch
 
 from pairtune.inference.compiled.graph import Graph
+from pairtune.inference.compiled.int8 import int8_linear
 from pairtune.models.packed.bert import Bert
 from pairtune.models.packed.deberta import Deberta
-from pairtune.models.packed.int8 import ZERO, Int8
+from pairtune.models.packed.int8 import Int8
 
-_STEP = 1 / 127
 _ACTIVATIONS = {
     torch.tanh: "Tanh",
     torch.relu: "Relu",
@@ -110,29 +110,11 @@ class _Writer:
 
     def _linear_in_parts(self, layer: Any, x: str, parts: int) -> list[str]:
         """A layer's outputs, cut into equal parts."""
-        size, bias, kernel = len(layer.weight) // parts, _array(layer.bias), layer.kernel
-        cuts = [slice(part * size, (part + 1) * size) for part in range(parts)]
-        if isinstance(kernel, Int8) and kernel.is_fixed:
-            x = self.op("Mul", x, _array(kernel.gains))
-            small = self.op("QuantizeLinear", x, 1.0, np.uint8(ZERO))
-            return [self._int8_product(kernel, small, 1.0, cut, bias[cut]) for cut in cuts]
-        return [self.op("Add", self._product(layer, x, cut), bias[cut]) for cut in cuts]
-
-    def _product(self, layer: Any, x: str, cut: slice) -> str:
-        """Some outputs of a layer, without its bias. In int8, each token has its own scale."""
-        kernel = layer.kernel
-        if not isinstance(kernel, Int8):
-            return self.op("MatMul", x, _array(layer.weight)[cut].T)
-        x = self.op("Mul", x, _array(kernel.gains))
-        peaks = self.op("Max", self.op("ReduceMax", self.op("Abs", x), [-1]), 1e-20)
-        small = self.op("QuantizeLinear", self.op("Div", x, peaks), _STEP, np.uint8(ZERO))
-        return self.op("Mul", self._int8_product(kernel, small, _STEP, cut, None), peaks)
-
-    def _int8_product(self, kernel: Int8, x: str, step: float, cut: slice, bias: Any) -> str:
-        """x is in bytes, each of which counts for `step`."""
-        weight, scales = _array(kernel.integers)[cut].T, _array(kernel.scales)[cut]
-        inputs = x, weight, step, scales, np.uint8(ZERO), None, bias
-        return self.op("com.microsoft.MatMulIntegerToFloat", *inputs)
+        weight, bias = _weights(layer)
+        if isinstance(layer.kernel, Int8):
+            return int8_linear(self.graph, layer.kernel.weights, x, bias, parts)
+        cuts = zip(np.split(weight, parts), np.split(bias, parts), strict=True)
+        return [self.op("Add", self.op("MatMul", x, rows.T), added) for rows, added in cuts]
 
     # Attention
 

@@ -15,9 +15,9 @@ class Graph:
     """Collects operations. A value is the name of an input or a result, or else a constant."""
 
     def __init__(self) -> None:
-        self._nodes: list[Any] = []
+        self.nodes: list[Any] = []
         self._inputs: list[Any] = []
-        self._constants: dict[str, np.ndarray] = {}
+        self.constants: dict[str, np.ndarray] = {}
 
     def input(self, name: str, dtype: type, shape: list[int | str]) -> str:
         """Declare an input. A size that varies has a name in place of a number."""
@@ -28,28 +28,32 @@ class Graph:
     def op(self, kind: str, *inputs: Any, **attributes: Any) -> str:
         """Add an operation, such as "MatMul" or "com.microsoft.Gelu". None skips an input."""
         domain, _, name = kind.rpartition(".")
-        result = f"{name}{len(self._nodes)}"
+        result = f"{name}{len(self.nodes)}"
         names = [self._name(each) for each in inputs]
-        self._nodes.append(helper.make_node(name, names, [result], domain=domain, **attributes))
+        self.nodes.append(helper.make_node(name, names, [result], domain=domain, **attributes))
         return result
+
+    def rename(self, value: str, name: str) -> None:
+        """Give a result the name under which another graph's nodes read it."""
+        self.nodes.append(helper.make_node("Identity", [value], [name]))
 
     def _name(self, value: Any) -> str:
         if value is None or isinstance(value, str):
             return value or ""
-        name, array = f"constant{len(self._constants)}", np.asarray(value, order="C")
-        self._constants[name] = array.astype(np.float32) if array.dtype == np.float64 else array
+        name, array = f"constant{len(self.constants)}", np.asarray(value, order="C")
+        self.constants[name] = array.astype(np.float32) if array.dtype == np.float64 else array
         return name
 
     def session(self, output: str, threads: int) -> Any:
         """ONNX Runtime's session for this float32 output."""
         # Large constants are handed over directly: protobuf would copy them, and ends at 2 GB.
-        large = {k: v for k, v in self._constants.items() if v.nbytes > _LARGE_BYTES}
+        large = {k: v for k, v in self.constants.items() if v.nbytes > _LARGE_BYTES}
         constants = [
             _placeholder(name, array) if name in large else numpy_helper.from_array(array, name)
-            for name, array in self._constants.items()
+            for name, array in self.constants.items()
         ]
         outputs = [helper.make_tensor_value_info(output, TensorProto.FLOAT, None)]
-        graph = helper.make_graph(self._nodes, "pairtune", self._inputs, outputs, constants)
+        graph = helper.make_graph(self.nodes, "pairtune", self._inputs, outputs, constants)
         opsets = [helper.make_opsetid(*each) for each in _OPSETS.items()]
         model = helper.make_model(graph, opset_imports=opsets, ir_version=9)
 

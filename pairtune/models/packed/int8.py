@@ -1,9 +1,4 @@
-"""Linear layers in 8 bits on a CPU, through oneDNN, with no data from the user.
-
-A few channels of a transformer's activations hold values far above the rest. A trial batch shows
-which, and part of their size is moved into the weights (SmoothQuant; Xiao and others, 2023). No
-scale depends on a row's neighbours, so neither does its score.
-"""
+"""Linear layers in 8 bits on a CPU, through oneDNN, with no data from the user."""
 
 from functools import cache
 from typing import Any
@@ -11,43 +6,26 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from pairtune.models.int8 import ZERO, Int8Weights, is_close
 from pairtune.models.packed.inference import Kernel, float_kernel
 from pairtune.utils.errors import PairtuneError
 
-_HEADROOM = 1.2
-"""Where the scale is fixed, the room that is left above the trial's largest value."""
-_MOST_ERROR = 0.08
-"""The error that a layer may have on the trial, relative to how its output varies by token."""
-ZERO = 128
-"""The unsigned byte that stands for 0."""
-
 
 class Int8:
-    """A linear layer with 8-bit weights and inputs.
-
-    After a norm, tokens are of one size and share a `fixed` scale, which lets oneDNN add the bias
-    and GELU as it goes. Elsewhere each token is scaled by its own largest value.
-    """
+    """A linear layer with 8-bit weights and inputs. A fixed scale lets oneDNN fuse GELU."""
 
     def __init__(
         self, weight: Tensor, bias: Tensor | None, trial: Tensor, fixed: bool, dtype: torch.dtype
     ) -> None:
         """`dtype` is that of the outputs."""
-        self._dtype, self.is_fixed = dtype, fixed
+        self._dtype, self.weights = dtype, Int8Weights(weight, trial, fixed, _largest_weight())
         self._bias = weight.new_zeros(len(weight)) if bias is None else bias
-        input_peaks, weight_peaks = _channel_peaks(trial), _channel_peaks(weight)
-        self.gains = (weight_peaks / input_peaks).sqrt()
-        if fixed:
-            self.gains *= 127 / (_HEADROOM * (input_peaks * self.gains).max())
-        weight = weight / self.gains
-        self.scales = weight.abs().amax(1).clamp(min=1e-30) / _largest_weight()
-        self.integers = weight.div_(self.scales[:, None]).round_().to(torch.int8)
-        self._weight = torch.ops.onednn.qlinear_prepack(self.integers, None)
+        self._laid_out = torch.ops.onednn.qlinear_prepack(self.weights.integers, None)
         self._no_shift = torch.zeros(len(weight), dtype=torch.int64)
 
     def __call__(self, x: Tensor, gelu: bool) -> Tensor:
-        x = x * self.gains
-        if self.is_fixed:
+        x = x * self.weights.gains
+        if self.weights.is_fixed:
             return self._multiply(x.clamp_(-127, 127), self._bias, self._dtype, gelu)
         steps = torch.maximum(x.amax(1, True), x.amin(1, True).neg_()).clamp_(min=1e-20).div_(127)
         y = self._multiply(x.mul_(steps.reciprocal()), None, torch.float32, False)
@@ -58,7 +36,7 @@ class Int8:
         # oneDNN is fast only on unsigned inputs, and torch converts to signed ones faster.
         unsigned = x.round_().to(torch.int8).view(torch.uint8).bitwise_xor_(ZERO)
         after: Any = ("gelu", [], "none") if gelu else ("none", [], "")
-        weights = self._weight, self.scales, self._no_shift
+        weights = self._laid_out, self.weights.scales, self._no_shift
         return torch.ops.onednn.qlinear_pointwise(
             unsigned, 1.0, ZERO, *weights, bias, 1.0, 0, dtype, *after
         )
@@ -78,9 +56,7 @@ class Calibrator:
         dtype = self._float_dtype if self._role == "qkv" else torch.float32
         follows_norm = self._role in ("qkv", "up")
         self.kernel = Int8(weight, bias, x, follows_norm, dtype)
-        gaps = (self.kernel(x, False) - exact).norm(dim=1)
-        error = gaps.mean() / (exact - exact.median(0).values).norm(dim=1).median()
-        if not error <= _MOST_ERROR:
+        if not is_close(self.kernel(x, False), exact):
             self.kernel = self._float_kernel(dtype)
         return torch.nn.functional.gelu(exact) if gelu else exact
 
@@ -92,12 +68,6 @@ class Calibrator:
         if kernel is None:
             return None
         return lambda x, gelu: kernel(x, gelu).to(dtype)
-
-
-def _channel_peaks(matrix: Tensor) -> Tensor:
-    """Each column's largest size, raised to that of the median column."""
-    peaks = matrix.abs().amax(0)
-    return peaks.clamp(min=peaks.median().item() + 1e-9)
 
 
 @cache
