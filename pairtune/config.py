@@ -18,6 +18,7 @@ from pairtune.data.settings import Reading, RowTexts
 from pairtune.tasks import TaskFlag
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.files import expand
+from pairtune.utils.log import logger
 from pairtune.utils.settings import Count, narrow, settings
 
 __all__ = ["Config"]
@@ -214,7 +215,7 @@ class Training(Running, Reading):
 
 
 @settings
-class Config(Goal, Training):
+class Config(Goal, Training, Spending):
     """Fine-tune a model on sentence pairs."""
 
     output_dir: str | Path | None = None
@@ -226,9 +227,9 @@ class Config(Goal, Training):
     earlier_rows: Annotated[int, Field(ge=0)] | None = None
     """Mix in so many rows that --model trained on. Default: 4 for each new one. 0: a new task."""
     teacher: str | None = None
-    """Distil: also learn from the outputs of this run or checkpoint."""
+    """Also learn from this run or checkpoint, or from the LLM that a .toml file describes."""
     unlabelled: str | Path | None = None
-    """A file of further pairs: for --teacher to label, or for --model lstm to read."""
+    """A pool of pairs: for --teacher to label, with a model's labels, or for --model lstm."""
     threshold: Annotated[float, Field(ge=0, le=1)] | None = None
     """Store with the model the positive label's least probability."""
     seeds: Annotated[int, Field(ge=1, le=1000)] = 1
@@ -270,6 +271,10 @@ def with_file(base: Any, path: Path) -> Any:
         for each in fields(Config):
             if not hasattr(base, each.name):
                 values.pop(each.name, None)
+        # Such a file may come from a run, which must not decide where texts are sent.
+        if names_an_llm(teacher := values.get("teacher")):
+            del values["teacher"]
+            logger.info(f"An LLM teaches only if the command itself names it: --teacher {teacher}")
         return replace(base, **values)
     except OSError as error:
         raise PairtuneError(f"Could not read --config {path}: {error.strerror}.") from error

@@ -84,6 +84,8 @@ class Pairs:
     """For ranking, the score that the search gave each row; -inf for a relevant one it missed."""
     files: tuple[tuple[str, int], ...] = ()
     """If several files were joined: each one's name, and what was added to its `lines`."""
+    is_model_labelled: bool = False
+    """Whether a teacher gave the labels, so that a score on them is agreement with it."""
 
     @staticmethod
     def of(text_a: list[str], text_b: list[str] | None, source: str = "the input") -> "Pairs":
@@ -194,6 +196,15 @@ class Splits:
     """For each split that was cut from the training file, its rows' `row_ids` in that file."""
     before_negatives: "Splits | None" = None
     """If negatives were mined or searched for: the splits without them."""
+    model_labels: dict[str, np.ndarray] = field(default_factory=dict)
+    """If an LLM labelled the training file: the arrays of its `ModelLabels`."""
+
+    def as_model_labelled(self) -> "Splits":
+        """The same splits, marked as having a teacher's labels."""
+        marked: dict[str, Any] = {
+            name: replace(pairs, is_model_labelled=True) for name, pairs in self.items()
+        }
+        return replace(self, **marked)
 
     def items(self) -> list[tuple[str, Pairs]]:
         """The splits that there are, with their names."""

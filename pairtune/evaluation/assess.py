@@ -75,11 +75,20 @@ class Assessment:
     @cached_property
     def verdict(self) -> Verdict:
         """How good the model is, by the `headline` split."""
-        return verdict_on(self.headline, self.metric, self.decision)
+        split = self.headline
+        found = verdict_on(split, self.metric, self.decision)
+        if not split.pairs.is_model_labelled:
+            return found
+        caveat = "These rows are model-labelled, so each score is agreement with the teacher."
+        evidence, words = split.worded(found.evidence), split.worded(found.in_plain_words)
+        return replace(found, evidence=evidence, in_plain_words=f"{words} {caveat}".strip())
 
     @cached_property
     def warnings(self) -> list[str]:
         """What the user should know before they trust the model."""
+        return list(map(self.headline.worded, self._warnings()))
+
+    def _warnings(self) -> list[str]:
         split = self.headline
         found = [self.verdict.conclusion] if self.verdict.has_learnt_nothing else []
         for name, unfamiliar in self.unfamiliar.items():

@@ -1,5 +1,6 @@
 """`Scored`: one split with a model's outputs on it, and the scores that they earn."""
 
+import re
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -54,6 +55,10 @@ class Scored:
         """Where a score was measured, as in "accuracy on test"."""
         return f"in {CROSS_VALIDATION}" if self.cross_validated else f"on {self.title}"
 
+    def worded(self, text: str) -> str:
+        """A sentence about its scores, in the words that suit whoever gave the labels."""
+        return as_agreement(text) if self.pairs.is_model_labelled else text
+
     @cached_property
     def finite(self) -> bool:
         """Whether every output is a finite number."""
@@ -63,6 +68,13 @@ class Scored:
     def truth(self) -> np.ndarray:
         """The rows' targets."""
         return self.task.targets(self.pairs)
+
+
+def as_agreement(text: str) -> str:
+    """A sentence about accuracy, for labels that are a teacher's and may be wrong."""
+    text = re.sub(r"\b([Aa])ccuracy\b", r"\1greement", text)
+    text = text.replace("the right label", "the teacher's label")
+    return text.replace("is right on", "agrees with the teacher on")
 
 
 def is_too_small(held_out_rows: int, cross_validated_rows: int) -> bool:

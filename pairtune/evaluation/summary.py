@@ -50,7 +50,8 @@ def score_rows(split: Scored) -> list[list[str]]:
     rows = [["", "model", "95% interval", *others]]
     for name in names:
         own = [figure(name, scores[name]), span(name, scores.get(f"{name}_interval"))]
-        rows.append([name, *own, *(figure(name, values.get(name)) for values in others.values())])
+        theirs = (figure(name, values.get(name)) for values in others.values())
+        rows.append([split.worded(name), *own, *theirs])
     return rows
 
 
@@ -65,7 +66,7 @@ def decision_lines(split: Scored) -> list[str]:
             f"Automatic: {scores['automatic_share']:.1%} of the rows, with an accuracy of "
             f"{scores['automatic_accuracy']:.4f} ({interval}). The rest are left to a person."
         )
-    return lines
+    return list(map(split.worded, lines))
 
 
 def remarks(split: Scored) -> list[str]:

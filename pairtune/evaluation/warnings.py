@@ -40,6 +40,8 @@ def threshold_warnings(decision: Decision, headline: Scored) -> Iterator[str]:
 def review_warnings(review: Review, headline: Scored) -> Iterator[str]:
     """Whether --min_accuracy was missed, is not promised, or does not hold on these rows."""
     least = review.min_accuracy
+    if least is None:
+        return
     if review.confidence is None:
         yield (
             f"Not even the surest answers have an accuracy of {least:g}, so all are left to a "

@@ -14,13 +14,14 @@ _PERCENTAGES = ("accuracy", "f1", "macro_f1")
 def epoch_cells(epoch: Epoch, record: Record) -> dict[str, str]:
     """An entry of run.json's `epochs` as text, by column."""
     task = TASKS[record.task]
+    short = _SHORT_NAMES | {"accuracy": "agreement"} if record.scores_agreement else _SHORT_NAMES
     cells = {"epoch": str(epoch.epoch), "train loss": _number(epoch.train_loss, ".4f")}
     if task.has_accuracy():
-        cells["train acc"] = _number(epoch.train_accuracy, ".2%")
+        cells[f"train {short['accuracy']}"] = _number(epoch.train_accuracy, ".2%")
     judged_by = "dev" if "dev" in record.data else "CV"
     for name in dict.fromkeys(("loss", *task.epoch_metrics, record.metric)):
         style = ".2%" if name in _PERCENTAGES else ".4f"
-        cells[f"{judged_by} {_SHORT_NAMES.get(name, name)}"] = _number(epoch.dev[name], style)
+        cells[f"{judged_by} {short.get(name, name)}"] = _number(epoch.dev[name], style)
     cells["elapsed"] = clock(epoch.elapsed)
     cells["pairs/s"] = _number(epoch.pairs_per_second, ",.0f")
     if epoch.gpu_peak_bytes is not None:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from pairtune.config import Config
+from pairtune.config import Config, names_an_llm
 from pairtune.models.format import WEIGHTS
 from pairtune.runs import layout
 from pairtune.runs.checkpoint import Checkpoint
@@ -108,7 +108,7 @@ def require_free_names(folder: Path, config: Config) -> None:
     wanted, ours = result_files(folder), set(written_files(folder))
     if config.search:
         wanted += [folder / layout.TRIALS, folder / layout.WINNER]
-    if config.teacher:
+    if config.teacher or config.unlabelled:
         wanted.append(folder / layout.TEACHER_OUTPUTS)
     if config.folds:
         wanted.append(folder / layout.OUT_OF_FOLD_PREDICTIONS)
@@ -129,7 +129,7 @@ def _refuse_to_destroy_inputs(folder: Path, config: Config, earlier_files: list[
     """Refuse a folder whose use would hide or delete a model or a file that this run reads."""
     doomed = [path.resolve() for path in earlier_files] if config.overwrite else []
     for flag, name in {"--model": config.model, "--teacher": config.teacher}.items():
-        if name is None:
+        if name is None or names_an_llm(name):
             continue
         model = Path(Checkpoint.find(name).model).resolve()
         if model == folder.resolve():

@@ -10,6 +10,7 @@ from pydantic import BaseModel, PlainSerializer, PlainValidator
 from pairtune import compat
 from pairtune.config import Plan
 from pairtune.data.schema import Schema
+from pairtune.evaluation.scores import as_agreement
 from pairtune.models.format import FORMAT_VERSION, too_new
 from pairtune.models.spec import WindowRule
 from pairtune.runs.layout import BEST, RECORD
@@ -68,12 +69,35 @@ class Start(BaseModel):
     order: Order = "given"
     usual_rule: WindowRule | None = None
     """As in `Spec`, so that a resumed run goes on reading long rows as it began."""
+    matches_dev_shares: bool = False
+    """After each epoch, the head's bias is moved to give each class as often as dev has it."""
     head_only: bool = False
     """There is no fine-tuning, since it lost in cross-validation."""
     cross_validation: Scores | None = None
     """With few rows, the out-of-fold scores of the way that won."""
     cross_validated_rows: int | None = None
     """The training rows that those scores are of. None stands for all."""
+
+
+class Teaching(BaseModel):
+    """Where a run's labels are an LLM's: whose, and what the trusted rows show of them."""
+
+    model: str | None
+    """None if the labels came with the pool."""
+    unanswered: int = 0
+    """The rows of the pool for which it named no class."""
+    trusted_rows: int = 0
+    on_trusted: Scores = {}
+    """Its scores on those of them that it has labelled too."""
+
+    def on_trusted_in_words(self) -> str:
+        """A sentence with those scores; empty if there are none."""
+        scores = self.on_trusted
+        if not scores:
+            return ""
+        names = ("precision", "recall", "f1") if "recall" in scores else ("macro_f1",)
+        figures = ", ".join(f"{name} {figure(name, scores[name])}" for name in ("accuracy", *names))
+        return f"On {count(scores['rows'], 'trusted row')}, the teacher has {figures}."
 
 
 class Teacher(BaseModel):
@@ -83,8 +107,10 @@ class Teacher(BaseModel):
     digest: str
     """Of the rows that it scored."""
     scores: dict[str, Scores]
-    pairs_per_second: float
+    pairs_per_second: float | None = None
     student_pairs_per_second: float | None = None
+    teaching: Teaching | None = None
+    """Only for a teacher that is an LLM, or the pool's own labels."""
 
 
 class Change(BaseModel):
@@ -208,6 +234,8 @@ class Record(BaseModel, extra="allow"):
     # These keys are left out of the file until they have a value.
     baselines: dict[str, dict[str, Scores]] | None = None
     verdict: str | None = None
+    labels_note: str | None = None
+    """That labels are model-labelled, and by which model."""
     window_rule: WindowRule | None = None
     swapped: Swapped | None = None
     teacher: Teacher | None = None
@@ -228,6 +256,20 @@ class Record(BaseModel, extra="allow"):
         """The --data_dir that finds the data again: None for the sample, or if flags name files."""
         by_flags = self.config.data_dir is None and self.config.train_file
         return None if by_flags or self.data_dir == "sample" else self.data_dir
+
+    @property
+    def teaching(self) -> Teaching | None:
+        """What is known of the teacher, if the run learnt from a model-labelled pool."""
+        return self.teacher.teaching if self.teacher else None
+
+    @property
+    def scores_agreement(self) -> bool:
+        """Whether that pool is all its data, so that its scores are agreement with the teacher."""
+        return self.teaching is not None and not self.teaching.trusted_rows
+
+    def worded(self, text: str) -> str:
+        """A sentence about its scores, in the words that suit whoever gave the labels."""
+        return as_agreement(text) if self.scores_agreement else text
 
     @property
     def members(self) -> list[Member]:
@@ -258,6 +300,10 @@ class Record(BaseModel, extra="allow"):
         was_in_memory = self.data_dir is None and not plan.train_file
         values = {"data_dir": "YOUR_DATA" if was_in_memory else self.source, "model": plan.model}
         values |= self.given | plan.files()
+        if self.scores_agreement:
+            del values["data_dir"]  # It is the pool.
+        if self.teaching and self.teaching.model:
+            values["max_requests"] = plan.max_requests
         for name in ("model", "teacher", "unlabelled"):
             if (path := values.get(name)) and expand(path).exists():
                 values[name] = str(expand(path).resolve())

@@ -21,15 +21,19 @@ from pairtune.inference.scorer import EVIDENCE, Answers
 from pairtune.runs.layout import PREDICTIONS
 from pairtune.runs.outputs import OUT_OF_FOLD, SWAPPED, SWAPPED_ROWS, Outputs, scored_rows
 from pairtune.runs.record import Ensemble, Member, Record, Swapped
+from pairtune.runs.report.summary import whose_labels
 from pairtune.runs.selection import models_tried
-from pairtune.tasks import restore_task
+from pairtune.tasks import Classification, restore_task
 from pairtune.tasks.base import UNCALIBRATED, Task
 from pairtune.tasks.decisions import Decision
 from pairtune.tasks.metrics import Scores
 from pairtune.tasks.outputs import average_outputs
-from pairtune.tasks.review import REVIEW, with_unfamiliar
+from pairtune.tasks.review import REVIEW, Review, with_unfamiliar
 from pairtune.tasks.sampling import sample_rows
 from pairtune.utils.ragged import like
+
+_SHARE_FOR_REVIEW = 0.2
+"""What an LLM's student marks if it has no goal, so that --fallback has rows to hand back."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +65,9 @@ class Results:
     def decide(self, goal: Goal) -> Decision:
         """The threshold for this goal, chosen on dev, or else on the out-of-fold outputs."""
         pairs, outputs = self._dev
+        if self.record.teaching and not goal.flag() and isinstance(self.task, Classification):
+            probabilities = self.task.probabilities(outputs)
+            return Decision(review=Review.of_least_sure(probabilities, _SHARE_FOR_REVIEW))
         return decide(
             goal,
             self.task,
@@ -110,6 +117,7 @@ class Results:
             test=scores.get("test"),
             baselines=assessment.baselines,
             verdict=str(assessment.verdict),
+            labels_note=whose_labels(record) or None,
             swapped=self._count_flips(assessment.decision),
             warnings=list(dict.fromkeys([*record.training_warnings, *assessment.warnings])),
         )

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from pairtune.data.labels import LabelKind
+from pairtune.data.model_labels import ModelLabels
 from pairtune.data.pairs import Pairs, Splits
 from pairtune.data.repeats import row_ids
 from pairtune.data.settings import Reading
@@ -42,6 +43,8 @@ class StoredRows(Splitter):
     """The `row_ids` of dev and test, if they were cut from the training file."""
     with_negatives: dict[str, Arrays]
     """Every split, if the run mined or searched."""
+    model_labels: Arrays = field(default_factory=dict)
+    """Those of `ModelLabels`, if an LLM labelled the training file."""
 
     @staticmethod
     def of(splits: Splits, options: Reading) -> "StoredRows":
@@ -52,14 +55,14 @@ class StoredRows(Splitter):
             for name, pairs in before.items():
                 mined[name] = {"source": _source_key(pairs, corpus)}
                 mined[name] |= _describe(getattr(splits, name), pairs)
-        return StoredRows(splits.held_out, mined)
+        return StoredRows(splits.held_out, mined, splits.model_labels)
 
     def to_arrays(self) -> Arrays:
         """All of it, under flat names such as "held_out/dev" and "negatives/dev/rows"."""
         arrays = {f"held_out/{name}": ids for name, ids in self.held_out.items()}
         for name, stored in self.with_negatives.items():
-            arrays |= {f"negatives/{name}/{field}": values for field, values in stored.items()}
-        return arrays
+            arrays |= {f"negatives/{name}/{each}": values for each, values in stored.items()}
+        return arrays | self.model_labels
 
     @staticmethod
     def from_arrays(arrays: Mapping[str, np.ndarray]) -> "StoredRows":
@@ -69,9 +72,20 @@ class StoredRows(Splitter):
             match name.split("/"):
                 case ["held_out", split]:
                     rows.held_out[split] = arrays[name]
-                case ["negatives", split, field]:
-                    rows.with_negatives.setdefault(split, {})[field] = arrays[name]
+                case ["negatives", split, each]:
+                    rows.with_negatives.setdefault(split, {})[each] = arrays[name]
+                case ["model_labels", _]:
+                    rows.model_labels[name] = arrays[name]
         return rows
+
+    def with_labels(self, splits: Splits) -> Splits:
+        labels = ModelLabels.from_arrays(self.model_labels)
+        if labels is None or splits.train is None:
+            return splits
+        return replace(splits, train=labels.given_to(splits.train), model_labels=self.model_labels)
+
+    def held_out_splits(self, splits: Splits) -> tuple[str, ...]:
+        return ("dev",) if self.held_out.keys() == {"dev"} else super().held_out_splits(splits)
 
     def assign(self, train: Pairs, parts: int, kind: LabelKind) -> np.ndarray:
         if any(name not in self.held_out for name in HELD_OUT[:parts]):

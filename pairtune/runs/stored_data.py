@@ -218,9 +218,10 @@ def read_as_run(source: Any, options: Reading, record: Record, keys: RowKeys | N
         splitter = compat.splitter_of(record.reader)
     else:  # If the keys are lost, today's rules may still give the same rows. The digests tell.
         splitter = keys.rows if keys else Splitter()
-    return read_splits(
+    splits = read_splits(
         source, flags, kind=kind, replay=schema, few_rows=few_rows, splitter=splitter
     )
+    return splits.as_model_labelled() if record.scores_agreement else splits
 
 
 def _try_reading(source: Any, located: Checkpoint, **flags: Any) -> Splits | None:

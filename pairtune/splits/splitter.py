@@ -27,6 +27,14 @@ class Splitter:
     These rules are free to change, since a run stores what they chose. A stored run has a subclass.
     """
 
+    def with_labels(self, splits: Splits) -> Splits:
+        """The splits with any labels that their files do not hold."""
+        return splits
+
+    def held_out_splits(self, splits: Splits) -> tuple[str, ...]:
+        """Those to cut from train, if there is no dev."""
+        return HELD_OUT if splits.whole else HELD_OUT[:1]
+
     def assign(self, train: Pairs, parts: int, kind: LabelKind) -> np.ndarray:
         """(rows,) int8: 0 for a row that stays, 1 for dev and, with two `parts`, 2 for test."""
         return Holdout(train, parts, kind).assign()
@@ -60,6 +68,7 @@ def for_training(
     only asks whether training would accept the data, mines negatives for just the first rows.
     """
     splitter = splitter or Splitter()
+    splits = splitter.with_labels(splits)
     if options.mine_negatives:
         splits = _as_matches(splits)
     negatives = splitter.negatives_wanted(splits, options, kind)
@@ -101,7 +110,7 @@ def _hold_out(splits: Splits, kind: LabelKind, few_rows: int, splitter: Splitter
     kind = _implied_kind(splits, kind)
     if unit_of(kind).can_cross_validate and len(train) - train.labels.count(None) <= few_rows:
         return replace(splits, dev=None, notes=notes)
-    names = HELD_OUT if splits.whole else HELD_OUT[:1]
+    names = splitter.held_out_splits(splits)
     part, ids = splitter.assign(train, len(names), kind), row_ids(train)
     rows = Holdout(train, len(names), kind).cut(part, notes)
     named: dict[str, Any] = dict(zip(("train", *names), rows, strict=True))

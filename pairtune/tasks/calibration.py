@@ -12,6 +12,7 @@ from pairtune.tasks.thresholds import choose_threshold
 _BINS = 10
 _TEMPERATURE_RANGE = (0.05, 20.0)
 _MOST_LOGITS = 500_000
+_FEWEST_OF_A_CLASS = 5
 
 
 def fit_calibration(task: Task, outputs: np.ndarray, dev: Pairs, metric: str) -> Calibration:
@@ -41,6 +42,23 @@ def _fit_temperature(logits: np.ndarray, truth: np.ndarray) -> float:
 
     fit = optimize.minimize_scalar(loss, bounds=np.log(_TEMPERATURE_RANGE))
     return float(np.exp(fit.x))
+
+
+def shifts_to_shares(logits: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """(classes,): what to add to the logits, so that each class is given as often as it is true.
+
+    A student of a strict teacher ranks rows well, but gives the rare class too seldom.
+    """
+    sizes = np.bincount(truth, minlength=logits.shape[1])
+    movable = np.flatnonzero(np.minimum(sizes, len(truth) - sizes) >= _FEWEST_OF_A_CLASS)
+    shifts = np.zeros(logits.shape[1])
+    for each in np.tile(movable, 3):  # Moving one class takes rows from the others.
+        moved = logits + shifts
+        leads = np.sort(moved[:, each] - np.delete(moved, each, axis=1).max(axis=1))[::-1]
+        last_in, first_out = leads[sizes[each] - 1 : sizes[each] + 1]
+        if not last_in > 0 > first_out:
+            shifts[each] -= (last_in + first_out) / 2
+    return shifts
 
 
 def reliability(probabilities: np.ndarray, truth: np.ndarray) -> np.ndarray:

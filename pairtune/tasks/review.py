@@ -23,7 +23,8 @@ def with_unfamiliar(marks: list[str], pairs: Pairs, familiarity: Familiarity | N
 class Review(BaseModel, frozen=True):
     """The least confidence at which answers are as accurate as --min_accuracy asks."""
 
-    min_accuracy: float
+    min_accuracy: float | None
+    """None for a rule that has no goal, and marks the least sure share of the rows."""
     confidence: float | None
     """The likeliest label's least probability, before any temperature. None if none would do."""
     dev_share: float = 0.0
@@ -61,6 +62,14 @@ class Review(BaseModel, frozen=True):
             more_rows_needed=choice.more_rows_needed,
         )
 
+    @staticmethod
+    def of_least_sure(probabilities: np.ndarray, share: float) -> "Review":
+        """The rule that marks this share of rows like these (rows, classes)."""
+        confidence = probabilities.max(axis=1)
+        least = float(np.quantile(confidence, share))
+        automatic = float((confidence >= least).mean())
+        return Review(min_accuracy=None, confidence=least, dev_share=automatic)
+
     def automatic(self, task: Task, outputs: np.ndarray, applied: Calibration) -> np.ndarray:
         """(rows,) bool: the answers that need no person. One that a threshold overrules does."""
         if self.confidence is None:
@@ -84,6 +93,11 @@ class Review(BaseModel, frozen=True):
         return scores
 
     def __str__(self) -> str:
+        if self.min_accuracy is None:
+            return (
+                f"Review: answers with a confidence under {self.confidence:.6g} are marked "
+                f"{UNSURE}, which is {1 - self.dev_share:.0%} of dev."
+            )
         goal = f"The goal, an accuracy of {self.min_accuracy:g}"
         if self.confidence is None:
             return f"Review: every answer is marked {UNSURE}. {goal}, was missed."

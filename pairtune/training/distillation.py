@@ -54,14 +54,16 @@ class Distillation:
         """Ask the teacher, unless the run that is being resumed has kept its answers."""
         require_row_labels(task, "--teacher")
         assert splits.train
-        pairs = _with_unlabelled(config, task, splits, splits.train.labelled())
+        train = splits.train.labelled()
+        more = None if config.unlabelled is None else read_unlabelled(config, train)
+        pairs = with_unlabelled(task, splits, train, more)
         if earlier and earlier.teacher:
             if earlier.teacher.digest != pairs.text_digest:
                 raise PairtuneError(
                     f"Cannot resume with other data: {config.unlabelled} has changed. Go back to "
                     "the earlier file, or start over with --overwrite in place of --resume."
                 )
-            if stored := world.lead(lambda: _stored(folder)):
+            if stored := world.lead(lambda: stored_teacher_outputs(folder)):
                 return Distillation(pairs, stored.pop("targets"), earlier.teacher, stored)
         return _ask_teacher(config, task, splits, pairs, world)
 
@@ -95,7 +97,7 @@ def _ask_teacher(
     else:
         targets = soft_targets(task, taught, predictor.spec.decision.calibration.temperature)
         labelled = targets[: len(train)]
-        labelled += _LABEL_SHARE * (as_soft_targets(task, task.targets(train)) - labelled)
+        labelled += _LABEL_SHARE * (as_soft_targets(task, task.training_targets(train)) - labelled)
 
     held_out = {name: each.labelled() for name, each in splits.items()[1:] if any(each.labels)}
     started = time.perf_counter()
@@ -136,19 +138,22 @@ def _names(role: Role | None) -> list[str]:
     return role.names if role else []
 
 
+def pool_reading(config: Config) -> Reading:
+    """The flags that also apply to --unlabelled."""
+    flags = ("encoding", "separator", "quotes", "header", "table_a", "table_b")
+    return Reading(**{flag: getattr(config, flag) for flag in flags})
+
+
 def read_unlabelled(config: Config, train: Pairs) -> Pairs:
     """The pairs of --unlabelled, read with the columns of train."""
-    flags = ("encoding", "separator", "quotes", "header", "table_a", "table_b")
-    reading = Reading(label_column="none", **{flag: getattr(config, flag) for flag in flags})
+    reading = replace(pool_reading(config), label_column="none")
     return read_pairs(config.unlabelled, reading, schema=train.schema)
 
 
-def _with_unlabelled(config: Config, task: Task, splits: Splits, train: Pairs) -> Pairs:
+def with_unlabelled(task: Task, splits: Splits, train: Pairs, more: Pairs | None) -> Pairs:
     """Train's labelled rows, then all unlabelled ones that are new and are not held out."""
     assert splits.train
-    parts = [train, splits.train]
-    if config.unlabelled is not None:
-        parts.append(read_unlabelled(config, train))
+    parts = [train, splits.train] if more is None else [train, splits.train, more]
     pool = join([replace(part, queries=None, group_ids=None) for part in parts])
     keys = pair_keys(pool, either_order=True)
     held = [pair_keys(pairs, either_order=True) for _, pairs in splits.items()[1:]]
@@ -159,7 +164,7 @@ def _with_unlabelled(config: Config, task: Task, splits: Splits, train: Pairs) -
     new = np.zeros(len(pool), bool)
     new[np.unique(pair_keys(pool), return_index=True)[1]] = True
     extra = np.arange(len(pool)) >= len(train)
-    if config.unlabelled is not None:
+    if more is not None:
         in_file = np.arange(len(pool)) >= len(train) + len(splits.train)
         logger.info(
             f"Unlabelled: {count(int((in_file & new & ~leaks).sum()), 'row')}. Left out: "
@@ -169,7 +174,7 @@ def _with_unlabelled(config: Config, task: Task, splits: Splits, train: Pairs) -
     return pool.take(np.flatnonzero(~extra | (new & ~leaks)))
 
 
-def _stored(folder: Path) -> dict[str, np.ndarray] | None:
+def stored_teacher_outputs(folder: Path) -> dict[str, np.ndarray] | None:
     """What `arrays` gave, if the run's copy is there and whole."""
     with (
         suppress(Exception),

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pairtune.config import Config
+from pairtune.config import Config, names_an_llm
 from pairtune.data.labels import label_key
 from pairtune.data.pairs import Pairs, Splits
 from pairtune.data.repeats import pair_keys
@@ -28,7 +28,7 @@ def with_inherited_goal(config: Config, task: Task) -> Config:
     for flag, checkpoint in _earlier_runs(config):
         spec = Model(checkpoint.model).spec
         decision = spec.decision
-        if decision.review:
+        if decision.review and decision.review.min_accuracy:
             logger.info(
                 f"Keeping --min_accuracy {decision.review.min_accuracy:g} from {flag} "
                 f"{checkpoint.name}."
@@ -113,7 +113,7 @@ def row_keys(config: Config, trained_on: Pairs, splits: Splits) -> RowKeys:
 def _earlier_runs(config: Config) -> Iterator[tuple[str, Checkpoint]]:
     """Those of --model and --teacher that pairtune trained, each with its flag."""
     for flag, name in {"--model": config.model, "--teacher": config.teacher}.items():
-        if name is None:
+        if name is None or names_an_llm(name):
             continue
         checkpoint = Checkpoint.find(name)
         settings = Path(checkpoint.model, "config.json")

@@ -45,6 +45,9 @@ from pairtune.training.retraining import Retraining
 from pairtune.training.scoring import rival_outputs
 from pairtune.training.seeds import SeedTraining
 from pairtune.training.stopping import explaining_stops
+from pairtune.training.teaching.lesson import Lesson, TrustedSplitter
+from pairtune.training.teaching.pool import pool_as_data
+from pairtune.training.teaching.teachers import has_model_teacher, open_teacher
 from pairtune.training.trackers import require_trackers
 from pairtune.training.trainer import Trainer
 from pairtune.training.variants import check_variants, is_pretrained
@@ -75,8 +78,12 @@ def train_run(
             config = resuming.inherit(config, earlier)
         stack.enter_context(in_force(config))
         source = config.data_dir if data is None else data
+        teacher = earlier.teacher if earlier and earlier.teaching else None
+        labeller = open_teacher(config) if not earlier and has_model_teacher(config) else None
         if earlier:
             splits = read_as_run(source, config, earlier, world.lead(partial(RowKeys.read, folder)))
+        elif labeller and _is_pool_alone(config, data):
+            splits, teacher = pool_as_data(config, labeller, world)
         else:
             _require_training_data(source, config)
             splits = _read_data(source, config)
@@ -88,12 +95,13 @@ def train_run(
         config = replace(config, output_dir=str(folder), **_absolute_files(config))
 
         # Get the model ready. Nothing in the folder changes until all of this has passed.
-        if earlier is None and (context := inheritance.inherited_context(config, splits.schema)):
+        may_reread = earlier is None and teacher is None
+        if may_reread and (context := inheritance.inherited_context(config, splits.schema)):
             config, splits = _with_context(context, source, config)
         retraining = _retraining(config, splits, earlier, world)
         task = _choose_task(config, retraining.splits if retraining else splits, earlier)
         base_model = None
-        if earlier is None and retraining is None:
+        if earlier is None and retraining is None and labeller is None:
             context, base_model = _choose_context(config, splits, task, hardware, world)
             if context:
                 config, splits = _with_context(context, source, config)
@@ -104,9 +112,16 @@ def train_run(
             logger.info(line)
         if earlier is None:
             config = inheritance.with_inherited_goal(config, task)
-        distillation = None
-        if config.teacher:
+        distillation = lesson = None
+        if labeller and teacher is None:
+            lesson = Lesson.begin(config, labeller, task, mixed, hardware, world)
+        elif earlier and teacher and not earlier.scores_agreement:
+            lesson = Lesson.resume(config, task, mixed, teacher, folder, world)
+        elif config.teacher and teacher is None:
             distillation = Distillation.of(config, task, mixed, world, earlier, folder)
+        if lesson:
+            mixed, base_model = lesson.splits, lesson.base_model
+        taught_by = lesson or distillation
         start = earlier.start if earlier else None
         trainer = prepare_trainer(
             config,
@@ -121,12 +136,18 @@ def train_run(
         )
         if retraining:
             trainer = trainer.but(anchor=retraining.anchor(task))
+        if lesson:
+            trainer = trainer.but(
+                start=trainer.start.model_copy(update={"matches_dev_shares": True})
+            )
         digest = trainer.model.digest()
         if earlier:
             resuming.require_same_model(earlier.model_digest, digest, config.model)
-        trainer, out_of_fold = _cross_validate_if_few(
-            config, trainer, retraining, resumed=earlier is not None
-        )
+        out_of_fold = None
+        if not (teacher or lesson):  # Folds of a pool would be judged by its teacher's labels.
+            trainer, out_of_fold = _cross_validate_if_few(
+                config, trainer, retraining, resumed=earlier is not None
+            )
         trained_on = distillation.pairs if distillation else trainer.data.labelled["train"]
         keys = inheritance.row_keys(trainer.plan, trained_on, splits)
         if retraining:
@@ -142,14 +163,14 @@ def train_run(
             findings=findings.lines(),
             data_schema=splits.schema,
             search=_search_so_far(config, earlier),
-            teacher=distillation.teacher if distillation else None,
+            teacher=taught_by.teacher if taught_by else teacher,
             retrained=retraining.describe() if retraining else None,
         )
         run, needed = Run(folder, record), _bytes_needed(trainer)
         removed = world.lead(partial(run.begin, keys, resumed=bool(earlier), needed_bytes=needed))
         stack.enter_context(explaining_stops(folder, config, hardware, world, removed=removed))
-        if distillation:
-            world.lead(partial(run.save_teacher_outputs, distillation.arrays()))
+        if taught_by:
+            world.lead(partial(run.save_teacher_outputs, taught_by.arrays()))
 
         # Train.
         if record.search and record.search.winner is None:
@@ -158,7 +179,9 @@ def train_run(
         outputs = SeedTraining(trainer, splits, own_folds, on_epoch, folds).train(run, warnings)
 
         # Publish the results, beside those of the models that this one should beat.
-        rivals = rival_outputs(trainer, out_of_fold, distillation)
+        rivals = rival_outputs(
+            trainer, out_of_fold, taught_by.held_out_outputs if taught_by else {}
+        )
         if retraining:
             world.lead(partial(retraining.measure, run, task, out_of_fold))
         return world.lead(partial(publish_run, run, splits, outputs, rivals, warnings))
@@ -179,6 +202,13 @@ def _refuse_contradictions(config: Config) -> None:
 
 def _require_training_data(source: Any, config: Config) -> None:
     """The sample is only for a command that names no data at all."""
+    if (
+        source is None
+        and not config.unlabelled
+        and not config.train_file
+        and has_model_teacher(config)
+    ):
+        raise PairtuneError("Name the pairs that --teacher is to label with --unlabelled pool.csv.")
     named = {**config.files(), "unlabelled": config.unlabelled}
     flags = [f"--{flag}" for flag, file in named.items() if file not in (None, "none")]
     if source is None and flags and not config.train_file:
@@ -188,15 +218,24 @@ def _require_training_data(source: Any, config: Config) -> None:
         )
 
 
+def _is_pool_alone(config: Config, data: Any) -> bool:
+    """Whether a teacher's labels on --unlabelled are all the data."""
+    flags = (config.data_dir, config.train_file, config.dev_file, config.test_file)
+    has_other = data is not None or any(flag not in (None, "none") for flag in flags)
+    return has_model_teacher(config) and config.unlabelled is not None and not has_other
+
+
 def _read_data(source: Any, config: Config) -> Splits:
     """The splits of a new run. With --folds, no rows are held out."""
-    few_rows = FEW_ROWS if few_shot.is_allowed(config) else 0
+    has_pool = has_model_teacher(config)
+    few_rows = FEW_ROWS if few_shot.is_allowed(config) and not has_pool else 0
     return read_splits(
         source,
         config,
         kind=kind_of(config.task),
         schema=Schema(context_on_both=config.symmetric),
         few_rows=sys.maxsize if config.folds else few_rows,
+        splitter=TrustedSplitter() if has_pool else None,
     )
 
 
@@ -307,6 +346,8 @@ def _source(config: Config, data: Any) -> str | None:
     """Where the data can be found again; None for data in memory."""
     if data is not None:
         return None
+    if config.unlabelled and _is_pool_alone(config, data):
+        return str(expand(config.unlabelled).resolve())
     if config.data_dir is None and config.train_file:
         return str(expand(config.file_list("train_file")[0]).resolve())
     if config.data_dir is None or str(config.data_dir).startswith("hf:"):

@@ -15,7 +15,7 @@ from pairtune.utils.log import logger
 _FREE = {
     *(each.name for each in fields(Running)),
     *("data_dir", "output_dir", "resume", "overwrite", "save_steps", "rebuild_cache"),
-    *("graphs", "report_to"),
+    *("graphs", "report_to", "max_requests"),
 }
 _PATHS = ("model", "teacher", "unlabelled")
 

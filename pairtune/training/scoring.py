@@ -10,7 +10,6 @@ from pairtune.tasks.checks import is_binary
 from pairtune.tasks.sampling import sample_rows
 from pairtune.training.auto.few_shot import OutOfFold
 from pairtune.training.auto.text_order import swap
-from pairtune.training.distillation import Distillation
 from pairtune.training.trainer import Trainer
 
 
@@ -32,7 +31,7 @@ def swapped_outputs(trainer: Trainer) -> BySplit:
 
 
 def rival_outputs(
-    trainer: Trainer, out_of_fold: OutOfFold | None, distillation: Distillation | None
+    trainer: Trainer, out_of_fold: OutOfFold | None, teacher: BySplit
 ) -> dict[str, BySplit]:
     """The outputs of the base model before any fine-tuning, and of the teacher."""
     held_out = [name for name in trainer.data.labelled if name != "train"]
@@ -43,8 +42,8 @@ def rival_outputs(
         _, frozen = scored_rows(trainer.data.labelled["train"], out_of_fold.frozen)
         base[OUT_OF_FOLD if "dev" in held_out else "dev"] = frozen
     rivals = {BASE_MODEL: base}
-    if distillation and distillation.held_out_outputs:
-        rivals[TEACHER] = distillation.held_out_outputs
+    if teacher:
+        rivals[TEACHER] = teacher
     return rivals
 
 

@@ -18,6 +18,7 @@ from pairtune.models.model import Model
 from pairtune.models.spec import WindowRule
 from pairtune.runs.record import Epoch, Point, Start
 from pairtune.runs.selection import selection_key
+from pairtune.tasks.calibration import shifts_to_shares
 from pairtune.tasks.metrics import Scores
 from pairtune.training.anchor import Anchor
 from pairtune.training.callbacks import Callback
@@ -130,6 +131,9 @@ class Trainer:
                 logger.info(f"So as not to forget, {kept:.0%} of the change so far is kept.")
             if pull_back and rows is not None and history.step == schedule.steps:
                 pull_back()
+
+            if self.start.matches_dev_shares:
+                self._match_dev_shares()
 
             # Score.
             dev = self._score_epoch(plan, history, rows) if rows is None or checkpointer else {}
@@ -299,6 +303,15 @@ class Trainer:
             rate = schedule.rate_at(history.step - 1)
             history.curve.append(Point(step=history.step, loss=loss / rows, learning_rate=rate))
             history.last_point = totals.loss, totals.rows
+
+    def _match_dev_shares(self) -> None:
+        """Move the head's bias, so that it gives each class as often as dev has it."""
+        optimizer, truth = self.engine.optimizer, self.task.targets(self.data.labelled["dev"])
+        shifts = shifts_to_shares(self.predict_split("dev").outputs, truth)
+        bias = optimizer.named(optimizer.master).get(self.model.head_bias_name or "")
+        if bias is not None and np.isfinite(shifts).all():
+            bias += torch.from_numpy(shifts).to(bias)
+            optimizer.refresh()
 
     def _score_epoch(self, plan: Plan, history: History, rows: np.ndarray | None) -> Scores:
         """Dev's scores. With no dev, those of the fold that is left out, or of cross-validation."""

@@ -22,12 +22,8 @@ from pairtune.utils.errors import PairtuneError
 
 
 def check_variants(config: Config) -> None:
-    """Refuse the flags that a variant cannot honour, and those that need one."""
+    """Refuse the flags that a variant cannot honour."""
     is_lstm = _is_new_lstm(config.model)
-    if config.unlabelled is not None and not (config.teacher or config.resume or is_lstm):
-        raise PairtuneError(
-            "--unlabelled needs --teacher, a trained run that can label the rows, or --model lstm."
-        )
     if config.freeze_layers and is_lstm:
         raise PairtuneError("--freeze_layers is for pretrained models; the LSTM must learn whole.")
     if config.freeze_layers and config.memory_tokens:

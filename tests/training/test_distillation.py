@@ -93,8 +93,10 @@ def test_a_command_that_names_a_file_never_trains_on_the_sample(flag, trained_ru
 
 
 def test_refusals(train, trained_run, regression_run, tmp_path):
+    pool = tmp_path / "pool.csv"
+    pool.write_text("text_a,text_b\napple pear,red green\nbus ship,plum lemon\n")
     with pytest.raises(PairtuneError, match="--unlabelled needs --teacher"):
-        train(tmp_path / "run", unlabelled="pool.csv")
+        train(tmp_path / "run", unlabelled=pool)
     with pytest.raises(PairtuneError, match="regression model, and cannot teach classification"):
         train(tmp_path / "run", teacher=regression_run)
     with pytest.raises(PairtuneError, match="do not pair off"):

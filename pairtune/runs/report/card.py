@@ -15,7 +15,7 @@ from pairtune.models.format import LSTM_FAMILY
 from pairtune.models.spec import Spec
 from pairtune.runs.record import Record
 from pairtune.runs.report.licence import Terms, start_terms
-from pairtune.runs.report.summary import estimates, how_order_matters, how_trained
+from pairtune.runs.report.summary import estimates, how_order_matters, how_trained, whose_labels
 from pairtune.tasks.base import Task
 from pairtune.tasks.decisions import Decision
 from pairtune.tasks.metrics import figure
@@ -32,7 +32,7 @@ _SETTINGS = (
     *("symmetric", "memory_tokens", "dropout_scale"),
 )
 _READOUTS = {"softmax": ".softmax(-1)", "sigmoid": ".sigmoid()", "identity": ""}
-_MOVED_BY_THRESHOLD = ("precision", "recall", "accuracy", "f1", "macro_f1", "mcc")
+_MOVED_BY_THRESHOLD = ("precision", "recall", "accuracy", "agreement", "f1", "macro_f1", "mcc")
 _APPLY_THRESHOLD = "pairtune applies this; elsewhere, apply it to the probabilities yourself."
 _THRESHOLD_CHANGED = (
     "The threshold has changed since training, so the scores that depend on it are left out. "
@@ -58,11 +58,14 @@ def write_card(best_folder: Path, record: Record, spec: Spec, verdict: Verdict) 
     else:
         base = f"`{terms.base_model}`"
     settings = {name: getattr(record.config, name, None) for name in _SETTINGS}
+    rows = record.data["train"].rows
+    if record.teacher and record.teaching and record.teaching.trusted_rows:
+        rows += record.teacher.unlabelled_rows
     parts = [
         _front_matter(metadata),
         f"# {task.name.capitalize()} of {'single texts' if spec.single_text else 'sentence pairs'}",
-        f"{base}, trained with pairtune on {count(record.data['train'].rows, 'row')}. "
-        f"It gives {task.head.meaning}.",
+        f"{base}, trained with pairtune on {count(rows, 'row')}. It gives {task.head.meaning}.",
+        *([_plain(whose_labels(record))] if record.teaching else []),
         "## Verdict",
         *map(_plain, verdict.lines),
         *_labels(task),
@@ -155,7 +158,7 @@ def _scores(record: Record, spec: Spec) -> list[str]:
         header += [f"{estimate.name} ({count(estimate.rows, 'row')})", "95% interval"]
     rows = []
     for metric in metrics:
-        rows.append([f"`{metric}`"])
+        rows.append([f"`{record.worded(metric)}`"])
         for _, _, scores in found:
             interval = span(metric, scores.get(f"{metric}_interval"))
             rows[-1] += [figure(metric, scores.get(metric)), interval]

@@ -47,7 +47,7 @@ def _metric_chart(record: Record, metric: str, dev_name: str) -> Chart:
     epochs = record.epochs
     dev = [each.dev.get(metric) for each in epochs]
     train = [each.train_accuracy if metric == "accuracy" else None for each in epochs]
-    title = _TITLES.get(metric, metric.capitalize().replace("_f1", " F1"))
+    title = record.worded(_TITLES.get(metric, metric.capitalize().replace("_f1", " F1")))
     chart = Chart(title, counting("epoch", 0.7, len(epochs) + 0.3), scale(metric, train, dev))
     chart.join("second", range(1, len(epochs) + 1), train, "train")
     chart.join("first", range(1, len(epochs) + 1), dev, dev_name)

@@ -8,7 +8,7 @@ from pairtune.evaluation.summary import decision_lines
 from pairtune.runs.layout import OUT_OF_FOLD_PREDICTIONS
 from pairtune.runs.record import Record
 from pairtune.runs.report.next_step import next_step
-from pairtune.runs.report.summary import estimates, how_trained, teacher_rows
+from pairtune.runs.report.summary import estimates, how_trained, teacher_rows, whose_labels
 from pairtune.utils.console import table
 from pairtune.utils.wording import count
 
@@ -25,6 +25,8 @@ def notes(record: Record, assessment: Assessment) -> list[str]:
         lines.append(estimate.sentence(record.metric))  # Only its scores were kept.
     elif estimate.name == "dev":
         lines.append("There is no labelled test split. Dev chose the epoch, so it leans high.")
+    if record.teaching:
+        lines.append(whose_labels(record))
     if record.folds:
         lines += _on_folds(record)
     if (retrained := record.retrained) and retrained.new:

@@ -11,6 +11,7 @@ _METRICS = {
     "micro_f1": "f1 over all labels together, so that common ones count more.",
     "mcc": "Agreement with the labels beyond chance: 0 is guessing, 1 is perfect.",
     "auc": "How well it sorts the rows, whatever the threshold: 0.5 is guessing, 1 is perfect.",
+    "agreement": "The share of rows on which it gives the teacher's label, right or wrong.",
     "spearman": "Whether it puts rows in the same order as the labels: 0 is not at all, 1 exactly.",
     "pearson": "How closely its scores follow the labels: 0 is not at all, 1 exactly.",
     "map": "How near the top all of a query's right answers are. 1 is perfect.",

@@ -34,6 +34,8 @@ def next_step(record: Record, assessment: Assessment, run_folder: Path) -> Step:
     """What follows from the verdict."""
     split, outcome = assessment.headline, assessment.verdict.outcome
     run = f"--checkpoint {shlex.quote(str(run_folder))}"
+    if record.teaching:
+        return _after_teaching(record, run)
     if is_leaky(split):
         why = f"Some rows of {split.title} are also in train, and flatter the scores. List them:"
         return Step(why, _on_same_data(record, "check"))
@@ -58,6 +60,21 @@ def next_step(record: Record, assessment: Assessment, run_folder: Path) -> Step:
         return Step("Use it on new queries:", f"pairtune rerank {run} {flags}")
     flags = "--file NEW.csv --output predictions.csv"
     return Step("Use it on new rows:", f"pairtune predict {run} {flags}")
+
+
+def _after_teaching(record: Record, run: str) -> Step:
+    """Trusted rows, if there were none; and else the student's use, with its teacher behind it."""
+    teacher = record.config.teacher
+    if record.scores_agreement:
+        given = _given(record, "teacher", "unlabelled")
+        flags = shlex.join(word for name in given for word in (f"--{name}", str(given[name])))
+        why = "Label 300 random rows yourself, to judge the teacher and correct it:"
+        return Step(why, f"pairtune train {flags} --data_dir TRUSTED.csv")
+    command = f"pairtune predict {run} --file NEW.csv --output predictions.csv"
+    return Step(
+        "Use it on new rows:",
+        f"{command} --fallback {shlex.quote(teacher)}" if teacher else command,
+    )
 
 
 def _improve(record: Record, assessment: Assessment, run_folder: Path) -> Step:

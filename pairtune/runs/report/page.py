@@ -94,12 +94,13 @@ def _tiles(record: Record, split: Scored, metric: str) -> list[_Tile]:
     detail = "too few rows for an interval"
     if interval:
         detail = f"95%: {summary.span(metric, interval)}"
-    tiles = [_Tile(f"{split.heading} {metric}", figure(metric, split.scores.get(metric)), detail)]
+    title = split.worded(f"{split.heading} {metric}")
+    tiles = [_Tile(title, figure(metric, split.scores.get(metric)), detail)]
     if epochs := record.epochs:
         speed = np.median([each.pairs_per_second for each in epochs])
         seconds = sum(each.seconds for each in epochs)
         by = "cross-validation" if record.start.cross_validation else f"dev {record.metric}"
-        why = "the last" if record.fold and "dev" not in record.data else f"by {by}"
+        why = "the last" if record.fold and "dev" not in record.data else record.worded(f"by {by}")
         tiles.append(_Tile("best epoch", f"{record.best_epoch} of {len(epochs)}", why))
         tiles.append(_Tile("training time", clock(seconds), f"{speed:,.0f} rows a second"))
     total, trained = (humanize.metric(record.parameters[key]) for key in ("total", "trainable"))
@@ -150,7 +151,7 @@ def _epoch_rows(record: Record, metric: str, dev_name: str) -> list[list[str]]:
 
     if not record.epochs:
         return []
-    header = ["epoch", "train loss", f"{dev_name} loss", f"{dev_name} {metric}"]
+    header = ["epoch", "train loss", f"{dev_name} loss", record.worded(f"{dev_name} {metric}")]
     header += ["time", "rows a second", "RAM", "GPU memory"]
     return [header, *map(cells, record.epochs)]
 

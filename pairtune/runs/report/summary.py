@@ -81,7 +81,22 @@ def closing_line(record: Record) -> str:
     if record.fold:
         best += f" of fold {record.fold}"
     joint = "; " if any("," in part for part in parts) else ", "
-    return f"Best: {best} ({joint.join(parts)})." if parts else f"Best: {best}."
+    return record.worded(f"Best: {best} ({joint.join(parts)})." if parts else f"Best: {best}.")
+
+
+def whose_labels(record: Record) -> str:
+    """That the pool is model-labelled, by which model, and how well; empty for other runs."""
+    if not (record.teacher and (teaching := record.teaching)):
+        return ""
+    model = teaching.model or "a model that the pool's file does not name"
+    parts = [f"{count(record.teacher.unlabelled_rows, 'row')} are model-labelled, by {model}."]
+    if teaching.unanswered:
+        parts.append(f"It named no class for {teaching.unanswered:,} more.")
+    if teaching.trusted_rows:
+        parts += ["Trusted rows corrected them.", teaching.on_trusted_in_words()]
+    else:
+        parts.append("No trusted row has checked them.")
+    return " ".join(parts).strip()
 
 
 def how_trained(record: Record) -> list[str]:
@@ -122,15 +137,16 @@ def how_order_matters(record: Record) -> list[str]:
 def teacher_rows(record: Record) -> list[list[str]]:
     """A table of teacher and student side by side; nothing for a run that had no teacher."""
     teacher, metric = record.teacher, record.metric
-    if teacher is None:
+    if teacher is None or not teacher.scores:
         return []
     own = {"dev": record.dev or {}, "test": record.test or {}}
     sides = {
         "teacher": (teacher.scores, teacher.pairs_per_second),
-        "student": (own, teacher.student_pairs_per_second or math.nan),
+        "student": (own, teacher.student_pairs_per_second),
     }
     rows = [["", *(f"{split} {metric}" for split in teacher.scores), "pairs a second"]]
     for name, (scores, speed) in sides.items():
         values = [figure(metric, scores[split].get(metric)) for split in teacher.scores]
-        rows.append([name, *values, f"{speed:,.0f}"])
-    return rows
+        rows.append([name, *values, f"{speed or math.nan:,.0f}"])
+    # An LLM's answers may have come from its store, so it has no speed to show.
+    return rows if teacher.pairs_per_second else [row[:-1] for row in rows]

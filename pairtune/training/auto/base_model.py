@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from huggingface_hub import get_hf_file_metadata, hf_hub_url, try_to_load_from_cache
 
-from pairtune.config import Config
+from pairtune.config import Config, names_an_llm
 from pairtune.data.holdout import FEW_ROWS
 from pairtune.data.language import detect_language
 from pairtune.data.pairs import Pairs
@@ -89,7 +89,7 @@ def choose_model(config: Config, task: Task, splits: dict[str, Pairs], hardware:
     choice = _Choice(config, task, splits, hardware, detect_language(splits["train"]))
     if config.preset in choice.presets:
         model, why = choice.presets[config.preset], f"--preset is {config.preset}"
-    elif config.teacher:
+    elif config.teacher and not names_an_llm(config.teacher):  # Beside an LLM, any is small.
         model, why = choice.presets["fast"], "a student should be small"
     else:
         model, why = choice.automatic()
