@@ -62,6 +62,7 @@ def infer(columns: Columns, neighbours: Neighbours) -> Layout:
     probabilities.prefer_plain_label(columns)
     recall.give_told_roles(columns)
     soft_labels = probabilities.set_aside(columns)
+    first_is_open = "text_a" in columns.open_texts()
     order_is_open = len(columns.open_texts()) == 2
 
     if not columns.known.by_names_alone:
@@ -81,6 +82,9 @@ def infer(columns: Columns, neighbours: Neighbours) -> Layout:
     probabilities.give_label(columns, soft_labels)
     sole.give_label(columns)
     layout.soft_labels = probabilities.are_soft_labels(columns)
+
+    if first_is_open and not columns.known.by_names_alone:
+        reference.ask_if_passed_over(columns)
 
     if not columns.open_texts():
         layout.ranking = (

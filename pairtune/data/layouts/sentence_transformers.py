@@ -28,7 +28,10 @@ _POSITIVE = re.compile(
 )
 _NEGATIVE = re.compile(
     r"(hard )?(negs?|negatives?|rejected)( (text|passage|ctx|doc|document|answer)s?)?( ?\d+)?"
+    # With no number, `wrong` beside `correct` may be a sentence and its correction.
+    r"|(wrong|incorrect|distractor)( answer)? ?\d+"
 )
+_RIGHT_ANSWERS = (*names.SECOND, "right", "correct", "rightanswer", "correctanswer")
 
 
 def recognise(columns: Columns) -> Layout | None:
@@ -56,7 +59,7 @@ def _unnamed_positive(columns: Columns, wrong: list[int]) -> list[int]:
         if at not in wrong and (columns.could_be_text(at) or holds.listed_texts) and not holds.codes
     ]
     others = [at for at in texts if columns.keys[at] not in ("query", "question", "anchor")]
-    named = [at for at in others if columns.keys[at] in names.SECOND]
+    named = [at for at in others if columns.keys[at] in _RIGHT_ANSWERS]
     if len(others) == len(texts) - 1 and len(named or others) == 1:
         return named or others
     before = [at for at in texts if at < wrong[0]]

@@ -7,6 +7,7 @@ from pairtune.data.names import (
     names_bookkeeping,
     names_field,
     names_id,
+    names_query,
     side_of,
 )
 from pairtune.data.profile import mostly
@@ -36,10 +37,12 @@ def _ask_if_one_record(columns: Columns) -> None:
     is_numbered = len(texts) == 2 and side is not None and side.marks == "1"
     if is_numbered and len(others) > 1 and not (columns.usual_pair() or columns.known.text_a):
         first, second = map(columns.as_flag, texts)
+        has_query = any(names_query(columns.titles[at]) for at in others)
+        as_negatives = " If they are wrong answers, rename them negative_1, negative_2 and so on."
         columns.questions.append(
             f"{columns.source}: {columns.listed(texts, ' and ')} may be fields of one record, as "
             f"{columns.listed(others)} are. If they are the pair: --text_a_column {first} "
-            f"--text_b_column {second}."
+            f"--text_b_column {second}.{as_negatives if has_query else ''}"
         )
 
 

@@ -31,6 +31,30 @@ def test_a_name_or_the_words_themselves_may_say_so(read):
     assert read(table(sentence1=A, sentence2=B, how=["good", "bad"] * 2))[0][2] == "good"
 
 
+@pytest.mark.parametrize(
+    "header", ["prompt reference response", "question ground_truth answer", "query ideal reply"]
+)
+def test_a_reference_is_not_left_out_unasked(read, refusal, write, header):
+    prompt, reference, answer = header.split()
+    content = table(**{prompt: THIRD, reference: A, answer: B}, label=Y)
+    flags = {"text_a_column": reference, "text_b_column": answer, "context_column": prompt}
+    assert " ".join(f"--{flag} {name}" for flag, name in flags.items()) in refusal(content)
+    assert read(content, **flags)[0] == (f"{THIRD[0]}: {A[0]}", B[0], Y[0])
+    chosen = read_pairs(write(content), Reading(text_a_column=prompt, text_b_column=answer))
+    assert read_pairs(write(content), Reading(), schema=chosen.schema).text_a == THIRD
+
+
+def test_a_citation_or_a_models_name_is_no_reference(read):
+    assert read(table(evidence=A, claim=B, reference=THIRD, label=Y)) == ROWS
+    assert read(table(prompt=A, response=B, model_name=THIRD, label=Y)) == ROWS
+
+
+def test_negatives_under_an_unknown_name_are_told_one_that_works(read, refusal):
+    assert "negative_1" in refusal(table(question=A, answer=B, bad_1=THIRD, bad_2=THIRD[::-1]))
+    renamed = read(table(question=A, answer=B, negative_1=THIRD, negative_2=THIRD[::-1]))
+    assert [row[2] for row in renamed[:3]] == ["1", "0", "0"]
+
+
 def test_one_refusal_names_the_texts_and_the_label(read, refusal):
     content = table(one=A, two=B, three=THIRD, ann=Y, bob=Y[::-1])
     message = refusal(content)
