@@ -4,9 +4,9 @@ A tool's layout turns each row into an `Item`. This module makes a plain table o
 column for each field and for each question.
 """
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pairtune.data.columns import Columns
@@ -104,7 +104,9 @@ class _ExportTable:
 
     def __init__(self, raw: Columns, export: Export) -> None:
         self.raw, self.export, self.options = raw, export, raw.options
-        self.items = list(self._items(_rows(raw)))
+        self._parsed = deque((line, self._item(line, cells)) for line, cells in _rows(raw))
+        """The items that were read to find the layout, until their rows are converted."""
+        self.items = list(self._merged(self._parsed))
         self.fields = list(dict.fromkeys(name for _, item in self.items for name in item.fields))
         self.answers: dict[str, list[Answer]] = {}
         for _, item in self.items:
@@ -117,17 +119,25 @@ class _ExportTable:
         self.words_field = self._words_field()
 
     def _items(self, rows: Iterable[Row]) -> Iterator[tuple[int, Item]]:
+        """Each row's item. The rows come in the file's order, but some may have been skipped."""
+        known = self._parsed
+        for line, cells in rows:
+            while known and known[0][0] < line:
+                known.popleft()
+            is_known = known and known[0][0] == line
+            yield known.popleft() if is_known else (line, self._item(line, cells))
+
+    def _merged(self, items: Iterable[tuple[int, Item]]) -> Iterator[tuple[int, Item]]:
         """Each item with its first line. To predict, every row stays an item of its own."""
-        items = ((line, self._item(line, cells)) for line, cells in rows)
         if not self.raw.request.needs_labels:
             yield from items
             return
         merged: dict[Hashable, tuple[int, Item]] = {}
-        for line, item in items:
-            key = line if item.key is None else (item.key,)
-            _, first = merged.setdefault(key, (line, item))
+        for number, (line, item) in enumerate(items):  # In JSON, two may share a line.
+            key = number if item.key is None else (item.key,)
+            start, first = merged.setdefault(key, (line, item))
             if first is not item:
-                first.answers += item.answers
+                merged[key] = start, replace(first, answers=first.answers + item.answers)
                 self.raw.body.ledger.use(line)
         yield from merged.values()
 
@@ -206,7 +216,7 @@ class _ExportTable:
         return Layout(
             columns,
             self.export.name,
-            convert=lambda rows: map(self._row, self._items(rows)),
+            convert=lambda rows: map(self._row, self._merged(self._items(rows))),
             per_word=self.words_field is not None,
         )
 

@@ -208,6 +208,13 @@ def test_prodigys_options_and_its_own_words(read, write):
     assert (pairs.words, pairs.tags) == ([["U.S.", "ports"]], [["B-LOC", "O"]])
 
 
+def test_two_items_on_one_line_stay_two(write):
+    records = [{"id": n, "text": A[n], "label": [f"c{n}"], "Comments": []} for n in range(4)]
+    *first, third, last = map(json.dumps, records)
+    pairs = read_pairs(write("\n".join([*first, third + last])), Reading())
+    assert (pairs.text_a, pairs.labels) == (list(A[:4]), ["c0", "c1", "c2", "c3"])
+
+
 RANKED = [(A[0], B[0], "1"), (A[0], B[1], "0"), (A[0], B[2], "0")]
 
 
@@ -221,6 +228,8 @@ RANKED = [(A[0], B[0], "1"), (A[0], B[1], "0"), (A[0], B[2], "0")]
             "negative_2": B[2],
             "scores": [3, 2, 1],
         },
+        {"question": A[0], "answer": B[0], "wrong_1": B[1], "wrong_2": B[2]},
+        {"question": A[0], "distractor1": B[1], "distractor2": B[2], "correct_answer": B[0]},
         {"question": A[0], "answer": B[:3], "labels": [1, 0, 0]},
         {"anchor": A[0], "docs": B[:3], "scores": [1.0, 0.0, 0.0]},
         {"query": A[0], "pos": B[:1], "neg": B[1:3], "pos_scores": [9], "prompt": "Find it here."},
