@@ -60,6 +60,15 @@ def text_key(text: str) -> int:
     return xxhash.xxh3_64_intdigest(_without_case_or_spaces(text.replace("\0", "")))
 
 
+def same_words(text: str) -> str:
+    """The text in lower case, with one space between its words. Saved matchers hash it.
+
+    Linking goes by this and not by `text_key`, since it drops copies unasked, and "flat 1 12" is
+    not "flat 11 2".
+    """
+    return " ".join(text.casefold().split())
+
+
 def exact_key(text: str) -> int:
     """A 64-bit hash of a text as it is written. Runs and saved matchers store these too."""
     return xxhash.xxh3_64_intdigest(text.encode("utf-8", "surrogatepass"))

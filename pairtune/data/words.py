@@ -5,6 +5,8 @@ import unicodedata
 
 import regex
 
+from pairtune.data.vocabulary import same_words
+
 # Chinese characters, kana, and the scripts of Thai, Lao, Khmer and Burmese put no spaces between
 # words. Without a dictionary, the best unit there is one character with its marks.
 _UNSPACED = r"[\p{L}&&[\p{scx=Han}\p{scx=Hiragana}\p{scx=Katakana}\p{Line_Break=SA}]]"
@@ -35,7 +37,7 @@ def fold(text: str) -> str:
     if not text.isascii():
         text = _ACCENTS.sub("", unicodedata.normalize("NFKD", text))
         text = unicodedata.normalize("NFC", text)
-    return " ".join(text.casefold().split())
+    return same_words(text)
 
 
 def is_unspaced(word: str) -> bool:

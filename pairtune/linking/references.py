@@ -15,7 +15,7 @@ import numpy as np
 
 from pairtune.data.numbers import MISSING, loose_number
 from pairtune.data.records import Records
-from pairtune.data.vocabulary import exact_key
+from pairtune.data.vocabulary import exact_key, same_words
 
 Spelling = Callable[[str], str]
 """What counts of a cell, when cells are compared."""
@@ -46,7 +46,7 @@ class Reference(NamedTuple):
 
 def as_typed(cell: str) -> str:
     """The cell without case, spacing, or the apostrophe that guards a spreadsheet."""
-    return " ".join(cell.lstrip("'").casefold().split())
+    return same_words(cell.lstrip("'"))
 
 
 def as_resaved(cell: str) -> str:

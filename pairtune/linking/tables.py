@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from pairtune.data.records import Records
-from pairtune.data.vocabulary import exact_key
+from pairtune.data.vocabulary import exact_key, same_words
 from pairtune.data.words import split_words
 
 _FREE_TEXT_WORDS = 5
@@ -142,4 +142,4 @@ def _keys(columns: list[list[str]], kept_apart: Mapping[int, int]) -> list[int |
 
 def _folded(cells: Sequence[str]) -> str:
     """The cells as one text, without case or spacing."""
-    return " ".join("\0".join(cells).casefold().split())
+    return same_words("\0".join(cells))

@@ -33,6 +33,12 @@ def test_distinct_records_stay_distinct(kind):
     assert dedupe(table).to_frame()["keep"].all()
 
 
+def test_rows_are_no_exact_copies_if_their_spaces_part_other_words():
+    flats = ["Flat 1 12 Mill Road", "Flat 11 2 Mill Road", "FLAT  1 12 mill road", "9 High St"]
+    table = pd.DataFrame({"address": flats, "town": ["York", "York", "York", "Hull"]})
+    assert groups(table) == {frozenset({0, 2}), frozenset({1}), frozenset({3})}
+
+
 @pytest.mark.parametrize("kind", ["variants", "payments", "bills", "refunds", "twins"])
 def test_true_copies_are_found_among_lookalikes(kind):
     table = LOOKALIKES[kind]()
