@@ -5,9 +5,11 @@ into today's. Their runs stored no rows, so `splitters` finds those by frozen co
 that chose them.
 """
 
+from typing import TYPE_CHECKING
+
 from pairtune.compat.fingerprints import older_fingerprint
 from pairtune.compat.folders import files_of_first_release
-from pairtune.compat.matchers import OldAnswer, find_old_records, migrate_matcher
+from pairtune.compat.matchers import OldAnswer, find_old_answers, migrate_matcher
 from pairtune.compat.migrations import (
     migrate_pickled_predictor,
     migrate_pickled_spec,
@@ -17,12 +19,14 @@ from pairtune.compat.migrations import (
     with_what_it_reached,
 )
 from pairtune.compat.schemas import schema_of_flags
-from pairtune.compat.splitters import splitter_of
+
+if TYPE_CHECKING:
+    from pairtune.splits.splitter import Splitter
 
 __all__ = [
     "OldAnswer",
     "files_of_first_release",
-    "find_old_records",
+    "find_old_answers",
     "migrate_matcher",
     "migrate_pickled_predictor",
     "migrate_pickled_spec",
@@ -34,3 +38,10 @@ __all__ = [
     "splitter_of",
     "with_what_it_reached",
 ]
+
+
+def splitter_of(rules: int) -> "Splitter":
+    """The splitter for the number that a record has as its `reader`."""
+    from pairtune.compat.splitters import BY_NUMBER  # Few commands need the miners.
+
+    return BY_NUMBER[rules]()

@@ -26,7 +26,29 @@ def migrate_matcher(stored: Any) -> Any:
     return stored | {"format_version": 2, "answers": [], "old_answers": stored.get("answers", [])}
 
 
-def find_old_records(table: Records, compared: list[str], hashes: Sequence[str]) -> dict[str, int]:
+def find_old_answers(
+    answers: Sequence[OldAnswer], left: Records, right: Records, compared: list[tuple[str, str]]
+) -> tuple[list[tuple[int, int, bool]], tuple[OldAnswer, ...]]:
+    """The answers whose records are in these tables, by their rows; and the others as they are.
+
+    `compared` are the matcher's columns, each by its name in both tables.
+    """
+    if not answers:
+        return [], ()
+    hashes = [each for a, b, _ in answers for each in (a, b)]
+    firsts = seconds = _find_records(left, [a for a, _ in compared], hashes)
+    if right is not left:
+        seconds = _find_records(right, [b for _, b in compared], hashes)
+    found, rest = [], []
+    for a, b, same in answers:
+        if a in firsts and b in seconds:
+            found.append((firsts[a], seconds[b], same))
+        else:
+            rest.append((a, b, same))
+    return found, tuple(rest)
+
+
+def _find_records(table: Records, compared: list[str], hashes: Sequence[str]) -> dict[str, int]:
     """The row of each hash that is found. `compared` are the columns that the matcher compares.
 
     The matcher does not list the fields that were hashed, so the likely lists are tried in turn.

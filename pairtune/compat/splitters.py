@@ -47,6 +47,4 @@ class _FirstRules(_SecondRules):
         return holdout.by_lot(train, parts, kind)
 
 
-def splitter_of(rules: int) -> Splitter:
-    """The splitter for the number that a record has as its `reader`."""
-    return {1: _FirstRules, 2: _SecondRules, 3: _ThirdRules}[rules]()
+BY_NUMBER = {1: _FirstRules, 2: _SecondRules, 3: _ThirdRules}

@@ -6,7 +6,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from pairtune.compat import OldAnswer, find_old_records, migrate_matcher
+from pairtune import compat
 from pairtune.data.records import Records
 from pairtune.linking.answers import Answers
 from pairtune.linking.column_rules import ColumnRules
@@ -44,7 +44,7 @@ class SavedMatcher(BaseModel, frozen=True):
     blend: tuple[float, float, float] | None = None
     answers: tuple[SavedAnswers, ...] = ()
     """The labelled pairs, so that they are still obeyed. Later ones overrule earlier ones."""
-    old_answers: tuple[OldAnswer, ...] = ()
+    old_answers: tuple[compat.OldAnswer, ...] = ()
     """Those from 0.2.0. Each joins `answers` when a table has its records."""
 
     @staticmethod
@@ -57,7 +57,8 @@ class SavedMatcher(BaseModel, frozen=True):
         """The matcher that --save wrote there."""
         path = expand(folder) / _FILE
         try:
-            return SavedMatcher.model_validate(migrate_matcher(json.loads(path.read_bytes())))
+            stored = compat.migrate_matcher(json.loads(path.read_bytes()))
+            return SavedMatcher.model_validate(stored)
         except (OSError, ValueError) as error:
             raise PairtuneError(
                 f"{path} is damaged, or is from a newer pairtune. Upgrade, or --save it again."
@@ -92,17 +93,20 @@ class SavedMatcher(BaseModel, frozen=True):
         The answers show which column is which, so without any a renamed column is not known again.
         """
         finders, found = _finders(left, right), Answers(left, right)
-        upgraded = self._with_old_answers_found(finders)
+        compared = [(each.a, each.b) for each in self.columns]
+        rows, unfound = compat.find_old_answers(self.old_answers, left, right, compared)
+        earlier = [SavedAnswers.of(finders, self.columns, rows)] if rows else []
         names: tuple[dict[str, str], dict[str, str]] = ({}, {})
         answers = []
-        for stored in upgraded.answers:
+        for stored in (*earlier, *self.answers):
             renamed = stored.renamed(finders)
             answers.append(renamed or stored)
             if renamed:
                 found = Answers(left, right, renamed.find(finders)).after(found.pairs)
                 for side, new in enumerate(renamed.columns):
                     names[side].update(zip(stored.columns[side], new, strict=True))
-        return upgraded._renamed(*names).model_copy(update={"answers": tuple(answers)}), found
+        changes = {"answers": tuple(answers), "old_answers": unfound}
+        return self._renamed(*names).model_copy(update=changes), found
 
     def _renamed(self, left: dict[str, str], right: dict[str, str]) -> "SavedMatcher":
         """A copy in which the columns of each table have new names."""
@@ -111,22 +115,6 @@ class SavedMatcher(BaseModel, frozen=True):
             for each in self.columns
         )
         return self.model_copy(update={"columns": columns})
-
-    def _with_old_answers_found(self, finders: Finders) -> "SavedMatcher":
-        """A copy in which those `old_answers` whose records are here have become `answers`."""
-        old = self.old_answers
-        if not old:
-            return self
-        hashes = [each for a, b, _ in old for each in (a, b)]
-        left = right = find_old_records(finders[0].table, [c.a for c in self.columns], hashes)
-        if finders[1] is not finders[0]:
-            right = find_old_records(finders[1].table, [c.b for c in self.columns], hashes)
-        rows = [(left[a], right[b], same) for a, b, same in old if a in left and b in right]
-        if not rows:
-            return self
-        rest = tuple((a, b, same) for a, b, same in old if a not in left or b not in right)
-        answers = (SavedAnswers.of(finders, self.columns, rows), *self.answers)
-        return self.model_copy(update={"answers": answers, "old_answers": rest})
 
 
 def _finders(left: Records, right: Records) -> Finders:

@@ -126,8 +126,6 @@ def _is_abandoned(partial: Path, at_once: bool) -> bool:
     is_old = time.time() - changed > _ABANDONED_SECONDS
     if not (is_old or at_once):
         return False
-    if not partial.is_dir():  # Version 0.1.0 wrote to a plain file.
-        return True
     if not is_started:  # Its writer may be about to take the lock.
         return is_old
     try:
