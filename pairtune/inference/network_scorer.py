@@ -122,8 +122,10 @@ class NetworkScorer(Scorer):
             ]
             for windows, each in zip(cut, self._read_once(cut), strict=True):
                 answers = found[windows.rule]
-                answers.outputs[rows] = self._average([windows.combine(own) for own in each])
-                for row, text in zip(rows, windows.evidence(self._average(each)), strict=True):
+                combined = self._average([windows.combine(own) for own in each])
+                answers.outputs[rows] = combined
+                evidence = windows.evidence(self._average(each), combined)
+                for row, text in zip(rows, evidence, strict=True):
                     answers.remarks[EVIDENCE][row] = text
         return found
 

@@ -104,10 +104,10 @@ class Windows:
             combined[self.are_both_long] = weaker[self.are_both_long]
         return combined
 
-    def evidence(self, outputs: np.ndarray) -> list[str]:
-        """For each row, the part that decided: the best one, or the one nearest to a mean."""
+    def evidence(self, outputs: np.ndarray, combined: np.ndarray) -> list[str]:
+        """For each row, the part that decided: the best, or that nearest to a `combined` mean."""
         is_mean = (self.rule == "mean") | self.are_both_long[self.owners]
-        nearness = -np.abs(outputs - self.combine(outputs)[self.owners]).sum(axis=1)
+        nearness = -np.abs(outputs - combined[self.owners]).sum(axis=1)
         scores = np.where(is_mean, nearness, self.task.window_strength(outputs, self.overlap))
         return [self.parts[at] for at in self.highest(scores)]
 

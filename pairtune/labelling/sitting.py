@@ -69,10 +69,10 @@ class Sitting:
             if key in answers:  # Even if it is the same, or this tab's undo would delete it.
                 earlier = self._asker.classes[answers[key].label]
                 raise Conflict(f"That one has the answer “{earlier}” already, which is kept.")
-            self._asker.check(answers)  # A contradiction in the file is no fault of this answer.
             try:
                 self._asker.check(answers | {key: Answer(label, "This answer")})
             except PairtuneError as error:
+                self._asker.check(answers)  # A contradiction in the file is not this answer's.
                 self._skipped.add(key)
                 raise Conflict(f"Not saved. {error}") from None
             rows = [entry.cells for entry in self._entries()]

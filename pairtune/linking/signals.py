@@ -176,12 +176,15 @@ class Signals:
         """The candidates. It also notes how similar each record's nearest neighbours are."""
         tables, depth = self.tables, max(count, _NEIGHBOURS)
         sizes = len(tables.left), len(tables.right)
-        forth = nearest_pairs(self._indexes(False), *sizes, depth, tables.single)
+        spelling = TextIndex.of_both(self._trigrams, self._words)
+        forth = nearest_pairs(self._indexes(spelling, False), *sizes, depth, tables.single)
         searched, candidates = [forth], [forth[ranks(forth) < count]]
         if not tables.single:
-            back = nearest_pairs(self._indexes(True), sizes[1], sizes[0], _NEIGHBOURS, False)
+            spelling = spelling.reversed()
+            back = nearest_pairs(self._indexes(spelling, True), *sizes[::-1], _NEIGHBOURS, False)
             searched.append(back[:, ::-1])
             candidates.append(back[ranks(back) < min(count, _FROM_THE_RIGHT), ::-1])
+        del spelling  # It is a copy of both indexes.
 
         self._neighbours = np.zeros((self._offset + sizes[1], _NEIGHBOURS), np.float32)
         for side, pairs in enumerate(searched):
@@ -193,10 +196,9 @@ class Signals:
         self._neighbours = -np.sort(-self._neighbours)
         return tables.distinct(np.concatenate(candidates))
 
-    def _indexes(self, reverse: bool) -> list[Index]:
+    def _indexes(self, spelling: Index, reverse: bool) -> list[Index]:
         """For looking the first table's records up in the second, or the other way round."""
-        spelling = TextIndex.of_both(self._trigrams, self._words)
-        indexes: list[Index] = [spelling.reversed() if reverse else spelling]
+        indexes = [spelling]
         if self._vectors is not None:
             indexes.append(EmbeddingIndex(*(self._vectors[::-1] if reverse else self._vectors)))
         return indexes

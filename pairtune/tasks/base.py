@@ -142,9 +142,9 @@ class Task(ABC):
         return ()
 
     @property
-    def is_yes_or_no(self) -> bool:
-        """Whether each row has one of just two labels."""
-        return self.head.picks_class and self.outputs == 2
+    def has_two_labels(self) -> bool:
+        """Whether each row has one of just two labels, be they classes or grades."""
+        return len(self.labels) == 2 and not (self.head.per_token or self.head.has_several_answers)
 
     # Targets and loss
 

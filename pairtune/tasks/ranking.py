@@ -100,10 +100,6 @@ class Ranking(Task):
                 "both the same --positive_label."
             )
 
-    @property
-    def is_yes_or_no(self) -> bool:
-        return len(self.labels) == 2
-
     def gains(self, pairs: Pairs) -> np.ndarray:
         """(rows,): 0 for a wrong answer, and 1 for the best grade that training saw."""
         low, high = label_number(self.labels[0]), label_number(self.labels[-1])

@@ -156,7 +156,7 @@ def _make_spec(config: Config, task: Task, model: Model, labelled: dict[str, Pai
         apart=config.encoder == "bi",
     )
     fingerprints = None
-    if dev and dev.text_b and task.is_yes_or_no:
+    if dev and dev.text_b and task.has_two_labels:
         fingerprints = Fingerprints.of(dev, is_positive(task, dev))
     label_range = None
     if task.kind.scale:
