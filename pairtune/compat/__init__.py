@@ -8,7 +8,7 @@ that chose them.
 from typing import TYPE_CHECKING
 
 from pairtune.compat.fingerprints import older_fingerprint
-from pairtune.compat.folders import files_of_first_release
+from pairtune.compat.folders import files_of_first_release, with_names_in_folder
 from pairtune.compat.matchers import OldAnswer, find_old_answers, migrate_matcher
 from pairtune.compat.migrations import (
     migrate_pickled_predictor,
@@ -36,6 +36,7 @@ __all__ = [
     "older_fingerprint",
     "schema_of_flags",
     "splitter_of",
+    "with_names_in_folder",
     "with_what_it_reached",
 ]
 

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from pairtune.data import folder, hub
 from pairtune.data.columns import Request
@@ -10,7 +11,7 @@ from pairtune.data.folder import LONE, SPLITS, Content, split_named
 from pairtune.data.ledger import Ledger
 from pairtune.data.lookup import OpenTables
 from pairtune.data.read import Reader
-from pairtune.data.settings import ONE_FILE_FLAGS, SPLIT_FLAGS, find_file
+from pairtune.data.settings import ONE_FILE_FLAGS, SPLIT_FLAGS, Reading, find_file
 from pairtune.data.table import Source
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.files import expand
@@ -103,6 +104,19 @@ def _from_mapping(
     return found
 
 
+def unflagged_files(home: Path, entries: list[str], options: Reading) -> list[str]:
+    """The files among a data folder's entries that no flag names."""
+    taken = [
+        find_file(file, home) or file
+        for flag in SPLIT_FLAGS
+        for file in options.file_list(flag, home)
+    ]
+    taken += filter(None, (getattr(options, flag) for flag in ONE_FILE_FLAGS))
+    real = {os.path.realpath(expand(file)) for file in taken}
+    files = [name for name in entries if not name.endswith("/")]
+    return [name for name in files if os.path.realpath(home / name) not in real]
+
+
 class _Folder:
     """Gives each file of a data folder its role."""
 
@@ -136,12 +150,7 @@ class _Folder:
 
     def _assign(self, flagged: dict[str, list[Part]]) -> dict[str, list[str]]:
         """The files of the splits that no flag names: as the run had them, or else by name."""
-        taken = [part.source for parts in flagged.values() for part in parts]
-        taken += filter(None, (getattr(self.options, flag) for flag in ONE_FILE_FLAGS))
-        real = {os.path.realpath(expand(file)) for file in taken}
-        left = [name for name in self.entries if not name.endswith("/")]
-        left = [name for name in left if os.path.realpath(self.home / name) not in real]
-
+        left = unflagged_files(self.home, self.entries, self.options)
         stored = self._stored_files(left, flagged)
         settled = {*flagged, *stored}
         left = [name for name in left if split_named(name) not in settled]
@@ -167,21 +176,9 @@ class _Folder:
         """Each split's files as a stored run read them; {} unless they are all still there."""
         if self.request.schema_of != "run":
             return {}
-        groups, found = folder.group_shards(files).values(), {}
-        for split, names in self.request.schema.files.items():
-            if split in flagged:
-                continue
-            if set(names) <= set(files):
-                found[split] = list(names)
-                continue
-            # Older runs stored a file with its folder's path before it.
-            matches = [name for name in files if names and f"/{names[0]}".endswith(f"/{name}")]
-            if names and not matches:
-                return {}
-            first = max(matches, key=len, default=None)
-            group = next((group for group in groups if first in group), [])
-            found[split] = [name for name in group if name == first or folder.is_data(name)]
-        return found
+        stored = self.request.schema.files
+        found = {split: list(names) for split, names in stored.items() if split not in flagged}
+        return found if all(set(names) <= set(files) for names in found.values()) else {}
 
     def _peek(self, name: str) -> Content:
         """What a file's first rows hold."""

@@ -26,7 +26,7 @@ class Trial:
 
     tally: Tally
     """The sums behind the metric."""
-    hits: np.ndarray | None
+    correct: np.ndarray | None
     """For a classifier's accuracy, whether each row is right."""
     operating_point: Scores
     """For two classes: its threshold, precision and recall."""
@@ -78,8 +78,8 @@ def paired_test(
         found = paired.over_seeds(tallies[0], tallies[1], metric, alpha)
         return "Welch's test over seeds and rows", found
     one, other = first.trials[0], second.trials[0]
-    if one.hits is not None and other.hits is not None:
-        return "McNemar's exact test", paired.mcnemar(one.hits, other.hits, alpha)
+    if one.correct is not None and other.correct is not None:
+        return "McNemar's exact test", paired.mcnemar(one.correct, other.correct, alpha)
     return "paired permutation test", paired.permutation(one.tally, other.tally, metric, alpha)
 
 

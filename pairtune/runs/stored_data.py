@@ -110,11 +110,8 @@ def own_splits(located: Checkpoint, data: Any = None, *, or_home: bool = True) -
 
 def training_rows(located: Checkpoint) -> Pairs | None:
     """The labelled rows that a run trained on, if they are still there and unchanged."""
-    record = located.record
-    if not record or not record.data_dir:
-        return None
-    splits = _try_reading(record.source, located)
-    if splits and splits.train and "train" not in _changed(splits, record):
+    record, splits = located.record, splits_as_they_are(located)
+    if record and splits and splits.train and "train" not in _changed(splits, record):
         return splits.train.labelled()
     return None
 
@@ -212,6 +209,7 @@ def read_as_run(source: Any, options: Reading, record: Record, keys: RowKeys | N
     kind, schema = kind_of(record.given.get("task", "auto")), record.data_schema
     if flags.demo != record.config.demo:
         schema = schema.but(files={})
+    schema = compat.with_names_in_folder(schema, source, flags)
     # A run without a dev split was cross-validated, and trained on all its rows.
     few_rows = 0 if "dev" in record.data else sys.maxsize
     if record.reader:

@@ -107,3 +107,12 @@ def test_the_number_of_a_schemas_rules_becomes_plain_facts(stored, as_written, b
 
 def test_todays_schema_needs_no_migration():
     assert old_schema(**Schema(width=3).model_dump()) == Schema(width=3)
+
+
+def test_a_first_shard_under_its_old_path_stands_for_all(tmp_path):
+    shards = ("train-00000-of-00002.csv", "train-00001-of-00002.csv")
+    for name in (*shards, "test.csv", "train_new.csv"):
+        (tmp_path / name).touch()
+    stored = {"train": (f"old/home/{shards[0]}",), "dev": (), "test": ("old/home/test.csv",)}
+    found = compat.with_names_in_folder(Schema(files=stored), tmp_path, Reading())
+    assert found.files == {"train": shards, "dev": (), "test": ("test.csv",)}
