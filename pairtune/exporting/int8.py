@@ -90,7 +90,7 @@ def _inputs_of_layers(folder: Path) -> dict[str, Tensor]:
         fed = {each.name: batch[each.name] for each in session.get_inputs()}
         for name, values in zip(names, session.run(names, fed), strict=True):
             found[name].append(torch.from_numpy(values).flatten(0, -2))
-    seen = defaultdict(list)
+    seen: dict[str, list[Tensor]] = defaultdict(list)
     for node in layers:  # Some models use one layer in several places.
         seen[node.input[1]] += found[node.input[0]]
     return {name: torch.cat(inputs) for name, inputs in seen.items()}
