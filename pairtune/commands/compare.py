@@ -177,7 +177,7 @@ def _compares_seeds(found: Sequence[Checkpoint], options: Settings) -> bool:
     """Whether every seed of each run is scored, and not just its best model or its ensemble."""
     some_have_seeds = any(checkpoint.seeds for checkpoint in found)
     if options.ensemble and not some_have_seeds:
-        raise PairtuneError("--ensemble needs a run trained with --seeds. Leave the flag out.")
+        raise PairtuneError("--ensemble needs a run trained with --seeds or --folds. Leave it out.")
     if options.ensemble:
         return False
     if all(len(checkpoint.seeds) > 1 for checkpoint in found):

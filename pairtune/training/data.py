@@ -72,9 +72,7 @@ class TrainingData:
 
         targets = distillation.targets if distillation else task.training_targets(train)
         weights = _row_weights(config, task, targets, train)
-        scale = task.target_scale(targets)
-        if model.head_bias_name is None:  # Such a head cannot add the centre back.
-            scale = scale._replace(centre=0.0)
+        scale = _scale_of(model, targets)
         targets = ((targets - scale.centre) / scale.spread).astype(np.float32)
         rows = np.arange(len(train))
         if limits.per_word:
@@ -83,6 +81,18 @@ class TrainingData:
             targets, weights, rows = targets[owners], weights[owners], windows.typical
         examples = Examples(read, targets, weights, rows)
         return TrainingData(task, labelled, tokens, examples, owners, windows, scale, lists)
+
+    def for_fold(self, config: Config, model: Model, rows: np.ndarray) -> "TrainingData":
+        """The data with a scale and class weights that know the labels of only these rows."""
+        train = self.labelled["train"]
+        targets, weights = self.task.training_targets(train), np.zeros(len(train), np.float32)
+        weights[rows] = _row_weights(config, self.task, targets[rows], train.take(rows))
+        scale = _scale_of(model, targets[rows])
+        targets = ((targets - scale.centre) / scale.spread).astype(np.float32)
+        examples = replace(
+            self.examples, targets=targets[self.owners], weights=weights[self.owners]
+        )
+        return replace(self, examples=examples, scale=scale)
 
     def examples_of(self, rows: np.ndarray | None) -> Examples:
         """The examples for these rows of train, or for all."""
@@ -113,6 +123,12 @@ class TrainingData:
         """Undo `weights_to_save`."""
         centre, spread = self.scale.centre, self.scale.spread
         return _rescale_head(model, weights, 1 / spread, -centre / spread)
+
+
+def _scale_of(model: Model, targets: np.ndarray) -> Scale:
+    scale = model.spec.as_task.target_scale(targets)
+    # A head without a bias cannot add the centre back.
+    return scale._replace(centre=0.0) if model.head_bias_name is None else scale
 
 
 def _row_weights(config: Config, task: Task, targets: np.ndarray, train: Pairs) -> np.ndarray:

@@ -1,5 +1,6 @@
 """A linear probe: a head that is fitted on the features of the frozen base model."""
 
+import copy
 import time
 from functools import partial
 
@@ -37,6 +38,12 @@ class LinearProbe:
         self._windows: dict[str, Windows | None] = {}
         self.seconds_on_train = 0.0
         """What the frozen model took over the training rows."""
+
+    def on(self, data: TrainingData) -> "LinearProbe":
+        """A probe of the same rows under other weights or another scale. It shares the features."""
+        other = copy.copy(self)
+        other._data = data
+        return other
 
     def rows(self, split: str) -> np.ndarray:
         """Which of a split's labelled rows the frozen model reads."""

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from pairtune.data.pairs import Splits
@@ -48,12 +48,15 @@ class SeedTraining:
         whole_run, members = run.record, run.members_to_train()
         if not members:
             return self._train_one(run, whole_run)
+        training = self  # Each fold takes over from the last, and so keeps its rule for long rows.
         for number, member in enumerate(members, 1):
             if self.folds:
                 say(f"Fold {number} of {len(members)}")
+                rows = self.folds[number - 1].learnt_rows
+                training = replace(self, trainer=training.trainer.for_fold(rows))
             else:
                 say(f"Seed {member.record.config.seed} ({number} of {len(members)})")
-            outputs = self._train_one(member, whole_run)
+            outputs = training._train_one(member, whole_run)
             publish = partial(publish_member, run, members[:number], self.splits, outputs, warnings)
             self.trainer.world.lead(publish)
         return self.trainer.world.lead(partial(run.outputs_of_members, self.splits))

@@ -89,6 +89,13 @@ class Trainer:
         other._anchor = anchor or self._anchor
         return other
 
+    def for_fold(self, rows: np.ndarray) -> "Trainer":
+        """A trainer that takes nothing from the labels of other training rows than these."""
+        other = copy.copy(self)
+        other.data = self.data.for_fold(self.plan, self.model, rows)
+        other.probe = self.probe.on(other.data)
+        return other
+
     def fit(
         self,
         plan: Plan,

@@ -88,20 +88,26 @@ def test_a_killed_run_resumes_to_the_same_result(lone, train, tmp_path):
     assert [path.name for path in run.output_dir.glob("*fold*")] == ["fold-9"]
 
 
-def test_no_label_of_a_fold_reaches_its_model(tmp_path):
-    """Not through the loss, the fitted head or the choice of an epoch."""
+@pytest.mark.parametrize(
+    ("task", "changes", "answer", "other"),
+    [
+        ("classification", {"class_weights": "balanced"}, "probability_yes", "yes"),
+        ("regression", {}, "prediction", 900.5),
+    ],
+)
+def test_no_label_of_a_fold_reaches_its_model(tmp_path, task, changes, answer, other):
+    """Not through the loss, the fitted head, the labels' scale or the choice of an epoch."""
     nli = save_random_model(tmp_path / "nli", head=True)
-    rows, found = rows_of(48), []
-    for name in ("true", "flipped"):
-        settings = {"model": nli, "folds": 2, "epochs": 3, "device": "cpu"}
-        run = pairtune.train(
-            saved(rows, tmp_path / "all.csv"), output_dir=tmp_path / name, **settings
-        )
+    settings = {"model": nli, "folds": 2, "epochs": 3, "device": "cpu"} | changes
+    rows, found = rows_of(48, task), []
+    for name in ("true", "changed"):
+        file = saved(rows, tmp_path / "all.csv")
+        run = pairtune.train(file, output_dir=tmp_path / name, **settings)
         assert run["start"]["fitted_head"]
         found.append(out_of_fold(run))
         is_first = found[0]["fold"] == 1
-        rows.loc[is_first, "label"] = rows["label"].map({"yes": "no", "no": "yes"})
-    before, after = (each["probability_yes"] for each in found)
+        rows.loc[is_first & (rows["id"] % 2 == 0), "label"] = other
+    before, after = (each[answer] for each in found)
     assert before[is_first].equals(after[is_first])
     assert not np.allclose(before[~is_first], after[~is_first])
 

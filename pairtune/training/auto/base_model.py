@@ -147,7 +147,7 @@ class _Choice:
         knows_more = config.encoder == "bi" or model in (*_RERANKERS, _ANY_NLI)
         if presets["best"].cost > model.cost and not knows_more:
             parts.append(f"Better: --preset best ({_about(self.seconds(presets['best']))}).")
-        elif len(self.splits["train"]) <= FEW_ROWS or config.seeds > 1:
+        elif len(self.splits["train"]) <= FEW_ROWS or config.members > 1:
             parts.append("Better: more labels.")
         else:
             parts.append("Better: --seeds 5.")
@@ -166,7 +166,7 @@ class _Choice:
         trained = self._tokens(self.splits["train"], one_window=True)
         # Before each later epoch, the model reads windows to pick one for each long row.
         scored += (epochs - 1) * (tokens["train"] - trained)
-        work = config.seeds * (epochs * trained + scored / 3)
+        work = config.members * (epochs * trained + scored / 3)
         if config.symmetric and config.encoder == "cross":
             work *= 2
         # The factors for other devices are rough.
