@@ -170,8 +170,10 @@ class Training(Running, Reading):
 
     epochs: Count | None = None
     """Passes over the training set. Default: 3, and more for a small set."""
-    batch_size: Count = 32
-    """Pairs in a batch, summed over all processes."""
+    max_steps: Count | None = None
+    """End within an epoch, after this many updates. The rate has fallen to zero by then."""
+    batch_size: Count | None = None
+    """Pairs in a batch, summed over all processes. Default: 32, and fewer for a small set."""
     gradient_accumulation: Count = 1
     """Batches in one update."""
     learning_rate: Annotated[float, Field(gt=0, le=1)] | None = None
@@ -209,9 +211,14 @@ class Training(Running, Reading):
     """Tokenize again, even if the tokens are cached."""
 
     @property
+    def tries_frozen(self) -> bool:
+        """Whether the frozen base model is tried on the rows, to choose how they are read."""
+        return self.preset in ("auto", "best")
+
+    @property
     def leaves_recipe_open(self) -> bool:
         """Whether pairtune may choose how the head starts, and which weights are trained."""
-        return self.preset == "auto" and self.learning_rate is None
+        return self.tries_frozen and self.learning_rate is None
 
 
 @settings
@@ -236,6 +243,8 @@ class Config(Goal, Training, Spending):
     """Train this many runs, with seeds counted up from --seed, and report mean and spread."""
     folds: Annotated[int, Field(ge=2, le=100)] | None = None
     """Train this many models, each without one fold of train, and write out_of_fold.csv."""
+    minutes: Annotated[float, Field(gt=0, le=7 * 24 * 60)] | None = None
+    """Make the best model that this machine can in this time, from start to end."""
     search: Annotated[float, Field(gt=0)] | None = None
     """First spend this many minutes tuning rate, layer decay and epochs on dev."""
     save_steps: Count | None = None
@@ -248,6 +257,13 @@ class Config(Goal, Training, Spending):
         """How many models are trained: one for each fold, or for each seed."""
         return self.folds or self.seeds
 
+    @property
+    def leaves_few_rows_open(self) -> bool:
+        """Whether few rows are cross-validated. Whoever says how to fine-tune gets fine-tuning."""
+        how = ("epochs", "learning_rate", "layer_decay", "patience", "search", "teacher")
+        left_open = all(getattr(self, name) is None for name in how)
+        return left_open and self.members == 1 and self.preset != "base"
+
 
 @settings
 class Plan(Config):
@@ -257,6 +273,7 @@ class Plan(Config):
     metric: str = field()
     max_length: int = field()
     epochs: int = field()
+    batch_size: int = field()
     learning_rate: float = field()
     layer_decay: float = field()
 

@@ -8,9 +8,11 @@ from itertools import islice, repeat
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
+import psutil
 from pydantic import Field
 
 from pairtune.commands.usage import Usage
+from pairtune.config import Config
 from pairtune.data.findings import Findings, Problem, doubtful_labels, find
 from pairtune.data.holdout import FEW_ROWS
 from pairtune.data.labels import LabelKind, label_number
@@ -21,6 +23,8 @@ from pairtune.data.settings import Reading
 from pairtune.splits.loading import load_splits
 from pairtune.splits.splitter import first_rows, for_training, with_negatives
 from pairtune.tasks import TaskFlag, choose_task, kind_of, task_name
+from pairtune.training.auto.catalog import BaseModel
+from pairtune.training.auto.job import T4, Job, Machine, about
 from pairtune.utils.console import show_json
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.log import quiet
@@ -30,6 +34,7 @@ from pairtune.utils.wording import excerpt, printable
 
 if TYPE_CHECKING:
     from pairtune.data.tokens.view import TokenView
+    from pairtune.models.model import Model
 
 _LONGEST_IN_JSON, _LONGEST_IN_TEXT = 2000, 100
 _UNUSED_SHOWN = 30
@@ -118,10 +123,16 @@ def check(path: Any = None, **settings: Any) -> Result:
 
     tokens = _view_tokens(named, options)
     language = detect_language(next(iter(named.values())))
-    facts = {"notes": notes, "warnings": splits.warnings, "language": language, "task": task}
+    facts: dict[str, Any] = {
+        "notes": notes,
+        "warnings": splits.warnings,
+        "language": language,
+        "task": task,
+    }
+    expected = facts["expected_time"] = _expected_time(rehearsal.job, options)
     return Summary(
         facts | _facts(findings, splits.unused, tokens),
-        _text(findings, task, language, splits.unused, tokens),
+        _text(findings, task, language, expected, splits.unused, tokens),
     )
 
 
@@ -134,6 +145,8 @@ class _Rehearsal:
     mines: bool = False
     """Whether it would add negatives."""
     refusal: str | None = None
+    job: Job | None = None
+    """None for a search, whose rows are not known until it has run."""
 
 
 def _rehearse(source: Any, options: Settings, loaded: Splits) -> _Rehearsal:
@@ -159,7 +172,34 @@ def _rehearse(source: Any, options: Settings, loaded: Splits) -> _Rehearsal:
         notes.append(
             "All pairs match, so training adds negatives. To change that: --mine_negatives"
         )
-    return _Rehearsal(notes, task.name, mines)
+    labelled = {name: pairs.labelled() for name, pairs in ready.items() if any(pairs.labels)}
+    job = Job(Config(max_length=options.max_length), task, labelled)
+    return _Rehearsal(
+        notes, task.name, mines, job=None if stage or "train" not in labelled else job
+    )
+
+
+def _expected_time(job: Job | None, options: Settings) -> dict[str, Any] | None:
+    """A guess at the seconds that `train` would take, on this machine's CPU and on a T4."""
+    if job is None:
+        return None
+    own = None
+    if options.model is not None:
+        own = BaseModel.of(options.model, _open_model(options.model).config)
+    cores = psutil.cpu_count(logical=False) or 1
+    expected = {}
+    for name, machine in {"cpu": Machine.cpu(cores), "t4": T4}.items():
+        model = own or job.usual_model(machine)
+        expected[name] = {"model": model.name, "seconds": round(job.seconds(model, machine))}
+    return expected
+
+
+def _open_model(name: str) -> "Model":
+    # Imported here, so that a check without a model does not wait for the tokenizing code.
+    from pairtune.models.model import Model
+    from pairtune.runs.checkpoint import Checkpoint
+
+    return Model(Checkpoint.find(name).model)
 
 
 def _advice_on_task(options: Settings, task: str, named: dict[str, Pairs]) -> list[str]:
@@ -177,12 +217,9 @@ def _view_tokens(named: dict[str, Pairs], options: Settings) -> "TokenView | Non
     """What --model's tokenizer makes of the texts."""
     if options.model is None:
         return None
-    # Imported here, so that a check without a model does not wait for the tokenizing code.
     from pairtune.data.tokens.view import view_tokens
-    from pairtune.models.model import Model
-    from pairtune.runs.checkpoint import Checkpoint
 
-    model = Model(Checkpoint.find(options.model).model)
+    model = _open_model(options.model)
     return view_tokens(
         named,
         options.model,
@@ -207,7 +244,12 @@ def _facts(findings: Findings, unused: list[Unused], tokens: "TokenView | None")
 
 
 def _text(
-    findings: Findings, task: str, language: str, unused: list[Unused], tokens: "TokenView | None"
+    findings: Findings,
+    task: str,
+    language: str,
+    expected: dict[str, Any] | None,
+    unused: list[Unused],
+    tokens: "TokenView | None",
 ) -> str:
     """The findings as the terminal shows them."""
     lines = []
@@ -221,6 +263,9 @@ def _text(
             lines.append(f"  rows with a text that train has in another pair: {shared:,}")
         lines.append("")
     lines.append(f"Task: {task}. The text looks {_LANGUAGES[language]}.")
+    if expected:
+        cpu, gpu = (about(expected[name]["seconds"]) for name in ("cpu", "t4"))
+        lines.append(f"Training: expect {cpu} on this machine's CPU, or {gpu} on a T4 GPU.")
     if unused:
         entries = [printable(f"{each.kind} {each.name}: {each.why}") for each in unused]
         if len(entries) > _UNUSED_SHOWN:

@@ -43,7 +43,7 @@ class _PairEstimator(BaseEstimator):
         max_length_a: int | None = None,
         max_length_b: int | None = None,
         epochs: int | None = None,
-        batch_size: int = 32,
+        batch_size: int | None = None,
         gradient_accumulation: int = 1,
         learning_rate: float | None = None,
         layer_decay: float | None = None,

@@ -1,5 +1,6 @@
 """`pairtune train`: from files to a finished run folder."""
 
+import time
 from collections.abc import Callable
 from functools import partial
 from os import PathLike
@@ -23,7 +24,7 @@ USAGE = Usage(
         "A third text": ("context_column",),
         "What the labels mean": ("task", "positive_label"),
         "What to promise": ("min_precision", "min_recall", "min_accuracy"),
-        "The model": ("preset", "model", "max_length"),
+        "The model": ("minutes", "preset", "model", "max_length"),
         "Training": ("epochs", "batch_size", "learning_rate", "metric", "seeds", "device"),
     },
 )
@@ -45,6 +46,7 @@ def train(
     DataFrame, a Dataset or a file. `settings` are Config's fields. They override `config`, which
     is a Config or a TOML file. `on_epoch` is given each epoch's figures, and returns True to stop.
     """
+    began = time.monotonic()
     if on_epoch is not None and not callable(on_epoch):
         raise PairtuneError(f"on_epoch is {on_epoch!r:.80}, but should be a function.")
     if isinstance(data_dir, Config):
@@ -60,4 +62,4 @@ def train(
     from pairtune.training.on_device import on_device
     from pairtune.training.pipeline import train_run
 
-    return on_device(partial(train_run, on_epoch=on_epoch), config, data)
+    return on_device(partial(train_run, began=began, on_epoch=on_epoch), config, data)

@@ -31,7 +31,7 @@ def choose_embedder(
         return None
     if name is None and predictor and predictor.spec.encoder == "bi":
         return predictor.scorer
-    from pairtune.training.auto.base_model import sentence_encoder
+    from pairtune.training.auto.catalog import sentence_encoder
 
     chosen = name or sentence_encoder(detect_language(Pairs.of(list(texts), None)))
     try:

@@ -53,6 +53,11 @@ class Hardware:
         return self.device.type == "cuda"
 
     @property
+    def gpu_bytes(self) -> int:
+        """The memory of an NVIDIA GPU; 0 on any other device."""
+        return torch.cuda.mem_get_info(self.device)[1] if self.cuda else 0
+
+    @property
     def name(self) -> str:
         return torch.cuda.get_device_name(self.device) if self.cuda else self.device.type.upper()
 

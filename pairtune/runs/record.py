@@ -64,6 +64,8 @@ class Start(BaseModel):
 
     fitted_head: bool = False
     """The head starts from a linear fit on the frozen model's outputs."""
+    distance: float | None = None
+    """That fit's cross-validated loss, as a share of the loss of guessing blindly."""
     frozen_words: bool = False
     """The word embeddings are not trained."""
     order: Order = "given"
@@ -217,6 +219,8 @@ class Record(BaseModel, extra="allow"):
     parameters: dict[str, int]
     start: Start = Start()
     search: Search | None = None
+    timed: dict[str, Any] = {}
+    """The settings that --minutes chose."""
     epochs: list[Epoch] = []
     best_epoch: int | None = None
     steps: int = 0
@@ -294,12 +298,14 @@ class Record(BaseModel, extra="allow"):
         """The settings that were given, with the data and the base model, for any directory.
 
         What pairtune chose is left for it to choose again: a learning rate that is given, for
-        one, changes the recipe. Only the base model is fixed, since the device has a say in that.
+        one, changes the recipe. Only what the device has a say in is fixed: the base model, and
+        what --minutes chose.
         """
         plan = self.config
         was_in_memory = self.data_dir is None and not plan.train_file
         values = {"data_dir": "YOUR_DATA" if was_in_memory else self.source, "model": plan.model}
-        values |= self.given | plan.files()
+        values |= self.given | self.timed | plan.files()
+        values.pop("minutes", None)
         if self.scores_agreement:
             del values["data_dir"]  # It is the pool.
         if self.teaching and self.teaching.model:

@@ -16,13 +16,17 @@ OnEpoch = Callable[[dict[str, Any]], object]
 
 
 class Callback:
-    """Watches `Trainer.fit`. To stop it in the middle of an epoch, raise."""
+    """Watches `Trainer.fit`. To abandon it, raise."""
 
     def on_begin(self, history: History) -> None:
         """Called before the first step. A resumed run already has a history."""
 
     def on_step(self, history: History) -> None:
         """Called after each step."""
+
+    def is_out_of_time(self, history: History) -> bool:
+        """Asked after each step. If so, the epoch ends there, and is the last."""
+        return False
 
     def on_epoch(self, history: History) -> None:
         """Called when an epoch has been scored."""

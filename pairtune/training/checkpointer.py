@@ -196,7 +196,8 @@ class Checkpointer:
             epochs = [Best(each["epoch"], each["dev"]) for each in notes["history"]["epochs"]]
             if not epochs:
                 return True
-            return notes["history"]["step"] == max(epochs, key=rank).epoch * schedule.epoch_steps
+            end_of_best = min(schedule.steps, max(epochs, key=rank).epoch * schedule.epoch_steps)
+            return notes["history"]["step"] == end_of_best
 
         def load_state() -> dict[str, Any] | None:
             states = whole_states(self._run.output_dir)

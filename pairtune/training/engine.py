@@ -19,6 +19,7 @@ from pairtune.models.devices import Hardware, compiles_each_shape, generator_of
 from pairtune.models.network import Inputs, Network, to_device
 from pairtune.models.out_of_memory import no_room, out_of_memory
 from pairtune.tasks.base import Task
+from pairtune.training.auto.recipe import USUAL_BATCH_SIZE
 from pairtune.training.distributed import World
 from pairtune.training.graphs import Graphs
 from pairtune.training.optimizer import Optimizer
@@ -101,8 +102,7 @@ class Engine:
         self._backend = TorchBackend(network, hardware.device, task.outputs)
         self._backend.make_room = self.graphs.make_room
         self._backend.may_compile = config.kernels and CompiledNetwork.suits(network)
-        self._step_rows = config.batch_size * config.gradient_accumulation
-        self._batch_rows = self._in_whole_lists(math.ceil(config.batch_size / world.size))
+        self._batch_rows = self._rows_of_batch(config.batch_size or USUAL_BATCH_SIZE)
         self._graph_inputs: dict[Shape, Tensor] = {}
 
         # Loss, correct answers and rows: of this step, and of this epoch.
@@ -119,6 +119,10 @@ class Engine:
         self._skips.zero_()
         self._step_sums.zero_()
         self.clear_totals()
+
+    def limit_batches(self, batch_size: int) -> None:
+        """Fill no batch up beyond this size, which is that of all processes together."""
+        self._batch_rows = min(self._batch_rows, self._rows_of_batch(batch_size))
 
     # Training
 
@@ -163,7 +167,7 @@ class Engine:
                     raise
             # Outside the handler, where the failed batch's tensors are no longer held.
             if not self.graphs.make_room():
-                self._halve_batches(len(mine), examples.tokens)
+                self._halve_batches(len(mine), len(rows), examples.tokens)
 
     def totals(self) -> Totals:
         """The sums so far, over all processes. It waits for the device."""
@@ -328,18 +332,21 @@ class Engine:
         self.optimizer.grad.zero_()
         self._step_sums.zero_()
 
+    def _rows_of_batch(self, batch_size: int) -> int:
+        return self._in_whole_lists(math.ceil(batch_size / self.world.size))
+
     def _in_whole_lists(self, rows: int) -> int:
         return max(1, rows // self.task.list_size) * self.task.list_size
 
-    def _halve_batches(self, rows: int, tokens: Tokens) -> None:
-        """Use smaller batches from now on, after memory ran out in a step of so many rows."""
+    def _halve_batches(self, rows: int, step_rows: int, tokens: Tokens) -> None:
+        """Use smaller batches from now on, after memory ran out on this process's `rows`."""
         tried = self._batch_rows if self._rounds_shapes else min(rows, self._batch_rows)
         if tried <= self.task.list_size:
             raise no_room(tokens.longest)
         self._batch_rows = self._in_whole_lists(math.ceil(tried / 2))
         logger.info(
             f"Out of memory: going on with batches of {self._batch_rows}. Their gradients are "
-            f"added up, so each step still learns from {self._step_rows} rows."
+            f"added up, so each step still learns from {step_rows} rows."
         )
 
 

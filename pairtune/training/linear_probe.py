@@ -1,6 +1,7 @@
 """A linear probe: a head that is fitted on the features of the frozen base model."""
 
 import copy
+import math
 import time
 from functools import partial
 
@@ -9,7 +10,7 @@ import numpy as np
 from pairtune.data.pairs import Pairs
 from pairtune.evaluation import paired
 from pairtune.evaluation.baselines import MOST_SCORED
-from pairtune.evaluation.cross_validation import out_of_fold
+from pairtune.evaluation.cross_validation import fold_masks, out_of_fold
 from pairtune.evaluation.intervals import BLOCKS
 from pairtune.inference.network_scorer import NetworkScorer
 from pairtune.inference.windows import Windows
@@ -24,8 +25,9 @@ FITTED_ROWS = 500
 """The training rows that a probe learns from. More would cost time, and gain it little."""
 FOLDS = 4
 CLEARLY = 0.01
+PROBABLY = 0.05
 ONE_STANDARD_ERROR = 0.32
-"""These two are two-sided p-values, for `is_better`."""
+"""These three are two-sided p-values, for `is_better`."""
 
 
 class LinearProbe:
@@ -133,6 +135,28 @@ class LinearProbe:
 
         return out_of_fold(self._task, self.pairs("train"), folds, fit_and_score)
 
+    def distance(self, seed: int) -> float | None:
+        """How far the task is from what the frozen model knows; None if the rows cannot tell.
+
+        It is a head's cross-validated loss, as a share of the loss of guessing blindly.
+        """
+        task, pairs = self._task, self.pairs("train")
+        features = self.features(seed, "train")
+        folds = fold_masks(task, pairs, FOLDS, seed)
+        if len(folds) < FOLDS:
+            return None
+
+        def share() -> float:
+            both = (
+                cross_validate_head(task, features, pairs, folds),
+                blind_outputs(task, pairs, folds),
+            )
+            informed, blind = (task.metrics(outputs, pairs)["loss"] for outputs in both)
+            return informed / blind if blind else math.nan
+
+        found = self._engine.world.lead(share)
+        return float(found) if math.isfinite(found) else None
+
     def _apply(self, head: Linear, seed: int, split: str) -> np.ndarray:
         """This head's outputs for `rows(split)`, on the user's scale."""
         outputs = head(self.features(seed, split, every_window=True))
@@ -175,6 +199,11 @@ def cross_validate_head(
         return fit_head(task, features[~held_out], targets[~held_out])(features[held_out])
 
     return out_of_fold(task, pairs, folds, fit_and_score)
+
+
+def blind_outputs(task: Task, pairs: Pairs, folds: list[np.ndarray]) -> np.ndarray:
+    """Out-of-fold outputs of a head that knows only how common each label is."""
+    return cross_validate_head(task, np.zeros((len(pairs), 1)), pairs, folds)
 
 
 def is_better(

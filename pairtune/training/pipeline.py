@@ -33,13 +33,15 @@ from pairtune.tasks import choose_task, kind_of, restore_task
 from pairtune.tasks.base import Task
 from pairtune.training import inheritance, resuming
 from pairtune.training.auto import few_shot
+from pairtune.training.auto.budget import Budget
 from pairtune.training.auto.context import choose_context, context_candidates
+from pairtune.training.auto.pacing import fill_the_time
 from pairtune.training.auto.search import names_to_tune, require_optuna, search
 from pairtune.training.callbacks import OnEpoch
 from pairtune.training.distillation import Distillation
 from pairtune.training.distributed import World
 from pairtune.training.folds import deal_folds
-from pairtune.training.prepare import choose_base_model, prepare_trainer
+from pairtune.training.prepare import choose_base_model, choose_in_time, prepare_trainer
 from pairtune.training.publishing import publish_run
 from pairtune.training.retraining import Retraining
 from pairtune.training.scoring import rival_outputs
@@ -60,9 +62,18 @@ _FEWEST_DEV_ROWS = 20
 
 
 def train_run(
-    config: Config, data: Any, hardware: Hardware, world: World, on_epoch: OnEpoch | None = None
+    config: Config,
+    data: Any,
+    hardware: Hardware,
+    world: World,
+    *,
+    began: float,
+    on_epoch: OnEpoch | None,
 ) -> Run:
-    """Start or resume a run, and finish it. `data` is the data if it is in memory, else None."""
+    """Start or resume a run, and finish it.
+
+    `data` is the data if it is in memory, else None. --minutes counts from `began`.
+    """
     _refuse_contradictions(config)
     if hardware.cuda:
         torch.cuda.reset_peak_memory_stats()
@@ -100,11 +111,14 @@ def train_run(
             config, splits = _with_context(context, source, config)
         retraining = _retraining(config, splits, earlier, world)
         task = _choose_task(config, retraining.splits if retraining else splits, earlier)
-        base_model = None
+        budget = Budget(config.minutes, began) if config.minutes and not earlier else None
+        base_model, timed = None, earlier.timed if earlier else {}
         if earlier is None and retraining is None and labeller is None:
-            context, base_model = _choose_context(config, splits, task, hardware, world)
+            context, base_model = _choose_context(config, splits, task, hardware, world, budget)
             if context:
                 config, splits = _with_context(context, source, config)
+            if context and budget:
+                timed = {"context_column": context}
         mixed = retraining.splits if retraining else splits
         folds = deal_folds(config, task, splits)
         findings = find(splits, task.kind)
@@ -143,7 +157,12 @@ def train_run(
         digest = trainer.model.digest()
         if earlier:
             resuming.require_same_model(earlier.model_digest, digest, config.model)
-        out_of_fold = None
+        out_of_fold = deadline = None
+        if budget:
+            few = not (teacher or lesson) and few_shot.applies(config, trainer)
+            chosen, deadline = fill_the_time(budget, config, trainer, splits, cross_validates=few)
+            config, timed = replace(config, **chosen), timed | chosen
+            trainer = trainer.but(plan=replace(trainer.plan, **chosen))
         if not (teacher or lesson):  # Folds of a pool would be judged by its teacher's labels.
             trainer, out_of_fold = _cross_validate_if_few(
                 config, trainer, retraining, resumed=earlier is not None
@@ -163,6 +182,7 @@ def train_run(
             findings=findings.lines(),
             data_schema=splits.schema,
             search=_search_so_far(config, earlier),
+            timed=timed,
             teacher=taught_by.teacher if taught_by else teacher,
             retrained=retraining.describe() if retraining else None,
         )
@@ -176,7 +196,8 @@ def train_run(
         if record.search and record.search.winner is None:
             trainer = search(trainer, run)
         own_folds = retraining.for_own_rows(out_of_fold) if retraining else out_of_fold
-        outputs = SeedTraining(trainer, splits, own_folds, on_epoch, folds).train(run, warnings)
+        training = SeedTraining(trainer, splits, own_folds, on_epoch, folds, deadline)
+        outputs = training.train(run, warnings)
 
         # Publish the results, beside those of the models that this one should beat.
         rivals = rival_outputs(
@@ -193,6 +214,8 @@ def _refuse_contradictions(config: Config) -> None:
     check_variants(config)
     if config.dropout is not None and config.dropout_scale is not None:
         raise PairtuneError("--dropout sets the rates and --dropout_scale scales them: give one.")
+    if config.minutes and config.search:
+        raise PairtuneError("--minutes and --search each say how to spend time. Give only one.")
     require_trackers(config)
     if config.search:
         require_optuna()
@@ -228,7 +251,7 @@ def _is_pool_alone(config: Config, data: Any) -> bool:
 def _read_data(source: Any, config: Config) -> Splits:
     """The splits of a new run. With --folds, no rows are held out."""
     has_pool = has_model_teacher(config)
-    few_rows = FEW_ROWS if few_shot.is_allowed(config) and not has_pool else 0
+    few_rows = FEW_ROWS if config.leaves_few_rows_open and not has_pool else 0
     return read_splits(
         source,
         config,
@@ -265,13 +288,25 @@ def _retraining(
 
 
 def _choose_context(
-    config: Config, splits: Splits, task: Task, hardware: Hardware, world: World
+    config: Config,
+    splits: Splits,
+    task: Task,
+    hardware: Hardware,
+    world: World,
+    budget: Budget | None,
 ) -> tuple[str | None, str | None]:
-    """The --context_column, if it was left open; and the base model, if that was needed to tell."""
+    """The --context_column, if it was left open; and the base model, if that has been chosen."""
     columns = context_candidates(config, task, splits) if is_pretrained(config) else {}
+    base_model, may_try = None, True
+    if budget:
+        base_model, may_try = choose_in_time(budget, config, splits, task, hardware, world)
     if not columns:
-        return None, None
-    base_model = choose_base_model(config, splits, task, hardware, world)
+        return None, base_model
+    if not may_try:
+        names = " or ".join(map(repr, columns))
+        logger.info(f"Context: there is no time to try {names}. To read it: --context_column")
+        return "none", base_model
+    base_model = base_model or choose_base_model(config, splits, task, hardware, world)
     choose = partial(choose_context, columns, base_model, task, splits, hardware)
     return world.lead(choose), base_model
 

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from pairtune.config import Config, Plan
+from pairtune.config import Config
 from pairtune.data.familiarity import Familiarity
 from pairtune.data.fingerprints import Fingerprints
 from pairtune.data.pairs import Pairs, Splits
@@ -21,14 +21,17 @@ from pairtune.tasks.base import Task
 from pairtune.tasks.checks import choose_metric, require_row_labels
 from pairtune.tasks.decisions import is_positive
 from pairtune.tasks.sampling import sample_rows
-from pairtune.training.auto.base_model import choose_model
+from pairtune.training.auto.base_model import choose_model, tell_of_given_model
+from pairtune.training.auto.budget import Budget
+from pairtune.training.auto.catalog import BaseModel
+from pairtune.training.auto.job import Job
 from pairtune.training.auto.recipe import hardware_for, make_plan
 from pairtune.training.auto.text_order import apply_order, choose_order
 from pairtune.training.data import TrainingData
 from pairtune.training.distillation import Distillation
 from pairtune.training.distributed import World
 from pairtune.training.engine import Engine
-from pairtune.training.linear_probe import FITTED_ROWS
+from pairtune.training.linear_probe import FITTED_ROWS, LinearProbe
 from pairtune.training.lists import Lists, task_to_train
 from pairtune.training.long_rows import tell_of_windows
 from pairtune.training.trainer import Trainer
@@ -44,6 +47,15 @@ def choose_base_model(
     labelled = _labelled(splits)
     _refuse_misfits(config, task, labelled)
     return world.lead(partial(choose_model, config, task, labelled, hardware))
+
+
+def choose_in_time(
+    budget: Budget, config: Config, splits: Splits, task: Task, hardware: Hardware, world: World
+) -> tuple[str, bool]:
+    """As `choose_base_model`, for --minutes. It also says if there is time for frozen trials."""
+    labelled = _labelled(splits)
+    _refuse_misfits(config, task, labelled)
+    return world.lead(partial(budget.choose_model, Job(config, task, labelled), hardware))
 
 
 def prepare_trainer(
@@ -70,6 +82,10 @@ def prepare_trainer(
     waking = wake(hardware)
     name = base_model or choose_base_model(config, splits, task, hardware, world)
     with open_base_model(name, config, splits, hardware, world) as model:
+        if config.model is not None:
+            tell_of_given_model(
+                Job(config, task, labelled), BaseModel.of(name, model.config), hardware
+            )
         spec = _make_spec(config, task, model, labelled)
         spec = spec.but(usual_rule=resumed.usual_rule) if resumed else spec
         keeps_head = model.has_head_for(spec)
@@ -80,24 +96,27 @@ def prepare_trainer(
     lists = Lists.of(config, task, learnt_from if len(learnt_from) > len(train) else train)
     rows = len(lists) * lists.size if lists else len(learnt_from)
     config = replace(config, metric=choose_metric(task, config.metric, train))
-    is_search = train.first_stage is not None
-    plan = make_plan(config, name, model.config, spec, start, keeps_head, rows, is_search)
     waking.join()
     engine = _make_engine(
-        model, task_to_train(config, task, learnt_from), plan, start, hardware, world
+        model, task_to_train(config, task, learnt_from), config, start, hardware, world
     )
 
     if resumed is None and not keeps_order and _order_is_open(config, model, train):
-        start = start.model_copy(update={"order": choose_order(model, engine, train, plan.seed)})
+        start = start.model_copy(update={"order": choose_order(model, engine, train, config.seed)})
     apply_order(model, start.order)
 
     data = TrainingData.of(config, model, labelled, distillation, lists)
     if splits.first_stage and keeps_head:
-        data = _without_likely_answers(data, model, engine, plan.seed)
+        data = _without_likely_answers(data, model, engine, config.seed)
     tell_of_windows(data, spec)
     for line in token_warnings(data.examples.tokens, spec.limits, name):
         logger.warning(line)
-    trainer = Trainer(model, data, engine, plan, start)
+    probe = LinearProbe(model, data, engine)
+    if resumed is None and start.fitted_head and task.unit.can_cross_validate:
+        start = start.model_copy(update={"distance": probe.distance(config.seed)})
+    is_search = train.first_stage is not None
+    plan = make_plan(config, name, model.config, spec, start, keeps_head, rows, is_search)
+    trainer = Trainer(model, data, engine, probe, plan, start)
     counts = trainer.count_parameters()
     logger.info(
         f"Engine: {engine.summary()}. "
@@ -183,7 +202,7 @@ def _was_trained_on_pairs(model: Model) -> bool:
 
 def _choose_start(config: Config, model: Model, train: Pairs, keeps_head: bool) -> Start:
     """Whether the head starts from a linear probe, and whether the word embeddings are trained."""
-    if config.preset != "auto":
+    if not config.tries_frozen:
         return Start()
     task = model.spec.as_task
     sample = task.targets(train.take(sample_rows(task, train, FITTED_ROWS)))
@@ -211,21 +230,21 @@ def _order_is_open(config: Config, model: Model, train: Pairs) -> bool:
         return False
     if train.schema and train.schema.order_is_known:
         return False
-    return config.preset == "auto" and _was_trained_on_pairs(model) and model.tokenizer.is_fast
+    return config.tries_frozen and _was_trained_on_pairs(model) and model.tokenizer.is_fast
 
 
 def _make_engine(
-    model: Model, task: Task, plan: Plan, start: Start, hardware: Hardware, world: World
+    model: Model, task: Task, config: Config, start: Start, hardware: Hardware, world: World
 ) -> Engine:
     """Put the model and its optimizer on the device."""
     frozen = [model.embeddings_name] if start.frozen_words else []
     try:
         network = model.network(hardware, trains=True)
-        return Engine(network, task, plan, hardware, world, frozen)
+        return Engine(network, task, config, hardware, world, frozen)
     except RuntimeError as error:
         if not out_of_memory(error):
             raise
         raise PairtuneError(
-            f"{plan.model} and its optimizer do not fit in the memory of this {hardware.name}. "
+            f"{model.name} and its optimizer do not fit in the memory of this {hardware.name}. "
             "Close other programs that use it, freeze more layers, or choose a smaller model."
         ) from None

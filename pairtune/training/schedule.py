@@ -2,7 +2,8 @@
 
 import math
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from fractions import Fraction
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,6 +30,8 @@ class Schedule:
     warmup: float
     seed: int
     lists: Lists | None = None
+    last_epoch: Fraction = Fraction(1)
+    """The share of the last epoch's steps that are taken."""
 
     @staticmethod
     def of(plan: Plan, rows: int, lists: Lists | None = None) -> "Schedule":
@@ -37,7 +40,10 @@ class Schedule:
         if lists:
             rows, step_rows = len(lists) * lists.size, max(1, step_rows // lists.size) * lists.size
         recipe = plan.epochs, plan.learning_rate, plan.warmup, plan.seed
-        return Schedule(rows, step_rows, *recipe, lists)
+        whole = Schedule(rows, step_rows, *recipe, lists)
+        left_out = max(0, whole.steps - (plan.max_steps or whole.steps))
+        taken = max(1, whole.epoch_steps - left_out)
+        return replace(whole, last_epoch=Fraction(taken, whole.epoch_steps))
 
     @property
     def epoch_steps(self) -> int:
@@ -47,14 +53,16 @@ class Schedule:
     @property
     def steps(self) -> int:
         """The steps in all epochs."""
-        return self.epochs * self.epoch_steps
+        return math.ceil((self.epochs - 1 + self.last_epoch) * self.epoch_steps)
 
     def plan(self, epoch: int) -> list[np.ndarray]:
         """The row numbers of each step of an epoch, counted from 0."""
         if self.lists:
             rows = self.lists.draw(self.seed, epoch).ravel()
-            return np.split(rows, range(self.step_rows, self.rows, self.step_rows))
-        return plan_epoch(self.rows, self.step_rows, self.seed, epoch)
+            steps = np.split(rows, range(self.step_rows, self.rows, self.step_rows))
+        else:
+            steps = plan_epoch(self.rows, self.step_rows, self.seed, epoch)
+        return steps[: self.steps - epoch * self.epoch_steps]
 
     def rate_at(self, step: int) -> float:
         """The learning rate, for steps counted from 0. No step is wasted on a rate of zero."""
@@ -95,10 +103,11 @@ class History(BaseModel):
     best: Best | None = Field(default=None, exclude=True)
     began: float = Field(default_factory=time.perf_counter, exclude=True)
     stopped_by_callback: bool = Field(default=False, exclude=True)
+    out_of_time: bool = Field(default=False, exclude=True)
 
     def is_finished(self, plan: Plan) -> bool:
         """Whether the epochs are done, the patience has run out, or a callback said to stop."""
         done = len(self.epochs)
         if self.best and plan.patience and done - self.best.epoch >= plan.patience:
             return True
-        return self.stopped_by_callback or done == plan.epochs
+        return self.stopped_by_callback or self.out_of_time or done == plan.epochs

@@ -39,6 +39,7 @@ class SeedTraining:
     out_of_fold: OutOfFold | None
     on_epoch: OnEpoch | None
     folds: Sequence[Fold] = ()
+    deadline: Callback | None = None
 
     def train(self, run: Run, warnings: list[str]) -> Outputs:
         """The outputs of the run's model. Of several, each is published as soon as it is trained.
@@ -71,6 +72,8 @@ class SeedTraining:
         ]
         if self.on_epoch:
             callbacks.append(UserCallback(self.on_epoch, run, checkpointer, trainer.world))
+        if self.deadline:
+            callbacks.append(self.deadline)
         if trainer.world.leads:
             trackers.open(plan, run.output_dir)
         fold = self.folds[run.record.fold - 1] if run.record.fold else None
@@ -96,7 +99,12 @@ class SeedTraining:
             logger.info(
                 f"Skipped {skipped} of {history.step} steps: their gradient was not finite."
             )
-        if len(history.epochs) < record.config.epochs:
+        if history.out_of_time:
+            logger.warning(
+                f"The machine has slowed down, so training stopped after {history.step} steps, to "
+                "keep to --minutes. The run's config.toml repeats it with all its steps."
+            )
+        elif len(history.epochs) < record.config.epochs:
             why = f"dev had not improved for {record.config.patience} epoch(s)"
             logger.info(
                 f"Stopped early: {'on_epoch said so' if history.stopped_by_callback else why}."

@@ -55,13 +55,19 @@ class Trainer:
     """Trains a model on its data. Seeds, a search's trials and folds are all calls of `fit`."""
 
     def __init__(
-        self, model: Model, data: TrainingData, engine: Engine, plan: Plan, start: Start
+        self,
+        model: Model,
+        data: TrainingData,
+        engine: Engine,
+        probe: LinearProbe,
+        plan: Plan,
+        start: Start,
     ) -> None:
         self.model, self.data, self.engine = model, data, engine
-        self._plan, self._start = plan, start
+        self._plan, self._start = self._within_max_steps(plan), start
         self._anchor: Anchor | None = None
         self.task, self.world = data.task, engine.world
-        self.probe = LinearProbe(model, data, engine)
+        self.probe = probe
         self.scorer = NetworkScorer.on(model, engine)
         self._rule_is_open = model.spec.window_rule is None and self.task.unit.has_window_rule
         """Whether dev may still choose how long rows are read."""
@@ -85,7 +91,7 @@ class Trainer:
     ) -> "Trainer":
         """A trainer with another plan, start or anchor. It takes over the engine and the probe."""
         other = copy.copy(self)
-        other._plan, other._start = plan or self._plan, start or self._start
+        other._plan, other._start = self._within_max_steps(plan or self._plan), start or self._start
         other._anchor = anchor or self._anchor
         return other
 
@@ -95,6 +101,14 @@ class Trainer:
         other.data = self.data.for_fold(self.plan, self.model, rows)
         other.probe = self.probe.on(other.data)
         return other
+
+    def schedule(self, plan: Plan, rows: np.ndarray | None = None) -> Schedule:
+        """The steps on these rows of train, or on all. --max_steps ends a fold in proportion."""
+        whole = Schedule.of(plan, len(self.data.examples.rows), self.data.lists)
+        if rows is None:
+            return whole
+        part = Schedule.of(plan, len(self.data.examples_of(rows).rows), self.data.lists_of(rows))
+        return replace(part, last_epoch=whole.last_epoch)
 
     def fit(
         self,
@@ -108,7 +122,8 @@ class Trainer:
         A fold gives the `rows` to train on. With no checkpointer, its epochs are not scored.
         """
         examples = self.data.examples_of(rows)
-        schedule = Schedule.of(plan, len(examples.rows), self.data.lists_of(rows))
+        schedule = self.schedule(plan, rows)
+        self.engine.limit_batches(plan.batch_size)
         self._load_initial_weights(plan, rows)
         pull_back = None
         if self._anchor and not self.start.head_only:
@@ -132,6 +147,10 @@ class Trainer:
                     callback.on_step(history)
                 if checkpointer:
                     checkpointer.after_step(history)
+                is_late = any(each.is_out_of_time(history) for each in callbacks)
+                if is_late and history.step < schedule.steps:
+                    history.out_of_time = True
+                    break
 
             # In a retraining, stay near the earlier model. A fold is only scored at its end.
             if pull_back and rows is None and (kept := pull_back()) < 1:
@@ -221,7 +240,19 @@ class Trainer:
     def _on_users_scale(self, answers: Answers) -> Answers:
         return answers._replace(outputs=self.data.to_users_scale(answers.outputs))
 
+    def _within_max_steps(self, plan: Plan) -> Plan:
+        """The plan, less the epochs that --max_steps does not reach."""
+        if plan.max_steps is None:
+            return plan
+        reached = math.ceil(plan.max_steps / self.schedule(plan).epoch_steps)
+        return replace(plan, epochs=min(plan.epochs, reached))
+
     # The parts of the loop
+
+    def warm_up(self, examples: Examples, schedule: Schedule) -> None:
+        """With CUDA graphs, capture the largest step before any other."""
+        if self.engine.graphs.enabled and not self.engine.graphs:
+            self.engine.warm_up(examples, _heaviest_step(examples, schedule))
 
     def _load_initial_weights(self, plan: Plan, rows: np.ndarray | None) -> None:
         """A fitted head learns only from these rows of train."""
@@ -277,10 +308,9 @@ class Trainer:
         if done == 0:
             engine.clear_totals()
             history.seconds, history.last_point = 0.0, (0.0, 0.0)
-        if engine.graphs.enabled and not engine.graphs:
-            started = time.perf_counter()
-            engine.warm_up(examples, _heaviest_step(examples, schedule))
-            history.seconds += time.perf_counter() - started
+        started = time.perf_counter()
+        self.warm_up(examples, schedule)
+        history.seconds += time.perf_counter() - started
         with (
             Progress(f"Epoch {epoch + 1}/{schedule.epochs}", schedule.steps, history.step) as bar,
             keep_freed_memory(engine.hardware.device.type == "cpu"),
@@ -296,7 +326,7 @@ class Trainer:
         # Reading the loss makes a GPU wait, so there it is done seldom.
         look_every = 32 if self.engine.hardware.cuda else 1
         point_every = look_every * math.ceil(schedule.steps / (_CURVE_POINTS * look_every))
-        ends_epoch = history.step % schedule.epoch_steps == 0
+        ends_epoch = history.step % schedule.epoch_steps == 0 or history.step == schedule.steps
         if not ends_epoch and history.step % look_every:
             return
         totals = self.engine.totals()
@@ -331,7 +361,8 @@ class Trainer:
             fold = train.take(np.setdiff1d(np.arange(len(train)), rows))
             return self.task.metrics(self.predict(fold).outputs, fold)
         if "dev" not in self.data.labelled:
-            estimate = self.start.cross_validation if number == plan.epochs else None
+            is_last = number == plan.epochs or history.out_of_time
+            estimate = self.start.cross_validation if is_last else None
             return {name: (estimate or {}).get(name, math.nan) for name in self.task.metric_names}
         dev = self.score_dev()
         if not math.isfinite(dev["loss"]):
@@ -349,6 +380,8 @@ class Trainer:
             rows = totals.rows or math.nan
             loss = totals.loss / rows * self.data.scale.loss_factor
             accuracy, rate = totals.correct / rows, schedule.rate_at(history.step - 1)
+        steps = history.step - len(history.epochs) * schedule.epoch_steps
+        read = min(schedule.rows, steps * schedule.step_rows) or schedule.rows
         return Epoch(
             epoch=len(history.epochs) + 1,
             train_loss=loss,
@@ -357,7 +390,7 @@ class Trainer:
             learning_rate=rate,
             seconds=history.seconds,
             elapsed=max(time.perf_counter() - history.began, history.seconds),
-            pairs_per_second=schedule.rows / history.seconds,
+            pairs_per_second=read / history.seconds,
             **self._monitor.memory(),
         )
 

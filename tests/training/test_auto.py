@@ -38,6 +38,8 @@ def choose(monkeypatch):
     def choose(text=ENGLISH, rows=4000, device="cpu", task=CLASSES, single=False, **settings):
         pairs = make_pairs([text] * rows, None if single else [text] * rows)
         pairs = replace(pairs, schema=settings.pop("schema", None))
+        memory = settings.pop("gpu_gib", 8) * 2**30 if device == "cuda" else 0
+        monkeypatch.setattr(Hardware, "gpu_bytes", memory)
         hardware = Hardware(torch.device(device), settings.pop("precision", "fp32"))
         name = base_model.choose_model(Config(**settings), task, {"train": pairs}, hardware)
         return name.partition("/")[2]
@@ -60,6 +62,11 @@ def choose(monkeypatch):
         ({"preset": "base"}, "bert-base-uncased"),
         ({"preset": "fast", "device": "cuda"}, "all-MiniLM-L6-v2"),
         ({"preset": "best"}, "nli-deberta-v3-base"),
+        ({"preset": "best", "device": "cuda"}, "nli-deberta-v3-base"),
+        (
+            {"preset": "best", "device": "cuda", "gpu_gib": 14.6},
+            "DeBERTa-v3-large-mnli-fever-anli-ling-wanli",
+        ),
         ({"text": CHINESE}, "mDeBERTa-v3-base-mnli-xnli"),
         ({"text": CHINESE, "preset": "base"}, "bert-base-chinese"),
         ({"text": CHINESE, "rows": 60}, "mDeBERTa-v3-base-mnli-xnli"),

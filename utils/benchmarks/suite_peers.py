@@ -164,7 +164,9 @@ def read_splits(folder: Path) -> dict[str, pd.DataFrame]:
     """The last three columns of each file. A word in question goes before the first text."""
     splits = {}
     for name in ("train", "dev", "test"):
-        table = pd.read_csv(folder / f"{name}.csv", keep_default_na=False, dtype=str)
+        table = pd.read_csv(
+            folder / f"{name}.csv", keep_default_na=False, dtype=str, index_col=False
+        )
         rows = table.iloc[:, -3:].set_axis(["text_a", "text_b", "label"], axis=1)
         splits[name] = (
             rows.assign(text_a=table.word + ": " + rows.text_a) if "word" in table else rows

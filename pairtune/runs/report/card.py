@@ -29,7 +29,7 @@ _SETTINGS = (
     *("encoder", "max_length", "max_length_a", "max_length_b", "epochs", "batch_size"),
     *("gradient_accumulation", "learning_rate", "layer_decay", "warmup", "weight_decay"),
     *("max_grad_norm", "dropout", "freeze_layers", "class_weights", "seed"),
-    *("symmetric", "memory_tokens", "dropout_scale"),
+    *("symmetric", "memory_tokens", "dropout_scale", "max_steps"),
 )
 _READOUTS = {"softmax": ".softmax(-1)", "sigmoid": ".sigmoid()", "identity": ""}
 _MOVED_BY_THRESHOLD = ("precision", "recall", "accuracy", "agreement", "f1", "macro_f1", "mcc")

@@ -28,6 +28,7 @@ _DEFAULT_BASE_MODELS = {
     "google-bert/bert-base-chinese": ("apache-2.0", ()),
     "google-bert/bert-base-multilingual-cased": ("apache-2.0", ()),
     "google-bert/bert-base-uncased": ("apache-2.0", ()),
+    "MoritzLaurer/DeBERTa-v3-large-mnli-fever-anli-ling-wanli": ("mit", (_ANLI,)),
     "MoritzLaurer/mDeBERTa-v3-base-mnli-xnli": ("mit", (_XNLI,)),
     "sentence-transformers/all-MiniLM-L6-v2": ("apache-2.0", (_MS_MARCO,)),
     "sentence-transformers/all-mpnet-base-v2": ("apache-2.0", (_MS_MARCO,)),

@@ -27,6 +27,8 @@ from pairtune.training.linear_probe import (
     CLEARLY,
     FITTED_ROWS,
     FOLDS,
+    PROBABLY,
+    blind_outputs,
     cross_validate_head,
     is_better,
 )
@@ -39,7 +41,6 @@ _FEWEST_ROWS = 40
 _TRIAL_LIMITS = Limits(256)
 _GIVES_AWAY = 0.5
 """The share of a label's variance that a column may explain by itself."""
-_PROBABLY = 0.05
 
 
 def context_candidates(config: Config, task: Task, splits: Splits) -> dict[str, list[str]]:
@@ -49,7 +50,7 @@ def context_candidates(config: Config, task: Task, splits: Splits) -> dict[str, 
     ranker, as a bi-encoder, as a matcher of records, or about negatives that were mined.
     """
     schema = splits.schema
-    is_open = config.context_column is None and config.preset == "auto" and not config.teacher
+    is_open = config.context_column is None and config.tries_frozen and not config.teacher
     is_plain_pair = task.unit.texts_may_swap and not (task.head.per_token or schema.has_records)
     if not (is_open and is_plain_pair):
         return {}
@@ -116,10 +117,10 @@ class Trial:
         losses = (self._task.metrics(each, self._pairs)["loss"] for each in (read, without))
         figures = "loss {:.3f} with it, {:.3f} without".format(*losses)
         # Two probes that have learnt only noise can differ clearly too.
-        blind = cross_validate_head(self._task, np.zeros((len(read), 1)), self._pairs, self._folds)
-        if self._is_better(read, without, CLEARLY) and self._is_better(read, blind, _PROBABLY):
+        blind = blind_outputs(self._task, self._pairs, self._folds)
+        if self._is_better(read, without, CLEARLY) and self._is_better(read, blind, PROBABLY):
             # An annotator's name helps too, by its owner's habits, but no more than another row's.
-            if self._is_better(read, self._probe(self._among_like_labels(contexts)), _PROBABLY):
+            if self._is_better(read, self._probe(self._among_like_labels(contexts)), PROBABLY):
                 return True, f"it helps the frozen model ({figures})"
             return False, "it only hints at the label, and says nothing of the texts"
         # A frozen model cannot yet attend to one word, though fine-tuning teaches it to.

@@ -30,19 +30,12 @@ class OutOfFold(NamedTuple):
     """Of the frozen base model, if fine-tuning beat it."""
 
 
-def is_allowed(config: Config) -> bool:
-    """Whether the settings leave it to us. A user who says how to fine-tune gets fine-tuning."""
-    how = ("epochs", "learning_rate", "layer_decay", "patience", "search", "teacher")
-    left_open = all(getattr(config, name) is None for name in how)
-    return left_open and config.members == 1 and config.preset != "base"
-
-
 def applies(config: Config, trainer: Trainer) -> bool:
     """Whether this run is to be judged by cross-validation."""
     if "dev" not in trainer.data.labelled:
         return not config.folds
     few = len(trainer.data.labelled["train"]) <= FEW_ROWS and trainer.task.unit.can_cross_validate
-    if not (few and is_allowed(config) and trainer.model.head_bias_name):
+    if not (few and config.leaves_few_rows_open and trainer.model.head_bias_name):
         return False
     return len(_folds(trainer)) == FOLDS
 
@@ -139,7 +132,9 @@ def refit_misleading_head(config: Config, trainer: Trainer) -> Trainer:
     logger.info(
         "Refitting the head after all: in cross-validation, a new one fits these rows better."
     )
-    start = trainer.start.model_copy(update={"fitted_head": True})
+    start = trainer.start.model_copy(
+        update={"fitted_head": True, "distance": probe.distance(plan.seed)}
+    )
     model = trainer.model
     plan = make_plan(config, plan.model, model.config, model.spec, start, False, rows)
     return trainer.but(plan=plan, start=start)

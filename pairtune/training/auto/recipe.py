@@ -1,11 +1,10 @@
-"""Choosing the learning rate, the layer decay and the epochs where the user has not."""
+"""Choosing the learning rate, layer decay, batch size and epochs, where the user has not."""
 
 import math
 from dataclasses import asdict, replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pairtune.config import Config, Plan
-from pairtune.models.devices import Hardware
 from pairtune.models.format import LSTM_FAMILY
 from pairtune.models.spec import Spec
 from pairtune.runs.record import Start
@@ -14,9 +13,27 @@ from pairtune.tasks.checks import choose_metric
 from pairtune.utils.log import logger
 from pairtune.utils.settings import narrow
 
+if TYPE_CHECKING:
+    from pairtune.models.devices import Hardware
+
+USUAL_BATCH_SIZE = 32
 _EPOCHS, _MOST_EPOCHS, _FEWEST_STEPS = 3, 20, 100
-# A head that is already in place needs fewer steps, and a trained one needs only one long epoch.
-_MOST_EPOCHS_WITH_HEAD, _FEWEST_STEPS_WITH_HEAD, _ENOUGH_STEPS_WITH_OWN_HEAD = 5, 30, 500
+# A head that was trained for these labels needs few steps, and at most one long epoch.
+_MOST_EPOCHS_WITH_OWN_HEAD, _FEWEST_STEPS_WITH_OWN_HEAD, _ENOUGH_STEPS_WITH_OWN_HEAD = 5, 30, 500
+
+_FAR = 0.7
+"""From this `Start.distance` on, a task counts as new to the base model."""
+# From a fitted head: the steps that a task needs, and the epochs in which they should be taken.
+_NEAR_STEPS, _NEAR_EPOCHS = 150, 3
+_FAR_STEPS, _FAR_EPOCHS = 300, 5
+_SMALLER_BATCH_SIZES, _MOST_EPOCHS_WITH_FITTED_HEAD = (16, 8), 6
+
+
+class Length(NamedTuple):
+    """How much training a set gets."""
+
+    batch_size: int
+    epochs: int
 
 
 class Recipe(NamedTuple):
@@ -32,6 +49,8 @@ class Recipe(NamedTuple):
     """Over all epochs. A small set gets more epochs, to come near this."""
     is_plain: bool = False
     """Whether it trains only in fp32 and without CUDA graphs."""
+    if_small: tuple[tuple[float, float], tuple[float, float]] | None = None
+    """Rate and layer decay for a small set under a fitted head: for a near task, and a far one."""
 
 
 _LSTM = Recipe(2e-3, 0.5, "the LSTM", needs_decay=False, rows_to_see=60_000, is_plain=True)
@@ -54,10 +73,11 @@ def recipe_for(model: Any, keeps_head: bool, is_search: bool = False) -> Recipe:
         return Recipe(4e-4, 0.8, "small BERTs")
     if family == "bert" and model.vocab_size < 100_000:
         return Recipe(2e-4, 0.8, "BERT")
+    for_deberta = (2e-4, 0.8), ((2e-4, 0.9) if width <= 384 else (2e-4, 0.8))
     if family == "deberta-v2" and model.vocab_size < 200_000:  # DeBERTa-v3 goes by this type too.
-        return Recipe(1e-4, 0.8, "DeBERTa-v3")
+        return Recipe(1e-4, 0.8, "DeBERTa-v3", if_small=for_deberta)
     if family == "deberta-v2":
-        return Recipe(2e-5, 1.0, "multilingual DeBERTa")
+        return Recipe(2e-5, 1.0, "multilingual DeBERTa", if_small=for_deberta)
     if family == "electra":
         return Recipe(3e-4 if width <= 256 else 1e-4, 0.8, "ELECTRA")
     if family in ("bert", "distilbert", "modernbert"):
@@ -65,26 +85,42 @@ def recipe_for(model: Any, keeps_head: bool, is_search: bool = False) -> Recipe:
     return Recipe(2e-5, 1.0, family)
 
 
-def hardware_for(architecture: Any, hardware: Hardware) -> Hardware:
+def hardware_for(architecture: Any, hardware: "Hardware") -> "Hardware":
     """The hardware, less the fast paths that a model with this config cannot train on."""
     if recipe_for(architecture, False).is_plain:
         return replace(hardware, precision="fp32", graphs=False)
     return hardware
 
 
-def epochs_for(config: Config, task: Task, rows: int, has_head: bool, own_head: bool) -> int:
-    """How many epochs suit this many rows.
+def length_for(
+    config: Config, task: Task, rows: int, *, keeps_head: bool, is_fitted: bool, is_far: bool
+) -> Length:
+    """The batch size and the epochs that suit this many rows, unless the user has given them.
 
-    `has_head` is for a fitted or a trained head, and `own_head` for a trained one.
+    A head is kept, fitted on the frozen model, or new. `is_far` matters only for a fitted one.
     """
-    steps = math.ceil(rows / (config.batch_size * config.gradient_accumulation))
-    if config.preset != "auto" or not has_head:
-        epochs = min(_MOST_EPOCHS, max(_EPOCHS, math.ceil(_FEWEST_STEPS / steps)))
-        if config.preset == "base":
-            return epochs
-        return max(epochs, min(2 * _EPOCHS, math.ceil(task.steps_to_learn / steps)))
-    epochs = min(_MOST_EPOCHS_WITH_HEAD, max(_EPOCHS, math.ceil(_FEWEST_STEPS_WITH_HEAD / steps)))
-    return min(epochs, max(1, round(_ENOUGH_STEPS_WITH_OWN_HEAD / steps))) if own_head else epochs
+
+    def steps_at(batch_size: int) -> int:
+        return math.ceil(rows / (batch_size * config.gradient_accumulation))
+
+    def epochs_to_take(steps: int, most: int) -> int:
+        return min(most, max(_EPOCHS, math.ceil(steps / steps_at(batch_size))))
+
+    batch_size = config.batch_size or USUAL_BATCH_SIZE
+    if is_fitted:
+        wanted, within = (_FAR_STEPS, _FAR_EPOCHS) if is_far else (_NEAR_STEPS, _NEAR_EPOCHS)
+        for smaller in _SMALLER_BATCH_SIZES:
+            if config.batch_size is None and within * steps_at(batch_size) < wanted:
+                batch_size = smaller
+        epochs = epochs_to_take(wanted, _MOST_EPOCHS_WITH_FITTED_HEAD)
+    elif keeps_head and config.tries_frozen:
+        epochs = epochs_to_take(_FEWEST_STEPS_WITH_OWN_HEAD, _MOST_EPOCHS_WITH_OWN_HEAD)
+        epochs = min(epochs, max(1, round(_ENOUGH_STEPS_WITH_OWN_HEAD / steps_at(batch_size))))
+    else:
+        epochs = epochs_to_take(_FEWEST_STEPS, _MOST_EPOCHS)
+        if config.preset != "base":
+            epochs = max(epochs, epochs_to_take(task.steps_to_learn, 2 * _EPOCHS))
+    return Length(batch_size, config.epochs or epochs)
 
 
 def make_plan(
@@ -101,8 +137,14 @@ def make_plan(
 
     `is_search` says that the rows are a first stage's results.
     """
-    rate, decay, epochs = config.learning_rate, config.layer_decay, config.epochs
+    rate, decay = config.learning_rate, config.layer_decay
     recipe = recipe_for(architecture, keeps_head, is_search)
+    is_fitted, is_far = start.distance is not None, (start.distance or 0) >= _FAR
+    is_small = _EPOCHS * rows / USUAL_BATCH_SIZE < (_FAR_STEPS if is_far else _NEAR_STEPS)
+    if is_fitted and is_small and recipe.if_small:
+        bolder_rate, bolder_decay = recipe.if_small[is_far]
+        reason = f"{recipe.reason}, few rows and a task that is {'new' if is_far else 'near'} to it"
+        recipe = Recipe(bolder_rate, bolder_decay, reason)
     if rate is None:
         undecayed = decay is not None and decay > max(0.9, recipe.layer_decay)
         rate = min(recipe.rate, 5e-5) if undecayed and recipe.needs_decay else recipe.rate
@@ -116,11 +158,20 @@ def make_plan(
             "With --learning_rate, every layer learns at that rate. To keep the layer decay of "
             f"the recipe for {recipe.reason}: --layer_decay {recipe.layer_decay:g}"
         )
-    if epochs is None:
-        epochs = epochs_for(config, spec.as_task, rows, keeps_head or start.fitted_head, keeps_head)
+    batch_size, epochs = length_for(
+        config, spec.as_task, rows, keeps_head=keeps_head, is_fitted=is_fitted, is_far=is_far
+    )
+    if config.epochs is None:
         epochs = max(epochs, min(_MOST_EPOCHS, recipe.rows_to_see // rows))
-        if epochs != _EPOCHS:
-            logger.info(f"Epochs: {epochs}, to suit {rows:,} rows. --epochs sets them.")
+    is_usual = (batch_size, epochs) == (
+        config.batch_size or USUAL_BATCH_SIZE,
+        config.epochs or _EPOCHS,
+    )
+    if not (is_usual or config.minutes or config.max_steps):
+        logger.info(
+            f"Epochs: {epochs}, in batches of {batch_size}, to suit {rows:,} rows. --epochs and "
+            "--batch_size set them."
+        )
     chosen = {
         "model": model,
         "task": spec.task,
@@ -129,5 +180,6 @@ def make_plan(
         "learning_rate": rate,
         "layer_decay": decay or 1.0,
         "epochs": epochs,
+        "batch_size": batch_size,
     }
     return narrow(Plan, asdict(config) | chosen)

@@ -44,7 +44,8 @@ def require_optuna() -> ModuleType:
 
 def names_to_tune(config: Config) -> list[str]:
     """The settings to tune: those of `TUNABLE` that the user has not given."""
-    if names := [name for name in TUNABLE if getattr(config, name) is None]:
+    fixed = ("epochs",) if config.max_steps else ()
+    if names := [name for name in TUNABLE if getattr(config, name) is None and name not in fixed]:
         return names
     raise PairtuneError(
         "--search has nothing to tune, since --learning_rate, --layer_decay and --epochs are all "

@@ -9,7 +9,6 @@ one order does, and the model then no longer knows which text follows from which
 
 from dataclasses import replace
 
-from pairtune.data.holdout import FEW_ROWS
 from pairtune.data.pairs import Pairs
 from pairtune.evaluation.cross_validation import fold_masks
 from pairtune.inference.network_scorer import NetworkScorer
@@ -18,7 +17,7 @@ from pairtune.runs.record import Order
 from pairtune.tasks.sampling import sample_rows
 from pairtune.training.engine import Engine
 from pairtune.training.linear_probe import (
-    CLEARLY,
+    FITTED_ROWS,
     FOLDS,
     ONE_STANDARD_ERROR,
     cross_validate_head,
@@ -26,13 +25,11 @@ from pairtune.training.linear_probe import (
 )
 from pairtune.utils.log import logger
 
-_TRIAL_ROWS = 300
-
 
 def choose_order(model: Model, engine: Engine, train: Pairs, seed: int) -> Order:
     """Try each order on the frozen model and some of the training rows."""
     task = model.spec.as_task
-    pairs = train.take(sample_rows(task, train, _TRIAL_ROWS))
+    pairs = train.take(sample_rows(task, train, FITTED_ROWS))
     folds = fold_masks(task, pairs, FOLDS, seed)
     if len(folds) < FOLDS:
         return "given"
@@ -42,9 +39,9 @@ def choose_order(model: Model, engine: Engine, train: Pairs, seed: int) -> Order
 
     def choose() -> Order:
         given, swapped = (cross_validate_head(task, each, pairs, folds) for each in features)
-        # To overrule the user's order, a swap must lead by more than chance.
-        p_value = ONE_STANDARD_ERROR if len(train) <= FEW_ROWS else CLEARLY
-        return "swapped" if is_better(task, pairs, swapped, given, "loss", p_value) else "given"
+        # A needless swap costs next to nothing, and a missed one up to ten points.
+        leads = is_better(task, pairs, swapped, given, "loss", ONE_STANDARD_ERROR)
+        return "swapped" if leads else "given"
 
     return engine.world.lead(choose)
 
