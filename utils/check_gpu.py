@@ -144,12 +144,17 @@ class Checks:
         ours = peers.pairtune_predict(work)["scoring_seconds"]
         free_memory()
         theirs = peers.cross_encoder_predict(work, batch_size=256)["scoring_seconds"]
-        return Row(
-            f"{architecture.title}, scoring",
-            f"{work.scored_pairs / ours:,.0f} pairs/s",
-            f"CrossEncoder: {work.scored_pairs / theirs:,.0f} pairs/s",
-            f"{theirs / ours:.1f} times as fast",
-        )
+        return _scoring_row(f"{architecture.title}, scoring", work, ours, theirs)
+
+    def race_unpadded(self, architecture: Architecture) -> Row:
+        """The same against a CrossEncoder that does not pad, which needs the flash-attn package."""
+        check, work = f"{architecture.title}, scoring, neither padded", self._work(architecture)
+        if not (self.hardware.flash and find_spec("flash_attn")):
+            return Row(check, "-", "-", "not run: it needs flash-attn, and an A100 or newer")
+        ours = peers.pairtune_predict(work)["scoring_seconds"]
+        free_memory()
+        theirs = peers.unpadded_cross_encoder_predict(work)["scoring_seconds"]
+        return _scoring_row(check, work, ours, theirs)
 
     def compare_curves(self, architecture: Architecture) -> Row:
         """Without dropout, the fastest way and the plainest should have the same losses."""
@@ -210,6 +215,15 @@ class Checks:
             kept["flash attention"] = engine.get("attention") == "flash"
             kept["the fused kernels"] = engine.get("layers") == "fused" or not self.hardware.triton
         return [name for name, is_kept in kept.items() if not is_kept]
+
+
+def _scoring_row(check: str, work: Work, our_seconds: float, their_seconds: float) -> Row:
+    return Row(
+        check,
+        f"{work.scored_pairs / our_seconds:,.0f} pairs/s",
+        f"CrossEncoder: {work.scored_pairs / their_seconds:,.0f} pairs/s",
+        f"{their_seconds / our_seconds:.1f} times as fast",
+    )
 
 
 def run_cuda_tests() -> Row:
@@ -320,6 +334,8 @@ def main(options: Options) -> int:
         for name, part in parts.items():
             for architecture in (BERT, DEBERTA):
                 rows.append(attempt(f"{architecture.title}, {name}", partial(part, architecture)))
+        # transformers has no flash attention for DeBERTa.
+        rows.append(attempt("BERT-base, unpadded scoring", partial(checks.race_unpadded, BERT)))
     print(table(rows, hardware, options, time.perf_counter() - began))
     return 0 if all(row.passed for row in rows) else 1
 

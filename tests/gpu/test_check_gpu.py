@@ -58,10 +58,17 @@ def test_every_part_runs_and_fills_one_table(script, capsys):
     assert status == 0, printed.out + printed.err
     title, _, header, _, *rows = printed.out.splitlines()
     assert title.startswith("Tesla T4, fp16")
-    assert len(rows) == 7 and all(row.count("|") == header.count("|") for row in rows)
+    assert len(rows) == 8 and all(row.count("|") == header.count("|") for row in rows)
     assert "1 passed" in rows[0]
     assert all(re.search(r"[\d.]+ times as fast", row) for row in rows[1:5])
-    assert all("at most 0.00" in row for row in rows[5:])
+    assert all("at most 0.00" in row for row in rows[5:7]) and "not run" in rows[7]
+
+
+def test_the_cross_encoder_that_can_unpad_is_built_and_scores(script, tmp_path):
+    hardware = script.choose_hardware(script.pairtune.Config(device="cpu"))
+    work = script.Checks(options_for(script), hardware, tmp_path)._work(script.BERT)
+    found = script.peers.unpadded_cross_encoder_predict(replace(work, device="cpu"), "sdpa")
+    assert found["scoring_seconds"] > 0
 
 
 @pytest.mark.parametrize("graphs_work", [True, False])

@@ -208,6 +208,24 @@ def cross_encoder_predict(work: Work, batch_size: int | None = None) -> Result:
     return time_scoring(work, partial(model.predict, batch_size=batch_size or work.batch_size))
 
 
+def unpadded_cross_encoder_predict(work: Work, attention: str = "flash_attention_2") -> Result:
+    """Scoring with a CrossEncoder whose head is made of modules, which is the kind that can unpad.
+
+    It does so only with flash attention. Its head is new, and of the size of BERT's own.
+    """
+    from sentence_transformers import CrossEncoder
+    from sentence_transformers.base.modules import Dense, Transformer
+    from sentence_transformers.sentence_transformer.modules import Pooling
+
+    options = {"dtype": work.dtype, "attn_implementation": attention, **NO_HUB_KERNELS}
+    encoder = Transformer(work.model, max_seq_length=work.max_length, model_kwargs=options)
+    width = encoder.get_embedding_dimension()
+    last = Dense(width, 2, activation_function=torch.nn.Identity(), module_output_name="scores")
+    modules = [encoder, Pooling(width, "cls"), Dense(width, width), last]
+    model = CrossEncoder(modules=modules, device=work.device).to(work.dtype)
+    return time_scoring(work, partial(model.predict, batch_size=256))
+
+
 def pairtune_predict(work: Work) -> Result:
     """Scoring with `pairtune.load`."""
     import pairtune
