@@ -112,7 +112,7 @@ def evaluate(
         inputs, outputs = _with_dev(inputs, outputs, found, predictor, options)
     is_cross_validated = "dev" in outputs
 
-    unanswered = {}
+    unanswered: dict[str, int] = {}
     if predictor.scorer.may_abstain:
         inputs, unanswered = _answered_rows(predictor, inputs)
         groups = {name: rows_by(inputs.scored[name], options.by or "") for name in groups}

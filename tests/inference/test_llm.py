@@ -2,6 +2,7 @@
 
 import math
 import os
+import socket
 import subprocess
 import sys
 import threading
@@ -21,6 +22,7 @@ from pairtune.utils.errors import PairtuneError
 ROWS = distinct_rows(30)
 PAIRS = [row[:2] for row in ROWS]
 LABELS = [row[2] for row in ROWS]
+SMALL_LLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 KEY = "made-up-key-123"
 TASK = f'question = "{QUESTION}"\n[classes]\nyes = "Fruit"\nno = "Not fruit"\n'
 
@@ -48,12 +50,22 @@ def logprobs(token, **chances):
     ("reply", "named"),
     [
         *((each, "same") for each in ["same", " Same.\n", "**SAME**", '{"answer": "same"}']),
-        *((each, "same") for each in ["Answer: same", "Same. Both ask how.", "same: both ask how"]),
+        *(
+            (each, "same")
+            for each in ["Answer: same", "- same", "Same. Both ask how.", "same: both ask how"]
+        ),
         ("<think>same? different.</think>\nnot sure", "not_sure"),
         ("One asks how, and one why.\n\nThe answer is different.", "different"),
         ("The two questions are different.", "different"),
         *((each, None) for each in ["", "They are not the same.", "same or different", "Same?"]),
-        *((each, None) for each in ["same, different", "I cannot tell if they are the same."]),
+        *(
+            (each, None)
+            for each in [
+                "same, different",
+                "- same\n- different",
+                "I cannot tell if they are the same.",
+            ]
+        ),
         *((each, None) for each in ["<think>same", "sameness", "Not same"]),
     ],
 )
@@ -207,6 +219,29 @@ def test_settings_that_a_server_refuses_are_dropped(llm):
     assert len(llm.bodies) == 34 and "max_completion_tokens" in llm.bodies[-1]
 
 
+def test_a_bad_request_is_the_rows_fault_only_if_others_pass(llm):
+    bad = error(400, "Will not do.")
+    llm.reply = lambda texts, body: bad if texts in (PAIRS[0], PAIRS[5]) else right_answer(texts)
+    given = pairtune.load(llm.file).predict(PAIRS[:10])
+    assert given == [None, *LABELS[1:5], None, *LABELS[6:10]]
+    assert all("max_tokens" in body for body in llm.bodies[2:])
+    llm.reply = lambda *_: bad
+    with pytest.raises(PairtuneError, match="Will not do"):
+        pairtune.load(llm.file).predict(PAIRS[10:])
+
+
+def test_requests_are_made_at_once(llm):
+    four = threading.Barrier(4, timeout=30)
+
+    def when_four_are_here(texts, body):
+        if len(llm.bodies) > 1:
+            four.wait()
+        return right_answer(texts)
+
+    llm.reply = when_four_are_here
+    assert pairtune.load(llm.describe(llm.file, concurrency=4)).predict(PAIRS[:9]) == LABELS[:9]
+
+
 def test_a_model_that_is_cut_off_while_it_thinks_gets_more_room(llm):
     cut_off = chat_reply("<think>Let me", finish_reason="length")
     llm.reply = lambda texts, body: cut_off if "max_tokens" in body else right_answer(texts)
@@ -276,7 +311,7 @@ def test_with_no_url_the_model_runs_here(tmp_path):
     import torch
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
-    name, path = "HuggingFaceTB/SmolLM2-135M-Instruct", tmp_path / "judge.toml"
+    name, path = SMALL_LLM, tmp_path / "judge.toml"
     path.write_text(f'model = "{name}"\n{TASK}')
     ours = pairtune.load(path, device="cpu").predict_proba(PAIRS[:1])[0]
 
@@ -290,3 +325,41 @@ def test_with_no_url_the_model_runs_here(tmp_path):
         for word in ("yes", "no")
     )
     assert ours[0] == pytest.approx(yes / (yes + no), abs=1e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.downloads
+def test_transformers_serve_answers_in_both_formats(tmp_path, monkeypatch):
+    for module in ("openai", "fastapi", "transformers.cli.serving.systemone"):
+        pytest.importorskip(module)
+    monkeypatch.setenv("PAIRTUNE_CACHE", str(tmp_path / "cache"))
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    command = [sys.executable, "-m", "transformers.cli.transformers", "serve", SMALL_LLM]
+    command += [
+        "--host",
+        "127.0.0.1",
+        "--port",
+        str(port),
+        "--device",
+        "cpu",
+        "--log-level",
+        "info",
+    ]
+
+    def probabilities(api):
+        path = tmp_path / f"{api}.toml"
+        server = f'api = "{api}"\nurl = "http://127.0.0.1:{port}/v1"\nmodel = "{SMALL_LLM}"'
+        path.write_text(f"{server}\n{TASK}")
+        return pairtune.load(path).predict_proba(PAIRS[:3])
+
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with subprocess.Popen(command, text=True, **pipes) as process:
+        try:
+            assert any(f"running on http://127.0.0.1:{port}" in line for line in process.stdout)
+            chat, system_one = probabilities("chat"), probabilities("systemone")
+        finally:
+            process.kill()
+    # Its chat gives no log-probabilities, and so small a model does not always name a class.
+    assert {round(max(row), 3) for row in chat if not math.isnan(row[0])} == {1}
+    assert ((system_one > 0.001) & (system_one < 0.999)).all()

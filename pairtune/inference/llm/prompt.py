@@ -21,7 +21,7 @@ _THOUGHTS = re.compile(r"(?s)^.*</think>|<think>.*")
 _BETWEEN_CLAUSES = re.compile(r"[.!,;]\**\s|\s[-–—(]|[\n。，]")
 _LEAD_IN = re.compile(
     r"(?i)^\W*(?:(?:the |my )?(?:final |correct )?(?:answer|class|label)(?: is)?\b[\s*:\"']*"
-    r"|(?:they|the (?:two )?\w+) are (?:the )?)"
+    r"|(?:they|the (?:two )?\w+) are (?:the )?)|^\s*[-•]\s+"
 )
 
 
@@ -47,7 +47,9 @@ def messages(llm: Description, texts: Texts, has_system_role: bool = True) -> li
         f"{title}:\n{fence}\n{as_plain_text(text)}\n{fence}"
         for title, text in zip(titles, texts, strict=True)
     ]
-    row = "\n\n".join([*shown, f"{llm.question} Answer with one of: {', '.join(llm.classes)}."])
+    # A very small model copies the texts, unless the chat ends with a list to pick from.
+    options = "\n- ".join(["Options:", *llm.classes])
+    row = "\n\n".join([llm.question, *shown, options, "Answer:"])
     if has_system_role:
         return [{"role": "system", "content": task}, {"role": "user", "content": row}]
     return [{"role": "user", "content": f"{task}\n\n{row}"}]
@@ -88,7 +90,7 @@ def with_probabilities(answer: str, classes: Sequence[str], logprobs: Any) -> Ve
 
     bare, found = {answer: 1.0}, dict.fromkeys(classes, 0.0)
     try:
-        first = next(each for each in logprobs["content"] if answer_key(each["token"]))
+        first = next(each for each in logprobs["content"] if re.search(r"\w", each["token"]))
         if class_begun_by(first["token"]) != answer:
             return bare
         for each in first["top_logprobs"]:

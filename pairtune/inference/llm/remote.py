@@ -48,11 +48,15 @@ class RowRefused(Exception):
 
 
 class Stop(PairtuneError):
-    """No request can succeed, as with a bad key."""
+    """No request can succeed as things are, as at a wrong address."""
 
 
-class _BadRequest(Stop):
-    """The server objects to something in the request."""
+class BadKey(Stop):
+    """The server does not accept the key."""
+
+
+class BadRequest(RowRefused):
+    """The server objects to a request. Only others can show whether the row is at fault."""
 
     def __init__(self, message: str, complaint: str) -> None:
         super().__init__(message)
@@ -109,12 +113,13 @@ class _Server:
         said = response.text.replace(self._key, "[the key]") if self._key else response.text
         said = " ".join(said.split())
         what = f"{llm.url} answered HTTP {status}"
-        if status in (401, 403):  # Its words are left out, since they may show a part of the key.
+        if status in (401, 403) or (status == 400 and re.search(r"(?i)api.?key", said)):
+            # Its words are left out, since they may show a part of the key.
             fix = f"Check the key in {llm.key_variable}"
             if not llm.key_variable:
                 fix = f"Put a key in an environment variable, and name that in {self._file}, as "
                 fix += 'in key_variable = "MY_KEY"'
-            return Stop(f"{what}: it does not accept the key. {fix}.")
+            return BadKey(f"{what}: it does not accept the key. {fix}.")
         if status < 400:
             return Stop(f"{what}, a redirect, which is not followed. Mend `url` in {self._file}.")
         what += f" ({said[:300]})" if said else ""
@@ -125,7 +130,7 @@ class _Server:
         if status == 413 or _ABOUT_THE_TEXTS.search(said):
             return RowRefused(what)
         message = f"{what}. Check `url`, `api` and `model` in {self._file}, and your account."
-        return _BadRequest(message, said) if status in (400, 422) else Stop(message)
+        return BadRequest(message, said) if status in (400, 422) else Stop(message)
 
 
 class ChatServer(_Server):
@@ -141,6 +146,7 @@ class ChatServer(_Server):
             "top_logprobs": min(20, max(5, 2 * len(llm.classes))),
         }
         self._has_system_role = True
+        self._usual, self._has_worked = self._settings, False
 
     def ask(self, texts: Texts) -> Verdict:
         """Make one request."""
@@ -149,10 +155,11 @@ class ChatServer(_Server):
         body = {"model": self._llm.model, "messages": chat} | settings
         try:
             choices = self._post("/chat/completions", body, "choices")
-        except _BadRequest as refusal:
+        except BadRequest as refusal:
             if not self._ask_for_less(settings, refusal.complaint, len(chat) > 1):
                 raise
             raise Failure(str(refusal), is_free=True, wait=0) from None
+        self._has_worked = True
         reply = _entry(choices, 0, "message", "content")
         if isinstance(reply, list):
             reply = "".join(str(_entry(part, "text") or "") for part in reply)
@@ -167,14 +174,17 @@ class ChatServer(_Server):
         return with_probabilities(answer, classes, _entry(choices, 0, "logprobs"))
 
     def _ask_for_less(self, settings: dict[str, Any], complaint: str, had_system: bool) -> bool:
-        """Drop what the complaint names, or else every setting. False if nothing is left."""
+        """Drop what the complaint names, or else every setting. False if that cannot help."""
         if named := [name for name in settings if re.search(rf"\b{name}\b", complaint)]:
             self._settings = _without(settings, named)
+        elif self._has_worked:
+            return False
         elif had_system and "system" in complaint.lower():
             self._has_system_role = False
         elif settings:
             self._settings = {}
-        else:
+        else:  # No setting was at fault.
+            self._settings, self._has_system_role = self._usual, True
             return False
         return True
 

@@ -29,7 +29,7 @@ def key_of(*parts: str) -> str:
 
 def stored_verdicts(keys: list[str]) -> dict[str, Verdict]:
     """Those of these keys that have been answered, each with its answer."""
-    found = {}
+    found: dict[str, Verdict] = {}
     for start in range(0, len(keys), _KEYS_AT_ONCE):
         some = keys[start : start + _KEYS_AT_ONCE]
         query = f"SELECT key, verdict FROM answers WHERE key IN ({','.join('?' * len(some))})"

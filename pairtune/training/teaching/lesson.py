@@ -18,7 +18,7 @@ from pairtune.models.devices import Hardware
 from pairtune.models.spec import Spec
 from pairtune.runs.checkpoint import Checkpoint
 from pairtune.runs.record import Teacher, Teaching
-from pairtune.splits.splitter import Splitter
+from pairtune.splits.splitter import HELD_OUT, Splitter
 from pairtune.tasks import Classification
 from pairtune.tasks.base import Task
 from pairtune.tasks.checks import is_binary
@@ -140,7 +140,7 @@ class Lesson:
                 f"Cannot resume: {what}. Start over with --overwrite in place of --resume. An LLM "
                 "is asked nothing that it has answered before."
             )
-        outputs = {name: stored[name] for name in ("dev", "test") if name in stored}
+        outputs = {name: each for name, each in stored.items() if name in HELD_OUT}
         return Lesson(_mixed(splits, pool, labels), labels, teacher, outputs)
 
     def arrays(self) -> dict[str, np.ndarray]:
