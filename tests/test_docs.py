@@ -3,9 +3,11 @@
 import logging
 import re
 import shutil
+from pathlib import Path
 
 import pandas as pd
 import pytest
+from llms import right_answer
 from manual import PAGES, ROOT, examples
 from searches import write_search
 from tiny import made_up_rows, write_data
@@ -78,6 +80,21 @@ GUIDES = ["classify", "multilabel", "long-texts", "rank", "few-labels", "scale",
 REFERENCES = ["training", "runs", "evaluate", "predict", "python"]
 # What these need is outside the test: an account, a cluster, or someone to stop a server.
 NOT_RUN = ("serve", "wandb", "--push_to_hub", "my_nli", "--scheduler", "ray", "pyspark.sql")
+
+
+@pytest.mark.slow
+def test_the_examples_with_an_llm_run(llm, users_files, tiny_starts, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(users_files, tmp_path / "home"))
+    written = re.search(r"(?s)```toml\n(.*?)```", (ROOT / "docs/llm.md").read_text("utf-8"))[1]
+    Path("judge.toml").write_text(re.sub(r"http://[^\"]+", llm.url, written))
+    names = {"yes": "same", "no": "different"}
+    llm.reply = lambda texts, body: names[right_answer(texts)]
+    for seed, name in enumerate(("trusted", "test", "llm_labels"), 10):
+        rows = pd.DataFrame(made_up_rows(60, seed=seed), columns=COLUMNS)
+        rows.replace({"label": names}).to_csv(f"{name}.csv", index=False)
+    for example in examples("docs/llm.md"):
+        assert "serve" in example or main(example) == 0, example
+    assert "answered_by" in pd.read_csv("answered.csv")
 
 
 @pytest.mark.slow
