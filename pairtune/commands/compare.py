@@ -21,7 +21,7 @@ from pairtune.evaluation.scores import CROSS_VALIDATION
 from pairtune.evaluation.searches import is_a_search, tally_of
 from pairtune.evaluation.slices import SliceComparison, compare_slices
 from pairtune.evaluation.subgroups import rows_by
-from pairtune.inference.llm.store import Budget
+from pairtune.inference.llm.store import RequestBudget
 from pairtune.inference.predictor import Predictor
 from pairtune.runs.checkpoint import Checkpoint
 from pairtune.runs.report.summary import estimates
@@ -81,7 +81,7 @@ def compare(*checkpoints: str | Path, **settings: Any) -> Summary:
     options = Settings(**settings)
     if len(names) < 2:
         raise PairtuneError("Name two or more checkpoints: pairtune compare RUN_A RUN_B.")
-    budget = Budget(options.max_requests)
+    budget = RequestBudget(options.max_requests)
     found = [Checkpoint.find(name, budget) for name in names if not is_a_search(name)]
     if not found:
         raise PairtuneError("Name a checkpoint too, which says how the labels are to be read.")

@@ -18,7 +18,7 @@ from pairtune.evaluation.contenders import answered_rows
 from pairtune.evaluation.deciding import decide, require_decidable, require_task_for
 from pairtune.evaluation.subgroups import group_rows, rows_by, scores_by
 from pairtune.evaluation.summary import calibration_line, summary
-from pairtune.inference.llm.store import Budget
+from pairtune.inference.llm.store import RequestBudget
 from pairtune.inference.predictor import Predictor
 from pairtune.runs.checkpoint import Checkpoint
 from pairtune.runs.folder import newest_run
@@ -96,7 +96,7 @@ def evaluate(
     """
     options = Settings(checkpoint=checkpoint, **settings)
     named = newest_run() if checkpoint is None else checkpoint
-    found = Checkpoint.find(named, Budget(options.max_requests))
+    found = Checkpoint.find(named, RequestBudget(options.max_requests))
     predictor, record = found.predictor(options), found.record
     with using_column(options.by):
         inputs, outputs = _read(found, predictor, data_dir, file, options)

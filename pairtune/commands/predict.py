@@ -20,7 +20,7 @@ from pairtune.data.settings import PairReading, Reading
 from pairtune.data.writers import output_path, require_format
 from pairtune.inference.fallback import Fallback
 from pairtune.inference.inputs import InputReader
-from pairtune.inference.llm.store import Budget
+from pairtune.inference.llm.store import RequestBudget
 from pairtune.inference.predictions import PredictedRows, Predictions, with_answers
 from pairtune.inference.predictor import Predictor
 from pairtune.inference.scorer import is_answered
@@ -91,7 +91,7 @@ def predict(
         raise PairtuneError(
             "--columns is for a .csv, .tsv, .jsonl or .xlsx --output. Parquet keeps every column."
         )
-    found = Checkpoint.find(checkpoint, Budget(options.max_requests))
+    found = Checkpoint.find(checkpoint, RequestBudget(options.max_requests))
     if file is None:
         return _predict_one(found, options, output)
     inputs = InputFiles(file, Reading.of(options), options.piece_rows)
@@ -107,7 +107,7 @@ def _open(found: Checkpoint, options: Settings) -> tuple[Predictor, Fallback | N
     predictor.announce()
     if options.fallback is None:
         return predictor, None
-    budget = Budget(options.max_requests, may_fall_short=True)
+    budget = RequestBudget(options.max_requests, may_fall_short=True)
     return predictor, open_fallback(predictor, (found.name, options.fallback), budget)
 
 

@@ -11,7 +11,7 @@ from pydantic import Field
 
 from pairtune.commands.usage import Usage
 from pairtune.config import Cascading, Scoring, names_an_llm
-from pairtune.inference.llm.store import Budget
+from pairtune.inference.llm.store import RequestBudget
 from pairtune.runs.checkpoint import Checkpoint, open_fallback
 from pairtune.utils.errors import require
 from pairtune.utils.log import logger
@@ -69,7 +69,9 @@ def serve(checkpoint: str | PathLike[str], **settings: Any) -> Summary:
     key = os.environ.get(_KEY_VARIABLE, "").strip() or None
     with listen(options.host, options.port) as listener:
         name = str(options.checkpoint)
-        budget = Budget(options.max_requests, job=uuid.uuid4().hex)  # Each start is a new job.
+        budget = RequestBudget(
+            options.max_requests, job=uuid.uuid4().hex
+        )  # Each start is a new job.
         predictor = Checkpoint.find(name, budget).predictor(options)
         predictor.announce()
         fallback = None

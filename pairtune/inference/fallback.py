@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from pairtune.data.pairs import Pairs
-from pairtune.inference.llm.store import Budget
+from pairtune.inference.llm.store import RequestBudget
 from pairtune.inference.predictor import Predictor
 from pairtune.inference.scorer import Answers, is_answered
 from pairtune.tasks.head import log_softmax
@@ -27,7 +27,7 @@ class Fallback:
     second: Predictor
     names: tuple[str, str]
     """As the user gave them."""
-    budget: Budget
+    budget: RequestBudget
     rows: int = 0
     marked_rows: int = 0
     answered: int = 0
@@ -38,7 +38,7 @@ class Fallback:
 
     @staticmethod
     def of(
-        first: Predictor, second: Predictor, names: tuple[str, str], budget: Budget
+        first: Predictor, second: Predictor, names: tuple[str, str], budget: RequestBudget
     ) -> "Fallback":
         """The cascade, if the first model marks rows and the second has its classes."""
         if not first.decision.review:

@@ -14,7 +14,7 @@ from pairtune.data.schema import Schema
 from pairtune.data.settings import PairReading, Reading
 from pairtune.inference.fallback import Fallback
 from pairtune.inference.llm.scorer import LlmScorer
-from pairtune.inference.llm.store import Budget
+from pairtune.inference.llm.store import RequestBudget
 from pairtune.inference.network_scorer import NetworkScorer
 from pairtune.inference.onnx_backend import MODEL as ONNX_MODEL
 from pairtune.inference.predictor import Predictor
@@ -41,12 +41,12 @@ def load(checkpoint: str | PathLike[str], **settings: Any) -> Predictor:
     `settings` are those of `predict`, such as device, calibrated, ensemble or text_a_column.
     """
     options = Loading(**settings)
-    predictor = Checkpoint.find(checkpoint, Budget(options.max_requests)).predictor(options)
+    predictor = Checkpoint.find(checkpoint, RequestBudget(options.max_requests)).predictor(options)
     predictor.announce()
     return predictor
 
 
-def open_fallback(first: Predictor, names: tuple[str, str], budget: Budget) -> Fallback:
+def open_fallback(first: Predictor, names: tuple[str, str], budget: RequestBudget) -> Fallback:
     """The cascade from `first`, whose name is the first of `names`, to the checkpoint after it."""
     shared = ("device", "batch_size", "packed", "kernels", "threshold")
     given = {name: getattr(first.options, name) for name in shared}
@@ -69,11 +69,11 @@ class Checkpoint:
     record: Record | None = None
     seeds: list[Path] = field(default_factory=list)
     """Each member's best/, when the name is that of a whole run of several seeds or folds."""
-    budget: Budget | None = None
+    budget: RequestBudget | None = None
     """For an LLM, whose `model` is its .toml file: what it may be asked."""
 
     @staticmethod
-    def find(checkpoint: str | PathLike[str], budget: Budget | None = None) -> "Checkpoint":
+    def find(checkpoint: str | PathLike[str], budget: RequestBudget | None = None) -> "Checkpoint":
         """Look at what the name points to. No weights are read.
 
         Only with a `budget` may it be an LLM. So give one only for a name that the user typed.

@@ -48,7 +48,7 @@ from pairtune.training.scoring import rival_outputs
 from pairtune.training.seeds import SeedTraining
 from pairtune.training.stopping import explaining_stops
 from pairtune.training.teaching.lesson import Lesson, TrustedSplitter
-from pairtune.training.teaching.pool import pool_as_data
+from pairtune.training.teaching.pool import has_rare_class, pool_as_data
 from pairtune.training.teaching.teachers import has_model_teacher, open_teacher
 from pairtune.training.trackers import require_trackers
 from pairtune.training.trainer import Trainer
@@ -127,8 +127,11 @@ def train_run(
         if earlier is None:
             config = inheritance.with_inherited_goal(config, task)
         distillation = lesson = None
+        choose = partial(_choose_student, config, task, hardware, world, budget)
         if labeller and teacher is None:
-            lesson = Lesson.begin(config, labeller, task, mixed, hardware, world)
+            lesson = Lesson.begin(config, labeller, task, mixed, choose, hardware, world)
+        elif labeller:
+            base_model = choose(mixed)
         elif earlier and teacher and not earlier.scores_agreement:
             lesson = Lesson.resume(config, task, mixed, teacher, folder, world)
         elif config.teacher and teacher is None:
@@ -150,10 +153,9 @@ def train_run(
         )
         if retraining:
             trainer = trainer.but(anchor=retraining.anchor(task))
-        if lesson:
-            trainer = trainer.but(
-                start=trainer.start.model_copy(update={"matches_dev_shares": True})
-            )
+        if lesson or (teacher and has_rare_class(task, splits)):
+            shifting = trainer.start.model_copy(update={"matches_dev_shares": True})
+            trainer = trainer.but(start=shifting)
         digest = trainer.model.digest()
         if earlier:
             resuming.require_same_model(earlier.model_digest, digest, config.model)
@@ -309,6 +311,20 @@ def _choose_context(
     base_model = base_model or choose_base_model(config, splits, task, hardware, world)
     choose = partial(choose_context, columns, base_model, task, splits, hardware)
     return world.lead(choose), base_model
+
+
+def _choose_student(
+    config: Config,
+    task: Task,
+    hardware: Hardware,
+    world: World,
+    budget: Budget | None,
+    splits: Splits,
+) -> str:
+    """The base model for splits that an LLM has labelled, within --minutes if that is given."""
+    if budget:
+        return choose_in_time(budget, config, splits, task, hardware, world)[0]
+    return choose_base_model(config, splits, task, hardware, world)
 
 
 def _choose_task(config: Config, splits: Splits, earlier: Record | None) -> Task:

@@ -71,6 +71,17 @@ def test_a_pool_alone_is_scored_as_agreement(llm, teach, tmp_path, capsys):
 
 
 @pytest.mark.slow
+def test_a_student_gives_a_rare_class_as_often_as_its_teacher(llm, teach, tmp_path):
+    llm.reply = lambda texts, body: (
+        "yes" if texts[1].startswith(("apple", "pear", "plum")) else "no"
+    )
+    pool = write_rows(tmp_path / "large.csv", distinct_rows(500), ("text_a", "text_b"))
+    run = teach(teacher=llm.file, unlabelled=pool, epochs=1, learning_rate=1e-5)
+    dev = pd.read_csv(run.output_dir / "dev_predictions.csv")
+    assert (dev["prediction"] == "yes").sum() == (dev["label"] == "yes").sum() > 0
+
+
+@pytest.mark.slow
 def test_trusted_rows_judge_both_and_stay_out_of_the_pool(llm, teach, trusted, tmp_path):
     llm.reply = strict
     swapped = [(second, first) for first, second, _ in TRUSTED[:20]]

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 
 from pairtune.inference.llm.prompt import Texts, Verdict
 from pairtune.inference.llm.remote import BadKey, BadRequest, Busy, Failure, RowRefused, Stop
-from pairtune.inference.llm.store import Budget, store_verdict
+from pairtune.inference.llm.store import RequestBudget, store_verdict
 from pairtune.utils.console import Progress
 from pairtune.utils.errors import PairtuneError
 
@@ -23,7 +23,9 @@ _KEPT = "The answers so far are kept, and the same command goes on from them."
 class Asker:
     """Asks one LLM."""
 
-    def __init__(self, ask: Callable[[Texts], Verdict], concurrency: int, budget: Budget) -> None:
+    def __init__(
+        self, ask: Callable[[Texts], Verdict], concurrency: int, budget: RequestBudget
+    ) -> None:
         self._ask, self._concurrency, self._budget = ask, concurrency, budget
         self._refused: dict[str, str] = {}
         self._answered = self._bad_in_a_row = 0

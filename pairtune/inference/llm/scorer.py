@@ -15,7 +15,7 @@ from pairtune.inference.llm.asking import Asker
 from pairtune.inference.llm.description import Description
 from pairtune.inference.llm.prompt import Texts, messages
 from pairtune.inference.llm.remote import ChatServer, SystemOneServer
-from pairtune.inference.llm.store import Budget, key_of, stored_verdicts
+from pairtune.inference.llm.store import RequestBudget, key_of, stored_verdicts
 from pairtune.inference.scorer import Answers, Scorer
 from pairtune.models.spec import Spec
 from pairtune.tasks import Classification
@@ -35,13 +35,13 @@ class LlmScorer(Scorer):
 
     llm: Description
     options: Inference
-    budget: Budget
+    budget: RequestBudget
     refused: dict[str, str]
     """The keys of the rows that it would not read, each with the reason."""
     may_abstain = True
 
     @staticmethod
-    def open(name: str, path: Path, options: Inference, budget: Budget) -> "LlmScorer":
+    def open(name: str, path: Path, options: Inference, budget: RequestBudget) -> "LlmScorer":
         """Read the description. Nothing is loaded or sent until a row needs an answer."""
         if options.precision == "int8" or options.ensemble:
             raise PairtuneError(f"{name} is an LLM: leave out --precision int8 and --ensemble.")

@@ -43,7 +43,7 @@ def store_verdict(key: str, verdict: Verdict) -> None:
 
 
 @dataclass(eq=False)
-class Budget:
+class RequestBudget:
     """--max_requests, for all the LLMs of one command. Only a command that has one can ask an LLM.
 
     A request is counted before it is sent, so that one which a kill cuts off has been counted too.

@@ -1,5 +1,6 @@
 """The `Lesson`: trusted rows, with a pool whose labels they have corrected."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -28,7 +29,6 @@ from pairtune.tasks.sampling import sample_rows
 from pairtune.training.distillation import read_unlabelled, stored_teacher_outputs, with_unlabelled
 from pairtune.training.distributed import World
 from pairtune.training.linear_probe import fit_head
-from pairtune.training.prepare import choose_base_model
 from pairtune.training.teaching.correction import corrected
 from pairtune.training.teaching.pool import tell_of_labels
 from pairtune.training.teaching.teachers import Source
@@ -78,7 +78,13 @@ class Lesson:
 
     @staticmethod
     def begin(
-        config: Config, source: Source, task: Task, splits: Splits, hardware: Hardware, world: World
+        config: Config,
+        source: Source,
+        task: Task,
+        splits: Splits,
+        choose_base_model: Callable[[Splits], str],
+        hardware: Hardware,
+        world: World,
     ) -> "Lesson":
         """Get the teacher's labels, judge them by the trusted rows, and correct them."""
         if not task.head.picks_class or task.head.per_token:
@@ -105,9 +111,7 @@ class Lesson:
             logger.info(verdict)
 
         as_given = ModelLabels.of(pool, given, task.labels, on_pool)
-        base_model = choose_base_model(
-            config, _mixed(splits, pool, as_given), task, hardware, world
-        )
+        base_model = choose_base_model(_mixed(splits, pool, as_given))
 
         def correct() -> np.ndarray:
             name = base_model if is_pretrained(config) else None

@@ -14,13 +14,17 @@ from pairtune.inference.scorer import is_answered
 from pairtune.runs.record import Teacher, Teaching
 from pairtune.splits.loading import load_splits
 from pairtune.splits.splitter import Splitter, for_training
-from pairtune.tasks import kind_of
+from pairtune.tasks import Classification, kind_of
+from pairtune.tasks.base import Task
 from pairtune.tasks.targets import listed
 from pairtune.training.distributed import World
 from pairtune.training.teaching.teachers import Llm, Source, require_labels
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.log import logger
 from pairtune.utils.wording import count
+
+_LOPSIDED = 0.8
+"""From this share of one class on, a student gives the others far less often than its teacher."""
 
 
 class _DevOnly(Splitter):
@@ -59,6 +63,14 @@ def pool_as_data(config: Config, source: Source, world: World) -> tuple[Splits, 
         unlabelled_rows=labelled, digest=pool.text_digest, scores={}, teaching=teaching
     )
     return splits.as_model_labelled(), teacher
+
+
+def has_rare_class(task: Task, splits: Splits) -> bool:
+    """Whether the teacher gives one class to most of dev."""
+    if not (isinstance(task, Classification) and splits.dev):
+        return False
+    given = task.targets(splits.dev.labelled())
+    return np.bincount(given).max() >= _LOPSIDED * len(given)
 
 
 def tell_of_labels(config: Config, rows: int, unanswered: int) -> None:

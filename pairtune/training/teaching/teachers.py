@@ -14,7 +14,7 @@ from pairtune.data.read import read_pairs
 from pairtune.data.repeats import matching_rows, pair_keys
 from pairtune.data.schema import Schema
 from pairtune.inference.llm.scorer import LlmScorer
-from pairtune.inference.llm.store import Budget
+from pairtune.inference.llm.store import RequestBudget
 from pairtune.tasks.base import Task
 from pairtune.tasks.conversion import output_order
 from pairtune.tasks.outputs import as_soft_targets
@@ -74,7 +74,7 @@ class Llm(Source):
     def __init__(self, config: Config) -> None:
         assert config.teacher
         self._config, options = config, narrow(Scoring, asdict(narrow(Running, asdict(config))))
-        budget = Budget(config.max_requests, may_fall_short=True)
+        budget = RequestBudget(config.max_requests, may_fall_short=True)
         self._scorer = LlmScorer.open(config.teacher, expand(config.teacher), options, budget)
         self.task = self._scorer.spec.as_task
         model = self._scorer.llm.model
