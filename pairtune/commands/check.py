@@ -24,7 +24,7 @@ from pairtune.splits.loading import load_splits
 from pairtune.splits.splitter import first_rows, for_training, with_negatives
 from pairtune.tasks import TaskFlag, choose_task, kind_of, task_name
 from pairtune.training.auto.catalog import BaseModel
-from pairtune.training.auto.job import T4, Job, Machine, about
+from pairtune.training.auto.job import T4, Machine, TrainingJob, about
 from pairtune.utils.console import show_json
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.log import quiet
@@ -145,7 +145,7 @@ class _Rehearsal:
     mines: bool = False
     """Whether it would add negatives."""
     refusal: str | None = None
-    job: Job | None = None
+    job: TrainingJob | None = None
     """None for a search, whose rows are not known until it has run."""
 
 
@@ -173,13 +173,13 @@ def _rehearse(source: Any, options: Settings, loaded: Splits) -> _Rehearsal:
             "All pairs match, so training adds negatives. To change that: --mine_negatives"
         )
     labelled = {name: pairs.labelled() for name, pairs in ready.items() if any(pairs.labels)}
-    job = Job(Config(max_length=options.max_length), task, labelled)
+    job = TrainingJob(Config(max_length=options.max_length), task, labelled)
     return _Rehearsal(
         notes, task.name, mines, job=None if stage or "train" not in labelled else job
     )
 
 
-def _expected_time(job: Job | None, options: Settings) -> dict[str, Any] | None:
+def _expected_time(job: TrainingJob | None, options: Settings) -> dict[str, Any] | None:
     """A guess at the seconds that `train` would take, on this machine's CPU and on a T4."""
     if job is None:
         return None

@@ -13,6 +13,7 @@ import numpy as np
 from pairtune.data.formats.open import open_table
 from pairtune.data.formats.text import File
 from pairtune.data.ledger import Ledger
+from pairtune.data.names import QUERY_IDS
 from pairtune.data.numbers import loose_number
 from pairtune.data.schema import Schema
 from pairtune.data.settings import Reading
@@ -24,7 +25,7 @@ RUN_ENDINGS = (".trec", ".run")
 _FORM = "Each line must be QUERY_ID Q0 DOC_ID RANK SCORE NAME, or QUERY_ID DOC_ID SCORE."
 _TABLE_ENDINGS = (".csv", ".tsv", ".xlsx", ".jsonl", ".json", ".parquet")
 _NAMES = {
-    "query": ("(query|question|topic|q)id$", "(query|question|topic)$"),
+    "query": (f"({'|'.join(QUERY_IDS)})$", "(query|question|topic)$"),
     "doc": ("(doc|document|passage|corpus|p|d)(id|no)$", "(doc|document|passage)$"),
     "score": ("score$", ".*(score|similarity|bm25)"),
     "rank": ("rank$",),

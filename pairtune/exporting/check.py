@@ -63,7 +63,7 @@ def _unlabelled_rows(spec: Spec, file: Any, options: Reading) -> Pairs:
 
 
 @dataclass(frozen=True)
-class Trial:
+class TrialRun:
     """What one model gave for the rows of the check, on the CPU."""
 
     pairs: Pairs
@@ -74,7 +74,7 @@ class Trial:
     threshold: float | None
 
     @staticmethod
-    def run(model: str | Path, pairs: Pairs) -> "Trial":
+    def run(model: str | Path, pairs: Pairs) -> "TrialRun":
         """Open the model in this folder, and score the rows."""
         single_text = pairs.text_b is None
         # Windows would never reach the greatest length.
@@ -92,9 +92,9 @@ class Trial:
         outputs = predictor.outputs(pairs, check=False)
         seconds = time.perf_counter() - started
         threshold = predictor.calibration.threshold
-        return Trial(pairs, outputs, np.concatenate(extremes), seconds, threshold)
+        return TrialRun(pairs, outputs, np.concatenate(extremes), seconds, threshold)
 
-    def projected(self, matrix: np.ndarray) -> "Trial":
+    def projected(self, matrix: np.ndarray) -> "TrialRun":
         """The same trial, with its outputs multiplied by a matrix."""
         return replace(self, outputs=self.outputs @ matrix, extremes=self.extremes @ matrix)
 
@@ -111,7 +111,7 @@ class Trial:
         return figures
 
 
-def require_same(checkpoint: Trial, export: Trial) -> None:
+def require_same(checkpoint: TrialRun, export: TrialRun) -> None:
     """Refuse an fp32 export whose outputs differ by more than rounding."""
     wanted = np.concatenate([checkpoint.outputs, checkpoint.extremes])
     got = np.concatenate([export.outputs, export.extremes])
@@ -123,16 +123,16 @@ def require_same(checkpoint: Trial, export: Trial) -> None:
         )
 
 
-def relative_error(checkpoint: Trial, export: Trial) -> float:
+def relative_error(checkpoint: TrialRun, export: TrialRun) -> float:
     """The mean difference of the outputs, as a share of their standard deviation."""
     spread = max(float(checkpoint.outputs.std(axis=0).mean()), _LEAST_SPREAD)
     return float(np.abs(export.outputs - checkpoint.outputs).mean()) / spread
 
 
-def try_export(folder: Path, pairs: Pairs) -> Trial:
+def try_export(folder: Path, pairs: Pairs) -> TrialRun:
     """The trial of an ONNX folder, which is refused if it does not run."""
     try:
-        return Trial.run(folder, pairs)
+        return TrialRun.run(folder, pairs)
     except UnusableGraph as error:
         raise PairtuneError(
             f"The export is faulty: ONNX Runtime cannot run it ({error.reason}). Nothing was "

@@ -7,7 +7,7 @@ from typing import Any
 
 from pairtune.data.pairs import Pairs
 from pairtune.exporting import graphs
-from pairtune.exporting.check import Trial, require_same, try_export
+from pairtune.exporting.check import TrialRun, require_same, try_export
 from pairtune.exporting.int8 import write_int8
 from pairtune.inference.onnx_backend import HEAD, MODEL
 from pairtune.models.bi_encoder import BiEncoder
@@ -39,8 +39,8 @@ def export_transformers(
         if one_logit:
             pairs = rows_for(spec).first(_ROWS_FOR_ONE_LOGIT)
             margin = score_weights(spec.as_task, checkpoint.model)
-            wanted = Trial.run(checkpoint.model, pairs).projected(margin)
-            require_same(wanted, Trial.run(made, pairs))
+            wanted = TrialRun.run(checkpoint.model, pairs).projected(margin)
+            require_same(wanted, TrialRun.run(made, pairs))
         return folder.publish(made, {"format": "transformers", "one_logit": one_logit}, WEIGHTS)
 
 
@@ -55,7 +55,7 @@ def export_onnx(
     logger.info(
         f"Exporting {checkpoint.model}, and checking it on {len(pairs):,} rows of {pairs.source}."
     )
-    before = Trial.run(checkpoint.model, pairs)
+    before = TrialRun.run(checkpoint.model, pairs)
     bytes_before = sum(tensor.nbytes for tensor in model.module.parameters())
 
     with folder.scratch() as scratch:

@@ -10,7 +10,7 @@ import torch
 from onnx import helper, numpy_helper
 from torch import Tensor
 
-from pairtune.exporting.check import Trial, relative_error, try_export
+from pairtune.exporting.check import TrialRun, relative_error, try_export
 from pairtune.inference.compiled.graph import Graph
 from pairtune.inference.compiled.int8 import int8_linear
 from pairtune.inference.onnx_backend import MODEL, open_session, pad
@@ -25,7 +25,7 @@ _LARGEST_WEIGHT = 63
 """The graph may run on a CPU without VNNI, where sums over 8-bit weights overflow."""
 
 
-def write_int8(source: Path, target: Path, before: Trial) -> Trial:
+def write_int8(source: Path, target: Path, before: TrialRun) -> TrialRun:
     """Write the graph of the folder `source` in 8 bits, unless it strays from the checkpoint."""
     quantize(source, target)
     after = try_export(target, before.pairs)

@@ -12,7 +12,7 @@ from pairtune.data.records import Records
 from pairtune.labelling.answer_file import Line
 from pairtune.labelling.asker import AnswersByKey, Entry, Field, Fit
 from pairtune.linking import answers as linking
-from pairtune.linking.answer_lines import AnswerLine, Layout, PairFinder, warn_of_lost
+from pairtune.linking.answer_lines import AnswerColumns, AnswerLine, PairFinder, warn_of_lost
 from pairtune.linking.clusters import Clusters
 from pairtune.linking.matcher import Matcher
 from pairtune.linking.questions import QuestionTable, choose_questions
@@ -48,7 +48,7 @@ class RecordAsker:
     def read(self, lines: Sequence[Line]) -> list[Entry]:
         if not lines:
             return []
-        layout = Layout.of(list(lines[0].cells))
+        layout = AnswerColumns.of(list(lines[0].cells))
         assert layout, "The file has the key columns."
         cells = [list(line.cells.values()) for line in lines]
         found = self._finder.read(layout, cells, [line.where for line in lines])

@@ -21,7 +21,7 @@ _LABEL_COLUMNS = ("label", "answer", "match", "ismatch", "same", "duplicate", "i
 _SIDE = re.compile(r"(.+)[\W_]([abAB])", re.DOTALL)
 
 
-class Layout(NamedTuple):
+class AnswerColumns(NamedTuple):
     """The places of a file's columns."""
 
     ids: tuple[int, int]
@@ -30,7 +30,7 @@ class Layout(NamedTuple):
     """For each record of a pair, by the column's name less its _a or _b."""
 
     @staticmethod
-    def of(names: Sequence[str]) -> "Layout | None":
+    def of(names: Sequence[str]) -> "AnswerColumns | None":
         """None unless the file has two columns of ids."""
         keys = [name_key(name) for name in names]
         ids = [keys.index(key) for key in ("ida", "idb") if key in keys]
@@ -43,7 +43,7 @@ class Layout(NamedTuple):
         for at, name in enumerate(names):
             if at not in ids and (parts := _SIDE.fullmatch(name)):
                 fields[parts[2] in "bB"].setdefault(parts[1], at)
-        return Layout((ids[0], ids[1]), label, fields)
+        return AnswerColumns((ids[0], ids[1]), label, fields)
 
 
 class AnswerLine(NamedTuple):
@@ -63,7 +63,7 @@ class PairFinder:
         self._finders = finder, finder if left is right else QuoteFinder(right)
 
     def read(
-        self, layout: Layout, lines: Sequence[Sequence[str]], places: Sequence[str]
+        self, layout: AnswerColumns, lines: Sequence[Sequence[str]], places: Sequence[str]
     ) -> list[AnswerLine]:
         """Read a file's lines. It is refused if none of its answers is about these tables."""
         left, right = self._finders
@@ -142,7 +142,7 @@ def protect_answers(path: Path, flag: str) -> None:
         with quiet():
             # Of an earlier output, which may be huge, the header shows that it holds no answers.
             top = RecordTable(path, Reading(header="yes", max_rows=1))
-            layout = Layout.of(top.names)
+            layout = AnswerColumns.of(top.names)
             is_pairs = {"ida", "idb"} <= set(map(name_key, top.names))
             if not (layout and is_pairs and (is_for_questions or layout.label is not None)):
                 return

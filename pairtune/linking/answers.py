@@ -11,7 +11,7 @@ from pairtune.data.record_table import RecordTable
 from pairtune.data.records import Records
 from pairtune.data.settings import Reading
 from pairtune.data.table import cell_text, shown
-from pairtune.linking.answer_lines import Layout, PairFinder, no_such_id, warn_of_lost
+from pairtune.linking.answer_lines import AnswerColumns, PairFinder, no_such_id, warn_of_lost
 from pairtune.linking.labelled import LabelledPairs
 from pairtune.linking.quoted import QuoteFinder
 from pairtune.linking.tables import Tables
@@ -44,7 +44,7 @@ class Answers:
             file = RecordTable(path, Reading(header="yes"))
         places = [f"{file.source}, {file.unit} {line}" for line in file.lines]
         keys = [name_key(name) for name in file.names]
-        layout = Layout.of(file.names)
+        layout = AnswerColumns.of(file.names)
         if layout and layout.label is not None:
             lines = list(zip(*file.cells, strict=True))
             found = PairFinder(self.left, self.right).read(layout, lines, places)

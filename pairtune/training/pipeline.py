@@ -33,7 +33,7 @@ from pairtune.tasks import choose_task, kind_of, restore_task
 from pairtune.tasks.base import Task
 from pairtune.training import inheritance, resuming
 from pairtune.training.auto import few_shot
-from pairtune.training.auto.budget import Budget
+from pairtune.training.auto.budget import TimeBudget
 from pairtune.training.auto.context import choose_context, context_candidates
 from pairtune.training.auto.pacing import fill_the_time
 from pairtune.training.auto.search import names_to_tune, require_optuna, search
@@ -44,7 +44,7 @@ from pairtune.training.folds import deal_folds
 from pairtune.training.prepare import choose_base_model, choose_in_time, prepare_trainer
 from pairtune.training.publishing import publish_run
 from pairtune.training.retraining import Retraining
-from pairtune.training.scoring import rival_outputs
+from pairtune.training.scoring import kept_base_model_outputs, rival_outputs
 from pairtune.training.seeds import SeedTraining
 from pairtune.training.stopping import explaining_stops
 from pairtune.training.teaching.lesson import Lesson, TrustedSplitter
@@ -111,7 +111,7 @@ def train_run(
             config, splits = _with_context(context, source, config)
         retraining = _retraining(config, splits, earlier, world)
         task = _choose_task(config, retraining.splits if retraining else splits, earlier)
-        budget = Budget(config.minutes, began) if config.minutes and not earlier else None
+        budget = TimeBudget(config.minutes, began) if config.minutes and not earlier else None
         base_model, timed = None, earlier.timed if earlier else {}
         if earlier is None and retraining is None and labeller is None:
             context, base_model = _choose_context(config, splits, task, hardware, world, budget)
@@ -202,8 +202,9 @@ def train_run(
         outputs = training.train(run, warnings)
 
         # Publish the results, beside those of the models that this one should beat.
+        known = world.lead(partial(kept_base_model_outputs, run, trainer, splits, outputs))
         rivals = rival_outputs(
-            trainer, out_of_fold, taught_by.held_out_outputs if taught_by else {}
+            trainer, out_of_fold, taught_by.held_out_outputs if taught_by else {}, known
         )
         if retraining:
             world.lead(partial(retraining.measure, run, task, out_of_fold))
@@ -295,7 +296,7 @@ def _choose_context(
     task: Task,
     hardware: Hardware,
     world: World,
-    budget: Budget | None,
+    budget: TimeBudget | None,
 ) -> tuple[str | None, str | None]:
     """The --context_column, if it was left open; and the base model, if that has been chosen."""
     columns = context_candidates(config, task, splits) if is_pretrained(config) else {}

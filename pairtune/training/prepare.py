@@ -22,9 +22,9 @@ from pairtune.tasks.checks import choose_metric, require_row_labels
 from pairtune.tasks.decisions import is_positive
 from pairtune.tasks.sampling import sample_rows
 from pairtune.training.auto.base_model import choose_model, tell_of_given_model
-from pairtune.training.auto.budget import Budget
+from pairtune.training.auto.budget import TimeBudget
 from pairtune.training.auto.catalog import BaseModel
-from pairtune.training.auto.job import Job
+from pairtune.training.auto.job import TrainingJob
 from pairtune.training.auto.recipe import hardware_for, make_plan
 from pairtune.training.auto.text_order import apply_order, choose_order
 from pairtune.training.data import TrainingData
@@ -50,12 +50,12 @@ def choose_base_model(
 
 
 def choose_in_time(
-    budget: Budget, config: Config, splits: Splits, task: Task, hardware: Hardware, world: World
+    budget: TimeBudget, config: Config, splits: Splits, task: Task, hardware: Hardware, world: World
 ) -> tuple[str, bool]:
     """As `choose_base_model`, for --minutes. It also says if there is time for frozen trials."""
     labelled = _labelled(splits)
     _refuse_misfits(config, task, labelled)
-    return world.lead(partial(budget.choose_model, Job(config, task, labelled), hardware))
+    return world.lead(partial(budget.choose_model, TrainingJob(config, task, labelled), hardware))
 
 
 def prepare_trainer(
@@ -84,7 +84,7 @@ def prepare_trainer(
     with open_base_model(name, config, splits, hardware, world) as model:
         if config.model is not None:
             tell_of_given_model(
-                Job(config, task, labelled), BaseModel.of(name, model.config), hardware
+                TrainingJob(config, task, labelled), BaseModel.of(name, model.config), hardware
             )
         spec = _make_spec(config, task, model, labelled)
         spec = spec.but(usual_rule=resumed.usual_rule) if resumed else spec

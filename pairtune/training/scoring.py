@@ -6,6 +6,7 @@ from pairtune.data.pairs import Pairs, Splits
 from pairtune.evaluation.baselines import BASE_MODEL, TEACHER
 from pairtune.inference.scorer import Answers
 from pairtune.runs.outputs import OUT_OF_FOLD, SWAPPED, SWAPPED_ROWS, BySplit, Outputs, scored_rows
+from pairtune.runs.run import Run
 from pairtune.tasks.checks import is_binary
 from pairtune.tasks.sampling import sample_rows
 from pairtune.training.auto.few_shot import OutOfFold
@@ -31,11 +32,16 @@ def swapped_outputs(trainer: Trainer) -> BySplit:
 
 
 def rival_outputs(
-    trainer: Trainer, out_of_fold: OutOfFold | None, teacher: BySplit
+    trainer: Trainer, out_of_fold: OutOfFold | None, teacher: BySplit, known: BySplit
 ) -> dict[str, BySplit]:
-    """The outputs of the base model before any fine-tuning, and of the teacher."""
+    """The outputs of the base model before any fine-tuning, and of the teacher.
+
+    `known` has those of the base model that need not be computed again.
+    """
     held_out = [name for name in trainer.data.labelled if name != "train"]
-    base = {} if trainer.base_model_on_dev is None else {"dev": trainer.base_model_on_dev}
+    base = dict(known)
+    if trainer.base_model_on_dev is not None:
+        base["dev"] = trainer.base_model_on_dev
     for name in [name for name in held_out if name not in base]:
         base[name] = trainer.probe.outputs(trainer.plan.seed, name)
     if out_of_fold and out_of_fold.frozen is not None:
@@ -45,6 +51,16 @@ def rival_outputs(
     if teacher:
         rivals[TEACHER] = teacher
     return rivals
+
+
+def kept_base_model_outputs(
+    run: Run, trainer: Trainer, splits: Splits, outputs: Outputs
+) -> BySplit:
+    """Where no epoch beat the base model, the run's own outputs on test are the base model's."""
+    if run.record.best_epoch != 0 or not splits.test or "test" not in trainer.data.labelled:
+        return {}
+    has_label = np.array([label is not None for label in splits.test.labels])
+    return {"test": outputs.model["test"][has_label][trainer.probe.rows("test")]}
 
 
 def _score_split(trainer: Trainer, name: str, pairs: Pairs) -> Answers:

@@ -177,7 +177,7 @@ def test_a_run_resumes_with_the_start_that_it_began_with(auto, pair_model, tmp_p
 def test_a_new_head_starts_from_a_frozen_fit_unless_the_preset_is_classic(
     auto, pair_model, tmp_path
 ):
-    fitted, classic = (auto(tmp_path / p, epochs=1, preset=p) for p in ("auto", "best"))
+    fitted, classic = (auto(tmp_path / p, epochs=1, preset=p) for p in ("auto", "fast"))
     assert fitted.dev["loss"] < 0.63 < classic.dev["loss"]
     words = "deberta.embeddings.word_embeddings.weight"
     before = load_file(f"{pair_model}/model.safetensors")[words]

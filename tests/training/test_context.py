@@ -14,7 +14,7 @@ from pairtune.data.read import read_pairs
 from pairtune.data.settings import Reading
 from pairtune.splits.loading import read_splits
 from pairtune.tasks import Classification, choose_task
-from pairtune.training.auto.context import Trial, context_candidates, gives_label_away
+from pairtune.training.auto.context import ContextTrial, context_candidates, gives_label_away
 
 SIZE = 400
 
@@ -43,7 +43,7 @@ def reads_well(pairs):
 
 def judged(rows, contexts):
     pairs = read_pairs(rows[["text_a", "text_b", "label"]], Reading())
-    return Trial(Classification.of(pairs), pairs, reads_well).judge(list(contexts))
+    return ContextTrial(Classification.of(pairs), pairs, reads_well).judge(list(contexts))
 
 
 def test_a_column_on_which_the_answer_depends_is_read():
@@ -72,7 +72,7 @@ def test_one_probe_of_noise_that_is_less_bad_than_another_shows_nothing():
     def noise(rows):
         return np.random.default_rng(0).normal(size=(120, 1 if ": " in rows.text_a[0] else 60))
 
-    is_read, why = Trial(Classification.of(pairs), pairs, noise).judge(drawn(WORDS)[:120])
+    is_read, why = ContextTrial(Classification.of(pairs), pairs, noise).judge(drawn(WORDS)[:120])
     assert not is_read and "does not clearly help" in why
 
 

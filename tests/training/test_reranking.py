@@ -108,6 +108,15 @@ def test_a_start_that_training_harms_is_handed_back_unchanged(run, fit, tmp_path
     assert fit(tmp_path, model=str(run.output_dir), epochs=1, learning_rate=0.5, resume=True).test
 
 
+def test_a_reranker_that_the_first_epoch_does_not_beat_ends_there(run, fit, tmp_path, monkeypatch):
+    monkeypatch.setattr(
+        "pairtune.training.linear_probe.LinearProbe.outputs", None
+    )  # No second pass.
+    again = fit(tmp_path, model=str(run.output_dir), epochs=None, learning_rate=1e-9)
+    assert again["config"]["epochs"] > len(again.epochs) == 1 and again.best_epoch == 0
+    assert again.test["ndcg_at_10"] == pytest.approx(run.test["ndcg_at_10"])
+
+
 def test_it_says_first_when_the_search_alone_is_best(fit, tmp_path, capsys):
     fit(tmp_path, epochs=1, learning_rate=1e-9, candidates=20)
     ending = capsys.readouterr().out.rsplit("\n\n", 1)[1]

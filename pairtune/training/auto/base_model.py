@@ -21,7 +21,7 @@ from pairtune.tasks.base import Task
 from pairtune.tasks.sampling import sample_rows
 from pairtune.training.auto import catalog
 from pairtune.training.auto.catalog import BaseModel
-from pairtune.training.auto.job import LONG_WAIT, T4, Job, Machine, about
+from pairtune.training.auto.job import LONG_WAIT, T4, Machine, TrainingJob, about
 from pairtune.training.auto.text_order import swap
 from pairtune.training.linear_probe import (
     CLEARLY,
@@ -41,14 +41,14 @@ def choose_model(config: Config, task: Task, splits: dict[str, Pairs], hardware:
     """The name of the base model. `splits` has the labelled rows; only train's labels are read."""
     if config.model is not None:
         return config.model
-    choice = Choice(Job(config, task, splits), hardware, guess_machine(hardware))
+    choice = ModelChoice(TrainingJob(config, task, splits), hardware, guess_machine(hardware))
     model, why = choice.asked_for() or choice.automatic()
     outlook = f"Expect {about(choice.seconds(model))}. {choice.advice(model)}"
     choice.tell(model, why, "" if config.minutes else outlook)
     return model.name
 
 
-def tell_of_given_model(job: Job, model: BaseModel, hardware: Hardware) -> None:
+def tell_of_given_model(job: TrainingJob, model: BaseModel, hardware: Hardware) -> None:
     """Name the user's own --model, with the time that it will take."""
     overrides = "" if job.config.preset == "auto" else ", which overrides --preset"
     line = f"Model: {model.name}{overrides}."
@@ -69,10 +69,10 @@ def guess_machine(hardware: Hardware) -> Machine:
 
 
 @dataclass(frozen=True)
-class Choice:
+class ModelChoice:
     """All that the choice of a base model goes by."""
 
-    job: Job
+    job: TrainingJob
     hardware: Hardware
     machine: Machine
 

@@ -18,9 +18,9 @@ from pairtune.models.model import Model
 from pairtune.models.spec import Spec
 from pairtune.runs.checkpoint import Checkpoint
 from pairtune.training.auto import catalog
-from pairtune.training.auto.base_model import Choice, guess_machine, is_at_hand
+from pairtune.training.auto.base_model import ModelChoice, guess_machine, is_at_hand
 from pairtune.training.auto.catalog import BaseModel
-from pairtune.training.auto.job import SCORING_SHARE, START_SECONDS, Job, about
+from pairtune.training.auto.job import SCORING_SHARE, START_SECONDS, TrainingJob, about
 from pairtune.training.distributed import World
 from pairtune.training.variants import is_pretrained
 from pairtune.utils.errors import PairtuneError
@@ -42,7 +42,7 @@ _LUCKIEST = 4
 
 
 @dataclass(frozen=True)
-class Budget:
+class TimeBudget:
     """The minutes that the whole command may take."""
 
     minutes: float
@@ -68,7 +68,9 @@ class Budget:
             "use fewer rows with --max_rows."
         )
 
-    def seconds_per_token(self, score: Callable[[Pairs], object], job: Job, world: World) -> float:
+    def seconds_per_token(
+        self, score: Callable[[Pairs], object], job: TrainingJob, world: World
+    ) -> float:
         """The speed of scoring, on more and more rows of the largest split, in every process."""
         pairs = max(job.splits.values(), key=len)
         order, count = np.random.default_rng(0).permutation(len(pairs)), 8
@@ -83,9 +85,9 @@ class Budget:
                 return fastest
             count *= 3
 
-    def choose_model(self, job: Job, hardware: Hardware) -> tuple[str, bool]:
+    def choose_model(self, job: TrainingJob, hardware: Hardware) -> tuple[str, bool]:
         """The base model's name, and whether there is time to try things on it frozen."""
-        config, choice = job.config, Choice(job, hardware, guess_machine(hardware))
+        config, choice = job.config, ModelChoice(job, hardware, guess_machine(hardware))
         if not is_pretrained(config):
             return str(config.model), False
         if config.model is not None:
@@ -105,7 +107,7 @@ class Budget:
         choice.tell(model, why)
         return model.name, self._has_time_to_try(choice, model)
 
-    def _timed(self, choice: Choice, model: BaseModel, smallest: BaseModel) -> Choice:
+    def _timed(self, choice: ModelChoice, model: BaseModel, smallest: BaseModel) -> ModelChoice:
         """The choice, with the speed at which this model runs. It refuses what cannot fit."""
         job, guess = choice.job, choice.machine
         lucky = replace(choice, machine=guess._replace(speed=_LUCKIEST * guess.speed))
@@ -120,14 +122,14 @@ class Budget:
                 return choice
         raise self.refusal(job.seconds(smallest, choice.machine, FEWEST_STEPS) - START_SECONDS)
 
-    def _has_time_to_try(self, choice: Choice, model: BaseModel) -> bool:
+    def _has_time_to_try(self, choice: ModelChoice, model: BaseModel) -> bool:
         train = choice.job.splits["train"]
         tokens = choice.job.tokens_in(train) * min(2, _TRIAL_ROWS / len(train))
         seconds = tokens * SCORING_SHARE * model.cost / choice.machine.speed
         return seconds < _TRIAL_SHARE * self.left()
 
     @staticmethod
-    def _largest_first(choice: Choice) -> list[BaseModel]:
+    def _largest_first(choice: ModelChoice) -> list[BaseModel]:
         usual, larger, _ = choice.job.candidates
         models = {usual, larger or usual}
         if larger == catalog.NLI:
@@ -136,7 +138,7 @@ class Budget:
             models.add(choice.presets["fast"])
         return sorted(models, key=lambda model: -model.cost)
 
-    def _suits(self, choice: Choice, model: BaseModel, usual: BaseModel) -> bool:
+    def _suits(self, choice: ModelChoice, model: BaseModel, usual: BaseModel) -> bool:
         """The usual model knows so much more than a smaller one that a few steps are enough."""
         steps = float(FEWEST_STEPS)
         if model.cost > usual.cost:
@@ -144,6 +146,6 @@ class Budget:
         return self._has_time(choice, model, steps) and is_at_hand(model)
 
     def _has_time(
-        self, choice: Choice, model: BaseModel, steps: float, share: float = _AIM
+        self, choice: ModelChoice, model: BaseModel, steps: float, share: float = _AIM
     ) -> bool:
         return choice.job.seconds(model, choice.machine, steps) - START_SECONDS <= self.left(share)

@@ -83,7 +83,7 @@ def choose_context(
     with quiet():
         spec, name = Spec.of(task, _TRIAL_LIMITS), Checkpoint.find(base_model).model
         scorer = NetworkScorer.frozen(name, spec, hardware)
-    trial = Trial(task, train.take(rows), scorer.features)
+    trial = ContextTrial(task, train.take(rows), scorer.features)
     for name, cells in columns.items():
         if gives_label_away(task, train, cells):
             is_read, why = False, "by itself it gives the label away"
@@ -99,7 +99,7 @@ def choose_context(
     return None
 
 
-class Trial:
+class ContextTrial:
     """Linear probes on a frozen model, which reads some training rows with and without a column."""
 
     def __init__(self, task: Task, pairs: Pairs, features: Callable[[Pairs], np.ndarray]) -> None:

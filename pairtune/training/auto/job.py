@@ -66,7 +66,7 @@ class Candidates(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Job:
+class TrainingJob:
     """The settings, the task and the labelled rows. Only train's labels are read."""
 
     config: Config

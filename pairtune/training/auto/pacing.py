@@ -13,8 +13,8 @@ from pairtune.config import Config
 from pairtune.data.pairs import Splits
 from pairtune.evaluation.baselines import MOST_SCORED
 from pairtune.runs.outputs import SWAPPED_ROWS
-from pairtune.training.auto.budget import FEWEST_STEPS, Budget
-from pairtune.training.auto.job import FEW_ROWS_PASSES, Job, about
+from pairtune.training.auto.budget import FEWEST_STEPS, TimeBudget
+from pairtune.training.auto.job import FEW_ROWS_PASSES, TrainingJob, about
 from pairtune.training.callbacks import Callback
 from pairtune.training.distributed import World
 from pairtune.training.linear_probe import FITTED_ROWS
@@ -64,7 +64,7 @@ class Pace:
 class Deadline(Callback):
     """Cuts a model's training short, if the machine slows so much that the run would be late."""
 
-    def __init__(self, budget: Budget, pace: Pace, models: int, world: World) -> None:
+    def __init__(self, budget: TimeBudget, pace: Pace, models: int, world: World) -> None:
         self._budget, self._pace, self._models_left, self._world = budget, pace, models, world
         self._stop_at = math.inf
 
@@ -79,7 +79,7 @@ class Deadline(Callback):
 
 
 def fill_the_time(
-    budget: Budget, config: Config, trainer: Trainer, splits: Splits, *, cross_validates: bool
+    budget: TimeBudget, config: Config, trainer: Trainer, splits: Splits, *, cross_validates: bool
 ) -> tuple[dict[str, Any], Deadline]:
     """The settings with which this trainer ends in time, and the callback that sees to it."""
     with quiet():
@@ -92,7 +92,7 @@ def fill_the_time(
 
 
 def _choose(
-    budget: Budget, config: Config, trainer: Trainer, pace: Pace, *, may_grow: bool
+    budget: TimeBudget, config: Config, trainer: Trainer, pace: Pace, *, may_grow: bool
 ) -> dict[str, Any]:
     """The steps, and any further epochs and seeds. What the user has given stays."""
     recipe, left, models = trainer.schedule(trainer.plan).steps, budget.left(), config.members
@@ -120,10 +120,10 @@ def _choose(
     return chosen
 
 
-def _measure(budget: Budget, config: Config, trainer: Trainer, splits: Splits) -> Pace:
+def _measure(budget: TimeBudget, config: Config, trainer: Trainer, splits: Splits) -> Pace:
     """Time some real steps and some scoring. Training starts afresh afterwards."""
     labelled, world = trainer.data.labelled, trainer.world
-    job, step = Job(config, trainer.task, labelled), _time_steps(budget, trainer)
+    job, step = TrainingJob(config, trainer.task, labelled), _time_steps(budget, trainer)
     per_token = budget.seconds_per_token(trainer.scorer.score, job, world)
 
     def scoring(split: str, most_rows: float = math.inf) -> float:
@@ -147,7 +147,7 @@ def _measure(budget: Budget, config: Config, trainer: Trainer, splits: Splits) -
     return Pace(step, epoch_steps, epoch_end, model_end + publishing / 4, run_end)
 
 
-def _time_steps(budget: Budget, trainer: Trainer) -> float:
+def _time_steps(budget: TimeBudget, trainer: Trainer) -> float:
     """The seconds of a typical step. The median leaves out those that compile or capture."""
     engine, plan, examples = trainer.engine, trainer.plan, trainer.data.examples
     schedule, lengths = trainer.schedule(plan), examples.tokens.lengths.sum(1)[examples.rows]

@@ -23,10 +23,20 @@ _MOST_EPOCHS_WITH_OWN_HEAD, _FEWEST_STEPS_WITH_OWN_HEAD, _ENOUGH_STEPS_WITH_OWN_
 
 _FAR = 0.7
 """From this `Start.distance` on, a task counts as new to the base model."""
-# From a fitted head: the steps that a task needs, and the epochs in which they should be taken.
-_NEAR_STEPS, _NEAR_EPOCHS = 150, 3
-_FAR_STEPS, _FAR_EPOCHS = 300, 5
-_SMALLER_BATCH_SIZES, _MOST_EPOCHS_WITH_FITTED_HEAD = (16, 8), 6
+_SMALLER_BATCH_SIZES, _MOST_EPOCHS_FOR_FEW = (16, 8), 6
+
+
+class _Need(NamedTuple):
+    """What a task needs under a fitted head, if its set is too small for the usual recipe."""
+
+    usual_rows: int
+    """From so many rows on, the usual recipe is enough."""
+    steps: int
+    epochs: int
+    """The batches shrink until the steps fit into these."""
+
+
+_NEAR_NEED, _FAR_NEED = _Need(1600, 150, 3), _Need(3200, 500, 4)
 
 
 class Length(NamedTuple):
@@ -107,12 +117,14 @@ def length_for(
         return min(most, max(_EPOCHS, math.ceil(steps / steps_at(batch_size))))
 
     batch_size = config.batch_size or USUAL_BATCH_SIZE
-    if is_fitted:
-        wanted, within = (_FAR_STEPS, _FAR_EPOCHS) if is_far else (_NEAR_STEPS, _NEAR_EPOCHS)
+    need = _FAR_NEED if is_far else _NEAR_NEED
+    if is_fitted and rows < need.usual_rows:
         for smaller in _SMALLER_BATCH_SIZES:
-            if config.batch_size is None and within * steps_at(batch_size) < wanted:
+            if config.batch_size is None and need.epochs * steps_at(batch_size) < need.steps:
                 batch_size = smaller
-        epochs = epochs_to_take(wanted, _MOST_EPOCHS_WITH_FITTED_HEAD)
+        epochs = epochs_to_take(need.steps, _MOST_EPOCHS_FOR_FEW)
+    elif is_fitted:
+        epochs = _EPOCHS
     elif keeps_head and config.tries_frozen:
         epochs = epochs_to_take(_FEWEST_STEPS_WITH_OWN_HEAD, _MOST_EPOCHS_WITH_OWN_HEAD)
         epochs = min(epochs, max(1, round(_ENOUGH_STEPS_WITH_OWN_HEAD / steps_at(batch_size))))
@@ -140,7 +152,7 @@ def make_plan(
     rate, decay = config.learning_rate, config.layer_decay
     recipe = recipe_for(architecture, keeps_head, is_search)
     is_fitted, is_far = start.distance is not None, (start.distance or 0) >= _FAR
-    is_small = _EPOCHS * rows / USUAL_BATCH_SIZE < (_FAR_STEPS if is_far else _NEAR_STEPS)
+    is_small = rows < (_FAR_NEED if is_far else _NEAR_NEED).usual_rows
     if is_fitted and is_small and recipe.if_small:
         bolder_rate, bolder_decay = recipe.if_small[is_far]
         reason = f"{recipe.reason}, few rows and a task that is {'new' if is_far else 'near'} to it"
@@ -172,6 +184,9 @@ def make_plan(
             f"Epochs: {epochs}, in batches of {batch_size}, to suit {rows:,} rows. --epochs and "
             "--batch_size set them."
         )
+    patience = config.patience
+    if is_search and keeps_head and config.epochs is None and not config.search:
+        patience = patience or 1  # Often no epoch beats the reranker, and the first one shows that.
     chosen = {
         "model": model,
         "task": spec.task,
@@ -181,5 +196,6 @@ def make_plan(
         "layer_decay": decay or 1.0,
         "epochs": epochs,
         "batch_size": batch_size,
+        "patience": patience,
     }
     return narrow(Plan, asdict(config) | chosen)
