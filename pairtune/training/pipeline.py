@@ -319,7 +319,7 @@ def _choose_student(
     task: Task,
     hardware: Hardware,
     world: World,
-    budget: Budget | None,
+    budget: TimeBudget | None,
     splits: Splits,
 ) -> str:
     """The base model for splits that an LLM has labelled, within --minutes if that is given."""

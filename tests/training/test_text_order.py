@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from tiny import TOPICS, made_up_rows
+from tiny import TOPICS, made_up_rows, save_random_model
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 import pairtune
@@ -71,3 +71,16 @@ def test_both_orders_are_read_only_when_asked_for(symmetric, trained_run, tmp_pa
     assert run["config"]["symmetric"] == symmetric
     forth, back = pairtune.load(run).predict_proba([("apple", "bus"), ("bus", "apple")])
     assert (forth == back).all() == symmetric
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("topics", "order"), [(4, "swapped"), (None, "given")])
+def test_a_text_that_repeats_is_an_nli_models_hypothesis(topics, order, tmp_path, monkeypatch):
+    monkeypatch.setattr("pairtune.training.auto.text_order.is_better", lambda *_: False)
+    names = dict(enumerate(["contradiction", "entailment", "neutral"]))
+    model = save_random_model(tmp_path / "nli", head=True, id2label=names)
+    rows = pd.DataFrame(made_up_rows(120, seed=2), columns=COLUMNS)
+    rows["text_a"] = np.resize(rows.text_a[:topics], len(rows))
+    settings = {"model": model, "epochs": 1, "device": "cpu"}
+    run = pairtune.train(rows[:100], rows[100:], output_dir=tmp_path / "run", **settings)
+    assert run["start"]["order"] == order
