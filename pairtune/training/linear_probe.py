@@ -136,25 +136,19 @@ class LinearProbe:
         return out_of_fold(self._task, self.pairs("train"), folds, fit_and_score)
 
     def distance(self, seed: int) -> float | None:
-        """How far the task is from what the frozen model knows; None if the rows cannot tell.
-
-        It is a head's cross-validated loss, as a share of the loss of guessing blindly.
-        """
+        """`distance_of` the training rows; None if they cannot tell."""
         task, pairs = self._task, self.pairs("train")
         features = self.features(seed, "train")
         folds = fold_masks(task, pairs, FOLDS, seed)
         if len(folds) < FOLDS:
             return None
 
-        def share() -> float:
-            both = (
-                cross_validate_head(task, features, pairs, folds),
-                blind_outputs(task, pairs, folds),
+        def measure() -> float:
+            return distance_of(
+                task, pairs, cross_validate_head(task, features, pairs, folds), folds
             )
-            informed, blind = (task.metrics(outputs, pairs)["loss"] for outputs in both)
-            return informed / blind if blind else math.nan
 
-        found = self._engine.world.lead(share)
+        found = self._engine.world.lead(measure)
         return float(found) if math.isfinite(found) else None
 
     def _apply(self, head: Linear, seed: int, split: str) -> np.ndarray:
@@ -204,6 +198,15 @@ def cross_validate_head(
 def blind_outputs(task: Task, pairs: Pairs, folds: list[np.ndarray]) -> np.ndarray:
     """Out-of-fold outputs of a head that knows only how common each label is."""
     return cross_validate_head(task, np.zeros((len(pairs), 1)), pairs, folds)
+
+
+def distance_of(task: Task, pairs: Pairs, outputs: np.ndarray, folds: list[np.ndarray]) -> float:
+    """How far a task is from what a frozen model knows, given a head's out-of-fold outputs.
+
+    It is their loss, as a share of the loss of guessing blindly.
+    """
+    blind = task.metrics(blind_outputs(task, pairs, folds), pairs)["loss"]
+    return task.metrics(outputs, pairs)["loss"] / blind if blind else math.nan
 
 
 def is_better(

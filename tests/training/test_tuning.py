@@ -88,6 +88,26 @@ def test_given_settings_override_the_recipe(given, rows, expected):
     assert (config.learning_rate, config.layer_decay, config.epochs) == expected
 
 
+@pytest.mark.parametrize(
+    ("given", "rows", "distance", "expected"),
+    [
+        ({}, 1000, 0.9, (2e-4, 0.9, 8, 4)),
+        ({}, 2500, 0.9, (2e-4, 0.9, 16, 4)),
+        ({}, 400, 0.9, (2e-4, 0.9, 8, 6)),
+        ({}, 1000, 0.5, (2e-4, 0.8, 16, 3)),
+        ({}, 2490, 0.5, (1e-4, 0.8, 32, 3)),
+        ({}, 3668, 0.9, (1e-4, 0.8, 32, 3)),
+        ({"batch_size": 32}, 1000, 0.9, (2e-4, 0.9, 32, 6)),
+        ({"epochs": 1}, 1000, 0.9, (2e-4, 0.9, 8, 1)),
+    ],
+)
+def test_a_small_set_trains_the_more_the_newer_its_task_is(given, rows, distance, expected):
+    model = SimpleNamespace(model_type="deberta-v2", vocab_size=128_100, hidden_size=384)
+    start = Start(fitted_head=True, distance=distance)
+    plan = make_plan(Config(**given), "deberta", model, SPEC, start, False, rows)
+    assert (plan.learning_rate, plan.layer_decay, plan.batch_size, plan.epochs) == expected
+
+
 def test_each_seed_equals_a_run_of_its_own_and_the_best_is_kept(train, tmp_path):
     run = train(tmp_path / "all", seeds=3, epochs=1)
     alone = train(tmp_path / "one", seed=44, epochs=1)

@@ -26,15 +26,16 @@ from pairtune.training.auto.text_order import swap
 from pairtune.training.linear_probe import (
     CLEARLY,
     FOLDS,
-    PROBABLY,
-    blind_outputs,
     cross_validate_head,
+    distance_of,
     is_better,
 )
 from pairtune.utils.log import logger, quiet
 
 _LANGUAGES = {"english": "English", "chinese": "Chinese", "other": "not English"}
 _FEWEST_FOR_TRIAL, _TRIAL_ROWS, _TRIAL_LIMITS = 100, 200, Limits(128)
+_KNOWS_THE_TASK = 0.8
+"""A rival must be at less than this distance from the task."""
 
 
 def choose_model(config: Config, task: Task, splits: dict[str, Pairs], hardware: Hardware) -> str:
@@ -147,9 +148,8 @@ def is_clearly_better(rival: str, usual: str, task: Task, train: Pairs, hardware
     """Whether `rival` has the lower cross-validated loss, frozen, on some of the training rows."""
     pairs = train.take(sample_rows(task, train, _TRIAL_ROWS))
     theirs = _probe(rival, task, pairs, hardware)
-    # Of two probes that have learnt only noise, one may be clearly the less noisy.
-    blind = blind_outputs(task, pairs, fold_masks(task, pairs, FOLDS))
-    if not is_better(task, pairs, theirs, blind, "loss", PROBABLY):
+    # Where the task is new to both, the frozen models do not show which will learn it better.
+    if not distance_of(task, pairs, theirs, fold_masks(task, pairs, FOLDS)) < _KNOWS_THE_TASK:
         return False
     # The usual model may only have been given its texts in the wrong order.
     for rows in [pairs, swap(pairs)] if task.unit.texts_may_swap else [pairs]:

@@ -4,7 +4,7 @@ Nothing here imports torch, so that `check` can use it.
 """
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import humanize
@@ -18,7 +18,7 @@ from pairtune.data.tokens.cutter import MOST_WINDOWS, WINDOW_TOKENS
 from pairtune.tasks.base import Task
 from pairtune.training.auto import catalog
 from pairtune.training.auto.catalog import BaseModel
-from pairtune.training.auto.recipe import Length, length_for
+from pairtune.training.auto.recipe import FAR_NEED, Length, length_for
 
 LONG_WAIT = 2 * 3600
 # On a CPU, a step up in size must be nearly free: a small set is for quick rounds.
@@ -124,12 +124,12 @@ class TrainingJob:
 
     def length(self, model: BaseModel) -> Length:
         """The batch size and the epochs, should the task turn out to be new to the model."""
-        keeps_head = model in catalog.RERANKERS and self.task.skill == "relevance"
-        is_fitted = self._is_read_frozen(model) and not keeps_head
-        rows = len(self.splits["train"])
-        return length_for(
-            self.config, self.task, rows, keeps_head=keeps_head, is_fitted=is_fitted, is_far=True
-        )
+        measure = partial(length_for, self.config, self.task, len(self.splits["train"]))
+        if model in catalog.RERANKERS and self.task.skill == "relevance":
+            return measure("kept", None)
+        if self._is_read_frozen(model):
+            return measure("fitted", None if model in catalog.RERANKERS else FAR_NEED)
+        return measure("new", None)
 
     def steps(self, model: BaseModel) -> float:
         """The updates in that length."""

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import asdict, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from pairtune.config import Config, Plan
 from pairtune.models.format import LSTM_FAMILY
@@ -18,16 +18,19 @@ if TYPE_CHECKING:
 
 USUAL_BATCH_SIZE = 32
 _EPOCHS, _MOST_EPOCHS, _FEWEST_STEPS = 3, 20, 100
-# A head that was trained for these labels needs few steps, and at most one long epoch.
-_MOST_EPOCHS_WITH_OWN_HEAD, _FEWEST_STEPS_WITH_OWN_HEAD, _ENOUGH_STEPS_WITH_OWN_HEAD = 5, 30, 500
+# A head that is already in place needs fewer steps, and a trained one needs only one long epoch.
+_MOST_EPOCHS_WITH_HEAD, _FEWEST_STEPS_WITH_HEAD, _ENOUGH_STEPS_WITH_OWN_HEAD = 5, 30, 500
+_SMALLER_BATCH_SIZES, _MOST_EPOCHS_FOR_A_NEED = (16, 8), 6
 
-_FAR = 0.7
+FAR = 0.7
 """From this `Start.distance` on, a task counts as new to the base model."""
-_SMALLER_BATCH_SIZES, _MOST_EPOCHS_FOR_FEW = (16, 8), 6
+
+Head = Literal["new", "fitted", "kept"]
+"""How the head starts: at random, from a fit on the frozen model, or as the base model has it."""
 
 
-class _Need(NamedTuple):
-    """What a task needs under a fitted head, if its set is too small for the usual recipe."""
+class Need(NamedTuple):
+    """The training that a small set needs, beyond the usual recipe."""
 
     usual_rows: int
     """From so many rows on, the usual recipe is enough."""
@@ -36,7 +39,8 @@ class _Need(NamedTuple):
     """The batches shrink until the steps fit into these."""
 
 
-_NEAR_NEED, _FAR_NEED = _Need(1600, 150, 3), _Need(3200, 500, 4)
+NEAR_NEED, FAR_NEED = Need(1600, 150, 3), Need(3200, 500, 4)
+"""For a task that is near to what the base model knows, and for one that is new to it."""
 
 
 class Length(NamedTuple):
@@ -59,8 +63,8 @@ class Recipe(NamedTuple):
     """Over all epochs. A small set gets more epochs, to come near this."""
     is_plain: bool = False
     """Whether it trains only in fp32 and without CUDA graphs."""
-    if_small: tuple[tuple[float, float], tuple[float, float]] | None = None
-    """Rate and layer decay for a small set under a fitted head: for a near task, and a far one."""
+    if_small: dict[Need, tuple[float, float]] | None = None
+    """The rate and layer decay for each need. Only where it was measured is a need heeded."""
 
 
 _LSTM = Recipe(2e-3, 0.5, "the LSTM", needs_decay=False, rows_to_see=60_000, is_plain=True)
@@ -83,7 +87,7 @@ def recipe_for(model: Any, keeps_head: bool, is_search: bool = False) -> Recipe:
         return Recipe(4e-4, 0.8, "small BERTs")
     if family == "bert" and model.vocab_size < 100_000:
         return Recipe(2e-4, 0.8, "BERT")
-    for_deberta = (2e-4, 0.8), ((2e-4, 0.9) if width <= 384 else (2e-4, 0.8))
+    for_deberta = {NEAR_NEED: (2e-4, 0.8), FAR_NEED: (2e-4, 0.9 if width <= 384 else 0.8)}
     if family == "deberta-v2" and model.vocab_size < 200_000:  # DeBERTa-v3 goes by this type too.
         return Recipe(1e-4, 0.8, "DeBERTa-v3", if_small=for_deberta)
     if family == "deberta-v2":
@@ -102,13 +106,8 @@ def hardware_for(architecture: Any, hardware: "Hardware") -> "Hardware":
     return hardware
 
 
-def length_for(
-    config: Config, task: Task, rows: int, *, keeps_head: bool, is_fitted: bool, is_far: bool
-) -> Length:
-    """The batch size and the epochs that suit this many rows, unless the user has given them.
-
-    A head is kept, fitted on the frozen model, or new. `is_far` matters only for a fitted one.
-    """
+def length_for(config: Config, task: Task, rows: int, head: Head, need: Need | None) -> Length:
+    """The batch size and the epochs that suit this many rows, unless the user has given them."""
 
     def steps_at(batch_size: int) -> int:
         return math.ceil(rows / (batch_size * config.gradient_accumulation))
@@ -117,17 +116,15 @@ def length_for(
         return min(most, max(_EPOCHS, math.ceil(steps / steps_at(batch_size))))
 
     batch_size = config.batch_size or USUAL_BATCH_SIZE
-    need = _FAR_NEED if is_far else _NEAR_NEED
-    if is_fitted and rows < need.usual_rows:
+    if need and rows < need.usual_rows:
         for smaller in _SMALLER_BATCH_SIZES:
             if config.batch_size is None and need.epochs * steps_at(batch_size) < need.steps:
                 batch_size = smaller
-        epochs = epochs_to_take(need.steps, _MOST_EPOCHS_FOR_FEW)
-    elif is_fitted:
-        epochs = _EPOCHS
-    elif keeps_head and config.tries_frozen:
-        epochs = epochs_to_take(_FEWEST_STEPS_WITH_OWN_HEAD, _MOST_EPOCHS_WITH_OWN_HEAD)
-        epochs = min(epochs, max(1, round(_ENOUGH_STEPS_WITH_OWN_HEAD / steps_at(batch_size))))
+        epochs = epochs_to_take(need.steps, _MOST_EPOCHS_FOR_A_NEED)
+    elif head != "new" and config.tries_frozen:
+        epochs = epochs_to_take(_FEWEST_STEPS_WITH_HEAD, _MOST_EPOCHS_WITH_HEAD)
+        if head == "kept":
+            epochs = min(epochs, max(1, round(_ENOUGH_STEPS_WITH_OWN_HEAD / steps_at(batch_size))))
     else:
         epochs = epochs_to_take(_FEWEST_STEPS, _MOST_EPOCHS)
         if config.preset != "base":
@@ -151,12 +148,12 @@ def make_plan(
     """
     rate, decay = config.learning_rate, config.layer_decay
     recipe = recipe_for(architecture, keeps_head, is_search)
-    is_fitted, is_far = start.distance is not None, (start.distance or 0) >= _FAR
-    is_small = rows < (_FAR_NEED if is_far else _NEAR_NEED).usual_rows
-    if is_fitted and is_small and recipe.if_small:
-        bolder_rate, bolder_decay = recipe.if_small[is_far]
-        reason = f"{recipe.reason}, few rows and a task that is {'new' if is_far else 'near'} to it"
-        recipe = Recipe(bolder_rate, bolder_decay, reason)
+    need = None
+    if recipe.if_small and start.distance is not None:
+        need, how = (FAR_NEED, "new") if start.distance >= FAR else (NEAR_NEED, "near")
+        if rows < need.usual_rows:
+            reason = f"{recipe.reason}, a small set and a task that is {how} to it"
+            recipe = Recipe(*recipe.if_small[need], reason)
     if rate is None:
         undecayed = decay is not None and decay > max(0.9, recipe.layer_decay)
         rate = min(recipe.rate, 5e-5) if undecayed and recipe.needs_decay else recipe.rate
@@ -170,9 +167,8 @@ def make_plan(
             "With --learning_rate, every layer learns at that rate. To keep the layer decay of "
             f"the recipe for {recipe.reason}: --layer_decay {recipe.layer_decay:g}"
         )
-    batch_size, epochs = length_for(
-        config, spec.as_task, rows, keeps_head=keeps_head, is_fitted=is_fitted, is_far=is_far
-    )
+    head: Head = "kept" if keeps_head else "fitted" if start.fitted_head else "new"
+    batch_size, epochs = length_for(config, spec.as_task, rows, head, need)
     if config.epochs is None:
         epochs = max(epochs, min(_MOST_EPOCHS, recipe.rows_to_see // rows))
     is_usual = (batch_size, epochs) == (
