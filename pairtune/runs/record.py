@@ -303,7 +303,10 @@ class Record(BaseModel, extra="allow"):
         """
         plan = self.config
         was_in_memory = self.data_dir is None and not plan.train_file
-        values = {"data_dir": "YOUR_DATA" if was_in_memory else self.source, "model": plan.model}
+        values: dict[str, Any] = {
+            "data_dir": "YOUR_DATA" if was_in_memory else self.source,
+            "model": plan.model,
+        }
         values |= self.given | self.timed | plan.files()
         values.pop("minutes", None)
         if self.scores_agreement:

@@ -67,6 +67,7 @@ def replaying(rows: pd.DataFrame, file: Path) -> Iterator[Path]:
 def report(name: str, checkpoint: Path, test: pd.DataFrame, **settings: Any) -> None:
     """Print a checkpoint's scores, as scikit-learn counts them from its predictions."""
     rows = pairtune.predict(checkpoint, test[TEXTS], **settings).to_frame()
+    assert rows is not None
     truth, given = test["label"].to_numpy() == "same", rows["prediction"].to_numpy() == "same"
     precision, recall, f1, _ = precision_recall_fscore_support(truth, given, average="binary")
     scores = {"accuracy": accuracy_score(truth, given), "f1": f1}
@@ -89,11 +90,12 @@ def wdc(data: Path, home: Path, seed: int) -> None:
     with replaying(read(data / "recorded.csv"), home / "recorded.toml") as llm:
         taught = {"teacher": llm, "unlabelled": data / "pool.csv", "max_requests": 2000}
         # Each has a store of its own, so that none learns from another's requests.
-        for name, settings in {
+        runs: dict[str, dict[str, Any]] = {
             "trusted": {"data_dir": trusted},
             "teacher": taught,
             "both": taught | {"data_dir": trusted},
-        }.items():
+        }
+        for name, settings in runs.items():
             os.environ["PAIRTUNE_CACHE"] = str(home / f"cache-{name}")
             folder = student(home / f"wdc-{name}", seed, **settings)
             report(f"wdc, {name}", folder, test)
