@@ -23,6 +23,8 @@ from pairtune.utils.settings import Count, narrow, settings
 
 __all__ = ["Config"]
 
+USUAL_BATCH_SIZE = 32
+
 _Share = Annotated[float, Field(ge=0, lt=1)]
 
 

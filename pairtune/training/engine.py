@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pairtune.config import Config
+from pairtune.config import USUAL_BATCH_SIZE, Config
 from pairtune.data.batches import Shape, exact_shape, pack, sequences_of, tokens_of
 from pairtune.data.tokens.sequences import Tokens
 from pairtune.inference.compiled.network import CompiledNetwork
@@ -19,7 +19,6 @@ from pairtune.models.devices import Hardware, compiles_each_shape, generator_of
 from pairtune.models.network import Inputs, Network, to_device
 from pairtune.models.out_of_memory import no_room, out_of_memory
 from pairtune.tasks.base import Task
-from pairtune.training.auto.recipe import USUAL_BATCH_SIZE
 from pairtune.training.distributed import World
 from pairtune.training.graphs import Graphs
 from pairtune.training.optimizer import Optimizer

@@ -35,7 +35,7 @@ from pairtune.training.linear_probe import FITTED_ROWS, LinearProbe
 from pairtune.training.lists import Lists, task_to_train
 from pairtune.training.long_rows import tell_of_windows
 from pairtune.training.trainer import Trainer
-from pairtune.training.variants import open_base_model
+from pairtune.training.variants import is_pretrained, open_base_model
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.log import logger
 
@@ -55,6 +55,8 @@ def choose_in_time(
     """As `choose_base_model`, for --minutes. It also says if there is time for frozen trials."""
     labelled = _labelled(splits)
     _refuse_misfits(config, task, labelled)
+    if not is_pretrained(config):  # There is no model to time yet.
+        return str(config.model), False
     return world.lead(partial(budget.choose_model, TrainingJob(config, task, labelled), hardware))
 
 

@@ -98,6 +98,7 @@ def test_given_settings_override_the_recipe(given, rows, expected):
         ({}, 2490, 0.5, (1e-4, 0.8, 32, 3)),
         ({}, 3668, 0.9, (1e-4, 0.8, 32, 3)),
         ({"batch_size": 32}, 1000, 0.9, (2e-4, 0.9, 32, 6)),
+        ({"teacher": "judge.toml"}, 1000, 0.9, (2e-4, 0.8, 16, 3)),
         ({"epochs": 1}, 1000, 0.9, (2e-4, 0.9, 8, 1)),
     ],
 )

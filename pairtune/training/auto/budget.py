@@ -22,7 +22,6 @@ from pairtune.training.auto.base_model import ModelChoice, guess_machine, is_at_
 from pairtune.training.auto.catalog import BaseModel
 from pairtune.training.auto.job import SCORING_SHARE, START_SECONDS, TrainingJob, about
 from pairtune.training.distributed import World
-from pairtune.training.variants import is_pretrained
 from pairtune.utils.errors import PairtuneError
 from pairtune.utils.log import quiet
 
@@ -88,8 +87,6 @@ class TimeBudget:
     def choose_model(self, job: TrainingJob, hardware: Hardware) -> tuple[str, bool]:
         """The base model's name, and whether there is time to try things on it frozen."""
         config, choice = job.config, ModelChoice(job, hardware, guess_machine(hardware))
-        if not is_pretrained(config):
-            return str(config.model), False
         if config.model is not None:
             source = Checkpoint.find(config.model).model
             own = BaseModel.of(source, Model(source).config)

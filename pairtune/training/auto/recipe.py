@@ -4,7 +4,7 @@ import math
 from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from pairtune.config import Config, Plan
+from pairtune.config import USUAL_BATCH_SIZE, Config, Plan
 from pairtune.models.format import LSTM_FAMILY
 from pairtune.models.spec import Spec
 from pairtune.runs.record import Start
@@ -16,7 +16,6 @@ from pairtune.utils.settings import narrow
 if TYPE_CHECKING:
     from pairtune.models.devices import Hardware
 
-USUAL_BATCH_SIZE = 32
 _EPOCHS, _MOST_EPOCHS, _FEWEST_STEPS = 3, 20, 100
 # A head that is already in place needs fewer steps, and a trained one needs only one long epoch.
 _MOST_EPOCHS_WITH_HEAD, _FEWEST_STEPS_WITH_HEAD, _ENOUGH_STEPS_WITH_OWN_HEAD = 5, 30, 500
@@ -150,9 +149,11 @@ def make_plan(
     recipe = recipe_for(architecture, keeps_head, is_search)
     need = None
     if recipe.if_small and start.distance is not None:
-        need, how = (FAR_NEED, "new") if start.distance >= FAR else (NEAR_NEED, "near")
+        # A teacher's mistakes make a task look new, and a long training would learn them by heart.
+        is_far = start.distance >= FAR and not (config.teacher or config.unlabelled)
+        need, how = (FAR_NEED, "new to it") if is_far else (NEAR_NEED, "familiar or taught")
         if rows < need.usual_rows:
-            reason = f"{recipe.reason}, a small set and a task that is {how} to it"
+            reason = f"{recipe.reason}, a small set and a task that is {how}"
             recipe = Recipe(*recipe.if_small[need], reason)
     if rate is None:
         undecayed = decay is not None and decay > max(0.9, recipe.layer_decay)
