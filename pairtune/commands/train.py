@@ -25,7 +25,7 @@ USAGE = Usage(
         "What the labels mean": ("task", "positive_label"),
         "What to promise": ("min_precision", "min_recall", "min_accuracy"),
         "The model": ("minutes", "preset", "model", "max_length"),
-        "Training": ("epochs", "batch_size", "learning_rate", "metric", "seeds", "device"),
+        "Training": ("epochs", "batch_size", "learning_rate", "seeds", "device"),
     },
 )
 

@@ -43,7 +43,7 @@ def test_a_run_says_little_and_its_config_file_repeats_it(
     assert main(["train", "--data_dir", "data", "--seed", "7", "--device", "cpu"]) == 0
     out, err = capsys.readouterr()
     assert len((out + err).splitlines()) <= 30
-    assert len(out.split("\n\n")[0].splitlines()) == 1 + 3
+    assert len(out.split("\n\n")[0].splitlines()) == 1 + 4
     assert all(part in out for part in ("dev acc", "elapsed", "RAM used", "Next:", "Report:"))
 
     first = tmp_path / "models/data"

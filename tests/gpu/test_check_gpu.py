@@ -91,4 +91,4 @@ def test_a_part_that_breaks_is_reported_and_the_rest_still_run(script, monkeypat
     with shadow_gpu(T4):
         assert script.main(options_for(script)) == 1
     printed = capsys.readouterr().out
-    assert "1 failed" in printed and printed.count("FAILED: No space left") == 6
+    assert "1 failed" in printed and printed.count("FAILED: No space left") == 7

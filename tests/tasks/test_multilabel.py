@@ -183,7 +183,7 @@ def test_encode_writes_a_list_of_zeros_and_ones(random_bert, run, tmp_path):
 
 @pytest.mark.slow
 def test_with_no_flag_a_sentence_encoder_trains_for_longer(tiny_starts, tmp_path, monkeypatch):
-    monkeypatch.setattr("pairtune.training.auto.base_model._WAIT_PER_ROW", 0)
+    monkeypatch.setattr("pairtune.training.auto.job._WAIT_PER_ROW", 0)
     run = pairtune.train(write(tmp_path / "data"), output_dir=tmp_path / "run", batch_size=4)
     assert (run["config"]["model"], len(run.epochs)) == (
         "sentence-transformers/all-MiniLM-L6-v2",

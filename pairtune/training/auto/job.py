@@ -18,7 +18,7 @@ from pairtune.data.tokens.cutter import MOST_WINDOWS, WINDOW_TOKENS
 from pairtune.tasks.base import Task
 from pairtune.training.auto import catalog
 from pairtune.training.auto.catalog import BaseModel
-from pairtune.training.auto.recipe import FAR_NEED, Length, length_for
+from pairtune.training.auto.recipe import FAR, Length, length_for, need_of
 
 LONG_WAIT = 2 * 3600
 # On a CPU, a step up in size must be nearly free: a small set is for quick rounds.
@@ -124,11 +124,14 @@ class TrainingJob:
 
     def length(self, model: BaseModel) -> Length:
         """The batch size and the epochs, should the task turn out to be new to the model."""
-        measure = partial(length_for, self.config, self.task, len(self.splits["train"]))
+        rows = len(self.splits["train"])
+        measure = partial(length_for, self.config, self.task, rows)
         if model in catalog.RERANKERS and self.task.skill == "relevance":
             return measure("kept", None)
         if self._is_read_frozen(model):
-            return measure("fitted", None if model in catalog.RERANKERS else FAR_NEED)
+            return measure(
+                "fitted", None if model in catalog.RERANKERS else need_of(self.config, rows, FAR)
+            )
         return measure("new", None)
 
     def steps(self, model: BaseModel) -> float:

@@ -5,9 +5,9 @@ from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from pairtune.config import USUAL_BATCH_SIZE, Config, Plan
+from pairtune.data.holdout import FEW_ROWS
 from pairtune.models.format import LSTM_FAMILY
 from pairtune.models.spec import Spec
-from pairtune.runs.record import Start
 from pairtune.tasks.base import Task
 from pairtune.tasks.checks import choose_metric
 from pairtune.utils.log import logger
@@ -15,11 +15,12 @@ from pairtune.utils.settings import narrow
 
 if TYPE_CHECKING:
     from pairtune.models.devices import Hardware
+    from pairtune.runs.record import Start
 
 _EPOCHS, _MOST_EPOCHS, _FEWEST_STEPS = 3, 20, 100
 # A head that is already in place needs fewer steps, and a trained one needs only one long epoch.
 _MOST_EPOCHS_WITH_HEAD, _FEWEST_STEPS_WITH_HEAD, _ENOUGH_STEPS_WITH_OWN_HEAD = 5, 30, 500
-_SMALLER_BATCH_SIZES, _MOST_EPOCHS_FOR_A_NEED = (16, 8), 6
+_SMALLER_BATCH_SIZES = (16, 8)
 
 FAR = 0.7
 """From this `Start.distance` on, a task counts as new to the base model."""
@@ -38,8 +39,20 @@ class Need(NamedTuple):
     """The batches shrink until the steps fit into these."""
 
 
-NEAR_NEED, FAR_NEED = Need(1600, 150, 3), Need(3200, 500, 4)
+NEAR_NEED, FAR_NEED = Need(1600, 500, 4), Need(3200, 500, 4)
 """For a task that is near to what the base model knows, and for one that is new to it."""
+TAUGHT_NEED = Need(1600, 150, 3)
+"""A teacher's mistakes make a task look new, and a long training would learn them by heart."""
+
+
+def need_of(config: Config, rows: int, distance: float) -> Need | None:
+    """What a set needs under a fitted head. None where the usual recipe is to be used."""
+    if rows <= FEW_ROWS and config.leaves_few_rows_open:  # Cross-validation would take too long.
+        return None
+    need = FAR_NEED if distance >= FAR else NEAR_NEED
+    if config.teacher or config.unlabelled:
+        need = TAUGHT_NEED
+    return need if rows < need.usual_rows else None
 
 
 class Length(NamedTuple):
@@ -86,7 +99,8 @@ def recipe_for(model: Any, keeps_head: bool, is_search: bool = False) -> Recipe:
         return Recipe(4e-4, 0.8, "small BERTs")
     if family == "bert" and model.vocab_size < 100_000:
         return Recipe(2e-4, 0.8, "BERT")
-    for_deberta = {NEAR_NEED: (2e-4, 0.8), FAR_NEED: (2e-4, 0.9 if width <= 384 else 0.8)}
+    for_deberta = dict.fromkeys((NEAR_NEED, TAUGHT_NEED), (2e-4, 0.8))
+    for_deberta[FAR_NEED] = 2e-4, 0.9 if width <= 384 else 0.8
     if family == "deberta-v2" and model.vocab_size < 200_000:  # DeBERTa-v3 goes by this type too.
         return Recipe(1e-4, 0.8, "DeBERTa-v3", if_small=for_deberta)
     if family == "deberta-v2":
@@ -115,11 +129,11 @@ def length_for(config: Config, task: Task, rows: int, head: Head, need: Need | N
         return min(most, max(_EPOCHS, math.ceil(steps / steps_at(batch_size))))
 
     batch_size = config.batch_size or USUAL_BATCH_SIZE
-    if need and rows < need.usual_rows:
+    if need:
         for smaller in _SMALLER_BATCH_SIZES:
             if config.batch_size is None and need.epochs * steps_at(batch_size) < need.steps:
                 batch_size = smaller
-        epochs = epochs_to_take(need.steps, _MOST_EPOCHS_FOR_A_NEED)
+        epochs = need.epochs
     elif head != "new" and config.tries_frozen:
         epochs = epochs_to_take(_FEWEST_STEPS_WITH_HEAD, _MOST_EPOCHS_WITH_HEAD)
         if head == "kept":
@@ -136,7 +150,7 @@ def make_plan(
     model: str,
     architecture: Any,
     spec: Spec,
-    start: Start,
+    start: "Start",
     keeps_head: bool,
     rows: int,
     is_search: bool = False,
@@ -149,12 +163,10 @@ def make_plan(
     recipe = recipe_for(architecture, keeps_head, is_search)
     need = None
     if recipe.if_small and start.distance is not None:
-        # A teacher's mistakes make a task look new, and a long training would learn them by heart.
-        is_far = start.distance >= FAR and not (config.teacher or config.unlabelled)
-        need, how = (FAR_NEED, "new to it") if is_far else (NEAR_NEED, "familiar or taught")
-        if rows < need.usual_rows:
-            reason = f"{recipe.reason}, a small set and a task that is {how}"
-            recipe = Recipe(*recipe.if_small[need], reason)
+        need = need_of(config, rows, start.distance)
+    if recipe.if_small and need:
+        new = ", whose task is new to it" if need == FAR_NEED else ""
+        recipe = Recipe(*recipe.if_small[need], f"{recipe.reason} on a small set{new}")
     if rate is None:
         undecayed = decay is not None and decay > max(0.9, recipe.layer_decay)
         rate = min(recipe.rate, 5e-5) if undecayed and recipe.needs_decay else recipe.rate
