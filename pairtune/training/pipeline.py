@@ -143,6 +143,7 @@ def train_run(
             chosen, deadline = fill_the_time(budget, config, trainer, splits, cross_validates=few)
             config, timed = replace(config, **chosen), timed | chosen
             trainer = trainer.but(plan=replace(trainer.plan, **chosen))
+            world.lead(partial(require_free_names, folder, config))  # There may be more seeds now.
         if not tutor.gives_labels:  # Folds of a pool would be judged by its teacher's labels.
             trainer, out_of_fold = _cross_validate_if_few(
                 config, trainer, retraining, resumed=earlier is not None

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 from runs import before_step, killed_at, results_of
+from tiny import write_conll, write_data
 from token_helpers import make_pairs
 
 import pairtune
@@ -120,6 +121,24 @@ def test_too_little_time_is_refused_and_an_earlier_run_is_kept(timed, clock, tmp
     with pytest.raises(PairtuneError, match="--minutes 1 is too little"):
         timed(tmp_path, minutes=1, overwrite=True)
     assert results_of(tmp_path) == before
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["regression", "ranking", "tagging", "single", "bi", "few"])
+def test_every_kind_of_run_can_be_timed(kind, train, tmp_path, monkeypatch):
+    monkeypatch.setattr(pacing, "_MOST_SEEDS", 1)
+    monkeypatch.setattr(pacing, "_MOST_TIMED_STEPS", 3)
+    task = kind if kind in ("regression", "ranking") else "classification"
+    data = write_data(tmp_path / "data", task, single=kind == "single")
+    settings = {
+        "ranking": {"task": "ranking"},
+        "bi": {"encoder": "bi"},
+        "few": {"epochs": None, "learning_rate": None},
+    }.get(kind, {})
+    if kind == "tagging":
+        data = write_conll(tmp_path / "words")
+    run = train(tmp_path / "run", data_dir=data, minutes=60, max_steps=4, **settings)
+    assert run["status"] == "complete" and run["timed"] == {"max_steps": 4}
 
 
 def test_minutes_and_search_do_not_go_together(train, tmp_path):
