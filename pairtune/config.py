@@ -275,7 +275,7 @@ class Plan(Config):
     metric: str = field()
     max_length: int = field()
     epochs: int = field()
-    batch_size: int = field()
+    batch_size: int = USUAL_BATCH_SIZE
     learning_rate: float = field()
     layer_decay: float = field()
 
