@@ -10,12 +10,12 @@ from tiny import PACKED, PADDED, made_up_rows, save_random_model
 import pairtune
 from pairtune import PairtuneError
 from pairtune.exporting import graphs
-from pairtune.exporting import int8 as eight_bits
 from pairtune.models.model import Model
 
 pytestmark = pytest.mark.slow
 
 onnxruntime = pytest.importorskip("onnxruntime")
+eight_bits = pytest.importorskip("pairtune.exporting.int8")
 
 PAIRS = [row[:2] for row in made_up_rows(12, most_words=30)]
 
