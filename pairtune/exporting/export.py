@@ -8,7 +8,6 @@ from typing import Any
 from pairtune.data.pairs import Pairs
 from pairtune.exporting import graphs
 from pairtune.exporting.check import TrialRun, require_same, try_export
-from pairtune.exporting.int8 import write_int8
 from pairtune.inference.onnx_backend import HEAD, MODEL
 from pairtune.models.bi_encoder import BiEncoder
 from pairtune.models.format import WEIGHTS
@@ -73,6 +72,8 @@ def export_onnx(
             for file in source.iterdir():
                 if file.name in small_files or file.name == HEAD:
                     shutil.copy(file, made)
+            from pairtune.exporting.int8 import write_int8  # It needs the export extra.
+
             after = write_int8(source, made, before)
         weights = [file for file in made.iterdir() if file.name not in small_files]
         bytes_after = sum(file.stat().st_size for file in weights)
