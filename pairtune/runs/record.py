@@ -283,7 +283,8 @@ class Record(BaseModel, extra="allow"):
     @property
     def all_members(self) -> int:
         """How many models the whole run trains, also if this is the record of one of them."""
-        return max(self.config.members, self.given.get("folds") or self.given.get("seeds", 1))
+        whole = self.given | self.timed
+        return max(self.config.members, whole.get("folds") or whole.get("seeds", 1))
 
     @property
     def is_member(self) -> bool:

@@ -103,6 +103,17 @@ def test_given_epochs_are_not_exceeded_and_spare_time_goes_to_seeds(timed, tmp_p
 
 
 @pytest.mark.slow
+def test_seeds_that_the_minutes_chose_are_the_runs_own(timed, tmp_path, monkeypatch):
+    monkeypatch.setattr(pacing, "_MOST_SEEDS", 2)
+    monkeypatch.setattr(pacing, "_MOST_TIMED_STEPS", 3)
+    with killed_at(3 + 6 + 2):  # In the second seed.
+        timed(tmp_path, minutes=30, epochs=1)
+    assert len(timed(tmp_path, minutes=30, epochs=1, resume=True)["seeds"]) == 2
+    timed(tmp_path, epochs=1, overwrite=True)
+    assert not list(tmp_path.glob("seed-*"))
+
+
+@pytest.mark.slow
 def test_a_machine_that_slows_down_still_ends_in_time(timed, clock, tmp_path):
     with before_step(20, lambda: setattr(clock, "step", 2.0)):
         run = timed(tmp_path, minutes=1)
