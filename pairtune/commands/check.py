@@ -172,7 +172,7 @@ def _rehearse(source: Any, options: Settings, loaded: Splits) -> _Rehearsal:
         notes.append(
             "All pairs match, so training adds negatives. To change that: --mine_negatives"
         )
-    labelled = {name: pairs.labelled() for name, pairs in ready.items() if any(pairs.labels)}
+    labelled = ready.labelled()
     job = TrainingJob(Config(max_length=options.max_length), task, labelled)
     return _Rehearsal(
         notes, task.name, mines, job=None if stage or "train" not in labelled else job

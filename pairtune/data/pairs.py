@@ -199,6 +199,10 @@ class Splits:
     model_labels: dict[str, np.ndarray] = field(default_factory=dict)
     """If an LLM labelled the training file: the arrays of its `ModelLabels`."""
 
+    def labelled(self) -> dict[str, Pairs]:
+        """The splits that have labels, less their rows that have none."""
+        return {name: pairs.labelled() for name, pairs in self.items() if any(pairs.labels)}
+
     def as_model_labelled(self) -> "Splits":
         """The same splits, marked as having a teacher's labels."""
         marked: dict[str, Any] = {

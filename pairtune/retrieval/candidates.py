@@ -40,7 +40,7 @@ def with_candidates(splits: Splits, stage: FirstStage) -> Splits:
 
     A result that nobody judged is labelled as wrong.
     """
-    judged = {name: pairs.labelled() for name, pairs in splits.items() if any(pairs.labels)}
+    judged = splits.labelled()
     every = join(list(judged.values()))
     grades, ledger = Grades.of([every]), Ledger()
     miner, stages = Miner(every, grades.relevant), dict.fromkeys(judged, stage)

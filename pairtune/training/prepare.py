@@ -44,7 +44,7 @@ def choose_base_model(
     config: Config, splits: Splits, task: Task, hardware: Hardware, world: World
 ) -> str:
     """The name of the model to start from, once the settings are known to fit the data."""
-    labelled = _labelled(splits)
+    labelled = splits.labelled()
     _refuse_misfits(config, task, labelled)
     return world.lead(partial(choose_model, config, task, labelled, hardware))
 
@@ -53,7 +53,7 @@ def choose_in_time(
     budget: TimeBudget, config: Config, splits: Splits, task: Task, hardware: Hardware, world: World
 ) -> tuple[str, bool]:
     """As `choose_base_model`, for --minutes. It also says if there is time for frozen trials."""
-    labelled = _labelled(splits)
+    labelled = splits.labelled()
     _refuse_misfits(config, task, labelled)
     if not is_pretrained(config):  # There is no model to time yet.
         return str(config.model), False
@@ -78,7 +78,7 @@ def prepare_trainer(
     `resumed` is how a run that is being resumed began.
     With `keeps_order`, the base model goes on reading the two texts in the order that it did.
     """
-    labelled = _labelled(splits)
+    labelled = splits.labelled()
     train = labelled["train"]
 
     waking = wake(hardware)
@@ -125,10 +125,6 @@ def prepare_trainer(
         f"Parameters: {counts['total']:,} in total, {counts['trainable']:,} trainable."
     )
     return trainer
-
-
-def _labelled(splits: Splits) -> dict[str, Pairs]:
-    return {name: pairs.labelled() for name, pairs in splits.items() if any(pairs.labels)}
 
 
 def _without_likely_answers(

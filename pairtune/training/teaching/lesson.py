@@ -92,7 +92,7 @@ class Lesson:
                 f"Trusted rows correct a teacher's classes, but this task is {task.name}. Give the "
                 "model's labels as --data_dir, and the trusted rows as --corrections."
             )
-        trusted = {name: pairs.labelled() for name, pairs in splits.items() if any(pairs.labels)}
+        trusted = splits.labelled()
         train, pool = trusted["train"], _read_pool(config, source, task, splits)
         opinions = world.lead(lambda: source.opinions(task, pool, trusted))
         given = np.flatnonzero(is_answered(opinions.on_pool))
