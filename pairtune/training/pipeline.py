@@ -137,17 +137,24 @@ def train_run(
         digest = trainer.model.digest()
         if earlier:
             resuming.require_same_model(earlier.model_digest, digest, config.model)
+        # Folds of a pool would be judged by its teacher's labels.
+        may_judge = earlier is None and not tutor.gives_labels
+        few = may_judge and few_shot.applies(config, trainer)
+        if may_judge and not (few or retraining):
+            trainer = few_shot.refit_misleading_head(config, trainer)
         out_of_fold = deadline = None
         if budget:
-            few = not tutor.gives_labels and few_shot.applies(config, trainer)
             chosen, deadline = fill_the_time(budget, config, trainer, splits, cross_validates=few)
             config, timed = replace(config, **chosen), timed | chosen
             trainer = trainer.but(plan=replace(trainer.plan, **chosen))
             world.lead(partial(require_free_names, folder, config))  # There may be more seeds now.
-        if not tutor.gives_labels:  # Folds of a pool would be judged by its teacher's labels.
-            trainer, out_of_fold = _cross_validate_if_few(
-                config, trainer, retraining, resumed=earlier is not None
-            )
+        if few:
+            may_refit = not retraining or retraining.has_all
+            trainer, out_of_fold = few_shot.choose_how_to_train(trainer, may_refit=may_refit)
+        elif trainer.start.cross_validation:
+            out_of_fold = few_shot.repeat_cross_validation(trainer)
+        elif not tutor.gives_labels:
+            _warn_of_small_dev(trainer)
         distilled = taught.distillation
         trained_on = distilled.pairs if distilled else trainer.data.labelled["train"]
         keys = inheritance.row_keys(trainer.plan, trained_on, splits)
@@ -268,22 +275,12 @@ def _choose_task(config: Config, splits: Splits, earlier: Record | None) -> Task
     return task
 
 
-def _cross_validate_if_few(
-    config: Config, trainer: Trainer, retraining: Retraining | None, *, resumed: bool
-) -> tuple[Trainer, few_shot.OutOfFold | None]:
-    """The trainer with its head's start settled, and with few labels the out-of-fold outputs."""
-    if resumed and trainer.start.cross_validation:
-        return trainer, few_shot.repeat_cross_validation(trainer)
-    if not resumed and few_shot.applies(config, trainer):
-        return few_shot.choose_how_to_train(trainer, may_refit=not retraining or retraining.has_all)
-    if not (resumed or retraining):
-        trainer = few_shot.refit_misleading_head(config, trainer)
+def _warn_of_small_dev(trainer: Trainer) -> None:
     rows = len(trainer.data.labelled.get("dev", ()))
     if 0 < rows < _FEWEST_DEV_ROWS and trainer.plan.epochs > 1:
         logger.warning(
             f"Dev has only {rows} rows, so the choice of the best epoch is largely chance."
         )
-    return trainer, None
 
 
 def _describe(trainer: Trainer) -> dict[str, Any]:

@@ -4,10 +4,11 @@ import tomllib
 from itertools import product
 from types import SimpleNamespace
 
+import pandas as pd
 import pytest
 import torch
 from runs import before_step, killed_at, results_of
-from tiny import write_conll, write_data
+from tiny import made_up_rows, save_random_model, write_conll, write_data
 from token_helpers import make_pairs
 
 import pairtune
@@ -150,6 +151,20 @@ def test_every_kind_of_run_can_be_timed(kind, train, tmp_path, monkeypatch):
         data = write_conll(tmp_path / "words")
     run = train(tmp_path / "run", data_dir=data, minutes=60, max_steps=4, **settings)
     assert run["status"] == "complete" and run["timed"] == {"max_steps": 4}
+
+
+@pytest.mark.slow
+def test_the_steps_are_chosen_after_a_misleading_head_is_refitted(timed, clock, tmp_path):
+    """Refitting brings smaller batches, and so more steps."""
+    rows = pd.DataFrame(made_up_rows(400), columns=["text_a", "text_b", "label"])
+    model = save_random_model(
+        tmp_path / "model", "deberta-v3", head=True, id2label={0: "no", 1: "yes"}
+    )
+    data = {"data_dir": None, "train": rows[:340], "dev": rows[340:]}
+    left_open = {"learning_rate": None, "batch_size": None}
+    run = timed(tmp_path / "run", model=model, minutes=2, **data, **left_open)
+    assert run["start"]["fitted_head"] and run["config"]["batch_size"] == 8
+    assert run["config"]["seeds"] == 1 and 0.9 <= clock.now / 120 <= 1.1
 
 
 def test_minutes_and_search_do_not_go_together(train, tmp_path):

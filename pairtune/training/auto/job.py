@@ -27,7 +27,7 @@ _MOST_CHARACTERS = 20_000
 
 SCORING_SHARE = 0.27
 """What scoring a token costs, as a share of training on it."""
-_ROWS_READ_FROZEN = 3 * 500
+_ROWS_READ_FROZEN = 2 * 300 + 500
 """To choose the order of the texts, and to fit the head."""
 FEW_ROWS_PASSES = 4
 """With few rows, four folds of three quarters each are trained, and then all the rows."""
