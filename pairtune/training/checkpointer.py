@@ -22,7 +22,7 @@ from pairtune.utils.signals import StopRequest
 _SAVE_EVERY_SECONDS = 180
 # A state is worth saving once the work in it took this many times as long as the saving will.
 _WORK_PER_PAUSE = 25
-_COPY_BYTES_PER_SECOND = 2e9
+COPY_BYTES_PER_SECOND = 2e9
 
 RankEpoch = Callable[[Best], tuple[float, float]]
 """A sort key by which the better epoch is higher."""
@@ -47,7 +47,7 @@ class Checkpointer:
         master = engine.optimizer.master
         self._buffer = self._writer.new_buffer(len(master) if self._world.leads else 0)
         self._saved_at = time.perf_counter()
-        self._seconds_to_save = 3 * master.nbytes / _COPY_BYTES_PER_SECOND
+        self._seconds_to_save = 3 * master.nbytes / COPY_BYTES_PER_SECOND
         self._total_steps = 0
         self._history = History()
 

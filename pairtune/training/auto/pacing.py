@@ -16,6 +16,7 @@ from pairtune.runs.outputs import SWAPPED_ROWS
 from pairtune.training.auto.budget import FEWEST_STEPS, TimeBudget
 from pairtune.training.auto.job import FEW_ROWS_PASSES, TrainingJob, about
 from pairtune.training.callbacks import Callback
+from pairtune.training.checkpointer import COPY_BYTES_PER_SECOND
 from pairtune.training.distributed import World
 from pairtune.training.linear_probe import FITTED_ROWS
 from pairtune.training.schedule import History
@@ -31,7 +32,6 @@ _LATEST = 1.05
 """The share of the time that a run may take, where the machine has slowed down."""
 _FEWEST_TIMED_STEPS, _MOST_TIMED_STEPS = 3, 200
 _PUBLISHING_SECONDS, _PUBLISHING_SECONDS_PER_ROW = 2.0, 2e-4
-_SAVED_BYTES_PER_SECOND = 2e9
 
 
 @dataclass(frozen=True)
@@ -132,7 +132,7 @@ def _measure(budget: TimeBudget, config: Config, trainer: Trainer, splits: Split
 
     fold = scoring("train") / config.folds if config.folds else 0
     epoch_end = scoring("dev") or fold
-    epoch_end += 4 * trainer.engine.optimizer.master.nbytes / _SAVED_BYTES_PER_SECOND
+    epoch_end += 4 * trainer.engine.optimizer.master.nbytes / COPY_BYTES_PER_SECOND
     if trainer.data.windows:  # They are picked anew for each epoch.
         epoch_end += scoring("train")
     rows = sum(min(len(pairs), MOST_SCORED) for pairs in labelled.values())
