@@ -18,7 +18,7 @@ from pairtune import Config
 from pairtune.data.schema import Column, Role, Schema
 from pairtune.models.devices import Hardware
 from pairtune.tasks import Classification, Ranking
-from pairtune.training.auto import base_model, recipe
+from pairtune.training.auto import base_model, few_shot, recipe
 from pairtune.training.auto.base_model import is_clearly_better
 
 pytestmark = pytest.mark.slow
@@ -185,10 +185,29 @@ def test_a_new_head_starts_from_a_frozen_fit_unless_the_preset_is_classic(
     assert not torch.equal(weights_of(classic.output_dir)[words], before)
 
 
+def give_recipe(monkeypatch, rate, *, for_small_sets):
+    needs = (recipe.NEAR_NEED, recipe.FAR_NEED) if for_small_sets else ()
+    given = recipe.Recipe(
+        rate, 1.0, "a tiny model", if_small=dict.fromkeys(needs, (rate, 1.0)) or None
+    )
+    for module in (recipe, few_shot):
+        monkeypatch.setattr(module, "recipe_for", lambda *_, **__: given)
+
+
+@pytest.mark.parametrize(("rate", "for_small_sets"), [(1.0, True), (1e-9, False)])
+def test_the_frozen_model_stays_if_fine_tuning_harms_or_is_unproven(
+    rate, for_small_sets, auto, tmp_path, monkeypatch
+):
+    give_recipe(monkeypatch, rate, for_small_sets=for_small_sets)
+    run = auto(tmp_path / "run", data_dir=write_data(tmp_path / "data", sizes=(60, 8, 48)))
+    assert run["start"]["head_only"] and run.test["accuracy"] > 0.7
+
+
 @pytest.mark.parametrize("task", ["classification", "regression", "ranking"])
 def test_with_few_rows_the_head_alone_is_fitted_and_is_an_ordinary_checkpoint(
-    task, auto, pair_model, tmp_path, capsys
+    task, auto, pair_model, tmp_path, capsys, monkeypatch
 ):
+    give_recipe(monkeypatch, 1e-4, for_small_sets=False)
     data = write_data(tmp_path / "data", task, sizes=(60, 8, 48))
     run = auto(tmp_path / "run", data_dir=data, task=task)
     metric, estimate = run["metric"], run["start"]["cross_validation"]

@@ -1,6 +1,7 @@
 """A file with few labels is trained on whole, and judged by cross-validation."""
 
 import random
+from functools import partial
 
 import pandas as pd
 import pytest
@@ -69,6 +70,21 @@ def test_fine_tuning_with_no_dev_resumes_to_the_same_end(tmp_path, monkeypatch):
     with killed_at(steps_in_folds + 20):
         train("run")
     assert results_of(train("run", resume=True).output_dir) == results_of(whole.output_dir)
+
+
+def test_deberta_is_fine_tuned_in_small_batches_unless_it_clearly_loses(tmp_path, capsys):
+    """Neither way can learn random labels, so neither leads."""
+    model = save_random_model(tmp_path / "model", "deberta-v3", head=True)
+    file = write_rows(tmp_path / "labels.csv", 60, at_random=True)
+    train = partial(pairtune.train, file, model=model, device="cpu")
+    run = train(output_dir=tmp_path / "whole")
+    assert (run["config"]["batch_size"], run["steps"], run.best_epoch) == (8, 32, 4)
+    assert run["start"]["cross_validated_rows"] == 60 and run.dev["accuracy"] < 0.7
+    assert "Fine-tuning was kept" in capsys.readouterr().out
+    with killed_at(4 * 24 + 20):  # After the folds.
+        train(output_dir=tmp_path / "run")
+    train(output_dir=tmp_path / "run", resume=True)
+    assert results_of(tmp_path / "run") == results_of(run.output_dir)
 
 
 def test_rows_that_an_earlier_run_learnt_from_are_not_scored(random_bert, tmp_path):

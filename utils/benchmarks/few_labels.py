@@ -31,9 +31,10 @@ def few_labels(folder: Path, settings: Settings, draws: int) -> dict[str, Any]:
                 home, "run", rows.sample(60, random_state=draw), None, test[draw::draws], **settings
             )
             estimate = run["start"]["cross_validation"]["accuracy"]
-            seconds = time.perf_counter() - began
-            found.append([run.test["accuracy"], estimate, run["start"]["head_only"], seconds])
-    names = ("test", "cross_validated", "head_only", "seconds")
+            frozen = run["baselines"]["test"].get("start", run.test)["accuracy"]
+            chose_frozen, seconds = run["start"]["head_only"], time.perf_counter() - began
+            found.append([run.test["accuracy"], frozen, estimate, chose_frozen, seconds])
+    names = ("test", "frozen", "cross_validated", "head_only", "seconds")
     means = dict(zip(names, np.mean(found, axis=0).round(3).tolist(), strict=True))
     return means | {"each": [round(each[0], 3) for each in found]}
 

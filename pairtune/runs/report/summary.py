@@ -108,7 +108,10 @@ def how_trained(record: Record) -> list[str]:
             "unchanged."
         )
     elif record.start.cross_validation:
-        lines.append("Fine-tuning was kept: it led the frozen base model in cross-validation.")
+        lines.append(
+            "Fine-tuning was kept: the frozen base model was not clearly better in "
+            "cross-validation."
+        )
     elif record.best_epoch == 0:
         lines.append("No epoch clearly beat the base model on dev, so it is kept unchanged.")
     return lines

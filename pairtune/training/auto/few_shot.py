@@ -11,7 +11,7 @@ from pairtune.evaluation.cross_validation import fold_masks
 from pairtune.evaluation.intervals import scores_with_intervals
 from pairtune.runs.outputs import scored_rows
 from pairtune.runs.selection import selection_key
-from pairtune.training.auto.recipe import make_plan
+from pairtune.training.auto.recipe import make_plan, recipe_for
 from pairtune.training.inheritance import seen_by_base_model
 from pairtune.training.linear_probe import CLEARLY, FOLDS, ONE_STANDARD_ERROR, is_better
 from pairtune.training.trainer import Diverged, Trainer
@@ -27,7 +27,7 @@ class OutOfFold(NamedTuple):
     model: np.ndarray
     """Of the way of training that was chosen."""
     frozen: np.ndarray | None
-    """Of the frozen base model, if fine-tuning beat it."""
+    """Of the frozen base model, if fine-tuning was chosen."""
 
 
 def applies(config: Config, trainer: Trainer) -> bool:
@@ -45,8 +45,7 @@ def choose_how_to_train(trainer: Trainer, *, may_refit: bool = True) -> tuple[Tr
 
     Without `may_refit`, the base model's own head stays: it knows rows that are not here.
     """
-    task, train, metric = trainer.task, trainer.data.labelled["train"], trainer.plan.metric
-    folds = _folds(trainer)
+    train, folds = trainer.data.labelled["train"], _folds(trainer)
     if len(folds) < 2:
         raise _nothing_to_judge_by(trainer)
     logger.info(f"With {len(train):,} rows, cross-validation decides whether to fine-tune.")
@@ -59,40 +58,15 @@ def choose_how_to_train(trainer: Trainer, *, may_refit: bool = True) -> tuple[Tr
     if trainer.model.head_bias_name is None:  # Such a head cannot be fitted.
         return _conclude(trainer, OutOfFold(trainer.cross_validate(folds), None), head_only=False)
 
-    def score(outputs: np.ndarray, rows: np.ndarray) -> tuple[float, float]:
-        pairs = train.take(np.flatnonzero(rows))
-        scores = task.tuned(outputs[rows], pairs).metrics(outputs[rows], pairs)
-        return selection_key(scores, metric)
-
-    if trainer.probe.own_head and not may_refit:
-        frozen, refit = _own_outputs(trainer, folds), False
-    else:
-        frozen, refit = trainer.probe.cross_validate(trainer.plan.seed, folds), True
-    if trainer.probe.own_head and refit:
-        as_it_is = _own_outputs(trainer, folds)
-        wins = score(as_it_is, judged) >= score(frozen, judged)
-        if task.favours_base_model and not wins:  # It also wins what could be chance.
-            rows = train.take(np.flatnonzero(judged))
-            wins = not is_better(task, rows, frozen[judged], as_it_is[judged], metric, CLEARLY)
-        if wins:
-            frozen, refit = as_it_is, False
+    frozen, refit = _best_frozen(trainer, folds, may_refit=may_refit)
     trainer = trainer.but(start=trainer.start.model_copy(update={"fitted_head": refit}))
-
-    def leads(tuned: np.ndarray, scored: np.ndarray) -> bool:
-        return score(tuned, scored)[0] > score(frozen, scored)[0]
-
-    try:  # Fine-tuning a fold is slow, so it goes on only while it leads.
-        tuned = trainer.cross_validate(folds, keep_going=leads)
+    try:
+        tuned = _fine_tuned_if_it_wins(trainer, folds, frozen)
     except Diverged:
-        tuned = np.full_like(frozen, np.nan)
-    wins = bool(np.isfinite(tuned[judged]).all()) and leads(tuned, judged)
-    # The simpler model is kept unless the other leads by more than a standard error.
-    pairs = train.take(np.flatnonzero(judged))
-    if wins and np.isfinite(task.metrics(frozen[judged], pairs)[metric]):
-        wins = is_better(task, pairs, tuned[judged], frozen[judged], metric, ONE_STANDARD_ERROR)
-    if wins:
-        return _conclude(trainer, OutOfFold(tuned, frozen), head_only=False)
-    return _conclude(trainer, OutOfFold(frozen, None), head_only=True)
+        tuned = None
+    if tuned is None:
+        return _conclude(trainer, OutOfFold(frozen, None), head_only=True)
+    return _conclude(trainer, OutOfFold(tuned, frozen), head_only=False)
 
 
 def repeat_cross_validation(trainer: Trainer) -> OutOfFold | None:
@@ -151,6 +125,64 @@ def _folds(trainer: Trainer) -> list[np.ndarray]:
         return []
     masks = fold_masks(trainer.task, train.take(new), FOLDS, trainer.plan.seed)
     return [np.isin(np.arange(len(train)), new[mask]) for mask in masks]
+
+
+def _best_frozen(
+    trainer: Trainer, folds: list[np.ndarray], *, may_refit: bool
+) -> tuple[np.ndarray, bool]:
+    """The frozen model's out-of-fold outputs under its best head, and whether that is a new one."""
+    if trainer.probe.own_head and not may_refit:
+        return _own_outputs(trainer, folds), False
+    refitted = trainer.probe.cross_validate(trainer.plan.seed, folds)
+    if not trainer.probe.own_head:
+        return refitted, True
+    as_it_is, judged = _own_outputs(trainer, folds), np.logical_or.reduce(folds)
+    stays = _rank(trainer, as_it_is, judged) >= _rank(trainer, refitted, judged)
+    if trainer.task.favours_base_model and not stays:  # It also wins what could be chance.
+        stays = not _beats(trainer, refitted, as_it_is, judged, CLEARLY)
+    return (as_it_is, False) if stays else (refitted, True)
+
+
+def _fine_tuned_if_it_wins(
+    trainer: Trainer, folds: list[np.ndarray], frozen: np.ndarray
+) -> np.ndarray | None:
+    """Fine-tuning's out-of-fold outputs; None if the `frozen` ones are to be preferred.
+
+    So few rows seldom tell the two apart. The way that usually wins is kept, unless the other
+    leads by a standard error. That is fine-tuning only where there is a recipe for small sets.
+    """
+    judged = np.logical_or.reduce(folds)
+    has_recipe = recipe_for(trainer.model.config, keeps_head=False).if_small is not None
+    if has_recipe and trainer.start.distance is not None:
+        tuned = trainer.cross_validate(folds)
+        is_usable = np.isfinite(tuned[judged]).all()
+        loses = not is_usable or _beats(trainer, frozen, tuned, judged, ONE_STANDARD_ERROR)
+        return None if loses else tuned
+
+    def leads(tuned: np.ndarray, scored: np.ndarray) -> bool:
+        return _rank(trainer, tuned, scored)[0] > _rank(trainer, frozen, scored)[0]
+
+    tuned = trainer.cross_validate(folds, keep_going=leads)  # A fold is slow to fine-tune.
+    wins = bool(np.isfinite(tuned[judged]).all()) and leads(tuned, judged)
+    pairs = trainer.data.labelled["train"].take(np.flatnonzero(judged))
+    if wins and np.isfinite(trainer.task.metrics(frozen[judged], pairs)[trainer.plan.metric]):
+        wins = _beats(trainer, tuned, frozen, judged, ONE_STANDARD_ERROR)
+    return tuned if wins else None
+
+
+def _rank(trainer: Trainer, outputs: np.ndarray, rows: np.ndarray) -> tuple[float, float]:
+    """A sort key by which the better outputs for this mask of training rows are higher."""
+    pairs, outputs = trainer.data.labelled["train"].take(np.flatnonzero(rows)), outputs[rows]
+    scores = trainer.task.tuned(outputs, pairs).metrics(outputs, pairs)
+    return selection_key(scores, trainer.plan.metric)
+
+
+def _beats(
+    trainer: Trainer, new: np.ndarray, old: np.ndarray, rows: np.ndarray, p_value: float
+) -> bool:
+    """`is_better`, on this mask of training rows."""
+    pairs = trainer.data.labelled["train"].take(np.flatnonzero(rows))
+    return is_better(trainer.task, pairs, new[rows], old[rows], trainer.plan.metric, p_value)
 
 
 def _own_outputs(trainer: Trainer, folds: list[np.ndarray]) -> np.ndarray:

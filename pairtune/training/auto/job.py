@@ -129,9 +129,8 @@ class TrainingJob:
         if model in catalog.RERANKERS and self.task.skill == "relevance":
             return measure("kept", None)
         if self._is_read_frozen(model):
-            return measure(
-                "fitted", None if model in catalog.RERANKERS else need_of(self.config, rows, FAR)
-            )
+            has_need = model not in (*catalog.RERANKERS, catalog.NLI_LARGE)
+            return measure("fitted", need_of(self.config, rows, FAR) if has_need else None)
         return measure("new", None)
 
     def steps(self, model: BaseModel) -> float:

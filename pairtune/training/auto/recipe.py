@@ -5,7 +5,6 @@ from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from pairtune.config import USUAL_BATCH_SIZE, Config, Plan
-from pairtune.data.holdout import FEW_ROWS
 from pairtune.models.format import LSTM_FAMILY
 from pairtune.models.spec import Spec
 from pairtune.tasks.base import Task
@@ -47,8 +46,6 @@ TAUGHT_NEED = Need(1600, 150, 3)
 
 def need_of(config: Config, rows: int, distance: float) -> Need | None:
     """What a set needs under a fitted head. None where the usual recipe is to be used."""
-    if rows <= FEW_ROWS and config.leaves_few_rows_open:  # Cross-validation would take too long.
-        return None
     need = FAR_NEED if distance >= FAR else NEAR_NEED
     if config.teacher or config.unlabelled:
         need = TAUGHT_NEED
