@@ -182,7 +182,7 @@ def test_the_steps_within_a_time_are_the_most_that_fit():
 @pytest.mark.parametrize(
     ("minutes", "speed", "model"),
     [
-        (0.3, 1, "all-MiniLM-L6-v2"),
+        (0.25, 1, "all-MiniLM-L6-v2"),
         (2, 1, "nli-deberta-v3-xsmall"),
         (10, 1, "nli-deberta-v3-base"),
         (10, 0.2, "nli-deberta-v3-xsmall"),
