@@ -5,8 +5,9 @@
 
 SETS holds the data sets that docs/accuracy.md lists. A contender is `default`, settings of
 `pairtune train` such as `batch_size=32,epochs=3`, or another library: trainer, cross-encoder,
-setfit or tfidf. Each result is kept in --output_dir as it comes, so the same command goes on
-where it stopped. Choose between recipes by the mean on dev, which is the table's default.
+setfit or tfidf. On each set, a library may train for as long as the default's whole command took.
+Each result is kept in --output_dir as it comes, so the same command goes on where it stopped.
+Choose between recipes by the mean on dev, which is the table's default.
 """
 
 import json
@@ -35,11 +36,42 @@ class Options:
     contenders: tuple[str, ...] = ("default",)
     sets: tuple[str, ...] = SUITE + CLASSIC
     seeds: int = 1
-    minutes: float = 5
-    """For each of the other libraries. Give them at least what the default takes here."""
     split: Literal["dev", "test"] = "dev"
     """The one that the table shows."""
     output_dir: Path = Path("models/suite")
+
+
+class Results:
+    """The finished runs, kept as lines of JSON in the output folder."""
+
+    def __init__(self, options: Options) -> None:
+        self.options = options
+        self.log = options.output_dir / "results.jsonl"
+        options.output_dir.mkdir(parents=True, exist_ok=True)
+        self.log.touch()
+        lines = self.log.read_text(encoding="utf-8").splitlines()
+        self.kept: list[dict[str, Any]] = [json.loads(line) for line in lines]
+
+    def of(self, contender: str, name: str, seed: int) -> dict[str, Any]:
+        """A contender's result on a set. It is run unless it has been before."""
+        cell = {"contender": contender, "set": name, "seed": seed}
+        for result in self.kept:
+            if cell.items() <= result.items():
+                return result
+
+        allowed = self.of("default", name, seed)["seconds"] if contender in PEERS else None
+        print(f"\n== {contender}, {name}, seed {seed}", file=sys.stderr, flush=True)
+        folder = folder_of(name, self.options)
+        began = time.monotonic()
+        if allowed is None:
+            scores = run_pairtune(contender, folder, seed, self.options)
+        else:
+            scores = run_peer(contender, folder, seed, minutes=allowed / 60)
+        result = cell | scores | {"seconds": time.monotonic() - began}
+        self.kept.append(result)
+        with self.log.open("a", encoding="utf-8") as file:
+            print(json.dumps(result), file=file)
+        return result
 
 
 def folder_of(name: str, options: Options) -> Path:
@@ -60,10 +92,10 @@ def folder_of(name: str, options: Options) -> Path:
     return folder
 
 
-def run_peer(peer: str, folder: Path, seed: int, options: Options) -> dict[str, Any]:
+def run_peer(peer: str, folder: Path, seed: int, minutes: float) -> dict[str, Any]:
     """Another library's accuracy on dev and test."""
     script = Path(__file__).with_name("suite_peers.py")
-    command = [sys.executable, str(script), peer, str(folder), str(options.minutes), str(seed)]
+    command = [sys.executable, str(script), peer, str(folder), str(minutes), str(seed)]
     printed = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
     return json.loads(printed.splitlines()[-1])
 
@@ -83,8 +115,6 @@ def run_pairtune(settings: str, folder: Path, seed: int, options: Options) -> di
 
 def table(results: pd.DataFrame, options: Options) -> str:
     """A row for each contender, with the mean over seeds on each set."""
-    shown = results.contender.isin(options.contenders) & results.set.isin(options.sets)
-    results = results[shown]
     scores = 100 * results.pivot_table(options.split, "contender", "set")
     scores = scores.loc[list(options.contenders), list(options.sets)]
     minutes = results.groupby("contender").seconds.mean() / 60
@@ -92,24 +122,12 @@ def table(results: pd.DataFrame, options: Options) -> str:
 
 
 def main(options: Options) -> None:
-    options.output_dir.mkdir(parents=True, exist_ok=True)
-    log = options.output_dir / "results.jsonl"
-    log.touch()
-    results = [json.loads(line) for line in log.read_text(encoding="utf-8").splitlines()]
+    results = Results(options)
     seeds = range(42, 42 + options.seeds)
-    for seed, contender, name in product(seeds, options.contenders, options.sets):
-        cell = {"contender": contender, "set": name, "seed": seed}
-        if any(cell.items() <= result.items() for result in results):
-            continue
-        print(f"\n== {contender}, {name}, seed {seed}", file=sys.stderr, flush=True)
-        folder, run = folder_of(name, options), run_peer if contender in PEERS else run_pairtune
-        began = time.monotonic()
-        results.append(cell | run(contender, folder, seed, options))
-        results[-1]["seconds"] = time.monotonic() - began
-        with log.open("a", encoding="utf-8") as file:
-            print(json.dumps(results[-1]), file=file)
+    cells = product(seeds, options.contenders, options.sets)
+    shown = [results.of(contender, name, seed) for seed, contender, name in cells]
     print(f"Accuracy on {options.split}, and a whole run's mean time.\n")
-    print(table(pd.DataFrame(results), options))
+    print(table(pd.DataFrame(shown), options))
 
 
 if __name__ == "__main__":
